@@ -1,0 +1,36 @@
+"""Turn raw 6D object pose captures into BOP datasets, check them, shard them and load them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bopkit.errors import BopkitError, DataError
+from bopkit.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from bopkit.loader.dataset import load
+    from bopkit.pipeline.annotate import annotate
+    from bopkit.pipeline.convert import convert
+    from bopkit.pipeline.info import info
+    from bopkit.pipeline.shard import shard
+    from bopkit.pipeline.validate import validate
+
+__all__ = [
+    "BopkitError",
+    "DataError",
+    "__version__",
+    "annotate",
+    "convert",
+    "info",
+    "load",
+    "shard",
+    "validate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that a training job never pays for the renderer.
+    if name not in __all__:
+        raise AttributeError(f"module 'bopkit' has no attribute {name!r}")
+    return getattr(
+        import_module("bopkit.loader.dataset" if name == "load" else f"bopkit.pipeline.{name}"), name
+    )

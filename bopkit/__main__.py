@@ -1,0 +1,3 @@
+from bopkit.cli.main import main
+
+main()

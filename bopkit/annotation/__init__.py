@@ -1,0 +1,1 @@
+"""What can be derived from poses and models: masks, visibility, COCO files and targets."""

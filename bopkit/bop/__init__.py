@@ -1,0 +1,1 @@
+"""The BOP scenewise format: its folders, records, images and models."""

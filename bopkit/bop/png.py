@@ -1,0 +1,97 @@
+"""PNG at the level of chunks and rows, where bopkit's images allow shortcuts that codecs do not take.
+
+Masks are nearly empty, and deflate dominates the cost of every image: ISA-L and libdeflate do it
+4 to 15 times as fast as the zlib inside libpng.
+"""
+
+import struct
+from collections.abc import Iterator
+
+import imagecodecs
+import numpy as np
+from isal import isal_zlib
+
+from bopkit.geometry.arrays import Array
+from bopkit.geometry.masks import Mask
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_HEADER = struct.Struct(">IIBBBBB")  # width, height, bits, colour type, compression, filter, interlace
+_GREY, _RGB = 0, 2
+_FILTER_UP = 2
+
+
+def chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    """Each chunk's type and whole bytes: length, type, body and checksum."""
+    view, start, kind = memoryview(data), len(SIGNATURE), b""
+    while kind != b"IEND":
+        end = start + 12 + int.from_bytes(view[start : start + 4])
+        if end > len(data):
+            raise ValueError("the file is cut short")
+        kind = data[start + 4 : start + 8]
+        yield kind, view[start:end]
+        start = end
+
+
+def _chunk(kind: bytes, body: bytes) -> bytes:
+    return b"".join(
+        (len(body).to_bytes(4), kind, body, isal_zlib.crc32(body, isal_zlib.crc32(kind)).to_bytes(4))
+    )
+
+
+def _assemble(width: int, height: int, bits: int, colour_type: int, deflated: bytes) -> bytes:
+    header = _HEADER.pack(width, height, bits, colour_type, 0, 0, 0)
+    return b"".join((SIGNATURE, _chunk(b"IHDR", header), _chunk(b"IDAT", deflated), _chunk(b"IEND", b"")))
+
+
+def encode(pixels: Array) -> bytes:
+    """Encode grey (H, W) or colour (H, W, 3) pixels of uint8 or uint16."""
+    height, width = pixels.shape[:2]
+    rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">")).view(np.uint8).reshape(height, -1)
+    filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
+    filtered[:, 0] = _FILTER_UP
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    colour_type = _GREY if pixels.ndim == 2 else _RGB
+    return _assemble(width, height, 8 * pixels.itemsize, colour_type, isal_zlib.compress(filtered.data, 1))
+
+
+def encode_mask(mask: Mask) -> bytes:
+    """Encode as BOP does: 8-bit grey, 0 or 255."""
+    height, width = mask.shape
+    rows = np.zeros((height, 1 + width), np.uint8)
+    np.negative(mask.crop.view(np.uint8), out=rows[:, 1:][mask.window.slices])
+    return _assemble(width, height, 8, _GREY, isal_zlib.compress(rows.data, 1))
+
+
+def is_plain_grey(data: bytes) -> bool:
+    """Whether this is an 8-bit grey PNG without interlacing, as `decode_mask` needs."""
+    return data.startswith(SIGNATURE) and data[24:29] == bytes((8, _GREY, 0, 0, 0))
+
+
+def declared_size(data: bytes) -> tuple[int, int]:
+    """Width and height, from the header."""
+    return int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
+
+
+def decode_mask(data: bytes) -> Mask:
+    """Decode a plain grey PNG, undoing the row filters only where there is something to see."""
+    width, height = declared_size(data)
+    deflated = b"".join(chunk[8:-4] for kind, chunk in chunks(data) if kind == b"IDAT")
+    inflated = imagecodecs.deflate_decode(deflated, out=height * (1 + width))
+    rows = np.frombuffer(inflated, np.uint8).reshape(height, 1 + width)
+    marked = np.flatnonzero(rows[:, 1:].max(axis=1))
+    if not len(marked):
+        return Mask.from_crop((height, width), np.zeros((0, 0), bool))
+    # Under every filter, a row of zeros below an empty row is empty too.
+    top = int(marked[0])
+    band = _unfilter(rows[top : marked[-1] + 2])
+    if top + len(band) < height and band[-1].any():
+        band = _unfilter(rows[top:])
+    return Mask.from_crop((height, width), band != 0, top=top)
+
+
+def _unfilter(rows: Array) -> Array:
+    if not rows[:, 0].any():
+        return rows[:, 1:]
+    stored = bytes(imagecodecs.deflate_encode(rows.tobytes(), level=0))
+    return imagecodecs.png_decode(_assemble(rows.shape[1] - 1, len(rows), 8, _GREY, stored))

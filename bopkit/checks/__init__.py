@@ -1,0 +1,1 @@
+"""The checks behind `bopkit validate`, one module for each topic."""

@@ -1,0 +1,1 @@
+"""The command line, one module for each verb. Each imports its work late, to keep --help quick."""

@@ -1,0 +1,57 @@
+"""The `bopkit` command."""
+
+import errno
+import sys
+from importlib import import_module
+from typing import Annotated, NoReturn
+
+import typer
+
+from bopkit.errors import BopkitError
+from bopkit.version import VERSION
+
+VERBS = ("demo", "init", "convert", "annotate", "validate", "info", "shard")
+_OS_HINTS = {
+    errno.ENOSPC: "Free some space and repeat the command; it continues where it stopped.",
+    errno.EACCES: "Check the permissions.",
+    errno.EROFS: "Choose a place that can be written to.",
+    errno.ENOENT: "Check the path.",
+}
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+for verb in VERBS:
+    app.command(verb)(getattr(import_module(f"bopkit.cli.{verb}"), verb))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"bopkit {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn raw 6D object pose captures into BOP datasets, check them and shard them.
+
+    Exit status: 0 fine, 1 the data has errors, 2 could not run.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="bopkit")
+    except BopkitError as error:
+        _fail(error)
+    except OSError as error:
+        _fail(BopkitError(error.strerror or str(error), _OS_HINTS.get(error.errno or 0, ""), error.filename))
+
+
+def _fail(error: BopkitError) -> NoReturn:
+    typer.echo(f"error: {error}", err=True)
+    sys.exit(error.exit_code)

@@ -1,0 +1,1 @@
+"""Small synthetic raw captures with known truth, for `bopkit demo` and the tests."""

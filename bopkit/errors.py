@@ -1,0 +1,38 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterable
+from os import PathLike
+
+
+class BopkitError(Exception):
+    """bopkit could not do what was asked. Says where, why, and what to do about it."""
+
+    exit_code = 2
+
+    def __init__(
+        self, cause: str, hint: str = "", path: str | PathLike[str] | None = None, place: str = ""
+    ) -> None:
+        super().__init__(cause, hint, path, place)
+        self.cause, self.hint, self.path, self.place = cause, hint, path, place
+
+    def __str__(self) -> str:
+        where = ", ".join(str(part) for part in (self.path, self.place) if part)
+        what = f"{self.cause.rstrip('.')}. {self.hint}".rstrip()
+        return f"{where}: {what}" if where else what
+
+
+class DataError(BopkitError):
+    """The content of an input file is wrong."""
+
+    exit_code = 1
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """List the first few items for a message, and count the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

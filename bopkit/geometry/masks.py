@@ -1,0 +1,115 @@
+"""Pixel windows, and masks that store only the window they cover."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bopkit.geometry.arrays import Bools, Ints
+
+
+class Window(NamedTuple):
+    """The pixels with left <= x < right and top <= y < bottom. It may reach outside the image."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def is_empty(self) -> bool:
+        return self.right <= self.left or self.bottom <= self.top
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def shifted(self, x: int, y: int) -> "Window":
+        return Window(self.left + x, self.top + y, self.right + x, self.bottom + y)
+
+    def slices_in(self, outer: "Window") -> tuple[slice, slice]:
+        """Where this window lies in an array that covers `outer`."""
+        return NO_PIXELS.slices if self.is_empty else self.shifted(-outer.left, -outer.top).slices
+
+    def intersection(self, other: "Window") -> "Window":
+        shared = Window(
+            max(self.left, other.left),
+            max(self.top, other.top),
+            min(self.right, other.right),
+            min(self.bottom, other.bottom),
+        )
+        return NO_PIXELS if shared.is_empty else shared
+
+    def hull(self, other: "Window") -> "Window":
+        if self.is_empty or other.is_empty:
+            return other if self.is_empty else self
+        return Window(
+            min(self.left, other.left),
+            min(self.top, other.top),
+            max(self.right, other.right),
+            max(self.bottom, other.bottom),
+        )
+
+
+NO_PIXELS = Window(0, 0, 0, 0)
+
+
+def tight_window(pixels: Bools) -> Window:
+    """The smallest window that holds every set pixel."""
+    rows = np.flatnonzero(pixels.any(axis=1))
+    if not len(rows):
+        return NO_PIXELS
+    top, bottom = int(rows[0]), int(rows[-1]) + 1
+    columns = np.flatnonzero(pixels[top:bottom].any(axis=0))
+    return Window(int(columns[0]), top, int(columns[-1]) + 1, bottom)
+
+
+@dataclass(frozen=True, slots=True)
+class Mask:
+    """A binary image of `shape` (height, width) that is `crop` inside `window` and unset elsewhere."""
+
+    shape: tuple[int, int]
+    window: Window
+    crop: Bools
+
+    @classmethod
+    def from_crop(cls, shape: tuple[int, int], pixels: Bools, left: int = 0, top: int = 0) -> Self:
+        """The mask that has `pixels` at (left, top), with its window drawn tight."""
+        tight = tight_window(pixels)
+        return cls(shape, NO_PIXELS if tight.is_empty else tight.shifted(left, top), pixels[tight.slices])
+
+    @classmethod
+    def from_pixels(cls, pixels: Bools) -> Self:
+        return cls.from_crop((pixels.shape[0], pixels.shape[1]), pixels)
+
+    @property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.crop))
+
+    def pixels(self) -> Bools:
+        pixels = np.zeros(self.shape, bool)
+        pixels[self.window.slices] = self.crop
+        return pixels
+
+    def overlap(self, other: "Mask") -> int:
+        shared = self.window.intersection(other.window)
+        both = self.crop[shared.slices_in(self.window)] & other.crop[shared.slices_in(other.window)]
+        return int(np.count_nonzero(both))
+
+    def run_lengths(self) -> Ints:
+        """COCO's uncompressed counts: column by column, beginning with the background."""
+        height, width = self.shape
+        rows, columns = self.crop.shape
+        padded = np.zeros((columns, rows + 2), bool)
+        padded[:, 1:-1] = self.crop.T
+        x, y = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), rows + 1)
+        edges = (x + self.window.left) * height + y + self.window.top
+        if rows == height:  # a run that leaves at the bottom and comes back at the top is one run
+            joined = np.flatnonzero(edges[1:] == edges[:-1])
+            edges = np.delete(edges, np.concatenate([joined, joined + 1]))
+        bounds = np.concatenate(([0], edges[edges < height * width], [height * width]))
+        return bounds[1:] - bounds[:-1]

@@ -1,0 +1,47 @@
+"""Rigid transforms as 4x4 matrices. `dst_T_src` takes points from `src` to `dst`."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bopkit.geometry.arrays import Bools, Floats
+
+MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0}
+OPENCV_T_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])
+# Official LM-O rotations are up to 9.6e-3 off orthonormal.
+ROTATION_TOLERANCE = 0.02
+
+
+def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0, 0.0)) -> Floats:
+    """Join rotations (..., 3, 3) and translations (..., 3) into transforms (..., 4, 4)."""
+    rotation = np.eye(3) if rotation is None else np.asarray(rotation)
+    transform = np.zeros((*np.broadcast_shapes(rotation.shape[:-2], np.shape(translation)[:-1]), 4, 4))
+    transform[..., :3, :3] = rotation
+    transform[..., :3, 3] = translation
+    transform[..., 3, 3] = 1.0
+    return transform
+
+
+def invert(dst_T_src: Floats) -> Floats:
+    # Not by transposing: real rotations are rounded, and the error would grow with the translation.
+    return np.linalg.inv(dst_T_src)
+
+
+def transform_points(dst_T_src: Floats, points_src: Floats) -> Floats:
+    return points_src @ dst_T_src[:3, :3].T + dst_T_src[:3, 3]
+
+
+def rotation_from_quat_xyzw(quat_xyzw: Floats) -> Floats:
+    from scipy.spatial.transform import Rotation  # a quarter of a second that matrices never need
+
+    return Rotation.from_quat(quat_xyzw).as_matrix()
+
+
+def orthonormality_error(rotations: Floats) -> Floats:
+    """The largest entry of |R Rt - I| for each of (..., 3, 3)."""
+    error: Floats = np.abs(rotations @ np.swapaxes(rotations, -1, -2) - np.eye(3)).max(axis=(-2, -1))
+    return error
+
+
+def is_rotation(rotations: Floats) -> Bools:
+    proper: Bools = (orthonormality_error(rotations) <= ROTATION_TOLERANCE) & (np.linalg.det(rotations) > 0)
+    return proper

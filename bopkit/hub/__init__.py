@@ -1,0 +1,1 @@
+"""What Hugging Face needs beside the shards."""

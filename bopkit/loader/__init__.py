@@ -1,0 +1,1 @@
+"""Samples for training, from shards or scene folders."""

@@ -1,0 +1,123 @@
+"""What converters read and the writer writes. Frozen, picklable, in millimetres and OpenCV axes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Protocol, TypeVar
+
+from bopkit.geometry.arrays import Array, Floats
+from bopkit.geometry.cameras import Camera
+from bopkit.geometry.masks import Mask
+from bopkit.geometry.mesh import Mesh
+
+Conditions = Mapping[str, str | int | float | bool | None]
+Item = TypeVar("Item")
+
+
+class Image(ABC):
+    """An image that is read only when it is needed.
+
+    Subclasses are frozen dataclasses whose fields determine the pixels. Equal images are written once
+    and hard-linked, and an image whose fields have not changed since the last run is not written again.
+    """
+
+    @property
+    @abstractmethod
+    def suffix(self) -> str:
+        """The extension that goes with `encoded()`, such as ".png"."""
+
+    @abstractmethod
+    def encoded(self) -> bytes: ...
+
+    @abstractmethod
+    def decode(self) -> Array: ...
+
+    def pixels(self) -> Array:
+        """`decode()`, remembered briefly because labels and derived images ask for the same one."""
+        return _recent_pixels(self)
+
+
+@lru_cache(maxsize=3)
+def _recent_pixels(image: Image) -> Array:
+    return image.decode()
+
+
+class MaskSource(Protocol):
+    """A mask that is read only when it is needed. A frozen dataclass, like `Image`."""
+
+    def mask(self) -> Mask: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    obj_id: int
+    cam_T_model: Floats
+    mask_visib: MaskSource | None = None  # supplied by the user, and kept in place of a rendered one
+    extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_gt.json
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    im_id: int
+    camera: Camera
+    images: Mapping[str, Image]  # by modality: "rgb", "gray", "depth"
+    instances: tuple[Instance, ...] | None  # None: the frame has no ground truth
+    depth_scale: float = 1.0  # millimetres for each step of the depth image
+    sensor: str = ""  # BOP's camera suffix, without the underscore
+    cam_T_world: Floats | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_camera.json
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    split: str
+    scene_id: int
+    sequence: str  # the name of the raw sequence it comes from
+    frames: Sequence[Frame]
+    conditions: Conditions = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+
+
+# Reads the scenes of one recording, in a worker process. Scenes of one take may share images.
+Take = Callable[[], Sequence[Scene]]
+
+
+@dataclass(frozen=True, slots=True)
+class ContinuousSymmetry:
+    axis: Floats
+    offset_mm: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectModel:
+    obj_id: int
+    name: str
+    mesh: Mesh
+    symmetries_discrete: tuple[Floats, ...] = ()  # 4x4
+    symmetries_continuous: tuple[ContinuousSymmetry, ...] = ()
+    shift_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)  # what centring added to the source's vertices
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    title: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Capture:
+    name: str
+    about: Mapping[str, Any]  # for dataset_info.json: license, rig, labels, description and the like
+    objects: Sequence[ObjectModel]
+    takes: Sequence[Take]
+    splits: Mapping[str, Split] = field(default_factory=dict)  # only those that need more than a name
+    warnings: Sequence[str] = ()
+
+
+class Survey(Protocol):
+    """Lets a converter measure many inputs in parallel, with the results remembered between runs.
+
+    `measure` is a module-level function or a partial of one, and returns plain JSON values.
+    """
+
+    def __call__(self, stage: str, measure: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]: ...

@@ -1,0 +1,132 @@
+"""The one place where tasks run in parallel."""
+
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import BrokenExecutor, Future
+from itertools import chain, islice
+from typing import Any, Self, TypeVar
+
+from bopkit.errors import BopkitError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+# Told the name of a stage, how much of it is done, and its total.
+Progress = Callable[[str, int, int], None]
+
+_WORKER_START_S = 0.25
+_TASKS_AHEAD = 4  # for each worker; bounds the memory that waiting tasks and results take
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+
+
+class Executor:
+    """Maps functions over tasks in worker processes, which start only when the work is worth them."""
+
+    def __init__(self, workers: int | None = None, progress: Progress | None = None) -> None:
+        if workers is not None and workers < 1:
+            raise BopkitError(f"workers is {workers}", "Give 1 or more.")
+        self._workers = workers
+        self._progress = progress or (lambda stage, done, total: None)
+        self._pool: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
+
+    def map(
+        self,
+        stage: str,
+        function: Callable[[Task], Result],
+        tasks: Iterable[Task],
+        *,
+        total: int | None = None,
+        size: Callable[[Task], int] = lambda task: 1,
+        heavy: bool = False,
+    ) -> Iterator[Result]:
+        """Yield the results in the tasks' order, taking tasks only as workers come free.
+
+        Progress counts each task's `size` towards `total`. Tasks run in this process until they have
+        cost more than starting workers would; `heavy` says that this is known in advance.
+        """
+        if total is None:
+            assert isinstance(tasks, Sized), "a lazy stream of tasks needs a total"
+            total = sum(map(size, tasks))
+        done = 0
+        if total:
+            self._progress(stage, done, total)
+        for task, result in self._run(function, iter(tasks), 0.0 if heavy else _WORKER_START_S):
+            done += size(task)
+            self._progress(stage, done, total)
+            yield result
+
+    def run(self, stage: str, function: Callable[[Task], object], tasks: Iterable[Task], **how: Any) -> None:
+        """`map`, for tasks that return nothing."""
+        deque(self.map(stage, function, tasks, **how), maxlen=0)
+
+    def _run(
+        self, function: Callable[[Task], Result], tasks: Iterator[Task], patience_s: float
+    ) -> Iterator[tuple[Task, Result]]:
+        deadline = time.monotonic() + patience_s
+        while self._pool is None:
+            upcoming = list(islice(tasks, 1))
+            if not upcoming:
+                return
+            if self._workers != 1 and time.monotonic() >= deadline:
+                upcoming += islice(tasks, 1)
+                if len(upcoming) > 1 and self._start_workers():
+                    tasks = chain(upcoming, tasks)
+                    break
+            for task in upcoming:
+                yield task, function(task)
+        yield from self._run_in_workers(function, tasks)
+
+    def _start_workers(self) -> bool:
+        import loky  # unlike multiprocessing, it needs neither fork nor a __main__ guard in the caller
+
+        self._workers = self._workers or loky.cpu_count()
+        if self._workers != 1:
+            self._pool = loky.ProcessPoolExecutor(
+                self._workers, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
+            )
+        return self._pool is not None
+
+    def _run_in_workers(
+        self, function: Callable[[Task], Result], tasks: Iterator[Task]
+    ) -> Iterator[tuple[Task, Result]]:
+        assert self._workers is not None
+        running: deque[tuple[Task, Future[Result]]] = deque()
+        try:
+            while True:
+                for task in islice(tasks, self._workers * _TASKS_AHEAD - len(running)):
+                    running.append((task, self._pool.submit(function, task)))
+                if not running:
+                    return
+                task, future = running.popleft()
+                yield task, future.result()
+        except BrokenExecutor:
+            raise BopkitError(
+                "a worker process died, perhaps for lack of memory",
+                "Repeat the command to continue, with fewer --workers if it happens again.",
+            ) from None
+        except BaseException:
+            # Callers clean up as the error passes, and no worker may write behind their backs.
+            self._pool.shutdown(kill_workers=True)
+            raise
+
+
+def _follow_parent(parent_pid: int) -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent_pid:
+            time.sleep(0.05)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

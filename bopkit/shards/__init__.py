@@ -1,0 +1,1 @@
+"""The shard folder: BOP-webdataset tars, their index and their manifest."""

@@ -1,0 +1,108 @@
+"""Listing, reading and writing files. A file that bopkit writes is whole or absent."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import BinaryIO, Self
+
+from bopkit.errors import DataError
+
+StrPath = str | os.PathLike[str]
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found"}
+
+
+def is_clutter(name: str) -> bool:
+    """Hidden files, and what file managers and office programs leave behind."""
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
+
+
+def list_names(folder: StrPath) -> list[str]:
+    """The sorted names in a folder, without clutter. A missing folder has none."""
+    try:
+        return sorted(name for name in os.listdir(folder) if not is_clutter(name))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def list_folders(folder: StrPath) -> list[str]:
+    return [name for name in list_names(folder) if os.path.isdir(os.path.join(folder, name))]
+
+
+def read_bytes(path: StrPath) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except FileNotFoundError:
+        raise DataError("the file is missing", "Restore it, or correct what refers to it.", path) from None
+
+
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    """A file as it was when it was listed. Two are equal if they are the same, unchanged file."""
+
+    path: str = field(compare=False)
+    identity: str
+    size: int
+    modified_ns: int
+    changed_ns: int  # catches a replacement that kept the size and the modification time
+
+    @classmethod
+    def at(cls, path: StrPath) -> Self:
+        stat = os.stat(path)
+        linked = stat.st_nlink > 1 and stat.st_ino
+        identity = f"{stat.st_dev}:{stat.st_ino}" if linked else os.path.abspath(path)
+        return cls(os.path.abspath(path), identity, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+    def read(self) -> bytes:
+        return read_bytes(self.path)
+
+
+def partial_path(path: StrPath) -> str:
+    """Where a file is built. The name is fixed, so the next run reuses what a killed one left."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.part")
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` when it is complete. Hard links to the old one stay."""
+    partial = partial_path(path)
+    try:
+        with _create(partial) as file:
+            yield file
+        os.replace(partial, path)
+    except BaseException:
+        remove(partial)
+        raise
+
+
+def _create(path: str) -> BinaryIO:
+    try:
+        return open(path, "wb")
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "wb")
+
+
+def write_bytes(path: StrPath, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+def link_or_copy(source: StrPath, path: StrPath) -> None:
+    """Make `path` a hard link to `source`, or a copy where the file system cannot link."""
+    try:
+        os.link(source, path)
+    except FileExistsError:
+        os.unlink(path)
+        link_or_copy(source, path)
+    except OSError:
+        with open(source, "rb") as original, replacing(path) as copy:
+            shutil.copyfileobj(original, copy)
+
+
+def remove(path: StrPath) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        os.unlink(path)

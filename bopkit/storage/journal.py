@@ -1,0 +1,101 @@
+"""What a run has written so far, so that a repeat does only what is missing or has changed.
+
+Work is cut into named steps. A step declares its files, each with a digest of its inputs (its recipe),
+before it writes any. Since files appear whole, one that exists was made from the declared recipe.
+Every changed step must `begin` before any step writes, because a file can pass from one step to another.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+import zstandard
+
+from bopkit.storage.documents import dumps
+from bopkit.storage.files import list_names, partial_path, remove, write_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    name: str  # usable as a file name
+    key: str  # a digest of everything that its files and its result depend on
+    recipes: Mapping[str, str]  # by path from the root, with forward slashes
+
+
+@dataclass(frozen=True, slots=True)
+class Journal:
+    folder: Path
+    root: Path  # where the steps' files are
+
+    def is_current(self, name: str, key: str) -> bool:
+        """Whether the step finished with this key, and nobody has touched its files since."""
+        entry = self._read(name)
+        if entry is None or entry["key"] != key or not entry["finished"]:
+            return False
+        return len(self._intact(name, entry)) == len(entry["recipes"])
+
+    def begin(self, step: Step) -> None:
+        """Remove the step's outdated files, and declare the new ones. What is left needs no writing."""
+        entry = self._read(step.name)
+        declared, intact = (entry["recipes"], self._intact(step.name, entry)) if entry else ({}, {})
+        self._remove_files(path for path in declared if path not in step.recipes)
+        for path, recipe in step.recipes.items():
+            if intact.get(path) != recipe:
+                remove(f"{self.root}/{path}")
+        self._write(step, finished=False, result=None)
+
+    def finish(self, step: Step, result: Any = None) -> None:
+        self._write(step, finished=True, result=result)
+
+    def result(self, name: str) -> Any:
+        entry = self._read(name)
+        assert entry is not None and entry["finished"], name
+        return entry["result"]
+
+    def drop_all_but(self, names: Iterable[str]) -> None:
+        """Remove the steps that are no longer wanted, with their files."""
+        for name in self.others_than(names):
+            if entry := self._read(name):
+                self._remove_files(entry["recipes"])
+            remove(self.folder / name)
+
+    def others_than(self, names: Iterable[str]) -> set[str]:
+        return set(list_names(self.folder)).difference(names)
+
+    def _intact(self, name: str, entry: dict[str, Any]) -> dict[str, str]:
+        finished_ns = os.stat(self.folder / name).st_mtime_ns
+        intact = {}
+        for path, recipe in entry["recipes"].items():
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if os.stat(f"{self.root}/{path}").st_mtime_ns <= finished_ns or not entry["finished"]:
+                    intact[path] = recipe
+        return intact
+
+    def _remove_files(self, paths: Iterable[str]) -> None:
+        folders = set()
+        for path in paths:
+            if path.startswith("/") or ".." in path.replace("\\", "/").split("/"):
+                continue  # a journal that came with a download must not reach outside its folder
+            remove(f"{self.root}/{path}")
+            remove(partial_path(f"{self.root}/{path}"))
+            folders.add(os.path.dirname(path))
+        for folder in folders:
+            with suppress(OSError):  # it still holds something
+                while folder:
+                    os.rmdir(self.root / folder)
+                    folder = os.path.dirname(folder)
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        try:
+            entry: dict[str, Any] = orjson.loads(zstandard.decompress((self.folder / name).read_bytes()))
+        except (FileNotFoundError, zstandard.ZstdError, orjson.JSONDecodeError):
+            return None
+        return entry
+
+    def _write(self, step: Step, finished: bool, result: Any) -> None:
+        entry = {"key": step.key, "finished": finished, "recipes": step.recipes, "result": result}
+        write_bytes(self.folder / step.name, zstandard.compress(dumps(entry), 1))

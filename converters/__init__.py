@@ -1,0 +1,1 @@
+"""One module for each rig or layout. Converters only read."""

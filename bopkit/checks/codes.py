@@ -1,0 +1,191 @@
+"""Every code that validation reports. Scripts rely on the names, so they never change."""
+
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Code(NamedTuple):
+    severity: Severity
+    description: str
+    hint: str
+
+
+_ANNOTATE = "Run `bopkit annotate --overwrite`."
+_CONVERT = "Correct the manifest, or run `bopkit convert` again."
+_TARGETS = "Restore what is absent, or write the targets again with `bopkit annotate --overwrite`."
+_SHARD = "Copy the file again, or repeat `bopkit shard`."
+
+CODES = {
+    # Files
+    "missing-file": Code("error", "A file or folder that has to be there is not.", "Restore it."),
+    "unreadable-file": Code(
+        "error", "The system cannot read a file or folder.", "Check its permissions, and any link's target."
+    ),
+    "orphan-file": Code(
+        "warning",
+        "Nothing refers to a file or folder in a scene.",
+        "Remove it, or add the entry that it lacks.",
+    ),
+    "unpadded-name": Code(
+        "error",
+        "A name is not in the form that BOP tools look for.",
+        "Rename it, with six digits for each number.",
+    ),
+    "duplicate-id": Code("error", "Two files or folders stand for the same id.", "Keep one of them."),
+    "invalid-json": Code(
+        "error", "A file is not JSON.", "Write it again as one UTF-8 JSON value, without NaN or Infinity."
+    ),
+    "byte-order-mark": Code(
+        "warning",
+        "A JSON file starts with a mark that bop_toolkit cannot read.",
+        "Save it as UTF-8 without a byte order mark.",
+    ),
+    "schema-violation": Code(
+        "error",
+        "A key is missing, or a value has the wrong type, length or range.",
+        "Correct the value; bopkit's schemas/ folder describes each file.",
+    ),
+    "duplicate-key": Code(
+        "error",
+        "A key appears twice, so readers lose one of its values.",
+        "Keep one entry, or merge the two.",
+    ),
+    # Scenes
+    "image-ids-disagree": Code(
+        "error",
+        "A scene file lacks images that the others have.",
+        "Give every image an entry in each file; one without objects has an empty list.",
+    ),
+    "gt-info-count": Code(
+        "error", "scene_gt_info and scene_gt differ in an image's number of instances.", _ANNOTATE
+    ),
+    "unknown-object": Code(
+        "error",
+        "A pose or target names an object that has no model.",
+        "Correct the obj_id, or add the model.",
+    ),
+    "bad-rotation": Code(
+        "error",
+        "A rotation matrix is scaled, sheared or mirrored.",
+        "Write an orthonormal matrix with determinant 1, row by row.",
+    ),
+    "placeholder-pose": Code(
+        "note",
+        "A pose is filled with -1, as HOT3D marks objects out of view.",
+        "Skip these instances when training.",
+    ),
+    "bad-intrinsics": Code(
+        "error",
+        "The intrinsics are not those of a camera.",
+        "Write cam_K as [fx, 0, cx, 0, fy, cy, 0, 0, 1], with positive focal lengths.",
+    ),
+    "missing-depth-scale": Code(
+        "error",
+        "An image has depth but no depth_scale.",
+        "Add depth_scale: the millimetres for each step of the depth image.",
+    ),
+    "coco-reference": Code(
+        "error", "A COCO file repeats an id, or names an image or category that is absent.", _ANNOTATE
+    ),
+    "coco-count": Code("error", "An image's COCO annotations are not those of its poses.", _ANNOTATE),
+    # Images
+    "missing-image": Code(
+        "error",
+        "An annotated image has no file.",
+        "Restore the file, or remove the image from the scene files.",
+    ),
+    "missing-mask": Code(
+        "error",
+        "A pose has no mask, though the scene has masks.",
+        "Restore the file, or run `bopkit annotate`.",
+    ),
+    "extra-mask": Code(
+        "error", "An image has more masks than poses.", "Restore the pose in scene_gt, or remove the mask."
+    ),
+    "camera-without-images": Code(
+        "warning",
+        "One of a scene's cameras has annotations but no images.",
+        "Add its images if you need this camera.",
+    ),
+    "broken-image": Code(
+        "error", "An image is cut short, damaged, or not an image.", "Copy or write the file again."
+    ),
+    "image-size": Code(
+        "error",
+        "An image's size differs from its camera's or from its fellow images'.",
+        "Give a camera's colour, depth and masks one size, and intrinsics for that size.",
+    ),
+    "depth-format": Code(
+        "error",
+        "A depth image is not one channel of 16 bits or more.",
+        "Save the measured depth as 16-bit grey PNG.",
+    ),
+    "mask-format": Code(
+        "warning", "A mask is not one channel of at most 8 bits.", "Save it as 8-bit grey PNG, 0 and 255."
+    ),
+    "colour-format": Code(
+        "warning",
+        "An image in rgb/ has alpha, CMYK or more than 8 bits.",
+        "Save it as 8-bit RGB, which trainers expect.",
+    ),
+    # Splits
+    "mixed-image-formats": Code(
+        "warning",
+        "A split stores one kind of image in several formats.",
+        "Use one: BOP tools expect one extension for a whole split.",
+    ),
+    "uneven-split": Code(
+        "warning",
+        "A scene lacks labels or depth that others in its split have.",
+        "Restore them; `bopkit annotate` adds masks, gt_info and COCO files.",
+    ),
+    "no-ground-truth": Code(
+        "note", "A split has no poses.", "That is usual for a test split whose labels are withheld."
+    ),
+    # Models
+    "no-models": Code(
+        "error", "The dataset has poses but no models.", "Add models/ with obj_000001.ply and so on."
+    ),
+    "missing-model": Code(
+        "error",
+        "An object has no mesh in a models folder.",
+        "Restore the mesh, or remove the object from models_info.json.",
+    ),
+    "missing-model-info": Code("error", "A mesh has no entry in models_info.json.", _ANNOTATE),
+    # Manifests
+    "manifest-name": Code("error", "A manifest's name is not that of its file.", _CONVERT),
+    "manifest-count": Code("error", "A manifest's sample count is wrong.", _CONVERT),
+    "manifest-duplicate-scene": Code("error", "A manifest lists a scene twice.", _CONVERT),
+    "manifest-absent-scene": Code(
+        "error", "A manifest lists a scene that has no folder.", "Restore the scene, or correct the manifest."
+    ),
+    "manifest-unlisted-scene": Code(
+        "error", "A scene is in no manifest, though the dataset has manifests.", _CONVERT
+    ),
+    "manifest-without-split": Code(
+        "error", "A manifest's split has no folder.", "Restore the split, or remove the manifest."
+    ),
+    # Targets
+    "target-absent-image": Code(
+        "error", "A target names a scene, camera or image that its split lacks.", _TARGETS
+    ),
+    "target-absent-object": Code("error", "A target asks for more instances than its image has.", _TARGETS),
+    "duplicate-target": Code("error", "A target is listed twice.", "Keep one entry."),
+    "targets-without-split": Code(
+        "note",
+        "A targets file belongs to a split that is not here.",
+        "Add that split to have its targets checked.",
+    ),
+    # Shard folders
+    "bad-shard-manifest": Code("error", "manifest.json is damaged or contradicts itself.", _SHARD),
+    "file-size": Code("error", "A file's size differs from the one in manifest.json.", _SHARD),
+    "file-checksum": Code("error", "A file's SHA-256 differs from the one in manifest.json.", _SHARD),
+    "unlisted-shard": Code(
+        "error", "A tar file is not in manifest.json, yet readers that glob would load it.", "Remove it."
+    ),
+    # bopkit itself
+    "check-crashed": Code(
+        "error", "A check failed to run, so its part is unchecked.", "Please report this as a bug in bopkit."
+    ),
+}

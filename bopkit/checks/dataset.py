@@ -1,0 +1,139 @@
+"""The stages of checking a BOP dataset: its top, each stream, then the whole."""
+
+import gc
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from bopkit.bop import layout
+from bopkit.bop.description import require_known_format
+from bopkit.bop.layout import SceneFolder
+from bopkit.checks import coco, labels, listings, models, splits, targets  # noqa: F401  (they register checks)
+from bopkit.checks.documents import Reader
+from bopkit.checks.findings import Finding, finding_in_files
+from bopkit.checks.registry import guarded
+from bopkit.checks.subjects import COLOUR, Dataset, Labels, Stream, Summary, dataset_check, stream_check
+from bopkit.geometry.arrays import Array
+from bopkit.storage.files import list_names
+
+_CAMERA_FILE = re.compile(r"camera(_[\w-]+)?\.json")
+_SCENE_FILES = ("camera", "gt", "gt_info", "gt_coco", "gt_coco_modal")
+
+
+def open_dataset(root: Path) -> Dataset:
+    """Read what scenes are checked against. Raises if this is no finished BOP dataset."""
+    scenes = layout.require_dataset(root)
+    reader, names = Reader(root), list_names(root)
+    info = reader.document(layout.DATASET_INFO, "dataset_info") if layout.DATASET_INFO in names else None
+    require_known_format(info, root / layout.DATASET_INFO)
+    cameras = {name: reader.document(name, "camera") for name in filter(_CAMERA_FILE.fullmatch, names)}
+    meshes, models_info = {}, {}
+    for folder in layout.model_folders(root):
+        with guarded("listing", folder, reader.findings):
+            meshes[folder] = layout.find_models(root / folder)
+            if layout.MODELS_INFO in list_names(root / folder):
+                models_info[folder] = reader.document(f"{folder}/{layout.MODELS_INFO}", "models_info")
+    summaries: dict[str, dict[int, list[Summary]]] = {
+        split: {scene.scene_id: [] for scene in folders} for split, folders in scenes.items()
+    }
+    return Dataset(reader, scenes, "format_version" in (info or ()), cameras, meshes, models_info, summaries)
+
+
+def find_streams(dataset: Dataset) -> list[Stream]:
+    streams = []
+    for scenes in dataset.splits.values():
+        for scene in scenes:
+            with guarded("listing", f"{scene.split}/{scene.path.name}", dataset.reader.findings):
+                streams += _scene_streams(dataset, scene)
+    return streams
+
+
+def _scene_streams(dataset: Dataset, scene: SceneFolder) -> list[Stream]:
+    names, folders = list_names(scene.path), scene.image_folders()
+    sensors = scene.sensors() or list(folders) or [""]
+    if strays := [
+        name for sensor, kinds in folders.items() if sensor not in sensors for name in kinds.values()
+    ]:
+        paths = [f"{scene.split}/{scene.path.name}/{name}" for name in strays]
+        dataset.reader.findings.append(
+            finding_in_files("orphan-file", paths, "no scene_camera file goes with this folder")
+        )
+    has_images = any(kind in kinds for kinds in folders.values() for kind in COLOUR)
+    return [
+        Stream(
+            root=dataset.reader.root,
+            scene=scene,
+            sensor=sensor,
+            files=frozenset(kind for kind in _SCENE_FILES if layout.scene_file(kind, sensor) in names),
+            folders=folders.get(sensor, {}),
+            scene_has_images=has_images,
+            obj_ids=dataset.obj_ids,
+            nominal_camera=dataset.cameras.get(layout.camera_file(sensor)),
+        )
+        for sensor in sensors
+    ]
+
+
+def check_stream(stream: Stream) -> tuple[Summary, list[Finding]]:
+    reader, summary = Reader(stream.root), Summary(stream)
+    with guarded("reading", stream.path, reader.findings), _without_collector(), np.errstate(all="ignore"):
+        read = Labels(stream, reader)
+        reader.findings.extend(stream_check.run(read, stream.path))
+        summary = _summarise(read)
+    return summary, reader.findings
+
+
+def check_whole(dataset: Dataset) -> list[Finding]:
+    """The checks that need every stream's summary, and what reading the top files found."""
+    with _without_collector():
+        return dataset_check.run(dataset, ".") + dataset.reader.findings
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Parsed JSON has no cycles, and looking for them costs about as much as parsing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _summarise(read: Labels) -> Summary:
+    stream, gt, camera = read.stream, read.gt, read.camera
+    instances = None
+    if gt and layout.targets_files([stream.scene.split]):
+        instances = _compact(gt.im_ids), _compact(gt["obj_id"])
+    return Summary(
+        stream,
+        im_ids=_compact(np.fromiter(read.named_ids, np.int64)) if read.tables else None,
+        is_agreed=read.named_ids == read.agreed_ids,
+        trusted_ids=_compact(np.fromiter(read.trusted_ids, np.int64)) if instances else None,
+        instances=instances,
+        sizes=_declared_sizes(read),
+        has_fixed_camera=bool(camera and (camera["cam_K"] == camera["cam_K"][:1]).all()),
+        suffixes=read.suffixes,
+        file_count=read.file_count,
+    )
+
+
+def _declared_sizes(read: Labels) -> Array | None:
+    """From cam_model, or from camera.json for the images that have its very intrinsics."""
+    if not (camera := read.camera):
+        return None
+    sizes = camera["size"].astype(np.int64)
+    if nominal := read.stream.nominal_camera:
+        intrinsics = camera["cam_K"].reshape(-1, 9)[:, [0, 4, 2, 5]]
+        same = np.isclose(intrinsics, [nominal[key] for key in ("fx", "fy", "cx", "cy")]).all(axis=1)
+        sizes[same] = nominal["width"], nominal["height"]
+    return _compact(np.column_stack([camera.im_ids, sizes])[sizes[:, 0] > 0])
+
+
+def _compact(numbers: Array) -> Array:
+    largest = int(numbers.max(initial=0))
+    return numbers.astype(np.min_scalar_type(largest)) if largest < 1 << 32 else numbers

@@ -1,0 +1,163 @@
+"""Checks that open image files."""
+
+import io
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from bopkit.bop import layout, png
+from bopkit.bop.images import JPEG_SIGNATURE, decode_image, decode_mask, read_header, reading_image
+from bopkit.bop.scenes import image_names
+from bopkit.checks.findings import Finding, by_folder, finding, merged
+from bopkit.checks.registry import Checks, Findings, guarded
+from bopkit.checks.subjects import COLOUR, Summary
+from bopkit.errors import DataError
+from bopkit.storage.files import InputFile
+
+Size = tuple[int, int]  # width, height
+
+_BATCH_FILES = 512
+_PNG_HEAD = png.SIGNATURE + b"\0\0\0\rIHDR"
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+_PNG_CHANNELS = {0: "grey", 2: "RGB", 3: "palette", 4: "grey and alpha", 6: "RGBA"}
+_PILLOW_MODES = {
+    "1": (1, "grey"),
+    "L": (8, "grey"),
+    "P": (8, "palette"),
+    "I": (32, "grey"),
+    "F": (32, "grey"),
+    "I;16": (16, "grey"),
+    "I;16B": (16, "grey"),
+}
+
+
+class ImageFile(NamedTuple):
+    im_id: int
+    kind: str  # a modality or mask kind
+    path: str
+
+
+class Pixels(NamedTuple):
+    size: Size
+    bits: int
+    channels: str
+
+    def __str__(self) -> str:
+        return f"{self.bits}-bit {self.channels}"
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """All files of some of a stream's images, colour first."""
+
+    root: Path
+    path: str
+    files: list[ImageFile]
+    declared_sizes: dict[int, Size]
+    has_fixed_camera: bool
+    decode: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    batch: Batch
+    images: dict[ImageFile, Pixels]  # without the broken ones
+
+
+image_check = Checks[Opened]()
+
+
+def batches(summary: Summary, decode: bool) -> Iterator[Batch]:
+    stream = summary.stream
+    by_image: dict[int, list[ImageFile]] = {}
+    for kind in sorted(
+        summary.suffixes, key=lambda kind: kind not in COLOUR
+    ):  # the folders that can be listed
+        folder = stream.folder(kind)
+        for numbers, name in image_names(stream.root / folder).items():
+            by_image.setdefault(numbers[0], []).append(ImageFile(numbers[0], kind, f"{folder}/{name}"))
+    declared = {} if summary.sizes is None else {row[0]: (row[1], row[2]) for row in summary.sizes.tolist()}
+    im_ids = sorted(by_image)
+    count = -(-sum(map(len, by_image.values())) // _BATCH_FILES)
+    for index in range(count):  # even in length, so that the last one is no lone image without fellows
+        chosen = im_ids[index * len(im_ids) // count : (index + 1) * len(im_ids) // count]
+        files = [file for im_id in chosen for file in by_image[im_id]]
+        sizes = {im_id: declared[im_id] for im_id in chosen if im_id in declared}
+        yield Batch(stream.root, stream.path, files, sizes, summary.has_fixed_camera, decode)
+
+
+def check_batch(batch: Batch) -> list[Finding]:
+    findings: list[Finding] = []
+    images = {}
+    for file in batch.files:
+        with guarded("opening", file.path, findings):
+            try:
+                stored = InputFile.at(os.path.join(batch.root, file.path))
+                images[file] = _open(stored, batch.decode, file.kind in layout.MASK_KINDS)
+            except DataError as error:
+                findings.append(finding("broken-image", file.path, error.cause))
+    return merged(findings + image_check.run(Opened(batch, images), batch.path), by_folder)
+
+
+@lru_cache(maxsize=1 << 15)  # hard links to one file are opened once
+def _open(file: InputFile, decode: bool, is_mask: bool) -> Pixels:
+    with open(file.path, "rb", buffering=0) as stream:
+        head = stream.read(26)
+        stream.seek(max(file.size - len(_PNG_END), 0))
+        tail = stream.read()
+    is_png, is_jpeg = head.startswith(_PNG_HEAD) and len(head) == 26, head.startswith(JPEG_SIGNATURE)
+    if is_png:
+        pixels = Pixels(png.declared_size(head), head[24], _PNG_CHANNELS.get(head[25], "unknown"))
+    else:
+        header = read_header(file.path)
+        pixels = Pixels((header.width, header.height), *_PILLOW_MODES.get(header.mode, (8, header.mode)))
+    # A whole file may have other bytes after its end mark, and TIFF has none: then decoding decides.
+    has_end_mark = (is_png and tail == _PNG_END) or (is_jpeg and tail.endswith(b"\xff\xd9"))
+    if decode or not has_end_mark:
+        _decode(file.read(), file.path, is_mask)
+    return pixels
+
+
+def _decode(data: bytes, path: str, is_mask: bool) -> None:
+    with reading_image(path):
+        if data.startswith(JPEG_SIGNATURE):
+            import PIL.Image  # libjpeg alone fills a file that is cut short with grey
+
+            PIL.Image.open(io.BytesIO(data)).load()
+            return
+        if data.startswith(png.SIGNATURE):
+            list(png.chunks(data))
+        (decode_mask if is_mask else decode_image)(data, path)
+
+
+@image_check
+def sizes_agree(opened: Opened) -> Findings:
+    """Without a declared size, the majority of a frame decides, or of the batch if the camera is fixed."""
+    batch = opened.batch
+    groups: dict[int | None, list[ImageFile]] = {}
+    for file in opened.images:
+        groups.setdefault(None if batch.has_fixed_camera else file.im_id, []).append(file)
+    for files in groups.values():
+        usual = Counter(opened.images[file].size for file in files).most_common(1)[0][0]
+        for file in files:
+            size, declared = opened.images[file].size, batch.declared_sizes.get(file.im_id)
+            if size != (expected := declared or usual):
+                source = "the camera's size is" if declared else "this camera's other files are"
+                message = f"the image is {size[0]}x{size[1]}, but {source} {expected[0]}x{expected[1]}"
+                yield finding("image-size", file.path, message)
+
+
+@image_check
+def bit_depths_fit(opened: Opened) -> Findings:
+    for file, pixels in opened.images.items():
+        is_grey = pixels.channels == "grey"
+        if file.kind == "depth" and not (is_grey and pixels.bits >= 16):
+            yield finding("depth-format", file.path, f"the depth image is {pixels}")
+        elif file.kind in layout.MASK_KINDS and not (is_grey and pixels.bits <= 8):
+            yield finding("mask-format", file.path, f"the mask is {pixels}")
+        elif file.kind == "rgb" and (pixels.bits > 8 or pixels.channels not in ("RGB", "grey", "palette")):
+            yield finding("colour-format", file.path, f"the image is {pixels}")

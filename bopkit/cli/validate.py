@@ -1,0 +1,71 @@
+"""`bopkit validate`."""
+
+import json
+from collections import Counter
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bopkit.cli.common import AsJson, ProgressBar, Workers
+from bopkit.errors import counted
+
+if TYPE_CHECKING:
+    from bopkit.checks.findings import Finding
+    from bopkit.checks.report import Report
+
+_EXAMPLES = 3
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+def validate(
+    path: Annotated[Path, typer.Argument(help="A BOP dataset or a shard folder.")] = Path(),
+    quick: Annotated[bool, typer.Option("--quick", help="Read annotations and listings only.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Decode every image.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    as_json: AsJson = False,
+    workers: Workers = None,
+) -> None:
+    """Check a BOP dataset or a shard folder."""
+    from bopkit.pipeline.validate import validate
+
+    with ProgressBar() as progress:
+        report = validate(path, quick=quick, full=full, strict=strict, workers=workers, progress=progress)
+    if as_json:
+        typer.echo(json.dumps(report.as_json(), indent=2))
+    else:
+        show_report(report)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def show_report(report: "Report") -> None:
+    """Print each code with a few examples, then what was checked and the verdict."""
+    totals: Counter[str] = Counter()
+    for _, group in groupby(report.findings, key=lambda found: found.code):
+        findings = list(group)
+        totals[findings[0].severity] += sum(found.count for found in findings)
+        _show_group(findings)
+    typer.echo(f"Checked: {'; '.join(report.checked)}.")
+    if report.not_checked:
+        typer.echo(f"Not checked: {'; '.join(report.not_checked)}.")
+    tally = ", ".join(counted(count, severity) for severity, count in totals.items()) or "no findings"
+    typer.secho(f"{'Valid' if report.ok else 'Not valid'}: {tally}.", fg="green" if report.ok else "red")
+
+
+def _show_group(findings: list["Finding"]) -> None:
+    first = findings[0]
+    total = counted(sum(found.count for found in findings), "place")
+    typer.secho(f"{first.severity} {first.code} ({total})", fg=_COLOURS[first.severity], bold=True)
+    for found in findings[:_EXAMPLES]:
+        place = f"{found.path} at {found.pointer}" if found.pointer else found.path
+        more = f" (and {found.count - 1:,} more)" if found.count > 1 else ""
+        typer.echo(_printable(f"  {place}: {found.message}{more}"))
+    if rest := findings[_EXAMPLES:]:
+        typer.echo(f"  ... and {counted(len(rest), 'more finding')}; --json lists them all")
+    typer.echo(f"  hint: {first.hint}\n")
+
+
+def _printable(text: str) -> str:
+    """Names come from the dataset, and must not steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from bopkit.pipeline.annotate import annotate
     from bopkit.pipeline.convert import convert
     from bopkit.pipeline.info import info
+    from bopkit.pipeline.init import init
     from bopkit.pipeline.shard import shard
     from bopkit.pipeline.validate import validate
 
@@ -21,6 +22,7 @@ __all__ = [
     "annotate",
     "convert",
     "info",
+    "init",
     "load",
     "shard",
     "validate",
@@ -31,6 +33,4 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that a training job never pays for the renderer.
     if name not in __all__:
         raise AttributeError(f"module 'bopkit' has no attribute {name!r}")
-    return getattr(
-        import_module("bopkit.loader.dataset" if name == "load" else f"bopkit.pipeline.{name}"), name
-    )
+    return getattr(import_module("bopkit.loader.dataset" if name == "load" else f"bopkit.pipeline.{name}"), name)

@@ -139,3 +139,8 @@ def find_models(folder: Path) -> dict[int, Path]:
 def main_models(root: Path) -> dict[int, Path]:
     """The meshes that labels are rendered from."""
     return next(filter(None, (find_models(root / name) for name in model_folders(root))), {})
+
+
+def picture_modality(modalities: Iterable[str]) -> str:
+    """Of the modalities that a frame has, the one that stands for it."""
+    return min(modalities, key=MODALITIES.index)

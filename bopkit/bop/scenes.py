@@ -73,12 +73,18 @@ def image_names(folder: Path) -> dict[tuple[int, ...], str]:
 class SensorReader:
     """The images of one camera in one scene."""
 
-    def __init__(self, scene: SceneFolder, sensor: str, tables: tuple[str, ...] = ("gt", "gt_info")) -> None:
+    def __init__(
+        self,
+        scene: SceneFolder,
+        sensor: str,
+        tables: tuple[str, ...] = ("gt", "gt_info"),
+        with_files: bool = True,
+    ) -> None:
         self.scene, self.sensor = scene, sensor
         self.cameras = SceneTable(scene.path / layout.scene_file("camera", sensor), "camera")
         paths = {kind: scene.path / layout.scene_file(kind, sensor) for kind in tables}
         self.tables = {kind: SceneTable(path, kind) for kind, path in paths.items() if path.exists()}
-        self.folders = scene.image_folders().get(sensor, {})
+        self.folders = scene.image_folders().get(sensor, {}) if with_files else {}
         self._names = {kind: image_names(scene.path / name) for kind, name in self.folders.items()}
         annotated = self.tables["gt"].entries if "gt" in self.tables else {}
         self.im_ids = sorted(self.cameras.entries.keys() | annotated.keys())

@@ -91,6 +91,32 @@ def write_bytes(path: StrPath, data: bytes) -> None:
         file.write(data)
 
 
+class GrowingFile:
+    """Like `replacing`, for text, but holding no file open: a sweep writes thousands side by side."""
+
+    _BUFFER_CHARACTERS = 1 << 15
+
+    def __init__(self, path: StrPath, opening: str) -> None:
+        self._path, self._pending, self._length, self._is_started = path, [opening], 0, False
+
+    def write(self, text: str) -> None:
+        self._pending.append(text)
+        self._length += len(text)
+        if self._length > self._BUFFER_CHARACTERS:
+            self._flush()
+
+    def close(self, closing: str) -> None:
+        self._pending.append(closing)
+        self._flush()
+        os.replace(partial_path(self._path), self._path)
+
+    def _flush(self) -> None:
+        partial = partial_path(self._path)
+        with open(partial, "ab") if self._is_started else _create(partial) as file:
+            file.write("".join(self._pending).encode())
+        self._pending, self._length, self._is_started = [], 0, True
+
+
 def link_or_copy(source: StrPath, path: StrPath) -> None:
     """Make `path` a hard link to `source`, or a copy where the file system cannot link."""
     try:
@@ -99,6 +125,9 @@ def link_or_copy(source: StrPath, path: StrPath) -> None:
         os.unlink(path)
         link_or_copy(source, path)
     except OSError:
+        if not os.path.isdir(os.path.dirname(path)):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            return link_or_copy(source, path)
         with open(source, "rb") as original, replacing(path) as copy:
             shutil.copyfileobj(original, copy)
 

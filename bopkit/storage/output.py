@@ -39,8 +39,12 @@ def locked(folder: Path) -> Iterator[None]:
         lock = FileLock(folder / STATE / "lock").acquire(blocking=False)
     except Timeout:
         raise BopkitError("another bopkit run is writing here", "Wait for it to end.", folder) from None
-    with lock:
-        yield
+    try:
+        with lock:
+            yield
+    finally:
+        if not (folder / STATE / "owner").exists():  # leave nothing in somebody else's dataset
+            shutil.rmtree(folder / STATE, ignore_errors=True)
 
 
 class Output:
@@ -80,9 +84,7 @@ def claim_output(folder: Path, command: str, source: Path) -> Iterator[Output]:
     """Take a folder that is new, empty, or left by the same command, and that lies apart from `source`."""
     folder, source = folder.resolve(), source.resolve()
     if folder.is_relative_to(source) or source.is_relative_to(folder):
-        raise BopkitError(
-            f"the output overlaps the input, {source}", "Choose a folder outside the input.", folder
-        )
+        raise BopkitError(f"the output overlaps the input, {source}", "Choose a folder outside the input.", folder)
     if folder.exists() and not folder.is_dir():
         raise BopkitError("this is a file", "Choose a new or empty folder.", folder)
     owner = folder / STATE / "owner"

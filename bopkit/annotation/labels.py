@@ -1,0 +1,110 @@
+"""Masks and scene_gt_info, by BOP's rules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+
+from bopkit.bop.models import cached_mesh
+from bopkit.errors import DataError
+from bopkit.geometry.arrays import Array, Bools
+from bopkit.geometry.cameras import Camera
+from bopkit.geometry.masks import NO_PIXELS, Mask, Window
+from bopkit.geometry.render import DepthPatch, Silhouette, render_silhouette
+from bopkit.model import Frame, Instance
+from bopkit.storage.documents import Document
+
+DEFAULT_DELTA_MM = 15.0
+_NO_BOX = [-1, -1, -1, -1]
+_UNSEEN = Silhouette(DepthPatch(NO_PIXELS, np.zeros((0, 0), np.float32)), 0, NO_PIXELS)
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    mask: Mask
+    mask_visib: Mask
+    info: Document  # the instance's entry in scene_gt_info.json
+
+
+def render_instances(instances: Sequence[Instance], camera: Camera, models: Mapping[int, Path]) -> list[Silhouette]:
+    return [
+        _UNSEEN
+        if (instance.cam_T_model[:3] == -1).all()  # HOT3D's mark for an object out of view
+        else render_silhouette(cached_mesh(models[instance.obj_id]), instance.cam_T_model, camera)
+        for instance in instances
+    ]
+
+
+def label_frame(frame: Frame, silhouettes: Sequence[Silhouette], delta_mm: float) -> list[Label]:
+    """Visibility comes from a supplied mask, else from the depth image, else from the objects alone."""
+    if not frame.instances:
+        return []
+    shape = frame.camera.shape
+    depth = frame.images["depth"].pixels() if "depth" in frame.images else None
+    nearest = nearest_surface([silhouette.patch for silhouette in silhouettes]) if depth is None else None
+    if depth is not None:
+        _require_shape(frame, "depth image", depth.shape)
+    labels = []
+    for instance, silhouette in zip(frame.instances, silhouettes, strict=True):
+        patch = silhouette.patch
+        window, covered = patch.window, patch.depth_mm > 0
+        if instance.mask_visib is not None:
+            mask_visib = instance.mask_visib.mask()
+            _require_shape(frame, "mask", mask_visib.shape)
+        else:
+            if depth is not None:
+                visible = visible_in_depth(patch, depth, frame, delta_mm)
+            else:
+                assert nearest is not None
+                visible = covered & (patch.depth_mm <= nearest.depth_mm[window.slices_in(nearest.window)])
+            mask_visib = Mask.from_crop(shape, visible, window.left, window.top)
+        measured = 0 if depth is None else int(np.count_nonzero(covered & (depth[window.slices] > 0)))
+        mask = Mask.from_crop(shape, covered, window.left, window.top)
+        labels.append(Label(mask, mask_visib, _info(silhouette, mask_visib, measured)))
+    return labels
+
+
+def visible_in_depth(patch: DepthPatch, depth: Array, frame: Frame, delta_mm: float) -> Bools:
+    """Where the model is no more than delta behind the measurement along the ray, or nothing was measured."""
+    measured_mm = depth[patch.window.slices] * np.float32(frame.depth_scale)
+    behind_mm = (patch.depth_mm - measured_mm) * frame.camera.distance_per_depth(patch.window)
+    visible: Bools = (patch.depth_mm > 0) & ((behind_mm <= delta_mm) | (measured_mm == 0))
+    return visible
+
+
+def nearest_surface(patches: Sequence[DepthPatch]) -> DepthPatch:
+    """The depth of several objects together, and infinity where there is none."""
+    window = reduce(Window.hull, (patch.window for patch in patches), NO_PIXELS)
+    nearest_mm = np.full(window.shape, np.inf, np.float32)
+    for patch in patches:
+        part = nearest_mm[patch.window.slices_in(window)]
+        np.minimum(part, patch.depth_mm, out=part, where=patch.depth_mm > 0)
+    return DepthPatch(window, nearest_mm)
+
+
+def _info(silhouette: Silhouette, mask_visib: Mask, px_count_valid: int) -> Document:
+    visible = mask_visib.area
+    return {
+        "bbox_obj": _box(silhouette.bounds) if visible else _NO_BOX,
+        "bbox_visib": _box(mask_visib.window),
+        "px_count_all": silhouette.area,
+        "px_count_valid": px_count_valid,
+        "px_count_visib": visible,
+        "visib_fract": min(1.0, visible / silhouette.area) if silhouette.area else 0.0,
+    }
+
+
+def _box(window: Window) -> list[int]:
+    """BOP measures from the first pixel to the last, which is one less than COCO's width."""
+    height, width = window.shape
+    return _NO_BOX if window.is_empty else [window.left, window.top, width - 1, height - 1]
+
+
+def _require_shape(frame: Frame, what: str, shape: tuple[int, ...]) -> None:
+    if shape != frame.camera.shape:
+        raise DataError(
+            f"the {what} has the shape {shape}, but the camera's is {frame.camera.shape}",
+            "It must have one channel and be aligned to the colour image.",
+        )

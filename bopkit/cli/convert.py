@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import bopkit
+from bopkit.cli.common import ProgressBar, Workers, show_warnings
+from bopkit.cli.validate import show_report
+from bopkit.errors import counted
+
+
+def convert(
+    raw: Annotated[Path, typer.Argument(metavar="RAW", help="The capture. It is only read.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or an earlier output to update.")],
+    workers: Workers = None,
+) -> None:
+    """Turn a raw capture into a complete BOP dataset, and check it."""
+    with ProgressBar() as progress:
+        result = bopkit.convert(raw, out, workers=workers, progress=progress)
+    show_warnings(result.warnings)
+    splits = ", ".join(f"{split} {samples:,}" for split, samples in result.samples.items())
+    work = f"worked on {counted(result.frames_written, 'frame')}" if result.frames_written else "no frame has changed"
+    typer.echo(f"{out}: {counted(sum(result.samples.values()), 'sample')} ({splits}); {work}.")
+    show_report(result.report)
+    if not result.report.ok:
+        raise typer.Exit(1)

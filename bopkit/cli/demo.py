@@ -1,0 +1,47 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import bopkit
+from bopkit.cli.common import Workers
+from bopkit.cli.convert import convert
+from bopkit.cli.info import info
+from bopkit.cli.shard import shard
+from bopkit.cli.validate import validate
+
+
+class Rig(StrEnum):
+    frames = "frames"
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Gets raw/, dataset/ and shards/.")] = Path(
+        "bopkit-demo"
+    ),
+    rig: Annotated[Rig, typer.Option(help="The kind of capture.")] = Rig.frames,
+    workers: Workers = None,
+) -> None:
+    """Make a small raw capture, offline, and run the whole pipeline on it."""
+    from bopkit.demo.capture import prepare_capture
+
+    typer.echo(f"Rendering a capture into {folder / 'raw'} (the first run also compiles the renderer).")
+    raw, dataset, shards = prepare_capture(folder, rig.value), folder / "dataset", folder / "shards"
+    _announce(f"$ bopkit convert {raw} {dataset}")
+    convert(raw, dataset, workers=workers)
+    _announce(f"$ bopkit validate {dataset}")
+    validate(dataset, workers=workers)
+    _announce(f"$ bopkit shard {dataset} {shards}")
+    shard(dataset, shards, workers=workers)
+    _announce(f"$ bopkit info {shards}")
+    info(shards)
+    split = min(path.stem for path in (shards / "splits").iterdir())
+    _announce(f">>> next(iter(bopkit.load({str(shards)!r}, {split!r})))")
+    for name, value in next(iter(bopkit.load(shards, split))).items():
+        shape = getattr(value, "shape", None)
+        typer.echo(f"{name:12} {value if shape is None else shape}")
+
+
+def _announce(command: str) -> None:
+    typer.secho(f"\n{command}", bold=True)

@@ -1,0 +1,148 @@
+"""The renderer's inner loops. Numba compiles them on first use and keeps the result on disk.
+
+A triangle and the camera centre span three planes, and a pixel's ray hits the triangle if it lies on the
+inner side of all three. That needs no clipping at the camera plane, and since neighbours compute exactly
+opposite normals for the edge they share, no pixel slips between them. (So no fastmath.)
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from bopkit.geometry.arrays import Floats, Ints
+
+NEAR_MM = 0.01
+_FAR_PX = 1 << 29
+_BEHIND = -(1 << 30)  # in place of the pixel of a vertex behind the near plane
+_NARROW_PX = 8  # up to here, testing every pixel is quicker than finding a row's span
+
+Vector = tuple[float, float, float]
+Box = tuple[int, int, int, int]
+
+
+@njit(inline="always")
+def _first_pixel_from(coordinate: float) -> int:
+    """The first pixel whose centre is not below the coordinate."""
+    return math.ceil(min(max(coordinate - 0.5, -_FAR_PX), _FAR_PX))
+
+
+@njit(inline="always")
+def edge_normal(points: Floats, a: np.uint32, b: np.uint32) -> Vector:
+    return (
+        points[a, 1] * points[b, 2] - points[a, 2] * points[b, 1],
+        points[a, 2] * points[b, 0] - points[a, 0] * points[b, 2],
+        points[a, 0] * points[b, 1] - points[a, 1] * points[b, 0],
+    )
+
+
+@njit(inline="always")
+def hit_depth(x: float, y: float, normals: tuple[Vector, Vector, Vector], corner_z: Vector) -> float:
+    """The z at which the ray (x, y, 1) meets a triangle, or 0."""
+    n0, n1, n2 = normals
+    w0 = n0[0] * x + n0[1] * y + n0[2]
+    w1 = n1[0] * x + n1[1] * y + n1[2]
+    w2 = n2[0] * x + n2[1] * y + n2[2]
+    total = w0 + w1 + w2
+    if (min(w0, w1, w2) < 0 and max(w0, w1, w2) > 0) or total == 0:
+        return 0.0
+    z = (w0 * corner_z[0] + w1 * corner_z[1] + w2 * corner_z[2]) / total
+    return z if z >= NEAR_MM else 0.0
+
+
+@njit(inline="always")
+def keep_nearest(depth: Floats, row: int, column: int, z: float) -> None:
+    if z > 0 and (depth[row, column] == 0 or z < depth[row, column]):
+        depth[row, column] = z
+
+
+@njit(error_model="numpy")
+def _clipped_box(points: Floats, pixels: Ints, faces: Ints, face: int) -> Box:
+    """The pixel box of the part of a triangle that lies in front of the near plane."""
+    left, top, right, bottom = _FAR_PX, _FAR_PX, -_FAR_PX, -_FAR_PX
+    for corner in range(3):
+        a = faces[face, corner]
+        if pixels[a, 0] == _BEHIND:
+            continue
+        for other in range(3):
+            b = faces[face, other]
+            x, y = int(pixels[b, 0]), int(pixels[b, 1])
+            if x == _BEHIND:
+                share = (points[a, 2] - NEAR_MM) / (points[a, 2] - points[b, 2])
+                x = _first_pixel_from((points[a, 0] + share * (points[b, 0] - points[a, 0])) / NEAR_MM)
+                y = _first_pixel_from((points[a, 1] + share * (points[b, 1] - points[a, 1])) / NEAR_MM)
+            left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
+    return left, top, right, bottom
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def project(vertices: Floats, faces: Ints, image_P_model: Floats, points: Floats, pixels: Ints) -> Box:
+    """Fill in each vertex's homogeneous image point and its pixel, and return the box of the mesh."""
+    left, top, right, bottom = _FAR_PX, _FAR_PX, -_FAR_PX, -_FAR_PX
+    any_behind = False
+    for vertex in range(len(vertices)):
+        for axis in range(3):
+            points[vertex, axis] = (
+                image_P_model[axis, 0] * vertices[vertex, 0]
+                + image_P_model[axis, 1] * vertices[vertex, 1]
+                + image_P_model[axis, 2] * vertices[vertex, 2]
+                + image_P_model[axis, 3]
+            )
+        z = points[vertex, 2]
+        if z >= NEAR_MM:
+            x, y = _first_pixel_from(points[vertex, 0] / z), _first_pixel_from(points[vertex, 1] / z)
+            left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
+        else:
+            x, y, any_behind = _BEHIND, _BEHIND, True
+        pixels[vertex, 0], pixels[vertex, 1] = x, y
+    if any_behind:
+        for face in range(len(faces)):
+            box = _clipped_box(points, pixels, faces, face)
+            left, top, right, bottom = (
+                min(left, box[0]),
+                min(top, box[1]),
+                max(right, box[2]),
+                max(bottom, box[3]),
+            )
+    return left, top, right, bottom
+
+
+@njit(inline="always")
+def _row_span(y: float, normals: tuple[Vector, Vector, Vector], side: float, left: int, right: int) -> tuple[int, int]:
+    """Narrow a row to where it can be inside the triangle, with a pixel to spare for rounding."""
+    for normal in normals:
+        if normal[0] != 0:
+            crossing = _first_pixel_from(-(normal[1] * y + normal[2]) / normal[0])
+            if normal[0] * side > 0:
+                left = max(left, crossing - 1)
+            else:
+                right = min(right, crossing + 1)
+    return left, right
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def rasterise(points: Floats, pixels: Ints, faces: Ints, depth_left: int, depth_top: int, depth: Floats) -> None:
+    """Draw projected triangles, from either side, into `depth`, whose first pixel is at (left, top)."""
+    depth_right, depth_bottom = depth_left + depth.shape[1], depth_top + depth.shape[0]
+    for face in range(len(faces)):
+        # Unsigned, so that Numba does not test each index for being negative.
+        a, b, c = np.uint32(faces[face, 0]), np.uint32(faces[face, 1]), np.uint32(faces[face, 2])
+        left = int(min(pixels[a, 0], pixels[b, 0], pixels[c, 0]))
+        top = int(min(pixels[a, 1], pixels[b, 1], pixels[c, 1]))
+        right = int(max(pixels[a, 0], pixels[b, 0], pixels[c, 0]))
+        bottom = int(max(pixels[a, 1], pixels[b, 1], pixels[c, 1]))
+        if left == _BEHIND:
+            left, top, right, bottom = _clipped_box(points, pixels, faces, face)
+        left, top = max(left, depth_left), max(top, depth_top)
+        right, bottom = min(right, depth_right), min(bottom, depth_bottom)
+        if min(right - left, bottom - top) <= 0:
+            continue
+        normals = edge_normal(points, b, c), edge_normal(points, c, a), edge_normal(points, a, b)
+        corner_z = points[a, 2], points[b, 2], points[c, 2]
+        side = normals[0][0] * points[a, 0] + normals[0][1] * points[a, 1] + normals[0][2] * points[a, 2]
+        for y in range(top, bottom):
+            start, stop = left, right
+            if right - left > _NARROW_PX:
+                start, stop = _row_span(y + 0.5, normals, side, left, right)
+            for x in range(start, stop):
+                keep_nearest(depth, y - depth_top, x - depth_left, hit_depth(x + 0.5, y + 0.5, normals, corner_z))

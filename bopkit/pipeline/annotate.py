@@ -1,0 +1,156 @@
+"""`bopkit annotate`: add what can be derived to any BOP dataset."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from bopkit.annotation.coco import coco_header
+from bopkit.annotation.completion import Located, Settings, complete_batch, has_all_masks
+from bopkit.annotation.labels import DEFAULT_DELTA_MM
+from bopkit.annotation.scene_files import SceneFiles
+from bopkit.bop import layout
+from bopkit.bop.description import read_dataset_info, scene_entries
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.scenes import SensorReader
+from bopkit.errors import BopkitError, counted
+from bopkit.pipeline.batches import BATCH_FRAMES
+from bopkit.pipeline.executor import Executor, Progress
+from bopkit.pipeline.root_files import add_models_info, add_targets
+from bopkit.storage.files import StrPath
+from bopkit.storage.output import locked
+
+_DERIVED = ("gt_info", "gt_coco")
+
+
+@dataclass(slots=True)
+class Annotation:
+    images: int = 0  # that were labelled
+    root_files: list[str] = field(default_factory=list)  # the models_info and targets that were written
+    warnings: list[str] = field(default_factory=list)
+
+
+class _View(NamedTuple):
+    """One camera of one scene, and what it lacks."""
+
+    scene: SceneFolder
+    sensor: str
+    images: int = 0  # 0 if it lacks nothing
+    kinds: tuple[str, ...] = ()
+    without_depth: int = 0
+
+    @property
+    def scene_path(self) -> str:
+        return f"{self.scene.split}/{self.scene.path.name}"
+
+
+def annotate(
+    dataset: StrPath,
+    *,
+    overwrite: bool = False,
+    delta_mm: float = DEFAULT_DELTA_MM,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Annotation:
+    """Add masks, scene_gt_info, COCO files, models_info and targets. Files that exist stay unless `overwrite`."""
+    if not (math.isfinite(delta_mm) and delta_mm >= 0):
+        raise BopkitError(f"delta is {delta_mm}", "Give a tolerance of 0 mm or more.")
+    root = Path(dataset)
+    splits = layout.require_dataset(root)
+    info = read_dataset_info(root)
+    settings = Settings(root.resolve(), layout.main_models(root.resolve()), delta_mm, overwrite)
+    result = Annotation()
+    with locked(root), Executor(workers, progress) as executor:
+        views = [
+            _View(scene, sensor)
+            for scene in chain.from_iterable(splits.values())
+            for sensor in scene.sensors()
+            if (scene.path / layout.scene_file("gt", sensor)).exists()
+        ]
+        views = [view for view in executor.map("Reading", partial(_inspect, overwrite), views) if view.images]
+        _label(settings, info["name"], views, executor)
+        result.images = sum(view.images for view in views)
+        if count := sum(view.without_depth for view in views):
+            result.warnings.append(
+                f"no depth for {counted(count, 'image')}: there, only annotated objects hide each other"
+            )
+        result.root_files += add_models_info(root, overwrite, executor)
+        # Another author's targets define a benchmark, and may not follow from gt_info: LM-O's do not.
+        redo_targets = overwrite and "format_version" in info
+        for split, names in layout.targets_files(splits).items():
+            result.root_files += add_targets(root, splits[split], names, redo_targets, executor)
+    return result
+
+
+def _reader(view: _View, overwrite: bool) -> SensorReader:
+    return SensorReader(view.scene, view.sensor, ("gt",) if overwrite else ("gt", "gt_info"))
+
+
+def _inspect(overwrite: bool, view: _View) -> _View:
+    reader = _reader(view, overwrite)
+    paths = {kind: view.scene.path / layout.scene_file(kind, view.sensor) for kind in _DERIVED}
+    kinds = tuple(kind for kind, path in paths.items() if overwrite or not path.exists())
+    rendered = ["depth" not in record.images for record in reader if overwrite or not has_all_masks(record)]
+    if not (kinds or rendered):
+        return view
+    return view._replace(images=len(reader.im_ids), kinds=kinds, without_depth=sum(rendered))
+
+
+def _label(settings: Settings, dataset_name: str, views: list[_View], executor: Executor) -> None:
+    by_place = {(view.scene_path, view.sensor): view for view in views}
+    remaining = {place: view.images for place, view in by_place.items()}
+    files: dict[tuple[str, str], SceneFiles] = {}
+    batches = (batch for group in _groups(settings.root, views) for batch in _batches(group, settings.overwrite))
+    total = sum(remaining.values())
+    results = executor.map(
+        "Labels",
+        partial(complete_batch, settings),
+        batches,
+        total=total,
+        size=len,
+        heavy=total > BATCH_FRAMES,
+    )
+    for entries in chain.from_iterable(results):
+        place = entries.scene_path, entries.sensor
+        if place not in files:
+            view = by_place[place]
+            header = coco_header(dataset_name, view.scene.split, settings.models or _objects_in(view))
+            files[place] = SceneFiles(view.scene.path, view.sensor, view.kinds, header)
+        files[place].add(entries)
+        remaining[place] -= 1
+        if not remaining[place]:
+            files.pop(place).close()
+
+
+def _objects_in(view: _View) -> set[int]:
+    """For a dataset without models."""
+    return {entry["obj_id"] for record in _reader(view, True) for entry in record.gt or ()}
+
+
+def _groups(root: Path, views: list[_View]) -> Iterator[list[_View]]:
+    """Scenes made from one sequence go together, so that the masks they share are rendered and stored once."""
+    entries = {split: scene_entries(root, split) for split in {view.scene.split for view in views}}
+    groups = defaultdict(list)
+    for view in views:
+        entry = entries[view.scene.split].get(view.scene.scene_id, {})
+        groups[entry.get("sequence", view.scene.path)].append(view)
+    return iter(groups.values())
+
+
+def _batches(group: list[_View], overwrite: bool) -> Iterator[list[Located]]:
+    readers = [(view.scene_path, _reader(view, overwrite)) for view in group]
+    im_ids = sorted({im_id for _, reader in readers for im_id in reader.im_ids})
+    step = max(1, BATCH_FRAMES // 2 // len(readers))
+    for start in range(0, len(im_ids), step):
+        batch = [
+            Located(scene_path, record)
+            for scene_path, reader in readers
+            for record in reader.read(
+                [im_id for im_id in im_ids[start : start + step] if im_id in reader.cameras.entries]
+            )
+        ]
+        yield sorted(batch, key=lambda item: item.record.im_id)

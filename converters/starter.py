@@ -1,0 +1,136 @@
+"""The first draft of capture.toml and sequences.csv, from what a folder shows."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from natsort import natsorted
+
+from bopkit.bop.layout import is_number
+from bopkit.converters.formats.meshes import read_mesh
+from bopkit.converters.formats.pictures import PICTURE_SUFFIXES, Picture
+from bopkit.converters.formats.tables import read_table
+from bopkit.converters.listing import child, files_by_stem
+from bopkit.converters.pose_table import POSES_FILE, TRANSLATION
+from bopkit.errors import BopkitError
+from bopkit.storage.files import is_clutter
+
+_MESH_SUFFIXES = (".ply", ".obj", ".stl", ".glb")
+
+# What would change a pose stays commented out, so that `convert` asks for it instead of guessing.
+_TEMPLATE = """\
+# Complete the lines that start with "# " and end with "?", then run `bopkit convert`.
+name = {name}
+rig = "{rig}"
+# license = "cc-by-4.0"
+# description = ""
+
+[units]  # "mm", "cm" or "m"
+# model = "mm"  # {model_note}?
+# pose = "m"  # {pose_note}?
+{depth_line}
+[camera]  # OpenCV's pinhole model, in pixels
+{size_lines}# fx = 0.0  # ?
+# fy = 0.0  # ?
+# cx = 0.0  # ?
+# cy = 0.0  # ?
+# distortion = [0.0, 0.0, 0.0, 0.0, 0.0]  # k1, k2, p1, p2, k3, if the images are distorted
+
+[poses]  # how to read poses.csv
+axes = "opencv"  # x right, y down, z forward; or "opengl": y up, z backward
+direction = "model_to_camera"  # or "camera_to_model"
+
+# In place of the split column of sequences.csv:
+# [splits]
+# ratios = {{ train = 0.8, val = 0.1, test = 0.1 }}
+# by = "participant"  # a column of sequences.csv whose sequences stay together
+# seed = 0
+{objects}"""
+
+_OBJECT = """
+[objects.{key}]
+id = {obj_id}
+model = {path}
+# symmetries_continuous = [{{ axis = [0, 0, 1], offset = [0, 0, 0] }}]
+# symmetries_discrete = [[-1, 0, 0, 0, 0, -1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]]
+"""
+
+
+def draft_config(raw: Path, rig: str, sequences: Sequence[Path]) -> str:
+    meshes = natsorted(_find_meshes(raw, sequences))
+    has_depth = any(child(folder, "depth") for folder in sequences)
+    return _TEMPLATE.format(
+        name=_quoted(raw.resolve().name),
+        rig=rig,
+        model_note=_mesh_size(meshes[0]) if meshes else "of the meshes",
+        pose_note=_distance(sequences[0]),
+        depth_line='# depth = "mm"  # or the millimetres in one step, such as 0.1?\n' if has_depth else "",
+        size_lines=_image_size(sequences),
+        objects="".join(_objects(raw, meshes)),
+    )
+
+
+def draft_sequences(sequences: Sequence[Path]) -> str:
+    text = io.StringIO()
+    # The slash keeps a spreadsheet from running a name such as "=1+1", and is dropped when read.
+    rows = [(f"./{folder.name}" if folder.name[0] in "=+-@#" else folder.name, "train") for folder in sequences]
+    csv.writer(text, lineterminator="\n").writerows([("sequence", "split"), *rows])
+    return text.getvalue()
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)  # JSON's strings are TOML's too
+
+
+def _find_meshes(raw: Path, sequences: Sequence[Path]) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(raw):
+        subfolders[:] = [name for name in subfolders if not is_clutter(name) and Path(folder, name) not in sequences]
+        yield from (
+            Path(folder, name) for name in names if name.lower().endswith(_MESH_SUFFIXES) and not is_clutter(name)
+        )
+
+
+def _objects(raw: Path, meshes: Sequence[Path]) -> Iterator[str]:
+    if not meshes:
+        yield '\n# [objects.NAME]  # which objects?\n# id = 1\n# model = "models/NAME.ply"  # PLY, OBJ, STL or GLB\n'
+    stems = [mesh.stem for mesh in meshes]
+    numbers = [stem.removeprefix("obj_") for stem in stems]
+    keeps_numbers = all(map(is_number, numbers)) and len(set(map(int, numbers))) == len(numbers)
+    for index, mesh in enumerate(meshes):
+        path = mesh.relative_to(raw).as_posix()
+        # Scanners call every mesh "textured.obj", in a folder named after the object.
+        names = (stems, [mesh.parent.name for mesh in meshes])
+        name = next((choice[index] for choice in names if choice.count(choice[index]) == 1), path)
+        key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
+        yield _OBJECT.format(key=key, obj_id=int(numbers[index]) if keeps_numbers else index + 1, path=_quoted(path))
+
+
+def _mesh_size(path: Path) -> str:
+    try:
+        extent = np.ptp(read_mesh(path, 1.0)[0].vertices_mm, axis=0).max()
+    except BopkitError:
+        return "of the meshes"
+    return f"{_quoted(path.name)} is {extent:.4g} long, in what unit"
+
+
+def _distance(sequence: Path) -> str:
+    path = child(sequence, POSES_FILE)
+    try:
+        distances = np.linalg.norm(read_table(path, TRANSLATION).numbers(TRANSLATION), axis=1) if path else []
+    except BopkitError:
+        distances = []
+    return f"objects are about {np.median(distances):.4g} away, in what unit" if len(distances) else "of poses.csv"
+
+
+def _image_size(sequences: Sequence[Path]) -> str:
+    try:
+        paths = [min(files_by_stem(child(folder, "rgb"), PICTURE_SUFFIXES).values()) for folder in sequences]
+        ((height, width),) = {Picture.at(path, None).shape for path in paths}
+    except (BopkitError, ValueError):  # no images, or not one size
+        return ""
+    return f"width = {width}\nheight = {height}\n"

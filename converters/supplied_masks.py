@@ -1,0 +1,84 @@
+"""The user's own masks of what is visible, from a sequence's masks/ folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from bopkit.bop.images import StoredImage, read_header, reading_image
+from bopkit.bop.layout import is_number
+from bopkit.converters.formats.pictures import PICTURE_SUFFIXES
+from bopkit.converters.lens import Lens
+from bopkit.converters.listing import files_by_stem, fold
+from bopkit.errors import DataError, some
+from bopkit.geometry.arrays import Array
+from bopkit.geometry.masks import Mask
+from bopkit.model import Instance, MaskSource
+from bopkit.storage.files import InputFile
+
+_NAMING = "Name a mask FRAME.png, or FRAME_0.png, FRAME_1.png and so on for the frame's rows in poses.csv."
+
+
+@dataclass(frozen=True)
+class _LabelImage(StoredImage):
+    """An image whose values are object ids."""
+
+    def decode(self) -> Array:
+        import PIL.Image  # which, unlike the codecs, gives a palette's indices
+
+        with reading_image(self.file.path), PIL.Image.open(self.file.path) as image:
+            labels = np.asarray(image)
+        if labels.ndim == 3 and (labels[..., :3] != labels[..., :1]).any():
+            raise DataError("a mask of several objects must hold their ids, not colours", _NAMING, self.file.path)
+        return labels if labels.ndim == 2 else labels[..., 0]
+
+
+@dataclass(frozen=True, slots=True)
+class _LabelMask:
+    labels: _LabelImage
+    obj_id: int
+    obj_ids: tuple[int, ...]
+
+    def mask(self) -> Mask:
+        labels = self.labels.pixels()
+        if self.obj_id == self.obj_ids[0] and len(odd := np.setdiff1d(labels, (0, *self.obj_ids))):
+            cause = f"it holds the values {some(odd)}, but the frame's objects have the ids {some(self.obj_ids)}"
+            raise DataError(cause, _NAMING, self.labels.file.path)
+        return Mask.from_pixels(labels == self.obj_id)
+
+
+def attach_masks(folder: Path, instances: Mapping[str, Sequence[Instance]], lens: Lens) -> dict[str, list[Instance]]:
+    """`instances` has every frame, by folded stem. Those that have a mask get it."""
+    result = {stem: list(own) for stem, own in instances.items()}
+    for name, path in files_by_stem(folder, PICTURE_SUFFIXES).items():
+        header = read_header(path)
+        if header.format == "JPEG":
+            raise DataError("JPEG blurs a mask, so its edge is lost", "Save masks as PNG.", path)
+        if (header.height, header.width) != lens.camera.shape:
+            cause = f"it is {header.width}x{header.height}, but the images are {lens.camera.width}x{lens.camera.height}"
+            raise DataError(cause, "Give masks the size of the colour images.", path)
+        stem, sources = _sources(name, path, instances)
+        for index, source in sources.items():
+            if result[stem][index].mask_visib is not None:
+                raise DataError(f"row {index} of frame {stem} has a second mask", "Remove one.", path)
+            result[stem][index] = replace(result[stem][index], mask_visib=lens.undistorted_mask(source))
+    return result
+
+
+def _sources(name: str, path: str, instances: Mapping[str, Sequence[Instance]]) -> tuple[str, dict[int, MaskSource]]:
+    """The frame that a file is for, and the masks in it by instance."""
+    file = InputFile.at(path)
+    if name in instances:
+        obj_ids = tuple(instance.obj_id for instance in instances[name])
+        if len(obj_ids) == 1:
+            return name, {0: StoredImage(file)}
+        if len(set(obj_ids)) < len(obj_ids):
+            raise DataError("the frame shows one object twice, and one mask cannot tell them apart", _NAMING, path)
+        if not obj_ids and StoredImage(file).mask().area:
+            raise DataError("it shows an object, but the frame has no pose", "Add the pose, or remove the frame.", path)
+        return name, {index: _LabelMask(_LabelImage(file), obj_id, obj_ids) for index, obj_id in enumerate(obj_ids)}
+    stem, _, index = name.rpartition("_")
+    if not is_number(index) or int(index) >= len(instances.get(fold(stem), ())):
+        raise DataError("this mask belongs to no frame and pose", _NAMING, path)
+    return fold(stem), {int(index): StoredImage(file)}

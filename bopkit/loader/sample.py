@@ -1,0 +1,137 @@
+"""What a sample holds. Shards and scene folders both come through `build_sample`."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
+
+from bopkit.bop.images import as_rgb8, decode_image, read_header, without_alpha
+from bopkit.bop.layout import MASK_KINDS
+from bopkit.errors import DataError
+from bopkit.geometry.arrays import Array, Bools, Floats, Ints
+from bopkit.geometry.masks import Mask
+from bopkit.shards.views import sample_key
+from bopkit.storage.documents import Document
+
+_MOST_MASK_PIXELS = 1 << 33  # of one sample; 500 objects in a 4K frame have half as many
+_POSES = {"obj_id": (np.int64, ()), "cam_R_m2c": (np.float64, (3, 3)), "cam_t_m2c": (np.float64, (3,))}
+_VISIBILITY = {
+    "bbox_obj": (np.float64, (4,)),
+    "bbox_visib": (np.float64, (4,)),
+    "visib_fract": (np.float64, ()),
+}
+
+
+class Sample(TypedDict):
+    """One camera's view. A key is missing where the dataset has no such thing; no objects means N = 0."""
+
+    key: str
+    scene_id: int
+    im_id: int
+    sensor: str  # the camera's suffix, or ""
+    conditions: dict[str, Any]
+    cam_K: NotRequired[Floats]  # 3x3
+    cam_model: NotRequired[dict[str, Any]]
+    obj_id: NotRequired[Ints]  # N
+    cam_R_m2c: NotRequired[Floats]  # Nx3x3
+    cam_t_m2c: NotRequired[Floats]  # Nx3, mm
+    bbox_obj: NotRequired[Floats]  # Nx4: x, y, width, height
+    bbox_visib: NotRequired[Floats]
+    visib_fract: NotRequired[Floats]  # N
+    rgb: NotRequired[Array]  # HxWx3 uint8
+    gray: NotRequired[Array]  # HxW, as stored
+    depth: NotRequired[Array]  # HxW float32, mm
+    aolp: NotRequired[Array]
+    dolp: NotRequired[Array]
+    mask: NotRequired[Bools]  # NxHxW
+    mask_visib: NotRequired[Bools]
+
+
+@dataclass(frozen=True, slots=True)
+class StoredView:
+    """A sample before any image is decoded."""
+
+    scene_id: int
+    im_id: int
+    sensor: str
+    camera: Document
+    gt: list[Document] | None
+    gt_info: list[Document] | None
+    images: Mapping[str, tuple[str, Callable[[], bytes]]]  # a name for errors and the file, by modality
+    masks: Mapping[str, Callable[[], Iterable[Mask]]]
+    origin: str  # for errors
+
+
+def build_sample(view: StoredView, fields: Collection[str], conditions: Document) -> Sample:
+    sample: Any = {
+        "key": sample_key(view.scene_id, view.im_id, view.sensor),
+        "scene_id": view.scene_id,
+        "im_id": view.im_id,
+        "sensor": view.sensor,
+        "conditions": dict(conditions),
+    }
+    try:
+        sample |= _labels(view)
+        for field in fields:
+            if field in view.images:
+                sample[field] = _image(view, field)
+            elif field in MASK_KINDS and view.gt == []:
+                sample[field] = np.zeros((0, *_image_shape(view)), bool)
+            elif field in view.masks and view.gt:
+                sample[field] = _stack(view.masks[field](), len(view.gt))
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        hint = "Run `bopkit validate` to list every problem."
+        raise DataError(f"cannot decode this sample: {cause}", hint, view.origin, sample["key"]) from None
+    result: Sample = sample
+    return result
+
+
+def _labels(view: StoredView) -> dict[str, Any]:
+    labels: dict[str, Any] = {}
+    if "cam_model" in view.camera:
+        labels["cam_model"] = view.camera["cam_model"]
+    else:
+        labels["cam_K"] = np.array(view.camera["cam_K"], np.float64).reshape(3, 3)
+    for entries, columns in ((view.gt, _POSES), (view.gt_info, _VISIBILITY)):
+        if entries is not None:
+            for name, (dtype, shape) in columns.items():
+                labels[name] = np.array([e[name] for e in entries], dtype).reshape(len(entries), *shape)
+    return labels
+
+
+def _image(view: StoredView, modality: str) -> Array:
+    name, read = view.images[modality]
+    pixels = decode_image(read(), name)
+    if modality == "rgb":
+        return as_rgb8(pixels)
+    pixels = without_alpha(pixels)
+    if pixels.ndim == 3 and modality in ("gray", "depth"):
+        if (pixels != pixels[..., :1]).any():
+            raise ValueError(f"its {modality} image is in colour")
+        pixels = pixels[..., 0]
+    if modality == "depth":
+        return np.multiply(pixels, view.camera["depth_scale"], dtype=np.float32)
+    return np.ascontiguousarray(pixels)
+
+
+def _image_shape(view: StoredView) -> tuple[int, int]:
+    name, read = view.images[next((m for m in ("rgb", "gray") if m in view.images), None) or min(view.images)]
+    header = read_header(name, read())
+    return header.height, header.width
+
+
+def _stack(masks: Iterable[Mask], count: int) -> Bools:
+    """Fresh zeros cost nothing until they are touched, so only each mask's window is written."""
+    rest = iter(masks)
+    first = next(rest)
+    if count * first.shape[0] * first.shape[1] > _MOST_MASK_PIXELS:
+        raise ValueError(f"its masks are over the limit of {_MOST_MASK_PIXELS:,} pixels in all")
+    stack = np.zeros((count, *first.shape), bool)
+    for layer, mask in zip(stack, chain([first], rest), strict=True):
+        if mask.shape != first.shape:
+            raise ValueError("its masks differ in size")
+        layer[mask.window.slices] = mask.crop
+    return stack

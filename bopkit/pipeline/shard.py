@@ -1,0 +1,162 @@
+"""From a BOP dataset to the shard folder that gets published."""
+
+import operator
+from dataclasses import dataclass
+from functools import partial, reduce
+from pathlib import Path
+
+from bopkit import schemas
+from bopkit.bop import layout
+from bopkit.bop.description import read_dataset_info, scene_entries
+from bopkit.bop.layout import SceneFolder
+from bopkit.errors import BopkitError, DataError
+from bopkit.hub.card import write_card
+from bopkit.pipeline.executor import Executor, Progress
+from bopkit.shards import manifest, views, writer
+from bopkit.shards.json_types import JsonType, merge_types
+from bopkit.shards.plan import SHARD_BYTES, ShardPlan, plan_scene, plan_shards
+from bopkit.shards.writer import Job
+from bopkit.storage.digest import digest
+from bopkit.storage.documents import Document, write_json
+from bopkit.storage.files import StrPath
+from bopkit.storage.journal import Journal, Step
+from bopkit.storage.output import Output, claim_output
+
+_WORTH_WORKERS = 150  # samples
+
+
+@dataclass(frozen=True, slots=True)
+class ShardSummary:
+    samples: dict[str, int]  # by split
+    shards: int
+    written: int  # the shards that were missing or out of date
+    size_bytes: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Split:
+    name: str
+    sensors: list[str]
+    fields: list[str]
+    types: JsonType
+    shards: list[ShardPlan]
+    tars: list[Job]
+    warnings: list[str]
+
+
+def shard(
+    dataset: StrPath,
+    shards: StrPath,
+    *,
+    seed: int = 0,
+    shard_size_mb: float | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> ShardSummary:
+    """Write `dataset` as BOP-webdataset tars, with a manifest, an index and a card, into `shards`.
+
+    The same dataset and seed give the same bytes. A repeat writes only what is missing or has changed.
+    """
+    seed = operator.index(seed)
+    if not 0 <= seed < 2**63:
+        raise BopkitError(f"the seed is {seed}", "Give a whole number from 0 to 2^63 - 1.")
+    if shard_size_mb is not None and not shard_size_mb > 0:
+        raise BopkitError(f"the shard size is {shard_size_mb} MB", "Give more than 0.")
+    shard_bytes = SHARD_BYTES if shard_size_mb is None else max(1.0, shard_size_mb * 1e6)
+    root = Path(dataset).resolve()
+    scenes = _find_scenes(root)
+    with claim_output(Path(shards), "shard", root) as output, Executor(workers, progress) as executor:
+        splits = [
+            _plan_split(name, folders, seed, shard_bytes, output.scratch, executor) for name, folders in scenes.items()
+        ]
+        written = _write(root, splits, seed, output, executor)
+        listing = manifest.read_manifest(output.folder)
+        card_warnings = write_card(output.folder, listing)
+    return ShardSummary(
+        samples={name: split["samples"] for name, split in listing["splits"].items()},
+        shards=sum(len(split.shards) for split in splits),
+        written=written,
+        size_bytes=sum(file["size"] for file in listing["files"].values()),
+        warnings=[warning for split in splits for warning in split.warnings] + card_warnings,
+    )
+
+
+def _find_scenes(root: Path) -> dict[str, list[SceneFolder]]:
+    """Also reads what the card and the loader will need, to fail before the long part."""
+    if manifest.is_shard_folder(root):
+        raise BopkitError("this is a shard folder already", "Give the BOP dataset first.", root)
+    splits = layout.require_dataset(root)
+    read_dataset_info(root)
+    for name, scenes in splits.items():
+        scene_entries(root, name)
+        views.require_distinct(scenes)
+    return splits
+
+
+def _plan_split(
+    name: str, scenes: list[SceneFolder], seed: int, shard_bytes: float, spools: Path, executor: Executor
+) -> _Split:
+    plans = list(executor.map(f"reading {name}", partial(plan_scene, spools, seed), scenes))
+    shards = plan_shards(name, plans, shard_bytes)
+    if not shards:
+        raise DataError("this split has no images", "Fill or remove it.", scenes[0].path.parent)
+    return _Split(
+        name=name,
+        sensors=sorted({shard.sensor for shard in shards}),
+        fields=views.in_field_order(field for plan in plans for field in plan.fields),
+        types=reduce(merge_types, (plan.types for plan in plans)),
+        shards=shards,
+        tars=[writer.tar_job(shard, spools) for shard in shards],
+        warnings=[warning for plan in plans for warning in plan.warnings],
+    )
+
+
+def _write(root: Path, splits: list[_Split], seed: int, output: Output, executor: Executor) -> int:
+    """Bring the folder up to date, and return how many tars that took."""
+    jobs = [job for split in splits for job in split.tars]
+    jobs += [writer.index_job(s.name, s.sensors, [job.step for job in s.tars]) for s in splits]
+    jobs += writer.copy_jobs(root)
+    _require_portable(root, [path for job in jobs for path in job.step.recipes])
+    recipe = digest(seed, [job.step for job in jobs], [split.fields for split in splits])
+    last = Step("manifest", recipe, {manifest.MANIFEST: recipe})
+    due = [job for job in jobs if not output.journal.is_current(job.step.name, job.step.key)]
+    if not due and not output.is_staged and output.journal.is_current(last.name, last.key):
+        return 0
+
+    output.stage()
+    journal = output.journal
+    journal.drop_all_but([last.name, *(job.step.name for job in jobs)])
+    for step in (last, *(job.step for job in due)):
+        journal.begin(step)
+    tars = [job for job in due if job.samples]
+    heavy = sum(job.samples for job in tars) >= _WORTH_WORKERS
+    executor.run("sharding", partial(writer.run_job, journal), tars, size=lambda job: job.samples, heavy=heavy)
+    for job in due:
+        if not job.samples:
+            writer.run_job(journal, job)
+    files = {path: file for job in jobs for path, file in journal.result(job.step.name)["files"].items()}
+    entries = {split.name: _describe(split, journal) for split in splits}
+    write_json(journal.root / manifest.MANIFEST, manifest.new_manifest(seed, entries, files))
+    journal.finish(last)
+    output.commit(last=manifest.MANIFEST)
+    return len(tars)
+
+
+def _require_portable(root: Path, paths: list[str]) -> None:
+    draft = manifest.new_manifest(0, {}, {path: {"size": 0, "sha256": "0" * 64} for path in paths})
+    schemas.require("shard_manifest", draft, root, "Rename it without a colon or a backslash.")
+
+
+def _describe(split: _Split, journal: Journal) -> Document:
+    members = sorted({member for job in split.tars for member in journal.result(job.step.name)["members"]})
+    return {
+        "samples": sum(len(shard.rows) for shard in split.shards),
+        "sensors": split.sensors,
+        "fields": split.fields,
+        "members": {name: split.types.get(name, "json" if name.endswith(".json") else "image") for name in members},
+        "shards": [
+            {"path": manifest.shard_file(split.name, s.number), "samples": len(s.rows), "sensor": s.sensor}
+            for s in split.shards
+        ],
+    }

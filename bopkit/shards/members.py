@@ -1,0 +1,74 @@
+"""One view as tar members, under the names that bop_toolkit looks for."""
+
+import tempfile
+from collections import deque
+
+import imagecodecs
+import numpy as np
+
+from bopkit.bop import png
+from bopkit.bop.images import JPEG_SIGNATURE, decode_image, reading_image
+from bopkit.bop.scenes import ImageRecord
+from bopkit.errors import DataError
+from bopkit.geometry.arrays import Array
+from bopkit.shards.runs import encode_masks
+from bopkit.shards.views import mask_paths, read_masks
+from bopkit.storage.documents import dumps
+from bopkit.storage.files import read_bytes
+
+LONGEST_MEMBER = "mask_visib.json"
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*")
+_HORIZONTAL_PREDICTOR = {317: 2}
+
+
+def documents(record: ImageRecord) -> dict[str, object]:
+    labels = {"camera.json": record.camera, "gt.json": record.gt, "gt_info.json": record.gt_info}
+    return {member: document for member, document in labels.items() if document is not None}
+
+
+def encode_members(record: ImageRecord) -> dict[str, bytes]:
+    members = {member: dumps(document) for member, document in documents(record).items()}
+    for kind, paths in mask_paths(record).items():
+        members[f"{kind}.json"] = encode_masks(read_masks(paths))
+    for modality, path in record.images.items():
+        suffix, data = _stock_image(modality, read_bytes(path), path)
+        members[f"{modality}.{suffix}"] = data
+    return dict(sorted(members.items()))
+
+
+def _stock_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
+    """The file as it is where a stock name fits its format, and else the same pixels in one that does."""
+    if modality == "gray":
+        return "tiff", data if data.startswith(_TIFF_SIGNATURES) else _as_tiff(data, path)
+    if data.startswith(png.SIGNATURE):
+        with reading_image(path):
+            deque(png.chunks(data), maxlen=0)  # finds a file that is cut short
+        return "png", data
+    if modality == "rgb" and data.startswith(JPEG_SIGNATURE):
+        return "jpg", data
+    # libpng rather than ISA-L, whose output may differ from one processor to the next.
+    return "png", bytes(imagecodecs.png_encode(_whole_numbers(decode_image(data, path), path), level=3))
+
+
+def _as_tiff(data: bytes, path: str) -> bytes:
+    import PIL.Image
+
+    pixels = _whole_numbers(decode_image(data, path), path)
+    with reading_image(path):
+        image = PIL.Image.fromarray(pixels)
+    # libtiff skips a byte to align its directory. In a file that byte is 0; in memory it can be anything.
+    with tempfile.TemporaryFile() as file:
+        image.save(file, "TIFF", compression="tiff_adobe_deflate", tiffinfo=_HORIZONTAL_PREDICTOR)
+        file.seek(0)
+        return file.read()
+
+
+def _whole_numbers(pixels: Array, path: str) -> Array:
+    if pixels.dtype in (np.uint8, np.uint16):
+        return pixels
+    with np.errstate(invalid="ignore"):
+        converted = pixels.astype(np.uint16)
+    if not np.array_equal(converted, pixels):
+        hint = "Store whole numbers from 0 to 65535; for depth, put the step in depth_scale."
+        raise DataError(f"a shard cannot hold these {pixels.dtype} pixels without loss", hint, path)
+    return converted

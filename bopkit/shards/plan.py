@@ -1,0 +1,127 @@
+"""Deciding which sample goes into which tar.
+
+Each scene is parsed once, into a spool file with one record for each view. The plan keeps only a short
+row for each, and a tar's writer picks its records out of the spools.
+"""
+
+import hashlib
+import math
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from bopkit.bop import layout
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.scenes import ImageRecord, SensorReader, image_names
+from bopkit.errors import DataError, counted
+from bopkit.geometry.arrays import Array
+from bopkit.shards import tar, views
+from bopkit.shards.json_types import JsonType, common_type, merge_types
+from bopkit.shards.members import LONGEST_MEMBER, documents
+from bopkit.storage.digest import digest
+from bopkit.storage.files import InputFile, replacing
+
+SHARD_BYTES = 500_000_000
+SHARD_SAMPLES = 1000
+# A small dataset still gets several shards, so that workers and ranks have something to share.
+_ENOUGH_SHARDS, _FEWEST_SAMPLES = 8, 16
+_LABEL_BYTES = 4096  # roughly, a sample's tar headers and JSON
+_BATCH = 256
+_ROW = np.dtype([("order", "u8"), ("bytes", "i8"), ("scene_id", "i8"), ("offset", "i8"), ("recipe", "S24")])
+
+
+@dataclass(slots=True)
+class ScenePlan:
+    rows: dict[str, Array] = field(default_factory=dict)  # by sensor
+    fields: set[str] = field(default_factory=set)
+    types: JsonType = field(default_factory=dict)  # of the JSON members
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class ShardPlan:
+    split: str
+    number: int
+    sensor: str
+    sensor_number: int
+    rows: Array
+
+    @property
+    def recipe(self) -> str:
+        return digest(self.number, self.sensor_number, self.rows["recipe"])
+
+    def records(self, spools: Path) -> Iterator[ImageRecord]:
+        for scene_id, offset in self.rows[["scene_id", "offset"]].tolist():
+            with open(spools / layout.scene_path(self.split, scene_id), "rb") as spool:
+                spool.seek(offset)
+                yield pickle.load(spool)
+
+
+def plan_scene(spools: Path, seed: int, scene: SceneFolder) -> ScenePlan:
+    plan = ScenePlan(fields=views.scene_fields(scene))
+    im_ids = {}
+    with replacing(spools / layout.scene_path(scene.split, scene.scene_id)) as spool:
+        for sensor in views.scene_sensors(scene):
+            reader = SensorReader(scene, sensor)
+            im_ids[sensor] = set(reader.im_ids)
+            records, rows = iter(reader), []
+            while batch := list(islice(records, _BATCH)):
+                rows += [_spool(record, scene, seed, spool) for record in batch]
+                plan.types = merge_types(plan.types, common_type(list(map(documents, batch))))
+            if rows:
+                plan.rows[sensor] = np.array(rows, _ROW)
+    plan.warnings += _unlisted_images(scene, im_ids)
+    return plan
+
+
+def _spool(record: ImageRecord, scene: SceneFolder, seed: int, spool: BinaryIO) -> tuple[object, ...]:
+    views.require_whole(record, scene)
+    key = views.sample_key(record.scene_id, record.im_id, record.sensor)
+    if len(f"{key}.{LONGEST_MEMBER}".encode()) > tar.LONGEST_NAME:
+        raise DataError(f"the key {key} is too long for a tar", "Shorten the camera's name.", scene.path)
+    files = list(map(InputFile.at, chain(record.images.values(), *views.mask_paths(record).values())))
+    order = int.from_bytes(hashlib.sha256(f"{seed}/{key}".encode()).digest()[:8])
+    # A mask's run lengths take about as much room as its PNG.
+    size = _LABEL_BYTES + sum(file.size for file in files)
+    offset = spool.tell()
+    pickle.dump(record, spool)
+    return order, size, record.scene_id, offset, digest(record, files)
+
+
+def _unlisted_images(scene: SceneFolder, im_ids: dict[str, set[int]]) -> Iterator[str]:
+    for sensor, folders in scene.image_folders().items():
+        listed = im_ids.get(sensor, set())
+        for name in (name for kind, name in folders.items() if kind in layout.MODALITIES):
+            if count := sum(numbers[0] not in listed for numbers in image_names(scene.path / name)):
+                cameras = layout.scene_file("camera", sensor)
+                yield f"{scene.path / name}: left out {counted(count, 'image')} with no entry in {cameras}"
+
+
+def plan_shards(split: str, scenes: list[ScenePlan], shard_bytes: float) -> list[ShardPlan]:
+    """Shuffle each camera's samples and cut them into tars. Takes the rows out of `scenes`."""
+    shards: list[ShardPlan] = []
+    for sensor_number, sensor in enumerate(sorted({sensor for scene in scenes for sensor in scene.rows})):
+        rows = np.concatenate([scene.rows.pop(sensor) for scene in scenes if sensor in scene.rows])
+        rows = rows[np.argsort(rows["order"], kind="stable")]
+        for part in np.split(rows, _even_cuts(rows["bytes"], shard_bytes)):
+            shards.append(ShardPlan(split, len(shards), sensor, sensor_number, part))
+    return shards
+
+
+def _even_cuts(sizes: Array, shard_bytes: float) -> Array:
+    ends, total = np.cumsum(sizes), int(sizes.sum())
+    count = max(
+        math.ceil(total / shard_bytes),
+        math.ceil(len(sizes) / SHARD_SAMPLES),
+        min(_ENOUGH_SHARDS, len(sizes) // _FEWEST_SAMPLES),
+    )
+    if count >= len(sizes):
+        return np.arange(1, len(sizes))
+    # A sample goes to the shard in whose share of the bytes its middle lies.
+    cuts = np.searchsorted(ends - sizes // 2, [total * number // count for number in range(1, count)])
+    return np.unique(cuts[(cuts > 0) & (cuts < len(sizes))])

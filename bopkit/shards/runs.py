@@ -1,0 +1,49 @@
+"""The mask members: uncompressed COCO run lengths, by instance index."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+import numpy as np
+
+from bopkit.bop.images import MAX_PIXELS
+from bopkit.geometry.masks import Mask
+from bopkit.storage.documents import dumps
+
+
+class _Runs(msgspec.Struct):
+    size: tuple[int, int]
+    counts: list[int]
+
+
+_DECODER = msgspec.json.Decoder(dict[int, _Runs])
+
+
+def encode_masks(masks: Iterable[Mask]) -> bytes:
+    return dumps({i: {"counts": mask.run_lengths(), "size": mask.shape} for i, mask in enumerate(masks)})
+
+
+def decode_masks(data: bytes | memoryview, count: int) -> Iterator[Mask]:
+    """Raises ValueError unless there are `count` masks whose runs each fill an image of a sane size."""
+    masks = _DECODER.decode(data)
+    if masks.keys() != set(range(count)):
+        raise ValueError(f"the masks are not those of {count} poses")
+    for index in range(count):
+        (height, width), counts = masks[index].size, masks[index].counts
+        if min(height, width) < 1 or height * width > MAX_PIXELS:
+            raise ValueError(f"mask {index} claims {width}x{height} pixels")
+        if sum(counts) != height * width or min(counts) < 0:
+            raise ValueError(f"the run lengths of mask {index} do not fill {width}x{height} pixels")
+        yield _expand(counts, height, width)
+
+
+def _expand(counts: list[int], height: int, width: int) -> Mask:
+    """Expand only the columns from the first run of the object to its last."""
+    if len(counts) == 1:
+        return Mask.from_crop((height, width), np.zeros((0, 0), bool))
+    runs = np.array(counts)
+    left, runs[0] = divmod(counts[0], height)
+    if len(runs) % 2:
+        runs[-1] %= height
+    is_set = np.zeros(len(runs), bool)
+    is_set[1::2] = True
+    return Mask.from_crop((height, width), np.repeat(is_set, runs).reshape(-1, height).T, left=left)

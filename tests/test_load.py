@@ -150,6 +150,13 @@ def test_a_damaged_index_is_an_error(mixed, tmp_path):
         bopkit.load(shards, "train")
 
 
+def test_lost_conditions_are_an_error(mixed, tmp_path):
+    shards = shutil.copytree(mixed[0] / "shards", tmp_path / "shards")
+    (shards / "splits/train.json").unlink()
+    with pytest.raises(bopkit.DataError, match=r"train\.json: the file is missing"):
+        bopkit.load(shards, "train")
+
+
 def test_sharding_and_loading_import_nothing_heavy(mixed, tmp_path):
     script = "import sys, bopkit; bopkit.shard(*sys.argv[1:]); list(bopkit.load(sys.argv[2], 'train'))"
     command = [sys.executable, "-c", f"{script}; print(*sys.modules)", mixed[0] / "bop", tmp_path / "shards"]

@@ -19,7 +19,7 @@ from bopkit.loader.sample import StoredView
 from bopkit.loader.selection import require_known
 from bopkit.shards import tar, views
 from bopkit.shards.index import read_index
-from bopkit.shards.manifest import RESTORE, is_shard_folder, read_manifest
+from bopkit.shards.manifest import RESTORE, is_shard_folder, read_manifest, read_verified
 from bopkit.shards.runs import decode_masks
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes
@@ -40,6 +40,8 @@ def open_source(root: Path, split: str) -> Source:
     if is_shard_folder(root):
         manifest = read_manifest(root)
         require_known("split", [split], manifest["splits"], root)
+        if (conditions := layout.manifest_file(split)) in manifest["files"]:
+            read_verified(root, manifest, conditions)  # without it, samples would silently have none
         return ShardSource(root, manifest, split)
     splits = layout.require_dataset(root)
     require_known("split", [split], splits, root)

@@ -71,8 +71,10 @@ def shard(
             _plan_split(name, folders, seed, shard_bytes, output.scratch, executor) for name, folders in scenes.items()
         ]
         written = _write(root, splits, seed, output, executor)
-        listing = manifest.read_manifest(output.folder)
-        card_warnings = write_card(output.folder, listing)
+        listing = manifest.read_manifest(output.journal.root)
+        card_warnings = write_card(output.journal.root, listing)
+        if output.is_staged:
+            output.commit(last=manifest.MANIFEST)
     return ShardSummary(
         samples={name: split["samples"] for name, split in listing["splits"].items()},
         shards=sum(len(split.shards) for split in splits),
@@ -113,7 +115,7 @@ def _plan_split(
 
 
 def _write(root: Path, splits: list[_Split], seed: int, output: Output, executor: Executor) -> int:
-    """Bring the folder up to date, and return how many tars that took."""
+    """Stage the folder and bring it up to date, if it is not. Returns how many tars that took."""
     jobs = [job for split in splits for job in split.tars]
     jobs += [writer.index_job(s.name, s.sensors, [job.step for job in s.tars]) for s in splits]
     jobs += writer.copy_jobs(root)
@@ -121,7 +123,7 @@ def _write(root: Path, splits: list[_Split], seed: int, output: Output, executor
     recipe = digest(seed, [job.step for job in jobs], [split.fields for split in splits])
     last = Step("manifest", recipe, {manifest.MANIFEST: recipe})
     due = [job for job in jobs if not output.journal.is_current(job.step.name, job.step.key)]
-    if not due and not output.is_staged and output.journal.is_current(last.name, last.key):
+    if not due and output.journal.is_current(last.name, last.key):
         return 0
 
     output.stage()
@@ -139,7 +141,6 @@ def _write(root: Path, splits: list[_Split], seed: int, output: Output, executor
     entries = {split.name: _describe(split, journal) for split in splits}
     write_json(journal.root / manifest.MANIFEST, manifest.new_manifest(seed, entries, files))
     journal.finish(last)
-    output.commit(last=manifest.MANIFEST)
     return len(tars)
 
 

@@ -1,6 +1,5 @@
 """index.zst: a zstandard frame around two .npy arrays, the samples and then their instances."""
 
-import hashlib
 import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,9 +11,8 @@ from numpy.lib import format as npy
 
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
-from bopkit.shards.manifest import RESTORE, index_file
+from bopkit.shards.manifest import RESTORE, index_file, read_verified
 from bopkit.storage.documents import Document
-from bopkit.storage.files import read_bytes
 
 SAMPLE = np.dtype(
     [
@@ -50,9 +48,7 @@ def encode_index(
 def read_index(root: Path, manifest: Document, split: str) -> Iterator[Array]:
     """Yield the samples, then the instances. A reader that stops early never unpacks the larger array."""
     path, entry = root / index_file(split), manifest["splits"][split]
-    data = read_bytes(path)
-    if hashlib.sha256(data).hexdigest() != manifest["files"][index_file(split)]["sha256"]:
-        raise DataError("the index does not match its checksum in the manifest", RESTORE, path)
+    data = read_verified(root, manifest, index_file(split))
     try:
         with zstandard.ZstdDecompressor().stream_reader(data) as stream:
             samples = _read_array(stream, SAMPLE, entry["samples"])

@@ -1,5 +1,6 @@
 """manifest.json: what a shard folder holds, and the size and SHA-256 of each file."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from bopkit.bop import layout
 from bopkit.bop.description import require_known_format
 from bopkit.errors import DataError
 from bopkit.storage.documents import Document, parse_json, read_json_bytes
-from bopkit.storage.files import StrPath
+from bopkit.storage.files import StrPath, read_bytes
 from bopkit.storage.output import require_finished
 from bopkit.version import FORMAT_VERSION
 
@@ -49,6 +50,14 @@ def read_manifest(path: StrPath) -> Document:
         if split["samples"] != sum(shard["samples"] for shard in split["shards"]):
             raise DataError(f"the sample counts of {name} do not add up", RESTORE, file)
     return manifest
+
+
+def read_verified(root: Path, manifest: Document, name: str) -> bytes:
+    """A small file that the manifest lists."""
+    data = read_bytes(root / name)
+    if hashlib.sha256(data).hexdigest() != manifest["files"][name]["sha256"]:
+        raise DataError("the file does not match its checksum in the manifest", RESTORE, root / name)
+    return data
 
 
 def new_manifest(seed: int, splits: Mapping[str, Document], files: Mapping[str, Document]) -> Document:

@@ -9,9 +9,7 @@ class BopkitError(Exception):
 
     exit_code = 2
 
-    def __init__(
-        self, cause: str, hint: str = "", path: str | PathLike[str] | None = None, place: str = ""
-    ) -> None:
+    def __init__(self, cause: str, hint: str = "", path: str | PathLike[str] | None = None, place: str = "") -> None:
         super().__init__(cause, hint, path, place)
         self.cause, self.hint, self.path, self.place = cause, hint, path, place
 

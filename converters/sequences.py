@@ -21,7 +21,8 @@ SEQUENCES_FILE = "sequences.csv"
 SKIP = "skip"
 _SPLIT_NAME = re.compile(r"(?!models(_|$)|splits$|all$)[a-z][a-z0-9_]{0,63}")
 _SPLIT_RULE = "Use letters, digits and _, as in train_real, and none of all, models and splits."
-_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})([.,][0-9]+)?")  # "007" is a name
+_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE][-+][0-9]{1,2})?")  # "007" is a name
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,7 @@ def _listed(table: Table, folders: list[Path], expected: str, has_ratios: bool) 
             f"{some(twins)} and another folder differ only in case or zeros", "Rename one.", table.path.parent
         )
     splits = [cell.lower() for cell in table.columns.get("split", [""] * len(table.lines))]
-    conditions = {name: _typed(cells) for name, cells in table.columns.items() if name not in ("sequence", "split")}
+    conditions = {name: _typed(table, name) for name in sorted(table.columns) if name not in ("sequence", "split")}
     sequences: list[RawSequence] = []
     for row, (name, split) in enumerate(zip(table.columns["sequence"], splits, strict=True)):
         folder = unlisted.pop(fold(name.removeprefix("./").rstrip("/\\")), None)
@@ -102,12 +103,19 @@ def _listed(table: Table, folders: list[Path], expected: str, has_ratios: bool) 
     return sequences
 
 
-def _typed(cells: Sequence[str]) -> list[str | int | float | None]:
+def _typed(table: Table, name: str) -> list[str | int | float | None]:
     """Numbers if the whole column holds numbers, else text. An empty cell is None."""
+    cells = [" ".join(cell.split()) for cell in table.columns[name]]
     if not all(_PLAIN_NUMBER.fullmatch(cell) for cell in cells if cell):
         # Spreadsheets write TRUE for true.
         return [(cell.lower() if cell.lower() in ("true", "false") else cell) or None for cell in cells]
-    numbers = [parse_number(cell, "," in cell) for cell in cells]
+    # A comma is the decimal mark only if some cell shows that it is.
+    has_decimal_comma = any("," in cell and not _GROUPED.fullmatch(cell) for cell in cells)
+    for row, cell in enumerate(cells):
+        if ("." if has_decimal_comma else ",") in cell:
+            cause = f"{name} is {cell}, where the mark could be for decimals or for thousands"
+            raise table.error(row, cause, "Use decimal points, and no thousands separators.")
+    numbers = [parse_number(cell, has_decimal_comma) for cell in cells]
     are_whole = all(number.is_integer() for number in numbers if not math.isnan(number))
     return [None if math.isnan(number) else int(number) if are_whole else number for number in numbers]
 

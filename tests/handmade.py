@@ -51,15 +51,11 @@ def write_scene(folder, sensor="", im_ids=IM_IDS):
     entries = {
         "camera": {"cam_K": CAM_K, "depth_scale": 1.0},
         "gt": [{"obj_id": obj_id, "cam_R_m2c": ROTATION, "cam_t_m2c": [0, 0, 500]} for obj_id in OBJ_IDS],
-        "gt_info": [
-            {"bbox_obj": [4 * n, 5, 1, 1], "bbox_visib": [4 * n, 5, 1, 1], **counts} for n in OBJ_IDS
-        ],
+        "gt_info": [{"bbox_obj": [4 * n, 5, 1, 1], "bbox_visib": [4 * n, 5, 1, 1], **counts} for n in OBJ_IDS],
     }
     for kind, entry in entries.items():
         write_json(folder / f"scene_{kind}{end}.json", dict.fromkeys(im_ids, entry))
-    images = [
-        {"id": n, "file_name": f"rgb{end}/{n:06d}.png", "width": WIDTH, "height": HEIGHT} for n in im_ids
-    ]
+    images = [{"id": n, "file_name": f"rgb{end}/{n:06d}.png", "width": WIDTH, "height": HEIGHT} for n in im_ids]
     categories = [{"id": obj_id, "name": str(obj_id)} for obj_id in OBJ_IDS]
     coco = {"categories": categories, "images": images, "annotations": annotations}
     write_json(folder / f"scene_gt_coco{end}.json", coco)

@@ -329,6 +329,7 @@ MISTAKES = {
     "belongs to no frame": lambda raw: save(np.zeros((HEIGHT, WIDTH), np.uint8), raw / "a/masks/1_2.png"),
     "no row for a": lambda raw: (raw / "sequences.csv").write_text("sequence,split\nb,skip"),
     "line 2: '../x' cannot be a split": lambda raw: (raw / "sequences.csv").write_text("sequence,split\na,../x"),
+    "line 2: lux is 1,200": lambda raw: (raw / "sequences.csv").write_text("sequence;lux\na;1,200"),
     "2 splits cannot be made from 1 sequence": lambda raw: add_config(raw, "[splits]\nratios = {train=1, test=1}"),
 }
 

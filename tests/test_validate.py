@@ -92,9 +92,7 @@ def test_one_cause_is_one_finding_across_batches_and_workers(tmp_path, monkeypat
     write_scene(scene, im_ids=range(20))
     for path in scene.glob("depth/*"):
         write_image(path, (HEIGHT, WIDTH))
-    edit_json(
-        scene / "scene_gt.json", lambda gt: [pose.pop("obj_id") for poses in gt.values() for pose in poses]
-    )
+    edit_json(scene / "scene_gt.json", lambda gt: [pose.pop("obj_id") for poses in gt.values() for pose in poses])
     monkeypatch.setattr(images, "_BATCH_FILES", 16)
     monkeypatch.setattr(executor, "_WORKER_START_S", 0)
     report = validate(tmp_path, workers=2)

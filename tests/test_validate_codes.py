@@ -23,15 +23,11 @@ FISHEYE = {
 
 
 def remove(*paths):
-    return lambda root: [
-        (shutil.rmtree if (root / p).is_dir() else type(root).unlink)(root / p) for p in paths
-    ]
+    return lambda root: [(shutil.rmtree if (root / p).is_dir() else type(root).unlink)(root / p) for p in paths]
 
 
 def copy(source, path):
-    return lambda root: (shutil.copytree if (root / source).is_dir() else shutil.copy)(
-        root / source, root / path
-    )
+    return lambda root: (shutil.copytree if (root / source).is_dir() else shutil.copy)(root / source, root / path)
 
 
 def move(source, path):
@@ -61,9 +57,7 @@ def put(path, *keys, value):
 
 
 def repeat_first(path, key=None):
-    return lambda root: edit_json(
-        root / path, lambda whole: (rows := whole[key] if key else whole).append(rows[0])
-    )
+    return lambda root: edit_json(root / path, lambda whole: (rows := whole[key] if key else whole).append(rows[0]))
 
 
 def steps(*changes):

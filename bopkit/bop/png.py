@@ -33,9 +33,7 @@ def chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
 
 
 def _chunk(kind: bytes, body: bytes) -> bytes:
-    return b"".join(
-        (len(body).to_bytes(4), kind, body, isal_zlib.crc32(body, isal_zlib.crc32(kind)).to_bytes(4))
-    )
+    return b"".join((len(body).to_bytes(4), kind, body, isal_zlib.crc32(body, isal_zlib.crc32(kind)).to_bytes(4)))
 
 
 def _assemble(width: int, height: int, bits: int, colour_type: int, deflated: bytes) -> bytes:

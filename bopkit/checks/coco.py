@@ -46,9 +46,7 @@ def _counts(labels: Labels, path: str, coco: Document) -> Findings:
     annotated: Pairs = Counter((row["image_id"], row["category_id"]) for row in coco["annotations"])
     poses: Pairs = Counter(zip(gt.im_ids.tolist(), gt["obj_id"].tolist(), strict=True))
     visible = _plainly_visible(labels)
-    positions = {
-        row["id"]: index for index, row in enumerate(coco["images"]) if row["id"] in labels.trusted_ids
-    }
+    positions = {row["id"]: index for index, row in enumerate(coco["images"]) if row["id"] in labels.trusted_ids}
     wrong = sorted(pair for pair in (annotated - poses) + (visible - annotated) if pair[0] in positions)
     if wrong:
         im_id, obj_id = first = wrong[0]
@@ -69,10 +67,6 @@ def _plainly_visible(labels: Labels) -> Pairs:
     if not gt or not info:
         return Counter()
     gt_rows, info_rows = (table.rows_of(labels.trusted_ids) for table in (gt, info))
-    shown = (
-        (info["visib_fract"] >= layout.MIN_VISIB_FRACT)
-        & (info["px_count_visib"] > 0)
-        & (info["px_count_all"] > 0)
-    )
+    shown = (info["visib_fract"] >= layout.MIN_VISIB_FRACT) & (info["px_count_visib"] > 0) & (info["px_count_all"] > 0)
     rows = gt_rows[shown[info_rows]]
     return Counter(zip(gt.im_ids[rows].tolist(), gt["obj_id"][rows].tolist(), strict=True))

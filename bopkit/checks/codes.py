@@ -57,9 +57,7 @@ CODES = {
         "A scene file lacks images that the others have.",
         "Give every image an entry in each file; one without objects has an empty list.",
     ),
-    "gt-info-count": Code(
-        "error", "scene_gt_info and scene_gt differ in an image's number of instances.", _ANNOTATE
-    ),
+    "gt-info-count": Code("error", "scene_gt_info and scene_gt differ in an image's number of instances.", _ANNOTATE),
     "unknown-object": Code(
         "error",
         "A pose or target names an object that has no model.",
@@ -108,9 +106,7 @@ CODES = {
         "One of a scene's cameras has annotations but no images.",
         "Add its images if you need this camera.",
     ),
-    "broken-image": Code(
-        "error", "An image is cut short, damaged, or not an image.", "Copy or write the file again."
-    ),
+    "broken-image": Code("error", "An image is cut short, damaged, or not an image.", "Copy or write the file again."),
     "image-size": Code(
         "error",
         "An image's size differs from its camera's or from its fellow images'.",
@@ -144,9 +140,7 @@ CODES = {
         "note", "A split has no poses.", "That is usual for a test split whose labels are withheld."
     ),
     # Models
-    "no-models": Code(
-        "error", "The dataset has poses but no models.", "Add models/ with obj_000001.ply and so on."
-    ),
+    "no-models": Code("error", "The dataset has poses but no models.", "Add models/ with obj_000001.ply and so on."),
     "missing-model": Code(
         "error",
         "An object has no mesh in a models folder.",
@@ -160,16 +154,12 @@ CODES = {
     "manifest-absent-scene": Code(
         "error", "A manifest lists a scene that has no folder.", "Restore the scene, or correct the manifest."
     ),
-    "manifest-unlisted-scene": Code(
-        "error", "A scene is in no manifest, though the dataset has manifests.", _CONVERT
-    ),
+    "manifest-unlisted-scene": Code("error", "A scene is in no manifest, though the dataset has manifests.", _CONVERT),
     "manifest-without-split": Code(
         "error", "A manifest's split has no folder.", "Restore the split, or remove the manifest."
     ),
     # Targets
-    "target-absent-image": Code(
-        "error", "A target names a scene, camera or image that its split lacks.", _TARGETS
-    ),
+    "target-absent-image": Code("error", "A target names a scene, camera or image that its split lacks.", _TARGETS),
     "target-absent-object": Code("error", "A target asks for more instances than its image has.", _TARGETS),
     "duplicate-target": Code("error", "A target is listed twice.", "Keep one entry."),
     "targets-without-split": Code(

@@ -54,9 +54,7 @@ def find_streams(dataset: Dataset) -> list[Stream]:
 def _scene_streams(dataset: Dataset, scene: SceneFolder) -> list[Stream]:
     names, folders = list_names(scene.path), scene.image_folders()
     sensors = scene.sensors() or list(folders) or [""]
-    if strays := [
-        name for sensor, kinds in folders.items() if sensor not in sensors for name in kinds.values()
-    ]:
+    if strays := [name for sensor, kinds in folders.items() if sensor not in sensors for name in kinds.values()]:
         paths = [f"{scene.split}/{scene.path.name}/{name}" for name in strays]
         dataset.reader.findings.append(
             finding_in_files("orphan-file", paths, "no scene_camera file goes with this folder")

@@ -73,9 +73,7 @@ class Reader:
         except orjson.JSONEncodeError:
             faults = [finding("invalid-json", path, "values are nested too deeply")]
         # A parser drops the first of two equal keys, and its colon with it.
-        if not faults and (
-            pointers := _padded_twins(keys) + (_repeats(data) if data.count(b":") != colons else [])
-        ):
+        if not faults and (pointers := _padded_twins(keys) + (_repeats(data) if data.count(b":") != colons else [])):
             faults = [finding("duplicate-key", path, "this key appears more than once", pointers)]
         self.findings.extend(faults[:_MOST_CAUSES])
         return None if faults else extracts

@@ -74,9 +74,7 @@ image_check = Checks[Opened]()
 def batches(summary: Summary, decode: bool) -> Iterator[Batch]:
     stream = summary.stream
     by_image: dict[int, list[ImageFile]] = {}
-    for kind in sorted(
-        summary.suffixes, key=lambda kind: kind not in COLOUR
-    ):  # the folders that can be listed
+    for kind in sorted(summary.suffixes, key=lambda kind: kind not in COLOUR):  # the folders that can be listed
         folder = stream.folder(kind)
         for numbers, name in image_names(stream.root / folder).items():
             by_image.setdefault(numbers[0], []).append(ImageFile(numbers[0], kind, f"{folder}/{name}"))

@@ -74,9 +74,7 @@ def _unexpected_files(labels: Labels, kind: str) -> Findings:
         parts = stem.split("_")
         numbers = tuple(map(int, parts)) if all(map(layout.is_number, parts)) else ()
         if len(numbers) != 1 + is_mask or suffix.lower() not in layout.IMAGE_SUFFIXES:
-            yield finding(
-                "orphan-file", path, f"this is not the name of {'a mask' if is_mask else 'an image'}"
-            )
+            yield finding("orphan-file", path, f"this is not the name of {'a mask' if is_mask else 'an image'}")
         elif seen.setdefault(numbers, name) != name:
             yield finding("duplicate-id", path, f"{seen[numbers]} has the same id")
         elif labels.tables and numbers[0] not in labels.named_ids:

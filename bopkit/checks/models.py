@@ -9,9 +9,7 @@ from bopkit.errors import some
 
 @dataset_check
 def poses_have_models(dataset: Dataset) -> Findings:
-    has_poses = any(
-        "gt" in summary.stream.files for split in dataset.splits for summary in dataset.streams(split)
-    )
+    has_poses = any("gt" in summary.stream.files for split in dataset.splits for summary in dataset.streams(split))
     if has_poses and dataset.obj_ids is None:
         yield finding("no-models", "models", "no models folder holds a mesh")
 
@@ -22,14 +20,10 @@ def meshes_match_models_info(dataset: Dataset) -> Findings:
         path, info = f"{folder}/{layout.MODELS_INFO}", dataset.models_info.get(folder)
         listed = set(map(int, info or ()))
         if meshes and folder not in dataset.models_info:
-            yield finding(
-                "missing-file", path, "the meshes have no models_info.json; `bopkit annotate` writes it"
-            )
+            yield finding("missing-file", path, "the meshes have no models_info.json; `bopkit annotate` writes it")
         if info is not None and (unlisted := sorted(meshes.keys() - listed)):
             pointers = [f"/{obj_id}" for obj_id in unlisted]
-            yield finding(
-                "missing-model-info", path, f"there is no entry for object {some(unlisted)}", pointers
-            )
+            yield finding("missing-model-info", path, f"there is no entry for object {some(unlisted)}", pointers)
         # Scoring needs each object of `models` in `models_eval` too.
         originals = dataset.meshes.get(folder.removesuffix("_eval"), {})
         if absent := sorted(listed.union(originals) - meshes.keys()):

@@ -22,9 +22,7 @@ def scene_names_are_padded(dataset: Dataset) -> Findings:
         paths = [f"{split}/{scene.path.name}" for scene in scenes]
         proper = [layout.scene_path(split, scene.scene_id) for scene in scenes]
         if twice := repeated(proper):
-            yield finding_in_files(
-                "duplicate-id", [paths[index] for index in twice], "another scene has this id"
-            )
+            yield finding_in_files("duplicate-id", [paths[index] for index in twice], "another scene has this id")
         elif odd := [index for index, path in enumerate(paths) if path != proper[index]]:
             yield finding_in_files(
                 "unpadded-name", [paths[index] for index in odd], f"BOP tools look for {proper[odd[0]]}"
@@ -71,9 +69,7 @@ def _uneven(streams: list[Stream]) -> Findings:
         elif part in _DERIVED:
             lacking = [stream for stream in lacking if "gt" in stream.files]
         if lacking:
-            paths = [
-                stream.file(part) if part.startswith("gt") else stream.folder(part) for stream in lacking
-            ]
+            paths = [stream.file(part) if part.startswith("gt") else stream.folder(part) for stream in lacking]
             yield finding_in_files(
                 "uneven-split", paths, f"absent from {len(paths):,} of {counted(len(streams), 'scene')}"
             )
@@ -104,18 +100,14 @@ def _check_manifest(split: str, manifest: Document, scenes: dict[int, list[Summa
         yield finding("manifest-duplicate-scene", path, f"scene {listed[twice[0]]} is listed twice", pointers)
     if absent := [index for index, scene_id in enumerate(listed) if scene_id not in scenes]:
         pointers = [f"/scenes/{index}" for index in absent]
-        yield finding(
-            "manifest-absent-scene", path, f"scene {listed[absent[0]]} has no folder in {split}", pointers
-        )
+        yield finding("manifest-absent-scene", path, f"scene {listed[absent[0]]} has no folder in {split}", pointers)
     if unlisted := sorted(scenes.keys() - listed):
         paths = [layout.scene_path(split, scene_id) for scene_id in unlisted]
         yield finding_in_files("manifest-unlisted-scene", paths, f"the scene is not in {path}")
     yield from _sample_counts(path, manifest, scenes, has_right_scenes=not (twice or absent or unlisted))
 
 
-def _sample_counts(
-    path: str, manifest: Document, scenes: dict[int, list[Summary]], has_right_scenes: bool
-) -> Findings:
+def _sample_counts(path: str, manifest: Document, scenes: dict[int, list[Summary]], has_right_scenes: bool) -> Findings:
     stated = [entry["samples"] for entry in manifest["scenes"]]
     actual = [_count_images(scenes.get(entry["scene_id"], [])) for entry in manifest["scenes"]]
     if wrong := [index for index, count in enumerate(actual) if count not in (None, stated[index])]:

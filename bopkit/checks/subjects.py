@@ -68,9 +68,7 @@ class Labels:
             return {}
         others = (self.gt_info or self.gt).count_of
         counts = self.gt.count_of.items()
-        return {
-            im_id: count for im_id, count in counts if im_id in self.agreed_ids and others[im_id] == count
-        }
+        return {im_id: count for im_id, count in counts if im_id in self.agreed_ids and others[im_id] == count}
 
     @cached_property
     def is_unknown_object(self) -> Array:

@@ -83,9 +83,7 @@ def _camera_columns(rows: list[Document]) -> Columns:
         "cam_R_w2c": _stack([row.get("cam_R_w2c", _IDENTITY) for row in rows], 3, 3),
         "has_depth_scale": np.array(["depth_scale" in row for row in rows], bool),
         # From cam_model; a size of zero stands for a camera that has cam_K instead.
-        "size": _stack(
-            [(model["image_width"], model["image_height"]) if model else (0, 0) for model in models], 2
-        ),
+        "size": _stack([(model["image_width"], model["image_height"]) if model else (0, 0) for model in models], 2),
         "focal": np.array([model["projection_params"][0] if model else 1 for model in models], np.float64),
     }
 

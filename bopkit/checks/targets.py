@@ -34,9 +34,7 @@ def targets_exist(dataset: Dataset) -> Findings:
             for split in _candidates(dataset, match[2], set(np.unique(targets[:, 0]).tolist()))
         ]
         no_split = [finding("targets-without-split", path, "no split here has the scenes that it names")]
-        yield from min(
-            outcomes, key=lambda findings: sum(found.count for found in findings), default=no_split
-        )
+        yield from min(outcomes, key=lambda findings: sum(found.count for found in findings), default=no_split)
 
 
 def _as_rows(challenge: str, targets: list[Any]) -> Array:
@@ -56,11 +54,7 @@ def _candidates(dataset: Dataset, named_split: str | None, scene_ids: set[int]) 
         return [named_split] if named_split in scored else []
     tests = [split for split in scored if split.startswith("test")]
     if dataset.is_ours:  # the first, unless it has a file of its own because an earlier one is gone
-        return [
-            split
-            for split in tests[:1]
-            if not any(dataset.reader.root.glob(f"test_targets_bop??_{split}.json"))
-        ]
+        return [split for split in tests[:1] if not any(dataset.reader.root.glob(f"test_targets_bop??_{split}.json"))]
     return [split for split in tests if not scene_ids.isdisjoint(dataset.summaries[split])]
 
 
@@ -87,9 +81,7 @@ def _check_file(
 
 
 def _absent_images(challenge: str, rows: list[Any], scene: list[Summary]) -> Iterator[tuple[int, str, str]]:
-    im_ids = {
-        summary.stream.sensor: set(summary.im_ids.tolist()) for summary in scene if summary.im_ids is not None
-    }
+    im_ids = {summary.stream.sensor: set(summary.im_ids.tolist()) for summary in scene if summary.im_ids is not None}
     if not scene or any(summary.im_ids is None for summary in scene):
         return
     in_any = set().union(*im_ids.values())

@@ -1,6 +1,7 @@
 """The `bopkit` command."""
 
 import errno
+import io
 import sys
 from importlib import import_module
 from typing import Annotated, NoReturn
@@ -18,9 +19,7 @@ _OS_HINTS = {
     errno.ENOENT: "Check the path.",
 }
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for verb in VERBS:
     app.command(verb)(getattr(import_module(f"bopkit.cli.{verb}"), verb))
 
@@ -44,6 +43,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold letters that the terminal lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="bopkit")
     except BopkitError as error:

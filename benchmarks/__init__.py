@@ -1,0 +1,1 @@
+"""Timings beside the tools that people use today. See docs/performance.md."""

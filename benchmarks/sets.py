@@ -1,0 +1,93 @@
+"""The datasets that are timed. Each has poses, images and models, and nothing derived from them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import trimesh
+from scipy.spatial.transform import Rotation
+
+SCENE = "test/000002"
+OBJ_IDS = (1, 5, 6, 8, 9, 10, 11, 12)
+
+
+def copy_files(source: Path, destination: Path) -> None:
+    destination.mkdir(parents=True, exist_ok=True)
+    for path in source.iterdir():
+        shutil.copyfile(path, destination / path.name)
+
+
+def _write_scene(root: Path, cameras: dict, gt: dict, colours: list[bytes], depths: list[bytes]) -> None:
+    for kind, images in (("rgb", colours), ("depth", depths)):
+        (root / SCENE / kind).mkdir(parents=True)
+        for index, im_id in enumerate(gt):
+            (root / SCENE / kind / f"{im_id:06d}.png").write_bytes(images[index % len(images)])
+    (root / SCENE / "scene_camera.json").write_text(json.dumps(cameras))
+    (root / SCENE / "scene_gt.json").write_text(json.dumps(gt))
+    targets = [{"im_id": im_id, "inst_count": 1, "obj_id": gt[im_id][0]["obj_id"], "scene_id": 2} for im_id in gt]
+    (root / "test_targets_bop19.json").write_text(json.dumps(targets))
+
+
+def lmo(data: Path, root: Path, frames: int = 200) -> None:
+    """LM-O's 200 test annotations and its models, with 10 of its colour images and one depth image in turn."""
+    images, annotations = data / "bop/lmo", data / "bop/lmo-all-annotations" / SCENE
+    copy_files(images / "models", root / "models")
+    tables = [list(json.loads((annotations / f"scene_{kind}.json").read_text()).values()) for kind in ("camera", "gt")]
+    cameras, gt = ({im_id: table[im_id % len(table)] for im_id in range(frames)} for table in tables)
+    files = ([path.read_bytes() for path in sorted((images / SCENE / kind).iterdir())] for kind in ("rgb", "depth"))
+    _write_scene(root, cameras, gt, *files)
+
+
+def hd(data: Path, root: Path, frames: int = 32) -> None:
+    """1920x1080, with eight 200,000-triangle knobbly rings, some of them across the border."""
+    rng = np.random.default_rng(0)
+    (root / "models").mkdir(parents=True)
+    for obj_id in OBJ_IDS:
+        ring = trimesh.creation.torus(rng.uniform(45, 70), rng.uniform(15, 30), major_sections=500, minor_sections=200)
+        ring.vertices += 4 * ring.vertex_normals * np.sin(ring.vertices @ rng.normal(0, 0.12, 3))[:, None]
+        ring.export(root / f"models/obj_{obj_id:06d}.ply", encoding="ascii", vertex_normal=True)
+    infos = json.loads((data / "bop/lmo/models/models_info.json").read_text())  # neither tool uses them here
+    (root / "models/models_info.json").write_text(json.dumps(infos))
+    camera = {"cam_K": [1390.5, 0, 964.9, 0, 1386.9, 522.6, 0, 0, 1], "depth_scale": 0.1}
+    gt = {
+        im_id: [
+            {
+                "obj_id": obj_id,
+                "cam_R_m2c": Rotation.random(rng=rng).as_matrix().ravel().tolist(),
+                "cam_t_m2c": rng.uniform((-450, -250, 550), (450, 250, 1000)).tolist(),
+            }
+            for obj_id in OBJ_IDS
+        ]
+        for im_id in range(frames)
+    }
+    photos = sorted((data / "bop/lmo" / SCENE / "rgb").iterdir())
+    colours = [_png(cv2.resize(cv2.imread(str(path)), (1920, 1080))) for path in photos]
+    depth = cv2.imread(str(data / "bop/lmo" / SCENE / "depth/000003.png"), cv2.IMREAD_UNCHANGED)
+    depth = cv2.resize(depth * 8, (1920, 1080), interpolation=cv2.INTER_NEAREST)
+    _write_scene(root, dict.fromkeys(gt, camera), gt, colours, [_png(depth)])
+
+
+def as_raw(dataset: Path, raw: Path) -> None:
+    """The same frames as a capture for the `frames` rig."""
+    for kind in ("rgb", "depth"):
+        copy_files(dataset / SCENE / kind, raw / "take" / kind)
+    copy_files(dataset / "models", raw / "models")
+    rows = ["frame,object,tx,ty,tz,r11,r12,r13,r21,r22,r23,r31,r32,r33"]
+    for im_id, entries in json.loads((dataset / SCENE / "scene_gt.json").read_text()).items():
+        rows += [",".join(map(str, (im_id, gt["obj_id"], *gt["cam_t_m2c"], *gt["cam_R_m2c"]))) for gt in entries]
+    (raw / "take/poses.csv").write_text("\n".join(rows))
+    camera = json.loads((dataset / SCENE / "scene_camera.json").read_text())["0"]
+    fx, _, cx, _, fy, cy, *_ = camera["cam_K"]
+    objects = "".join(
+        f'[objects.o{obj_id}]\nid = {obj_id}\nmodel = "models/obj_{obj_id:06d}.ply"\n' for obj_id in OBJ_IDS
+    )
+    (raw / "capture.toml").write_text(
+        f'[units]\nmodel = "mm"\npose = "mm"\ndepth = {camera["depth_scale"]}\n'
+        f"[camera]\nfx = {fx}\nfy = {fy}\ncx = {cx}\ncy = {cy}\n{objects}"
+    )
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    return cv2.imencode(".png", pixels)[1].tobytes()

@@ -64,7 +64,7 @@ def time_set(name: str, data: Path, folder: Path, toolkit: Toolkit) -> str | Non
     # Both shard the peer's masks, which use PNG's row filters and so take longer to read than ours.
     source = theirs if with_peer else ours
     if with_peer:
-        peer = min((toolkit.shard(theirs / "test", folder / f"web{n}", n) for n in (0, 2)), key=lambda t: t.seconds)
+        peer = min((toolkit.shard(theirs / "test", folder / f"web{n}", n) for n in (1, 2)), key=lambda t: t.seconds)
     show(f"{name}: shard", median_of(repeats, no_output, (*BOPKIT, "shard", source, out)), peer)
     call = python_call(f"bopkit.shard({str(source)!r}, {str(out)!r})")
     show(f"{name}: shard, Python", median_of(repeats, no_output, call), peer)

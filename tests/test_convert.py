@@ -357,3 +357,12 @@ def test_init_drafts_what_convert_takes_once_it_is_completed(raw):
     (raw / "capture.toml").write_text(text)
     assert bopkit.init(raw) == [] and (raw / "capture.toml").read_text() == text
     assert_true_to(convert(raw), frames)
+
+
+def test_shards_of_another_tools_dataset_lose_the_position_too(raw):
+    write_raw(raw, stems=["0"])
+    scene = convert(raw)
+    PIL.Image.fromarray(read_image(scene / "rgb/000000.png")).save(scene / "rgb/000000.png", exif=located())
+    assert b"SECRET-PLACE" in (scene / "rgb/000000.png").read_bytes()
+    bopkit.shard(raw.parent / "out", raw.parent / "shards", workers=1)
+    assert b"SECRET-PLACE" not in (raw.parent / "shards/train/shard-000000.tar").read_bytes()

@@ -36,7 +36,8 @@ def validate(
         typer.echo(json.dumps(report.as_json(), indent=2))
     else:
         show_report(report)
-    raise typer.Exit(0 if report.ok else 1)
+    if not report.ok:
+        raise typer.Exit(1)
 
 
 def show_report(report: "Report") -> None:

@@ -1,13 +1,13 @@
 """One view as tar members, under the names that bop_toolkit looks for."""
 
 import tempfile
-from collections import deque
 
 import imagecodecs
 import numpy as np
 
 from bopkit.bop import png
 from bopkit.bop.images import JPEG_SIGNATURE, decode_image, reading_image
+from bopkit.bop.metadata import without_metadata
 from bopkit.bop.scenes import ImageRecord
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
@@ -40,12 +40,10 @@ def _stock_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
     """The file as it is where a stock name fits its format, and else the same pixels in one that does."""
     if modality == "gray":
         return "tiff", data if data.startswith(_TIFF_SIGNATURES) else _as_tiff(data, path)
-    if data.startswith(png.SIGNATURE):
-        with reading_image(path):
-            deque(png.chunks(data), maxlen=0)  # finds a file that is cut short
-        return "png", data
-    if modality == "rgb" and data.startswith(JPEG_SIGNATURE):
-        return "jpg", data
+    is_png = data.startswith(png.SIGNATURE)
+    if is_png or (modality == "rgb" and data.startswith(JPEG_SIGNATURE)):
+        with reading_image(path):  # shards get published, and another tool's dataset may still hold GPS data
+            return "png" if is_png else "jpg", without_metadata(data)
     # libpng rather than ISA-L, whose output may differ from one processor to the next.
     return "png", bytes(imagecodecs.png_encode(_whole_numbers(decode_image(data, path), path), level=3))
 

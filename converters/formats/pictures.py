@@ -7,7 +7,7 @@ import numpy as np
 
 from bopkit.bop import png
 from bopkit.bop.images import ImageHeader, decode_image, read_header, reading_image, without_alpha
-from bopkit.converters.formats.metadata import without_metadata
+from bopkit.bop.metadata import without_metadata
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array
 from bopkit.model import Image

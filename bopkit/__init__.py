@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bopkit.pipeline.convert import convert
     from bopkit.pipeline.info import info
     from bopkit.pipeline.init import init
+    from bopkit.pipeline.refine import refine
     from bopkit.pipeline.shard import shard
     from bopkit.pipeline.validate import validate
 
@@ -24,6 +25,7 @@ __all__ = [
     "info",
     "init",
     "load",
+    "refine",
     "shard",
     "validate",
 ]

@@ -45,3 +45,9 @@ def orthonormality_error(rotations: Floats) -> Floats:
 def is_rotation(rotations: Floats) -> Bools:
     proper: Bools = (orthonormality_error(rotations) <= ROTATION_TOLERANCE) & (np.linalg.det(rotations) > 0)
     return proper
+
+
+def angle_between_deg(first: Floats, second: Floats) -> float:
+    """The turn from one rotation, or the rotation of one transform, to another."""
+    chord = np.linalg.norm(first[:3, :3] - second[:3, :3]) / 8**0.5
+    return float(np.degrees(2 * np.arcsin(min(chord, 1.0))))

@@ -27,6 +27,11 @@ class Image(ABC):
     def suffix(self) -> str:
         """The extension that goes with `encoded()`, such as ".png"."""
 
+    @property
+    def copied_bytes(self) -> int | None:
+        """The file's size, if `encoded()` only copies a file."""
+        return None
+
     @abstractmethod
     def encoded(self) -> bytes: ...
 
@@ -53,7 +58,10 @@ class MaskSource(Protocol):
 class Instance:
     obj_id: int
     cam_T_model: Floats
-    mask_visib: MaskSource | None = None  # supplied by the user, and kept in place of a rendered one
+    # Labels that come with the data. Each is kept in place of the one that bopkit would derive.
+    mask_visib: MaskSource | None = None
+    mask: MaskSource | None = None
+    info: Mapping[str, Any] | None = None  # the entry in scene_gt_info.json
     extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_gt.json
 
 
@@ -66,6 +74,7 @@ class Frame:
     depth_scale: float = 1.0  # millimetres for each step of the depth image
     sensor: str = ""  # BOP's camera suffix, without the underscore
     cam_T_world: Floats | None = None
+    depth_mode: int | None = None  # of a sweep; label accuracy is measured for each
     extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_camera.json
 
 
@@ -97,11 +106,13 @@ class ObjectModel:
     symmetries_discrete: tuple[Floats, ...] = ()  # 4x4
     symmetries_continuous: tuple[ContinuousSymmetry, ...] = ()
     shift_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)  # what centring added to the source's vertices
+    eval_mesh: Mesh | None = None  # for scoring; resampled from `mesh` if there is none
 
 
 @dataclass(frozen=True, slots=True)
 class Split:
     title: str = ""
+    grid: Mapping[str, Any] | None = None  # of a sweep
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,10 +125,21 @@ class Capture:
     warnings: Sequence[str] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What the user asks of one conversion."""
+
+    settling_check: bool = True
+
+
 class Survey(Protocol):
-    """Lets a converter measure many inputs in parallel, with the results remembered between runs.
+    """Lets a converter measure many inputs in parallel, with the results remembered between runs."""
 
-    `measure` is a module-level function or a partial of one, and returns plain JSON values.
-    """
+    def __call__(
+        self, stage: str, measure: Callable[[Item], Any], items: Sequence[Item], frames_each: int = 1
+    ) -> list[Any]:
+        """`measure` is a module-level function or a partial of one, and returns plain JSON values."""
 
-    def __call__(self, stage: str, measure: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]: ...
+    @property
+    def keep(self) -> Callable[[Image], None]:
+        """For `measure` to call on an image whose source it has just decoded, so the writer need not again."""

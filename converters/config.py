@@ -18,7 +18,7 @@ from bopkit.storage.documents import Document
 CAPTURE_FILE = "capture.toml"
 _MAX_BYTES = 1 << 22
 _KEYWORDS = {"rig", "protocol", "units", "unit", "poses", "exif_orientation"}  # their values ignore case
-_ABOUT = ("license", "description", "citation", "credits")
+_ABOUT = ("protocol", "license", "description", "citation", "credits")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,8 @@ class Config:
     def about(self, poses: str) -> Document:
         """For dataset_info.json. `poses` says where they come from, unless the user says it better."""
         labels = {"poses": self.values.get("labels", poses)}
+        if "visibility_delta_mm" in self.values:
+            labels["visibility_delta_mm"] = float(self.values["visibility_delta_mm"])
         return {
             "license": None,
             **{key: self.values[key] for key in _ABOUT if self.values.get(key)},

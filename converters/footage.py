@@ -1,6 +1,6 @@
 """A sequence's colour and depth images, paired and with their camera."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -31,6 +31,8 @@ class Footage:
     lens: Lens
     shots: Sequence[Shot]
     depth_scale: float = 1.0
+    warnings: Sequence[str] = ()
+    left_out: frozenset[str] = frozenset()  # the stems of frames that exist but are not among `shots`
 
 
 class DepthEncoding(NamedTuple):
@@ -40,18 +42,14 @@ class DepthEncoding(NamedTuple):
     depth_scale: float
     shape: tuple[int, int] | None = None  # of files that have to be converted; PNGs are kept
 
-    def image(self, path: str, shape: tuple[int, int]) -> Image:
-        image: Image
-        if self.shape is None:
-            image = depth_files.png_depth(path)
-            found = image.shape
-        else:
-            image, found = (
-                depth_files.RescaledDepth(InputFile.at(path), self.mm_per_unit, self.depth_scale),
-                self.shape,
-            )
-        require_shape(path, found, shape, "Align depth to the colour camera first.")
-        return image
+    def image(self, file: InputFile, shape: tuple[int, int]) -> Image:
+        hint = "Align depth to the colour camera first."
+        if self.shape is not None:
+            require_shape(file.path, self.shape, shape, hint)
+            return depth_files.RescaledDepth(file, self.mm_per_unit, self.depth_scale)
+        picture = depth_files.png_depth(file)
+        require_shape(file.path, picture.shape, shape, hint)
+        return picture
 
 
 def require_shape(path: str, found: tuple[int, int], expected: tuple[int, int], hint: str) -> None:
@@ -88,26 +86,25 @@ def depth_paths(folder: Path | None) -> dict[str, str]:
     return paths
 
 
-def read_image_folders(config: Config, sequence: RawSequence, encoding: DepthEncoding) -> Footage:
-    """rgb/ and depth/, paired by stem."""
+def read_image_folders(
+    config: Config, sequence: RawSequence, encoding: DepthEncoding, excluded: Collection[str]
+) -> Footage:
+    """rgb/ and depth/, paired by stem. The files of excluded frames are not looked at."""
     colours = files_by_stem(child(sequence.folder, "rgb"), PICTURE_SUFFIXES)
     depths = depth_paths(child(sequence.folder, "depth"))
-    if not colours:
-        raise DataError("rgb/ has no images", f"They end in {', '.join(PICTURE_SUFFIXES)}.", sequence.folder)
-    if depths and (unpaired := sorted(colours.keys() ^ depths.keys())):
-        lacking = (f"{stem} has no {'depth' if stem in colours else 'colour'}" for stem in unpaired)
-        raise DataError(
-            f"frame {some(lacking)}",
-            "Files in rgb/ and depth/ are paired by their name's stem.",
-            sequence.folder,
-        )
+    numbers = {stem: im_id for stem, im_id in number_names(colours).items() if stem not in excluded}
+    if not numbers:
+        raise DataError("rgb/ has no images to convert", f"They end in {', '.join(PICTURE_SUFFIXES)}.", sequence.folder)
+    if depths and (unpaired := sorted((colours.keys() ^ depths.keys()).difference(excluded))):
+        lacking = some(f"{stem} has no {'depth' if stem in colours else 'colour'}" for stem in unpaired)
+        hint = "Files in rgb/ and depth/ are paired by their name's stem. exclude.txt leaves frames out."
+        raise DataError(f"frame {lacking}", hint, sequence.folder)
     orientation = config.camera_section(sequence.name).get("exif_orientation")
-    shape = Picture.at(next(iter(colours.values())), orientation).shape
+    pictures = {stem: Picture.of(InputFile.at(colours[stem]), orientation) for stem in numbers}
+    shape = next(iter(pictures.values())).shape
     shots = []
-    for stem, im_id in number_names(colours).items():
-        picture = Picture.at(colours[stem], orientation)
+    for stem, picture in pictures.items():
         require_shape(colours[stem], picture.shape, shape, "Put images of another size in their own sequence.")
-        depth = encoding.image(depths[stem], shape) if depths else None
-        extras = {} if stem == str(im_id) else {"frame": Path(colours[stem]).stem}
-        shots.append(Shot(stem, im_id, picture, depth, extras))
+        depth = encoding.image(InputFile.at(depths[stem]), shape) if depths else None
+        shots.append(Shot(stem, numbers[stem], picture, depth))
     return Footage(config.lens(sequence.name, shape), shots, encoding.depth_scale)

@@ -1,56 +1,101 @@
-"""The `frames` rig: each sequence is a folder of images with poses, and becomes one scene."""
+"""The `frames` rig: each sequence is a folder of images or a recording, and becomes one scene."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from bopkit.converters import posing
+from bopkit.converters.board import Board, locate_board
 from bopkit.converters.config import Config
-from bopkit.converters.footage import DepthEncoding, depth_paths, read_image_folders, survey_depth
+from bopkit.converters.footage import Footage, depth_paths, read_image_folders, survey_depth
+from bopkit.converters.lens import Lens
 from bopkit.converters.listing import child
 from bopkit.converters.objects import Catalogue, read_objects
-from bopkit.converters.pose_table import POSES_FILE, read_poses
-from bopkit.converters.sequences import RawSequence, read_sequences
-from bopkit.converters.supplied_masks import attach_masks
-from bopkit.errors import DataError, counted, some
-from bopkit.model import Capture, Frame, Scene, Survey
+from bopkit.converters.pose_table import POSES_FILE
+from bopkit.converters.realsense import find_recording, read_recording
+from bopkit.converters.sequences import RawSequence, overlooked_folders, read_sequences
+from bopkit.errors import DataError
+from bopkit.model import Capture, Frame, Image, Options, Scene, Survey
+from bopkit.storage.documents import Document
 
 
 def is_sequence(folder: Path) -> bool:
-    return bool(child(folder, "rgb") or child(folder, POSES_FILE))
+    return bool(child(folder, "rgb") or child(folder, POSES_FILE) or find_recording(folder))
 
 
-def read(config: Config, survey: Survey) -> Capture:
-    sequences = read_sequences(config, is_sequence, "rgb/ and poses.csv")
+def read(config: Config, survey: Survey, options: Options) -> Capture:
+    sequences = _read_sequences(config)
+    boards = [posing.board_for(config, sequence) for sequence in sequences]
     models, warnings = read_objects(config)
+    warnings += overlooked_folders(config, is_sequence)
     objects = Catalogue.of(models)
     takes = []
-    for sequence in sequences:
+    for sequence, board in zip(sequences, boards, strict=True):
+        read_footage, sightings = _footage_reader(config, sequence, survey), None
+        if board:
+            footage = read_footage()
+            locate = partial(_locate_and_keep, board, footage.lens, survey.keep)
+            found = survey("Finding the board", locate, [shot.colour for shot in footage.shots])
+            sightings = {shot.stem: sighting for shot, sighting in zip(footage.shots, found, strict=True)}
+        takes.append(partial(_read_scene, config, objects, sequence, read_footage, sightings))
+    return Capture(config.values["name"], config.about(posing.provenance(boards)), models, takes, warnings=warnings)
+
+
+def reference_footage(config: Config, survey: Survey) -> list[tuple[RawSequence, Footage]]:
+    return [(sequence, _footage_reader(config, sequence, survey)()) for sequence in _read_sequences(config)]
+
+
+def _read_sequences(config: Config) -> list[RawSequence]:
+    return read_sequences(config, is_sequence, "rgb/ or a RealSense recording")
+
+
+def _footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Callable[[], Footage]:
+    if recording := find_recording(sequence.folder):
+        if child(sequence.folder, "rgb"):
+            raise DataError(f"there is both rgb/ and {recording.name}", "Keep one of them here.", sequence.folder)
+        read_all = partial(read_recording, config, sequence, recording)
+    else:
         encoding = survey_depth(config, list(depth_paths(child(sequence.folder, "depth")).values()), survey)
-        takes.append(partial(_read_scene, config, objects, sequence, encoding))
-    return Capture(config.values["name"], config.about("supplied with the capture"), models, takes, warnings=warnings)
+        read_all = partial(read_image_folders, config, sequence, encoding, posing.read_excluded(sequence.folder))
+    return partial(_without_excluded, sequence, read_all)
 
 
-def _read_scene(config: Config, objects: Catalogue, sequence: RawSequence, encoding: DepthEncoding) -> list[Scene]:
-    footage = read_image_folders(config, sequence, encoding)
-    path = child(sequence.folder, POSES_FILE)
-    if path is None:
-        raise DataError(
-            f"there is no {POSES_FILE}",
-            "Add it; one with only a header says that no object is in view.",
-            sequence.folder,
-        )
-    stems = dict.fromkeys(shot.stem for shot in footage.shots)
-    posed = read_poses(path, stems, config, objects)
-    instances = {stem: posed.get(stem, []) for stem in stems}
-    if folder := child(sequence.folder, "masks"):
-        instances = attach_masks(folder, instances, footage.lens)
+def _without_excluded(sequence: RawSequence, read_all: Callable[[], Footage]) -> Footage:
+    footage, excluded = read_all(), posing.read_excluded(sequence.folder)
+    shots = [shot for shot in footage.shots if shot.stem not in excluded]
+    if not shots:
+        raise DataError("there is no frame left to convert", "Shorten exclude.txt.", sequence.folder)
+    return replace(footage, shots=shots, left_out=footage.left_out | excluded)
+
+
+def _locate_and_keep(board: Board, lens: Lens, keep: Callable[[Image], None], colour: Image) -> Document:
+    sighting = locate_board(board, lens, colour.pixels())
+    keep(lens.undistorted(colour))
+    return sighting
+
+
+def _read_scene(
+    config: Config,
+    objects: Catalogue,
+    sequence: RawSequence,
+    read_footage: Callable[[], Footage],
+    sightings: Mapping[str, Document] | None,
+) -> list[Scene]:
+    footage = read_footage()
+    lens = footage.lens
+    posed = posing.pose_frames(
+        config, objects, sequence, lens, [shot.stem for shot in footage.shots], footage.left_out, sightings
+    )
     frames = []
     for shot in footage.shots:
-        images = {"rgb": footage.lens.undistorted(shot.colour)}
-        if shot.depth is not None:
-            images["depth"] = footage.lens.undistorted(shot.depth, blend=False)
-        own = tuple(instances[shot.stem])
-        frames.append(Frame(shot.im_id, footage.lens.camera, images, own, footage.depth_scale, extras=shot.extras))
-    warnings = []
-    if posed and (empty := [stem for stem in stems if stem not in posed]):
-        warnings.append(f"{path}: no row for {counted(len(empty), 'frame')} ({some(empty)}), taken to show no object")
+        if shot.stem in posed.instances:
+            images = {"rgb": lens.undistorted(shot.colour)}
+            if shot.depth is not None:
+                images["depth"] = lens.undistorted(shot.depth, blend=False)
+            extras = {**posing.stem_extras(shot.stem, shot.im_id), **shot.extras, **posed.extras.get(shot.stem, {})}
+            frames.append(
+                Frame(shot.im_id, lens.camera, images, posed.instances[shot.stem], footage.depth_scale, extras=extras)
+            )
+    warnings = [*footage.warnings, *posed.warnings]
     return [Scene(sequence.split, sequence.number, sequence.name, frames, sequence.conditions, warnings)]

@@ -40,6 +40,6 @@ def files_by_stem(folder: Path | None, suffixes: Collection[str]) -> dict[str, s
 def number_names(names: Iterable[str]) -> dict[str, int]:
     """Whole numbers keep their value. Any other names are counted from 0 in natural order: a2, a10."""
     names = list(names)
-    if all(map(is_number, names)):
+    if all(is_number(name) and int(name) < 1 << 53 for name in names):  # JSON readers round larger ones
         return {name: int(name) for name in sorted(names, key=int)}
     return {name: index for index, name in enumerate(natsorted(names))}

@@ -73,7 +73,8 @@ def read_recording(config: Config, sequence: RawSequence, path: Path) -> Footage
         _shot(index, colour, colours[index], _AlignedDepth(depths[partner], units_mm[partner], rig))
         for index, partner in sorted(pairs.items())
     ]
-    return Footage(lens, shots, rig.depth_scale, warnings)
+    unpaired = frozenset(str(index) for index in range(len(colours)) if index not in pairs)
+    return Footage(lens, shots, rig.depth_scale, warnings, unpaired)
 
 
 def pair_times(first_ns: Sequence[int], second_ns: Sequence[int], tolerance_ns: int) -> dict[int, int]:
@@ -97,7 +98,8 @@ def pair_times(first_ns: Sequence[int], second_ns: Sequence[int], tolerance_ns: 
 
 
 def _pair_streams(path: Path, colour: Stream, depth: Stream) -> tuple[dict[int, int], list[str]]:
-    tolerance_ns = 10**9 // (2 * max(colour.fps, depth.fps, 1))
+    # Streams are not always in phase, but a whole period away is the partner of a dropped frame.
+    tolerance_ns = 750_000_000 // max(colour.fps, depth.fps, 1)
     pairs = pair_times(_times_ns(path, colour), _times_ns(path, depth), tolerance_ns)
     within = f"within {tolerance_ns / 1e6:.0f} ms"
     if not pairs:

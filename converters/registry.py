@@ -2,22 +2,38 @@
 
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
+from typing import cast
 
 from bopkit.bop.layout import find_scenes
-from bopkit.converters.config import CAPTURE_FILE, read_config
+from bopkit.converters.config import CAPTURE_FILE, Config, read_config
 from bopkit.converters.listing import child
 from bopkit.errors import BopkitError
-from bopkit.model import Capture, Survey
+from bopkit.model import Capture, Options, Survey
+
+# Modules with `is_sequence(folder)` and `read(config, survey, options)`.
+RIGS = ("frames", "sweep")
+# Modules with `LOOKS_FOR`, `recognises(raw)` and `read(raw, survey, options)`.
+_LAYOUTS = ("senseshift6d",)
 
 
-def read_capture(raw: Path, survey: Survey) -> Capture:
-    path = child(raw, CAPTURE_FILE)
-    if path is None:
-        hint = f"`bopkit init {raw}` writes one for you to complete."
-        if find_scenes(raw):
-            hint = "This looks like a BOP dataset already, which `bopkit annotate` completes."
-        raise BopkitError(f"there is no {CAPTURE_FILE}", hint, raw)
-    config = read_config(path)
-    # Each rig is a module with `read(config, survey)`; the schema lists their names.
-    capture: Capture = import_module(f"bopkit.converters.{config.values['rig']}").read(config, survey)
-    return capture
+def converter(name: str) -> ModuleType:
+    return import_module(f"bopkit.converters.{name}")
+
+
+def find_config(raw: Path) -> Config:
+    if path := child(raw, CAPTURE_FILE):
+        return read_config(path)
+    layouts = " or ".join(converter(name).LOOKS_FOR for name in _LAYOUTS)
+    hint = f"`bopkit init {raw}` writes one for you to complete. Only {layouts} needs none."
+    if find_scenes(raw):
+        hint = "This looks like a BOP dataset already, which `bopkit annotate` completes."
+    raise BopkitError(f"there is no {CAPTURE_FILE}", hint, raw)
+
+
+def read_capture(raw: Path, survey: Survey, options: Options) -> Capture:
+    layouts = () if child(raw, CAPTURE_FILE) else map(converter, _LAYOUTS)
+    if layout := next((module for module in layouts if module.recognises(raw)), None):
+        return cast(Capture, layout.read(raw, survey, options))
+    config = find_config(raw)
+    return cast(Capture, converter(config.values["rig"]).read(config, survey, options))

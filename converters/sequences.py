@@ -19,8 +19,8 @@ from bopkit.storage.files import list_folders
 
 SEQUENCES_FILE = "sequences.csv"
 SKIP = "skip"
-_SPLIT_NAME = re.compile(r"(?!models(_|$)|splits$|all$)[a-z][a-z0-9_]{0,63}")
-_SPLIT_RULE = "Use letters, digits and _, as in train_real, and none of all, models and splits."
+SPLIT_NAME = re.compile(r"(?!models(_|$)|splits$|all$)[a-z][a-z0-9_]{0,63}")
+SPLIT_RULE = "Use letters, digits and _, as in train_real, and none of all, models and splits."
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE][-+][0-9]{1,2})?")  # "007" is a name
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
@@ -65,6 +65,18 @@ def read_sequences(config: Config, is_sequence: Callable[[Path], bool], expected
     return [replace(sequence, split=sequence.split or "train") for sequence in sequences]
 
 
+def overlooked_folders(config: Config, is_sequence: Callable[[Path], bool]) -> list[str]:
+    """A warning about the folders that are neither a sequence nor the place of a model."""
+    models = [Path(values["model"].replace("\\", "/")) for values in config.section("objects").values()]
+    used = {path.parts[0] for path in models if path.parts}
+    names = [name for name in list_folders(config.folder) if name not in used and not is_sequence(config.folder / name)]
+    if not names or is_sequence(config.folder):
+        return []
+    return [
+        f"{config.folder}: left out {some(names)}, which the {config.values['rig']} rig does not take for a sequence"
+    ]
+
+
 def _listed(table: Table, folders: list[Path], expected: str, has_ratios: bool) -> list[RawSequence]:
     unlisted = {fold(folder.name): folder for folder in folders}
     if len(unlisted) < len(folders):
@@ -72,6 +84,8 @@ def _listed(table: Table, folders: list[Path], expected: str, has_ratios: bool) 
         raise DataError(
             f"{some(twins)} and another folder differ only in case or zeros", "Rename one.", table.path.parent
         )
+    if "split" not in table.columns and not has_ratios:
+        raise DataError("there is no column called split", "Add it, or a [splits] section to capture.toml.", table.path)
     splits = [cell.lower() for cell in table.columns.get("split", [""] * len(table.lines))]
     conditions = {name: _typed(table, name) for name in sorted(table.columns) if name not in ("sequence", "split")}
     sequences: list[RawSequence] = []
@@ -91,8 +105,8 @@ def _listed(table: Table, folders: list[Path], expected: str, has_ratios: bool) 
                 "capture.toml's [splits] also decides the split",
                 "Empty this column, or remove [splits].",
             )
-        if not has_ratios and "split" in table.columns and not _SPLIT_NAME.fullmatch(split):
-            raise table.error(row, f"{split!r} cannot be a split" if split else f"{name} has no split", _SPLIT_RULE)
+        if not has_ratios and not SPLIT_NAME.fullmatch(split):
+            raise table.error(row, f"{split!r} cannot be a split" if split else f"{name} has no split", SPLIT_RULE)
         own = {key: values[row] for key, values in conditions.items()}
         sequences.append(RawSequence(folder.name if folder else name, folder or Path(), split, conditions=own))
     if unlisted:
@@ -116,6 +130,9 @@ def _typed(table: Table, name: str) -> list[str | int | float | None]:
             cause = f"{name} is {cell}, where the mark could be for decimals or for thousands"
             raise table.error(row, cause, "Use decimal points, and no thousands separators.")
     numbers = [parse_number(cell, has_decimal_comma) for cell in cells]
+    fractions = {cell: number for cell, number in zip(cells, numbers, strict=True) if not cell.isdigit() and cell}
+    if len(set(fractions.values())) < len(fractions):  # versions 1.1 and 1.10
+        return [cell or None for cell in cells]
     are_whole = all(number.is_integer() for number in numbers if not math.isnan(number))
     return [None if math.isnan(number) else int(number) if are_whole else number for number in numbers]
 
@@ -123,8 +140,8 @@ def _typed(table: Table, name: str) -> list[str | int | float | None]:
 def _split_by_ratios(config: Config, sequences: list[RawSequence]) -> list[RawSequence]:
     section = config.section("splits")
     ratios = {split.lower(): ratio for split, ratio in section["ratios"].items() if ratio}
-    if not ratios or not all(map(_SPLIT_NAME.fullmatch, ratios)):
-        raise config.error("[splits] ratios", "give each split a valid name and a share above 0", _SPLIT_RULE)
+    if not ratios or not all(map(SPLIT_NAME.fullmatch, ratios)):
+        raise config.error("[splits] ratios", "give each split a valid name and a share above 0", SPLIT_RULE)
     by = "_".join(section.get("by", "sequence").lower().split())
     values = [{**sequence.conditions, "sequence": sequence.name}.get(by) for sequence in sequences]
     if lacking := [sequence.name for sequence, value in zip(sequences, values, strict=True) if value is None]:

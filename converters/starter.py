@@ -18,7 +18,7 @@ from bopkit.converters.formats.tables import read_table
 from bopkit.converters.listing import child, files_by_stem
 from bopkit.converters.pose_table import POSES_FILE, TRANSLATION
 from bopkit.errors import BopkitError
-from bopkit.storage.files import is_clutter
+from bopkit.storage.files import InputFile, is_clutter
 
 _MESH_SUFFIXES = (".ply", ".obj", ".stl", ".glb")
 
@@ -27,7 +27,7 @@ _TEMPLATE = """\
 # Complete the lines that start with "# " and end with "?", then run `bopkit convert`.
 name = {name}
 rig = "{rig}"
-# license = "cc-by-4.0"
+{protocol_line}# license = "cc-by-4.0"
 # description = ""
 
 [units]  # "mm", "cm" or "m"
@@ -44,6 +44,13 @@ rig = "{rig}"
 [poses]  # how to read poses.csv
 axes = "opencv"  # x right, y down, z forward; or "opengl": y up, z backward
 direction = "model_to_camera"  # or "camera_to_model"
+
+# For sequences without poses.csv, with board_T_model under each object:
+# [board]
+# squares = [5, 7]
+# square_mm = 40
+# marker_mm = 20
+# dictionary = "DICT_6X6_250"
 
 # In place of the split column of sequences.csv:
 # [splits]
@@ -63,10 +70,12 @@ model = {path}
 
 def draft_config(raw: Path, rig: str, sequences: Sequence[Path]) -> str:
     meshes = natsorted(_find_meshes(raw, sequences))
-    has_depth = any(child(folder, "depth") for folder in sequences)
+    has_depth = any(child(folder, "depth") or any(folder.glob("*/depth")) for folder in sequences)
     return _TEMPLATE.format(
         name=_quoted(raw.resolve().name),
         rig=rig,
+        protocol_line='# protocol = "senseshift6d"  # its four splits; else every setting goes to one\n'
+        * (rig == "sweep"),
         model_note=_mesh_size(meshes[0]) if meshes else "of the meshes",
         pose_note=_distance(sequences[0]),
         depth_line='# depth = "mm"  # or the millimetres in one step, such as 0.1?\n' if has_depth else "",
@@ -75,10 +84,10 @@ def draft_config(raw: Path, rig: str, sequences: Sequence[Path]) -> str:
     )
 
 
-def draft_sequences(sequences: Sequence[Path]) -> str:
+def draft_sequences(sequences: Sequence[Path], split: str) -> str:
     text = io.StringIO()
     # The slash keeps a spreadsheet from running a name such as "=1+1", and is dropped when read.
-    rows = [(f"./{folder.name}" if folder.name[0] in "=+-@#" else folder.name, "train") for folder in sequences]
+    rows = [(f"./{folder.name}" if folder.name[0] in "=+-@#" else folder.name, split) for folder in sequences]
     csv.writer(text, lineterminator="\n").writerows([("sequence", "split"), *rows])
     return text.getvalue()
 
@@ -130,7 +139,7 @@ def _distance(sequence: Path) -> str:
 def _image_size(sequences: Sequence[Path]) -> str:
     try:
         paths = [min(files_by_stem(child(folder, "rgb"), PICTURE_SUFFIXES).values()) for folder in sequences]
-        ((height, width),) = {Picture.at(path, None).shape for path in paths}
+        ((height, width),) = {Picture.of(InputFile.at(path), None).shape for path in paths}
     except (BopkitError, ValueError):  # no images, or not one size
         return ""
     return f"width = {width}\nheight = {height}\n"

@@ -1,12 +1,12 @@
 """The user's own masks of what is visible, from a sequence's masks/ folder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from bopkit.bop.images import StoredImage, read_header, reading_image
+from bopkit.bop.images import StoredImage, read_header, reading_image, without_alpha
 from bopkit.bop.layout import is_number
 from bopkit.converters.formats.pictures import PICTURE_SUFFIXES
 from bopkit.converters.lens import Lens
@@ -15,7 +15,7 @@ from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
 from bopkit.model import Instance, MaskSource
-from bopkit.storage.files import InputFile
+from bopkit.storage.files import InputFile, list_names
 
 _NAMING = "Name a mask FRAME.png, or FRAME_0.png, FRAME_1.png and so on for the frame's rows in poses.csv."
 
@@ -48,10 +48,31 @@ class _LabelMask:
         return Mask.from_pixels(labels == self.obj_id)
 
 
-def attach_masks(folder: Path, instances: Mapping[str, Sequence[Instance]], lens: Lens) -> dict[str, list[Instance]]:
-    """`instances` has every frame, by folded stem. Those that have a mask get it."""
+@dataclass(frozen=True)
+class _WholeMask(StoredImage):
+    """An image of one instance."""
+
+    def mask(self) -> Mask:
+        pixels = without_alpha(self.pixels())
+        mask = Mask.from_pixels((pixels if pixels.ndim == 2 else pixels.max(axis=2)) != 0)
+        values = pixels[mask.window.slices][mask.crop]
+        if (values != values[:1]).any():
+            hint = "Give every object in it a row in poses.csv, or threshold a soft mask."
+            raise DataError("it is for one object, but holds several values besides 0", hint, self.file.path)
+        return mask
+
+
+def attach_masks(
+    folder: Path, instances: Mapping[str, Sequence[Instance]], left_out: Collection[str], lens: Lens
+) -> dict[str, tuple[Instance, ...]]:
+    """`instances` has every frame that is not `left_out`, by folded stem. Those that have a mask get it."""
     result = {stem: list(own) for stem, own in instances.items()}
-    for name, path in files_by_stem(folder, PICTURE_SUFFIXES).items():
+    paths = files_by_stem(folder, PICTURE_SUFFIXES)
+    if others := [name for name in list_names(folder) if not name.lower().endswith(PICTURE_SUFFIXES)]:
+        raise DataError(f"{some(others)} cannot be read as masks", _NAMING, folder)
+    for name, path in paths.items():
+        if name not in instances and (name in left_out or fold(name.rpartition("_")[0]) in left_out):
+            continue
         header = read_header(path)
         if header.format == "JPEG":
             raise DataError("JPEG blurs a mask, so its edge is lost", "Save masks as PNG.", path)
@@ -63,7 +84,7 @@ def attach_masks(folder: Path, instances: Mapping[str, Sequence[Instance]], lens
             if result[stem][index].mask_visib is not None:
                 raise DataError(f"row {index} of frame {stem} has a second mask", "Remove one.", path)
             result[stem][index] = replace(result[stem][index], mask_visib=lens.undistorted_mask(source))
-    return result
+    return {stem: tuple(own) for stem, own in result.items()}
 
 
 def _sources(name: str, path: str, instances: Mapping[str, Sequence[Instance]]) -> tuple[str, dict[int, MaskSource]]:
@@ -72,7 +93,7 @@ def _sources(name: str, path: str, instances: Mapping[str, Sequence[Instance]]) 
     if name in instances:
         obj_ids = tuple(instance.obj_id for instance in instances[name])
         if len(obj_ids) == 1:
-            return name, {0: StoredImage(file)}
+            return name, {0: _WholeMask(file)}
         if len(set(obj_ids)) < len(obj_ids):
             raise DataError("the frame shows one object twice, and one mask cannot tell them apart", _NAMING, path)
         if not obj_ids and StoredImage(file).mask().area:
@@ -81,4 +102,4 @@ def _sources(name: str, path: str, instances: Mapping[str, Sequence[Instance]]) 
     stem, _, index = name.rpartition("_")
     if not is_number(index) or int(index) >= len(instances.get(fold(stem), ())):
         raise DataError("this mask belongs to no frame and pose", _NAMING, path)
-    return fold(stem), {int(index): StoredImage(file)}
+    return fold(stem), {int(index): _WholeMask(file)}

@@ -59,7 +59,8 @@ def test_pycocotools_reads_the_masks_back(lmo):
 def test_official_files_stay_and_a_repeat_writes_nothing(shared, tmp_path):
     root = writable_copy(shared / "bop/lmo", tmp_path / "lmo")
     before = tree_hashes(root)
-    assert "no depth for 9 images" in run_cli("annotate", root, check=True).stderr
+    warnings = run_cli("annotate", root, check=True).stderr
+    assert "no depth for 9 images" in warnings and "far from the scene_gt_info that was kept" in warnings
     assert before.items() <= tree_hashes(root).items()
     assert len(list((root / SCENE / "mask_visib").iterdir())) == 75
     times = tree_times(root)

@@ -329,7 +329,9 @@ MISTAKES = {
     "belongs to no frame": lambda raw: save(np.zeros((HEIGHT, WIDTH), np.uint8), raw / "a/masks/1_2.png"),
     "no row for a": lambda raw: (raw / "sequences.csv").write_text("sequence,split\nb,skip"),
     "line 2: '../x' cannot be a split": lambda raw: (raw / "sequences.csv").write_text("sequence,split\na,../x"),
-    "line 2: lux is 1,200": lambda raw: (raw / "sequences.csv").write_text("sequence;lux\na;1,200"),
+    "line 2: lux is 1,200": lambda raw: (raw / "sequences.csv").write_text("sequence;split;lux\na;val;1,200"),
+    "no column called split": lambda raw: (raw / "sequences.csv").write_text("sequence,set\na,test"),
+    "1.npy cannot be read as masks": lambda raw: [(raw / "a/mask").mkdir(), (raw / "a/mask/1.npy").touch()],
     "2 splits cannot be made from 1 sequence": lambda raw: add_config(raw, "[splits]\nratios = {train=1, test=1}"),
 }
 
@@ -366,3 +368,20 @@ def test_shards_of_another_tools_dataset_lose_the_position_too(raw):
     assert b"SECRET-PLACE" in (scene / "rgb/000000.png").read_bytes()
     bopkit.shard(raw.parent / "out", raw.parent / "shards", workers=1)
     assert b"SECRET-PLACE" not in (raw.parent / "shards/train/shard-000000.tar").read_bytes()
+
+
+def test_a_mask_of_two_objects_is_not_given_to_one(raw):
+    frames = write_raw(raw, stems=["0"])["a"]
+    write_poses(raw / "a/poses.csv", pose_rows(frames)[:1])
+    save(np.resize(np.uint8([0, 2, 7]), (HEIGHT, WIDTH)), raw / "a/masks/0.png")
+    with pytest.raises(bopkit.DataError, match="several values"):
+        convert(raw)
+
+
+def test_a_folder_that_is_no_sequence_is_named_and_nanosecond_stems_are_counted(raw):
+    frames = write_raw(raw, stems=["1700000000123456789", "1700000000123456790"])["a"]
+    (raw / "day2/b/rgb").mkdir(parents=True)
+    (warning,) = bopkit.convert(raw, raw.parent / "out", workers=1).warnings
+    assert "left out day2," in warning
+    assert_true_to(convert(raw), frames, [0, 1])
+    assert read_json(raw.parent / "out/train/000000/scene_camera.json")["1"]["frame"] == "1700000000123456790"

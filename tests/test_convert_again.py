@@ -159,3 +159,28 @@ def test_a_second_run_on_one_output_is_refused(converted):
 def test_a_dead_worker_is_an_error_with_a_way_on():
     with Executor(2) as executor, pytest.raises(bopkit.BopkitError, match="worker process died"):
         executor.run("Dying", os._exit, [1, 1], heavy=True)
+
+
+def test_another_capture_does_not_replace_the_first(converted, tmp_path):
+    write_raw(tmp_path / "day2")
+    before = tree_times(converted[1])
+    with pytest.raises(bopkit.BopkitError, match="written from another input"):
+        bopkit.convert(tmp_path / "day2", converted[1])
+    assert tree_times(converted[1]) == before
+
+
+def test_edits_in_the_output_are_reported_and_kept(converted):
+    raw, out = converted
+    (out / "models/models_info.json").write_text("my symmetries")
+    (warning,) = bopkit.convert(raw, out, workers=1).warnings
+    assert "models/models_info.json" in warning
+    assert (out / ".bopkit/replaced/models/models_info.json").read_text() == "my symmetries"
+
+
+def test_a_failed_run_hides_only_its_own_files(converted):
+    raw, out = converted
+    (out / "notes.txt").write_text("mine")
+    (raw / "a/rgb/2.png").write_bytes((raw / "a/rgb/2.png").read_bytes()[:-30])
+    with pytest.raises(bopkit.DataError, match="the output stays in"):
+        bopkit.convert(raw, out, workers=1)
+    assert sorted(os.listdir(out)) == [".bopkit", "notes.txt"]

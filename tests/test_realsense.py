@@ -62,7 +62,7 @@ def aligned_to_4(data):
 
 
 @pytest.mark.parametrize("name", REAL + SYNTHETIC)
-def test_a_recording_converts_with_no_camera_or_depth_unit(copy, tmp_path, name):
+def test_a_recording_converts_with_no_camera_or_depth_unit(copy, shared, tmp_path, name):
     path, raw, out = copy(name), tmp_path / "raw", tmp_path / "out"
     trimesh.creation.box((60, 60, 60)).export(raw / "box.ply")
     (raw / "capture.toml").write_text('[units]\nmodel = "mm"\npose = "mm"\n[objects.box]\nid = 1\nmodel = "box.ply"\n')
@@ -73,7 +73,8 @@ def test_a_recording_converts_with_no_camera_or_depth_unit(copy, tmp_path, name)
     cameras = read_json(out / "train/000000/scene_camera.json")
     if name in REAL:  # its only colour frame is 102 ms from the nearest depth, at 6 frames a second
         assert result.samples == {"train": 1}
-        assert any("colour only" in warning for warning in result.warnings)
+        sdk = imagecodecs.imread(shared / "realsense/bag/expected_aligned_depth_frame170.png")
+        assert np.mean((imagecodecs.imread(out / "train/000000/depth/000000.png") > 0) == (sdk > 0)) > 0.9
         expected = {"timestamp_ns": 360_713_523_000, "frame_number": 162, "exposure": 166, "gain": 64}
         assert cameras["0"].items() >= expected.items()
         assert cameras["0"]["cam_K"] == pytest.approx([613.2037, 0, 319.9388, 0, 613.4193, 239.183, 0, 0, 1])

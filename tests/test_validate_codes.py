@@ -188,6 +188,7 @@ IN_IMAGES = [
     ("colour-format", RGB, image(RGB, (HEIGHT, WIDTH, 4))),
 ]
 TESTED_ELSEWHERE = {"check-crashed", "bad-shard-manifest", "file-size", "file-checksum", "unlisted-shard"}
+TESTED_ELSEWHERE |= {"grid-incomplete", "grid-not-within", "grid-shared-setting", "grid-shared-pose"}
 
 
 @pytest.fixture(scope="module")

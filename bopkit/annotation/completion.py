@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from bopkit.annotation.frame_writer import FrameWriter, plan_frames
-from bopkit.annotation.labels import Label
+from bopkit.annotation.frame_jobs import plan_frames
+from bopkit.annotation.frame_writer import FrameWriter
 from bopkit.annotation.scene_files import ImageEntries
 from bopkit.bop import layout, records
 from bopkit.bop.images import StoredImage, read_header
 from bopkit.bop.scenes import ImageRecord
 from bopkit.errors import DataError
 from bopkit.model import Frame
-from bopkit.storage.documents import read_json
+from bopkit.storage.documents import Document, read_json
 from bopkit.storage.files import InputFile
 
 
@@ -29,58 +29,42 @@ class Settings:
 class Located(NamedTuple):
     scene_path: str  # from the dataset's root
     record: ImageRecord
+    depth_mode: int | None
 
 
 def has_all_masks(record: ImageRecord) -> bool:
     return not record.gt or all(all(record.masks.get(kind, [None])) for kind in layout.MASK_KINDS)
 
 
-def complete_batch(settings: Settings, batch: Sequence[Located]) -> list[ImageEntries]:
-    """Write the masks that these images lack, and return their entries for the scene files."""
-    frames = [(item.scene_path, _frame(settings, item)) for item in batch]
-    obj_ids = {instance.obj_id for _, frame in frames for instance in frame.instances or ()}
-    jobs = plan_frames(frames, dict.fromkeys(obj_ids, ""), settings.delta_mm)
-    writer = FrameWriter(settings.root, settings.models, settings.delta_mm, settings.overwrite)
+def complete_batch(settings: Settings, batch: Sequence[Located]) -> tuple[list[ImageEntries], Document]:
+    """Write the masks that these images lack. Returns their entries for the scene files, and an `Accuracy` state."""
+    jobs = plan_frames([(item.scene_path, _frame(settings, item)) for item in batch], {}, settings.delta_mm)
+    # Masks that are there may be from an interrupted run, so they are not held against the rendered ones.
+    writer = FrameWriter(settings.root, settings.models, settings.delta_mm, settings.overwrite, compares_masks=False)
     entries = []
     for job, item in zip(jobs, batch, strict=True):
-        record, labels = item.record, None
-        if not settings.overwrite and record.gt_info is not None and has_all_masks(record):
-            labels = _stored_labels(record)
-        else:
+        record = item.record
+        if record.gt_info is None or not has_all_masks(record):  # as always with `overwrite`, which reads no gt_info
             _require_models(settings, item)
             writer.write_masks(job)
-        entries.append(writer.entries(job, _image_name(record), labels))
-    return entries
-
-
-def _stored(path: str | None) -> StoredImage | None:
-    return None if path is None else StoredImage(InputFile.at(path))
-
-
-def _stored_labels(record: ImageRecord) -> list[Label]:
-    masks = (
-        [image.mask() for image in map(_stored, record.masks.get(kind, [])) if image] for kind in layout.MASK_KINDS
-    )
-    return [Label(*parts) for parts in zip(*masks, record.gt_info or [], strict=True)]
+        entries.append(writer.entries(job, _image_name(record)))
+    return entries, writer.accuracy.state()
 
 
 def _frame(settings: Settings, item: Located) -> Frame:
     record = item.record
-    gt = record.gt or []
-    kept = [None] * len(gt) if settings.overwrite else record.masks.get("mask_visib", [None] * len(gt))
-    instances = tuple(records.instance_from_entry(entry, _stored(path)) for entry, path in zip(gt, kept, strict=True))
+    if settings.overwrite:
+        instances = tuple(map(records.instance_from_entry, record.gt or ()))
+    else:
+        instances = records.stored_instances(record)
     camera = records.camera_from_entry(record.camera, *_image_size(settings.root, item))
-    depth = _stored(record.images.get("depth"))
-    if depth and "depth_scale" not in record.camera:
+    images = {"depth": StoredImage(InputFile.at(record.images["depth"]))} if "depth" in record.images else {}
+    if images and "depth_scale" not in record.camera:
         path = settings.root / item.scene_path / layout.scene_file("camera", record.sensor)
-        raise DataError(
-            "there is depth but no depth_scale",
-            "Add it: millimetres for each step.",
-            path,
-            f"image {record.im_id}",
-        )
-    images = {"depth": depth} if depth else {}
-    return Frame(record.im_id, camera, images, instances, record.camera.get("depth_scale", 1.0), record.sensor)
+        hint = "Add it: the millimetres for each step."
+        raise DataError("there is depth but no depth_scale", hint, path, f"image {record.im_id}")
+    depth_scale = record.camera.get("depth_scale", 1.0)
+    return Frame(record.im_id, camera, images, instances, depth_scale, record.sensor, depth_mode=item.depth_mode)
 
 
 def _image_size(root: Path, item: Located) -> tuple[int, int]:

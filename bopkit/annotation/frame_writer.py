@@ -1,76 +1,22 @@
 """Writing the images and masks of frames. What frames share is made once and hard-linked."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from bopkit.annotation.accuracy import Accuracy
 from bopkit.annotation.coco import coco_annotations, coco_image
-from bopkit.annotation.labels import Label, label_frame, render_instances
+from bopkit.annotation.frame_jobs import FrameJob, Target
+from bopkit.annotation.labels import Label, kept_labels, label_frame, render_instances
 from bopkit.annotation.scene_files import ImageEntries
-from bopkit.bop import layout, png, records
+from bopkit.bop import png, records
 from bopkit.errors import DataError
 from bopkit.geometry.render import Silhouette
-from bopkit.model import Frame
-from bopkit.storage.digest import digest
 from bopkit.storage.documents import dumps
 from bopkit.storage.files import link_or_copy, write_bytes
-
-
-class Target(NamedTuple):
-    path: str  # from the dataset's root
-    recipe: str
-
-
-@dataclass(frozen=True, slots=True)
-class FrameJob:
-    """A frame, where it goes, and digests of what its files are made from."""
-
-    scene_path: str
-    frame: Frame
-    image_recipes: Mapping[str, str]
-    silhouettes_recipe: str
-    labels_recipe: str
-
-    def image_name(self, modality: str) -> str:
-        frame = self.frame
-        return layout.image_file(modality, frame.sensor, frame.im_id, frame.images[modality].suffix)
-
-    def image_targets(self) -> Iterator[tuple[str, Target]]:
-        for modality, recipe in self.image_recipes.items():
-            yield modality, Target(f"{self.scene_path}/{self.image_name(modality)}", recipe)
-
-    def mask_targets(self) -> Iterator[tuple[str, int, Target]]:
-        for kind, recipe in (("mask", self.silhouettes_recipe), ("mask_visib", self.labels_recipe)):
-            for index in range(len(self.frame.instances or ())):
-                name = layout.mask_file(kind, self.frame.sensor, self.frame.im_id, index)
-                yield kind, index, Target(f"{self.scene_path}/{name}", f"{recipe}.{index}")
-
-    def targets(self) -> Iterator[Target]:
-        yield from (target for _, target in self.image_targets())
-        yield from (target for _, _, target in self.mask_targets())
-
-
-def plan_frames(frames: Sequence[tuple[str, Frame]], shapes: Mapping[int, str], delta_mm: float) -> list[FrameJob]:
-    """Each frame comes with its scene's path. `shapes` has a digest of each object's geometry."""
-    known: dict[tuple[Any, ...], str] = {}
-
-    def once(key: tuple[Any, ...], *parts: Any) -> str:
-        # A sweep has hundreds of frames with the very same poses and images.
-        return known.get(key) or known.setdefault(key, digest(*parts))
-
-    jobs = []
-    for scene_path, frame in frames:
-        instances = frame.instances or ()
-        images = {modality: once((id(image),), image) for modality, image in frame.images.items()}
-        poses = [(shapes[instance.obj_id], instance.obj_id, instance.cam_T_model) for instance in instances]
-        silhouettes = once((frame.camera, id(instances)), frame.camera, poses)
-        visibility = (silhouettes, images.get("depth"), frame.depth_scale, delta_mm)
-        labels = once((*visibility, id(instances)), visibility, [instance.mask_visib for instance in instances])
-        jobs.append(FrameJob(scene_path, frame, images, silhouettes, labels))
-    return jobs
 
 
 class _Labelled(NamedTuple):
@@ -79,29 +25,40 @@ class _Labelled(NamedTuple):
     coco_annotations: list[str]
 
 
+@dataclass(slots=True)
+class _Moment:
+    """What the frames with one image id have in common, by recipe."""
+
+    im_id: int
+    silhouettes: dict[str, list[Silhouette]] = field(default_factory=dict)
+    labelled: dict[str, _Labelled] = field(default_factory=dict)
+    paths: dict[object, str] = field(default_factory=dict)
+    compared_masks: set[str] = field(default_factory=set)
+
+
+@dataclass(slots=True)
 class FrameWriter:
     """Writes frames that come in the order of their image ids. Files that exist stay, unless `overwrite`."""
 
-    def __init__(self, root: Path, models: Mapping[int, Path], delta_mm: float, overwrite: bool = False) -> None:
-        self._root, self._models, self._delta_mm, self._overwrite = root, models, delta_mm, overwrite
-        self._written: dict[str, str] = {}
-        self._im_id = -1
-        self._silhouettes: dict[str, list[Silhouette]] = {}
-        self._labelled: dict[str, _Labelled] = {}
+    root: Path
+    models: Mapping[int, Path]
+    delta_mm: float
+    overwrite: bool = False
+    compares_masks: bool = True
+    accuracy: Accuracy = field(default_factory=Accuracy)
+    _moment: _Moment = field(default_factory=lambda: _Moment(-1))
 
-    def write_images(self, job: FrameJob) -> None:
+    def write_images(self, job: FrameJob, ready: Path) -> None:
+        """`ready` may hold images that have been made already, named by recipe."""
         for modality, target in job.image_targets():
-            self._write(target, job.frame.images[modality].encoded)
+            self._write(job, target, partial(self._make_image, job, modality, f"{ready}/{target.recipe}"))
 
     def write_masks(self, job: FrameJob) -> None:
-        labels = self._label(job).labels
         for kind, index, target in job.mask_targets():
-            self._write(target, partial(png.encode_mask, getattr(labels[index], kind)))
+            self._write(job, target, partial(self._make_mask, job, kind, index))
 
-    def entries(self, job: FrameJob, image_name: str, labels: list[Label] | None = None) -> ImageEntries:
-        """`labels` are rendered unless they are given."""
-        frame = job.frame
-        labelled = self._label(job) if labels is None else _serialise(frame, labels)
+    def entries(self, job: FrameJob, image_name: str) -> ImageEntries:
+        frame, labelled = job.frame, self._label(job)
         return ImageEntries(
             job.scene_path,
             frame.sensor,
@@ -113,35 +70,64 @@ class FrameWriter:
             labelled.coco_annotations,
         )
 
+    def _at(self, job: FrameJob) -> _Moment:
+        if job.frame.im_id != self._moment.im_id:
+            self._moment = _Moment(job.frame.im_id)
+        return self._moment
+
+    def _write(self, job: FrameJob, target: Target, make: Callable[[str], None]) -> None:
+        path = f"{self.root}/{target.path}"
+        twin = self._at(job).paths.setdefault(target.recipe, path)
+        if self.overwrite or not os.path.exists(path):
+            make(path) if twin == path else link_or_copy(twin, path)
+
+    def _make_image(self, job: FrameJob, modality: str, ready: str, path: str) -> None:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            os.replace(ready, path)
+        except FileNotFoundError:
+            write_bytes(path, job.frame.images[modality].encoded())
+
+    def _make_mask(self, job: FrameJob, kind: str, index: int, path: str) -> None:
+        data = png.encode_mask(getattr(self._label(job).labels[index], kind))
+        # Depth images that differ often hide the very same pixels.
+        twin = self._moment.paths.setdefault((job.frame.sensor, kind, index, data), path)
+        write_bytes(path, data) if twin == path else link_or_copy(twin, path)
+
     def _label(self, job: FrameJob) -> _Labelled:
-        frame = job.frame
-        if frame.im_id != self._im_id:  # only frames of one moment share anything
-            self._im_id, self._silhouettes, self._labelled = frame.im_id, {}, {}
-        if job.labels_recipe not in self._labelled:
-            if job.silhouettes_recipe not in self._silhouettes:
-                rendered = render_instances(frame.instances or (), frame.camera, self._models)
-                self._silhouettes[job.silhouettes_recipe] = rendered
+        known = self._at(job).labelled
+        if job.recipes.labels not in known:
             try:
-                labels = label_frame(frame, self._silhouettes[job.silhouettes_recipe], self._delta_mm)
+                labels = self._derive(job)
             except DataError as error:
                 if error.path:
                     raise
-                raise DataError(error.cause, error.hint, job.scene_path, f"image {frame.im_id}") from None
-            self._labelled[job.labels_recipe] = _serialise(frame, labels)
-        return self._labelled[job.labels_recipe]
+                raise DataError(error.cause, error.hint, job.scene_path, f"image {job.frame.im_id}") from None
+            annotations = coco_annotations((instance.obj_id for instance in job.frame.instances or ()), labels)
+            gt_info = dumps([label.info for label in labels]).decode()
+            known[job.recipes.labels] = _Labelled(labels, gt_info, [dumps(each).decode() for each in annotations])
+        return known[job.recipes.labels]
 
-    def _write(self, target: Target, encode: Callable[[], bytes]) -> None:
-        path = f"{self._root}/{target.path}"
-        twin = self._written.setdefault(target.recipe, path)
-        if not self._overwrite and os.path.exists(path):
-            return
-        if twin == path:
-            write_bytes(path, encode())
-        else:
-            link_or_copy(twin, path)
-
-
-def _serialise(frame: Frame, labels: list[Label]) -> _Labelled:
-    annotations = coco_annotations((instance.obj_id for instance in frame.instances or ()), labels)
-    gt_info = dumps([label.info for label in labels]).decode()
-    return _Labelled(labels, gt_info, [dumps(annotation).decode() for annotation in annotations])
+    def _derive(self, job: FrameJob) -> list[Label]:
+        frame, moment = job.frame, self._moment
+        instances = frame.instances or ()
+        can_measure = "depth" in frame.images and all(instance.obj_id in self.models for instance in instances)
+        if not (instances and can_measure) and (labels := kept_labels(instances)) is not None:
+            return labels
+        if job.recipes.silhouettes not in moment.silhouettes:
+            moment.silhouettes[job.recipes.silhouettes] = render_instances(instances, frame.camera, self.models)
+        silhouettes = moment.silhouettes[job.recipes.silhouettes]
+        labels = label_frame(frame, silhouettes, self.delta_mm)
+        if can_measure:
+            depth = frame.images["depth"].pixels()
+            for instance, silhouette in zip(instances, silhouettes, strict=True):
+                self.accuracy.add_depth(frame.depth_mode, instance.obj_id, silhouette.patch, depth, frame.depth_scale)
+        for instance, label in zip(instances, labels, strict=True):
+            if instance.info and not instance.mask_visib:
+                self.accuracy.add_derived_mask(label.mask_visib, instance.info)
+        for kind, index, target in job.mask_targets() if self.compares_masks else ():
+            rendered = labels[index].rendered_visib
+            if kind == "mask_visib" and rendered and target.recipe not in moment.compared_masks:
+                moment.compared_masks.add(target.recipe)
+                self.accuracy.add_mask(instances[index].obj_id, labels[index].mask_visib, rendered, target.path)
+        return labels

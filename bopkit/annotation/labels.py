@@ -13,7 +13,7 @@ from bopkit.geometry.arrays import Array, Bools
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import NO_PIXELS, Mask, Window
 from bopkit.geometry.render import DepthPatch, Silhouette, render_silhouette
-from bopkit.model import Frame, Instance
+from bopkit.model import Frame, Instance, MaskSource
 from bopkit.storage.documents import Document
 
 DEFAULT_DELTA_MM = 15.0
@@ -26,6 +26,7 @@ class Label:
     mask: Mask
     mask_visib: Mask
     info: Document  # the instance's entry in scene_gt_info.json
+    rendered_visib: Mask | None = None  # what a supplied `mask_visib` takes the place of
 
 
 def render_instances(instances: Sequence[Instance], camera: Camera, models: Mapping[int, Path]) -> list[Silhouette]:
@@ -37,33 +38,46 @@ def render_instances(instances: Sequence[Instance], camera: Camera, models: Mapp
     ]
 
 
+def kept_labels(instances: Sequence[Instance]) -> list[Label] | None:
+    """The instances' own labels, if they have them all."""
+    if not all(each.mask and each.mask_visib and each.info for each in instances):
+        return None
+    return [
+        Label(each.mask.mask(), each.mask_visib.mask(), each.info)
+        for each in instances
+        if each.mask and each.mask_visib and each.info
+    ]
+
+
 def label_frame(frame: Frame, silhouettes: Sequence[Silhouette], delta_mm: float) -> list[Label]:
     """Visibility comes from a supplied mask, else from the depth image, else from the objects alone."""
-    if not frame.instances:
-        return []
-    shape = frame.camera.shape
     depth = frame.images["depth"].pixels() if "depth" in frame.images else None
-    nearest = nearest_surface([silhouette.patch for silhouette in silhouettes]) if depth is None else None
-    if depth is not None:
+    if depth is None:
+        nearest = nearest_surface([silhouette.patch for silhouette in silhouettes])
+    else:
         _require_shape(frame, "depth image", depth.shape)
     labels = []
-    for instance, silhouette in zip(frame.instances, silhouettes, strict=True):
+    for instance, silhouette in zip(frame.instances or (), silhouettes, strict=True):
         patch = silhouette.patch
         window, covered = patch.window, patch.depth_mm > 0
-        if instance.mask_visib is not None:
-            mask_visib = instance.mask_visib.mask()
-            _require_shape(frame, "mask", mask_visib.shape)
+        if depth is None:
+            hidden = covered & (patch.depth_mm > nearest.depth_mm[window.slices_in(nearest.window)])
         else:
-            if depth is not None:
-                visible = visible_in_depth(patch, depth, frame, delta_mm)
-            else:
-                assert nearest is not None
-                visible = covered & (patch.depth_mm <= nearest.depth_mm[window.slices_in(nearest.window)])
-            mask_visib = Mask.from_crop(shape, visible, window.left, window.top)
+            hidden = covered & ~visible_in_depth(patch, depth, frame, delta_mm)
+        mask = _supplied(frame, instance.mask) or Mask.from_crop(frame.camera.shape, covered, window.left, window.top)
+        rendered, supplied = mask.without(window, hidden), _supplied(frame, instance.mask_visib)
         measured = 0 if depth is None else int(np.count_nonzero(covered & (depth[window.slices] > 0)))
-        mask = Mask.from_crop(shape, covered, window.left, window.top)
-        labels.append(Label(mask, mask_visib, _info(silhouette, mask_visib, measured)))
+        info = instance.info or _info(silhouette, supplied or rendered, measured)
+        labels.append(Label(mask, supplied or rendered, info, supplied and rendered))
     return labels
+
+
+def _supplied(frame: Frame, source: MaskSource | None) -> Mask | None:
+    if source is None:
+        return None
+    mask = source.mask()
+    _require_shape(frame, "mask", mask.shape)
+    return mask
 
 
 def visible_in_depth(patch: DepthPatch, depth: Array, frame: Frame, delta_mm: float) -> Bools:

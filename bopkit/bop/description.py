@@ -5,6 +5,7 @@ from pathlib import Path
 from bopkit import schemas
 from bopkit.bop import layout
 from bopkit.errors import BopkitError
+from bopkit.model import Split
 from bopkit.storage.documents import Document, parse_json, read_json, read_json_bytes
 from bopkit.version import FORMAT_VERSION
 
@@ -35,11 +36,12 @@ def scene_entries(root: Path, split: str) -> dict[int, Document]:
     return {scene["scene_id"]: scene for scene in manifest["scenes"]} if manifest else {}
 
 
-def split_manifest(name: str, title: str, scenes: list[Document]) -> Document:
+def split_manifest(name: str, split: Split, scenes: list[Document]) -> Document:
     """Each of `scenes` has `scene_id`, `samples` (its number of image ids) and `conditions`."""
     return {
         "name": name,
-        "title": title or name,
+        "title": split.title or name,
+        **({"grid": split.grid} if split.grid else {}),
         "samples": sum(scene["samples"] for scene in scenes),
         "scenes": sorted(scenes, key=lambda scene: scene["scene_id"]),
     }

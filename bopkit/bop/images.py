@@ -51,6 +51,11 @@ def _require_sane_size(width: int, height: int) -> None:
 
 def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
     """What an image file says about itself. Give `data` if the file has been read already."""
+    with reading_image(path), open(path, "rb", buffering=0) if data is None else io.BytesIO(data) as file:
+        start = file.read(png.START_BYTES)
+        if mode := png.bare_mode(start):  # a sixth of Pillow's time, and a sweep has 200,000 of them
+            _require_sane_size(*png.declared_size(start))
+            return ImageHeader("PNG", mode, *png.declared_size(start), 1)
     import PIL.Image
 
     with (

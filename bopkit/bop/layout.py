@@ -10,6 +10,7 @@ from bopkit.storage.files import list_folders, list_names
 from bopkit.storage.output import require_finished
 
 DATASET_INFO = "dataset_info.json"
+LABEL_ACCURACY = "label_accuracy.json"
 MODELS_INFO = "models_info.json"
 SPLITS = "splits"
 MODALITIES = ("rgb", "gray", "depth", "aolp", "dolp")  # the last two are IPD's polarisation images

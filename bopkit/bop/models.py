@@ -78,13 +78,12 @@ def model_paths(model: ObjectModel) -> list[str]:
 def encode_model(model: ObjectModel) -> dict[str, bytes]:
     """The content of each of `model_paths`."""
     mesh = with_normals(model.mesh)
+    eval_mesh = model.eval_mesh or resample(mesh)
     texture = [mesh.texture_png] if mesh.texture_png else []
     text = encode_ply(mesh, binary=False, texture_name=model_file(model.obj_id, ".png") if texture else None)
-    return dict(zip(model_paths(model), [text, *texture, encode_eval_model(mesh)], strict=True))
-
-
-def encode_eval_model(mesh: Mesh) -> bytes:
-    return encode_ply(with_normals(resample(mesh)), binary=True)
+    return dict(
+        zip(model_paths(model), [text, *texture, encode_ply(with_normals(eval_mesh), binary=True)], strict=True)
+    )
 
 
 def cached_mesh(path: StrPath) -> Mesh:

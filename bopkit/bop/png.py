@@ -18,6 +18,8 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER = struct.Struct(">IIBBBBB")  # width, height, bits, colour type, compression, filter, interlace
 _GREY, _RGB = 0, 2
 _FILTER_UP = 2
+START_BYTES = 41  # up to the type of the second chunk
+_MODES: dict[tuple[int, ...], str] = {(8, _GREY): "L", (16, _GREY): "I;16", (8, _RGB): "RGB"}
 
 
 def chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
@@ -64,6 +66,12 @@ def encode_mask(mask: Mask) -> bytes:
 def is_plain_grey(data: bytes) -> bool:
     """Whether this is an 8-bit grey PNG without interlacing, as `decode_mask` needs."""
     return data.startswith(SIGNATURE) and data[24:29] == bytes((8, _GREY, 0, 0, 0))
+
+
+def bare_mode(start: bytes) -> str | None:
+    """Pillow's mode for a usual PNG that has nothing between its header and its pixels."""
+    is_bare = start.startswith(SIGNATURE) and start[START_BYTES - 4 : START_BYTES] == b"IDAT"
+    return _MODES.get(tuple(start[24:26])) if is_bare and all(declared_size(start)) else None
 
 
 def declared_size(data: bytes) -> tuple[int, int]:

@@ -1,13 +1,18 @@
 """Between the model and the entries of scene_camera.json, scene_gt.json and camera.json."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bopkit.bop.images import StoredImage
+from bopkit.bop.layout import MASK_KINDS
+from bopkit.bop.scenes import ImageRecord
 from bopkit.geometry.cameras import Camera, Pinhole
 from bopkit.geometry.poses import rigid
-from bopkit.model import Frame, Instance, MaskSource
+from bopkit.model import Frame, Instance
 from bopkit.storage.documents import Document
+from bopkit.storage.files import InputFile
 
 
 def camera_entry(frame: Frame) -> Document:
@@ -40,6 +45,23 @@ def camera_from_entry(entry: Document, width: int, height: int) -> Camera:
     return Pinhole(width, height, fx, fy, cx, cy, skew)
 
 
-def instance_from_entry(entry: Document, mask_visib: MaskSource | None = None) -> Instance:
-    cam_T_model = rigid(np.reshape(entry["cam_R_m2c"], (3, 3)), entry["cam_t_m2c"])
-    return Instance(int(entry["obj_id"]), cam_T_model, mask_visib)
+def instance_from_entry(entry: Document) -> Instance:
+    return Instance(int(entry["obj_id"]), rigid(np.reshape(entry["cam_R_m2c"], (3, 3)), entry["cam_t_m2c"]))
+
+
+def stored_instances(record: ImageRecord) -> tuple[Instance, ...]:
+    """An image's instances, with every label that they have."""
+    gt = record.gt or []
+    masks = {
+        kind: [StoredImage(InputFile.at(path)) if path else None for path in record.masks.get(kind, [None] * len(gt))]
+        for kind in MASK_KINDS
+    }
+    return tuple(
+        replace(
+            instance_from_entry(entry),
+            mask=masks["mask"][index],
+            mask_visib=masks["mask_visib"][index],
+            info=record.gt_info[index] if record.gt_info else None,
+        )
+        for index, entry in enumerate(gt)
+    )

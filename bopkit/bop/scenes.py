@@ -89,6 +89,9 @@ class SensorReader:
         annotated = self.tables["gt"].entries if "gt" in self.tables else {}
         self.im_ids = sorted(self.cameras.entries.keys() | annotated.keys())
 
+    def __contains__(self, im_id: int) -> bool:
+        return im_id in self.cameras.entries or ("gt" in self.tables and im_id in self.tables["gt"].entries)
+
     def __iter__(self) -> Iterator[ImageRecord]:
         for start in range(0, len(self.im_ids), _BATCH):
             yield from self.read(self.im_ids[start : start + _BATCH])

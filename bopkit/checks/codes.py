@@ -158,6 +158,23 @@ CODES = {
     "manifest-without-split": Code(
         "error", "A manifest's split has no folder.", "Restore the split, or remove the manifest."
     ),
+    # Sweeps
+    "grid-incomplete": Code("error", "A sweep's split lacks a combination, or a pose in one of them.", _CONVERT),
+    "grid-not-within": Code(
+        "error",
+        "A split has samples that the split it is declared within lacks.",
+        "Widen the outer grid, and run `bopkit convert` again.",
+    ),
+    "grid-shared-setting": Code(
+        "error",
+        "Train and test grids have a manual setting in common.",
+        "Take it out of one grid, or set shares_settings = true if that is meant.",
+    ),
+    "grid-shared-pose": Code(
+        "error",
+        "Train and test grids show an object in the same pose, within 0.5 mm and 0.25 degrees.",
+        "Put the pose in one sequence's exclude.txt, and run `bopkit convert` again.",
+    ),
     # Targets
     "target-absent-image": Code("error", "A target names a scene, camera or image that its split lacks.", _TARGETS),
     "target-absent-object": Code("error", "A target asks for more instances than its image has.", _TARGETS),

@@ -11,7 +11,7 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.bop.description import require_known_format
 from bopkit.bop.layout import SceneFolder
-from bopkit.checks import coco, labels, listings, models, splits, targets  # noqa: F401  (they register checks)
+from bopkit.checks import coco, grids, labels, listings, models, splits, targets  # noqa: F401  (they register checks)
 from bopkit.checks.documents import Reader
 from bopkit.checks.findings import Finding, finding_in_files
 from bopkit.checks.registry import guarded
@@ -29,6 +29,8 @@ def open_dataset(root: Path) -> Dataset:
     reader, names = Reader(root), list_names(root)
     info = reader.document(layout.DATASET_INFO, "dataset_info") if layout.DATASET_INFO in names else None
     require_known_format(info, root / layout.DATASET_INFO)
+    if layout.LABEL_ACCURACY in names:
+        reader.document(layout.LABEL_ACCURACY, "label_accuracy")
     cameras = {name: reader.document(name, "camera") for name in filter(_CAMERA_FILE.fullmatch, names)}
     meshes, models_info = {}, {}
     for folder in layout.model_folders(root):

@@ -11,7 +11,6 @@ from bopkit.checks.registry import Findings
 from bopkit.checks.subjects import Dataset, Stream, Summary, dataset_check
 from bopkit.errors import counted, some
 from bopkit.storage.documents import Document
-from bopkit.storage.files import list_names
 
 _DERIVED = {"gt_info", "gt_coco", *layout.MASK_KINDS}
 
@@ -77,10 +76,9 @@ def _uneven(streams: list[Stream]) -> Findings:
 
 @dataset_check
 def manifests_match_scenes(dataset: Dataset) -> Findings:
-    names = list_names(dataset.reader.root / layout.SPLITS)
-    described = [name.removesuffix(".json") for name in names if name.endswith(".json")]
-    for split in described:
-        if manifest := dataset.reader.document(layout.manifest_file(split), "split"):
+    described = dataset.manifests
+    for split, manifest in described.items():
+        if manifest:
             yield from _check_manifest(split, manifest, dataset.summaries.get(split, {}))
     for split in dataset.splits if described or dataset.is_ours else ():
         if split not in described:

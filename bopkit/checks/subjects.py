@@ -14,6 +14,7 @@ from bopkit.checks.registry import Checks
 from bopkit.checks.tables import Table, read_table
 from bopkit.geometry.arrays import Array
 from bopkit.storage.documents import Document
+from bopkit.storage.files import list_names
 
 COLOUR = ("rgb", "gray")
 
@@ -117,6 +118,13 @@ class Dataset:
         """Every object with a mesh or an entry in models_info.json."""
         listed = (int(key) for info in self.models_info.values() for key in info or ())
         return frozenset(listed).union(*self.meshes.values()) or None
+
+    @cached_property
+    def manifests(self) -> dict[str, Document | None]:
+        """By split; None where the file is broken."""
+        names = list_names(self.reader.root / layout.SPLITS)
+        splits = [name.removesuffix(".json") for name in names if name.endswith(".json")]
+        return {split: self.reader.document(layout.manifest_file(split), "split") for split in splits}
 
     def streams(self, split: str) -> list[Summary]:
         return [summary for scene in self.summaries[split].values() for summary in scene]

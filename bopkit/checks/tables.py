@@ -92,6 +92,7 @@ def _gt_columns(rows: list[Document]) -> Columns:
     return {
         "obj_id": column(rows, "obj_id", np.int64),
         "cam_R_m2c": _stack([row["cam_R_m2c"] for row in rows], 3, 3),
+        "cam_t_m2c": _stack([row["cam_t_m2c"] for row in rows], 3),
     }
 
 

@@ -12,11 +12,14 @@ from bopkit.errors import counted
 def convert(
     raw: Annotated[Path, typer.Argument(metavar="RAW", help="The capture. It is only read.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or an earlier output to update.")],
+    settling_check: Annotated[
+        bool, typer.Option(help="In a sweep, look for unsettled frames and moved scenes, which decodes every image.")
+    ] = True,
     workers: Workers = None,
 ) -> None:
     """Turn a raw capture into a complete BOP dataset, and check it."""
     with ProgressBar() as progress:
-        result = bopkit.convert(raw, out, workers=workers, progress=progress)
+        result = bopkit.convert(raw, out, settling_check=settling_check, workers=workers, progress=progress)
     show_warnings(result.warnings)
     splits = ", ".join(f"{split} {samples:,}" for split, samples in result.samples.items())
     work = f"worked on {counted(result.frames_written, 'frame')}" if result.frames_written else "no frame has changed"

@@ -14,6 +14,7 @@ from bopkit.cli.validate import validate
 
 class Rig(StrEnum):
     frames = "frames"
+    sweep = "sweep"
 
 
 def demo(

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated, NoReturn
@@ -45,6 +46,8 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold letters that the terminal lacks
         sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that it cleans up
+    sys.warnoptions.append("ignore:resource_tracker")  # for the process that tidies up after a kill
     try:
         app(prog_name="bopkit")
     except BopkitError as error:

@@ -28,6 +28,9 @@ def shard(
             dataset, shards, seed=seed, shard_size_mb=shard_size_mb, workers=workers, progress=progress
         )
     show_warnings(summary.warnings)
+    if summary.dataset_errors:
+        codes = ", ".join(summary.dataset_errors)
+        show_warnings([f"the dataset has errors ({codes}); `bopkit validate {dataset}` explains them"])
     contents = f"{counted(sum(summary.samples.values()), 'sample')} in {counted(summary.shards, 'shard')}"
     kept = summary.shards - summary.written
     note = f" ({kept:,} already up to date)" if kept else ""

@@ -100,6 +100,12 @@ class Mask:
         both = self.crop[shared.slices_in(self.window)] & other.crop[shared.slices_in(other.window)]
         return int(np.count_nonzero(both))
 
+    def without(self, window: Window, pixels: Bools) -> "Mask":
+        """This mask less the set ones of `pixels`, which cover `window`."""
+        shared, crop = self.window.intersection(window), self.crop.copy()
+        crop[shared.slices_in(self.window)] &= ~pixels[shared.slices_in(window)]
+        return Mask.from_crop(self.shape, crop, self.window.left, self.window.top)
+
     def run_lengths(self) -> Ints:
         """COCO's uncompressed counts: column by column, beginning with the background."""
         height, width = self.shape

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from bopkit.annotation.accuracy import Accuracy
 from bopkit.annotation.coco import coco_header
 from bopkit.annotation.completion import Located, Settings, complete_batch, has_all_masks
 from bopkit.annotation.labels import DEFAULT_DELTA_MM
@@ -21,6 +21,7 @@ from bopkit.errors import BopkitError, counted
 from bopkit.pipeline.batches import BATCH_FRAMES
 from bopkit.pipeline.executor import Executor, Progress
 from bopkit.pipeline.root_files import add_models_info, add_targets
+from bopkit.storage.documents import Document, write_json
 from bopkit.storage.files import StrPath
 from bopkit.storage.output import locked
 
@@ -39,6 +40,7 @@ class _View(NamedTuple):
 
     scene: SceneFolder
     sensor: str
+    listed: Document  # the scene's entry in its split's manifest, or nothing
     images: int = 0  # 0 if it lacks nothing
     kinds: tuple[str, ...] = ()
     without_depth: int = 0
@@ -46,6 +48,11 @@ class _View(NamedTuple):
     @property
     def scene_path(self) -> str:
         return f"{self.scene.split}/{self.scene.path.name}"
+
+    @property
+    def depth_mode(self) -> int | None:
+        mode = self.listed.get("conditions", {}).get("depth_mode")
+        return mode if isinstance(mode, int) else None
 
 
 def annotate(
@@ -65,14 +72,14 @@ def annotate(
     settings = Settings(root.resolve(), layout.main_models(root.resolve()), delta_mm, overwrite)
     result = Annotation()
     with locked(root), Executor(workers, progress) as executor:
-        views = [
-            _View(scene, sensor)
-            for scene in chain.from_iterable(splits.values())
-            for sensor in scene.sensors()
-            if (scene.path / layout.scene_file("gt", sensor)).exists()
-        ]
-        views = [view for view in executor.map("Reading", partial(_inspect, overwrite), views) if view.images]
-        _label(settings, info["name"], views, executor)
+        measures = bool(settings.models) and (overwrite or not (root / layout.LABEL_ACCURACY).exists())
+        views = list(executor.map("Reading", partial(_inspect, overwrite, measures), list(_views(root, splits))))
+        views = [view for view in views if view.images]
+        tally = _label(settings, info["name"], views, executor)
+        accuracy, result.warnings = tally.report(), tally.warnings()
+        if measures and (accuracy or (root / layout.LABEL_ACCURACY).exists()):
+            write_json(root / layout.LABEL_ACCURACY, accuracy)
+            result.root_files.append(layout.LABEL_ACCURACY)
         result.images = sum(view.images for view in views)
         if count := sum(view.without_depth for view in views):
             result.warnings.append(
@@ -81,49 +88,57 @@ def annotate(
         result.root_files += add_models_info(root, overwrite, executor)
         # Another author's targets define a benchmark, and may not follow from gt_info: LM-O's do not.
         redo_targets = overwrite and "format_version" in info
+        if redo_targets and info.get("labels", {}).get("visibility_delta_mm") != delta_mm:
+            labels = {**info.get("labels", {}), "visibility_delta_mm": delta_mm}
+            write_json(root / layout.DATASET_INFO, {"format_version": info["format_version"], **info, "labels": labels})
         for split, names in layout.targets_files(splits).items():
             result.root_files += add_targets(root, splits[split], names, redo_targets, executor)
     return result
+
+
+def _views(root: Path, splits: dict[str, list[SceneFolder]]) -> Iterator[_View]:
+    for split, scenes in splits.items():
+        entries = scene_entries(root, split)
+        for scene in scenes:
+            for sensor in scene.sensors():
+                if (scene.path / layout.scene_file("gt", sensor)).exists():
+                    yield _View(scene, sensor, entries.get(scene.scene_id, {}))
 
 
 def _reader(view: _View, overwrite: bool) -> SensorReader:
     return SensorReader(view.scene, view.sensor, ("gt",) if overwrite else ("gt", "gt_info"))
 
 
-def _inspect(overwrite: bool, view: _View) -> _View:
+def _inspect(overwrite: bool, measures: bool, view: _View) -> _View:
     reader = _reader(view, overwrite)
     paths = {kind: view.scene.path / layout.scene_file(kind, view.sensor) for kind in _DERIVED}
     kinds = tuple(kind for kind, path in paths.items() if overwrite or not path.exists())
     rendered = ["depth" not in record.images for record in reader if overwrite or not has_all_masks(record)]
-    if not (kinds or rendered):
+    if not (kinds or rendered or (measures and "depth" in reader.folders)):
         return view
     return view._replace(images=len(reader.im_ids), kinds=kinds, without_depth=sum(rendered))
 
 
-def _label(settings: Settings, dataset_name: str, views: list[_View], executor: Executor) -> None:
+def _label(settings: Settings, dataset_name: str, views: list[_View], executor: Executor) -> Accuracy:
     by_place = {(view.scene_path, view.sensor): view for view in views}
     remaining = {place: view.images for place, view in by_place.items()}
     files: dict[tuple[str, str], SceneFiles] = {}
-    batches = (batch for group in _groups(settings.root, views) for batch in _batches(group, settings.overwrite))
-    total = sum(remaining.values())
-    results = executor.map(
-        "Labels",
-        partial(complete_batch, settings),
-        batches,
-        total=total,
-        size=len,
-        heavy=total > BATCH_FRAMES,
-    )
-    for entries in chain.from_iterable(results):
-        place = entries.scene_path, entries.sensor
-        if place not in files:
-            view = by_place[place]
-            header = coco_header(dataset_name, view.scene.split, settings.models or _objects_in(view))
-            files[place] = SceneFiles(view.scene.path, view.sensor, view.kinds, header)
-        files[place].add(entries)
-        remaining[place] -= 1
-        if not remaining[place]:
-            files.pop(place).close()
+    accuracy, total = Accuracy(), sum(remaining.values())
+    batches = (batch for group in _groups(views) for batch in _batches(group, settings.overwrite))
+    complete = partial(complete_batch, settings)
+    for batch, state in executor.map("Labels", complete, batches, total=total, size=len, heavy=total > BATCH_FRAMES):
+        accuracy.add_state(state)
+        for entries in batch:
+            place = entries.scene_path, entries.sensor
+            if place not in files:
+                view = by_place[place]
+                header = coco_header(dataset_name, view.scene.split, settings.models or _objects_in(view))
+                files[place] = SceneFiles(view.scene.path, view.sensor, view.kinds, header)
+            files[place].add(entries)
+            remaining[place] -= 1
+            if not remaining[place]:
+                files.pop(place).close()
+    return accuracy
 
 
 def _objects_in(view: _View) -> set[int]:
@@ -131,26 +146,22 @@ def _objects_in(view: _View) -> set[int]:
     return {entry["obj_id"] for record in _reader(view, True) for entry in record.gt or ()}
 
 
-def _groups(root: Path, views: list[_View]) -> Iterator[list[_View]]:
+def _groups(views: list[_View]) -> Iterator[list[_View]]:
     """Scenes made from one sequence go together, so that the masks they share are rendered and stored once."""
-    entries = {split: scene_entries(root, split) for split in {view.scene.split for view in views}}
     groups = defaultdict(list)
     for view in views:
-        entry = entries[view.scene.split].get(view.scene.scene_id, {})
-        groups[entry.get("sequence", view.scene.path)].append(view)
+        groups[view.listed.get("sequence", view.scene.path)].append(view)
     return iter(groups.values())
 
 
 def _batches(group: list[_View], overwrite: bool) -> Iterator[list[Located]]:
-    readers = [(view.scene_path, _reader(view, overwrite)) for view in group]
+    readers = [(view, _reader(view, overwrite)) for view in group]
     im_ids = sorted({im_id for _, reader in readers for im_id in reader.im_ids})
     step = max(1, BATCH_FRAMES // 2 // len(readers))
     for start in range(0, len(im_ids), step):
         batch = [
-            Located(scene_path, record)
-            for scene_path, reader in readers
-            for record in reader.read(
-                [im_id for im_id in im_ids[start : start + step] if im_id in reader.cameras.entries]
-            )
+            Located(view.scene_path, record, view.depth_mode)
+            for view, reader in readers
+            for record in reader.read([im_id for im_id in im_ids[start : start + step] if im_id in reader])
         ]
         yield sorted(batch, key=lambda item: item.record.im_id)

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import BrokenExecutor, Future
+from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from typing import Any, Self, TypeVar
 
@@ -94,6 +95,8 @@ class Executor:
             self._pool = loky.ProcessPoolExecutor(
                 self._workers, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
             )
+            with _ignoring_ctrl_c():  # workers inherit that, and are spared a traceback while they import
+                self._pool.submit(int)
         return self._pool is not None
 
     def _run_in_workers(
@@ -118,6 +121,16 @@ class Executor:
             # Callers clean up as the error passes, and no worker may write behind their backs.
             self._pool.shutdown(kill_workers=True)
             raise
+
+
+@contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGINT)
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread() and handler is not None:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            stack.callback(signal.signal, signal.SIGINT, handler)
+        yield
 
 
 def _follow_parent(parent_pid: int) -> None:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from bopkit.converters import frames
-from bopkit.converters.config import CAPTURE_FILE
+from bopkit.converters.config import CAPTURE_FILE, read_config
 from bopkit.converters.listing import child
+from bopkit.converters.registry import RIGS, converter
 from bopkit.converters.sequences import SEQUENCES_FILE, find_folders
 from bopkit.converters.starter import draft_config, draft_sequences
 from bopkit.errors import BopkitError
@@ -16,13 +16,17 @@ def init(raw: StrPath) -> list[Path]:
     raw = Path(raw).resolve()
     if not raw.is_dir():
         raise BopkitError("no such folder", "Give the folder that holds your sequences.", raw)
-    sequences = find_folders(raw, frames.is_sequence)
+    found = {rig: find_folders(raw, converter(rig).is_sequence) for rig in RIGS}
+    rig = max(reversed(RIGS), key=lambda rig: len(found[rig]))  # a sweep's poses.csv alone looks like `frames`
+    sequences = found[rig]
     if not sequences:
         hint = "Put each sequence's images in a folder like SEQUENCE/rgb/, with SEQUENCE/poses.csv beside it."
         raise BopkitError("found no sequence", hint, raw)
+    config = child(raw, CAPTURE_FILE)
+    split = "" if config and "splits" in read_config(config).values else "train"
     drafts = {
-        CAPTURE_FILE: draft_config(raw, "frames", sequences),
-        SEQUENCES_FILE: draft_sequences(sequences),
+        CAPTURE_FILE: draft_config(raw, rig, sequences),
+        SEQUENCES_FILE: draft_sequences(sequences, split),
     }
     missing = [raw / name for name in drafts if not child(raw, name)]
     for path in missing:

@@ -26,7 +26,7 @@ from bopkit.model import Image, ObjectModel, Survey
 from bopkit.pipeline.batches import JournalledSurvey
 from bopkit.pipeline.executor import Executor, Progress
 from bopkit.storage.files import StrPath
-from bopkit.storage.journal import Journal
+from bopkit.storage.output import Output
 
 _MOST_VIEWS = 48  # for each object; more add time and no accuracy
 _MOST_TRIED = 10 * _MOST_VIEWS
@@ -75,7 +75,7 @@ def refine(raw: StrPath, *, workers: int | None = None, progress: Progress | Non
     board = read_board(config)
     with TemporaryDirectory(prefix="bopkit-") as folder, Executor(workers, progress) as executor:
         scratch = Path(folder)
-        subjects = _subjects(config, JournalledSurvey(executor, Journal(scratch / "journal", scratch), scratch))
+        subjects = _subjects(config, JournalledSurvey(executor, Output(scratch).journal, scratch))
         return {
             subject.model.name: _refine(config, board, subject, _views(config, board, subject, executor))
             for subject in subjects

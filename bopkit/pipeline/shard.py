@@ -12,6 +12,7 @@ from bopkit.bop.layout import SceneFolder
 from bopkit.errors import BopkitError, DataError
 from bopkit.hub.card import write_card
 from bopkit.pipeline.executor import Executor, Progress
+from bopkit.pipeline.validate import check_dataset
 from bopkit.shards import manifest, views, writer
 from bopkit.shards.json_types import JsonType, merge_types
 from bopkit.shards.plan import SHARD_BYTES, ShardPlan, plan_scene, plan_shards
@@ -32,6 +33,7 @@ class ShardSummary:
     written: int  # the shards that were missing or out of date
     size_bytes: int
     warnings: list[str]
+    dataset_errors: list[str]  # the codes that `validate --quick` gives the dataset
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,17 +72,22 @@ def shard(
         splits = [
             _plan_split(name, folders, seed, shard_bytes, output.scratch, executor) for name, folders in scenes.items()
         ]
+        errors = {
+            found.code for found in check_dataset(root, executor, quick=True).findings if found.severity == "error"
+        }
         written = _write(root, splits, seed, output, executor)
         listing = manifest.read_manifest(output.journal.root)
         card_warnings = write_card(output.journal.root, listing)
         if output.is_staged:
             output.commit(last=manifest.MANIFEST)
+    warnings = [*(warning for split in splits for warning in split.warnings), *card_warnings, *output.warnings()]
     return ShardSummary(
         samples={name: split["samples"] for name, split in listing["splits"].items()},
         shards=sum(len(split.shards) for split in splits),
         written=written,
         size_bytes=sum(file["size"] for file in listing["files"].values()),
-        warnings=[warning for split in splits for warning in split.warnings] + card_warnings,
+        warnings=warnings,
+        dataset_errors=sorted(errors),
     )
 
 

@@ -1,5 +1,6 @@
 """The tasks that turn one take into scene folders: plan it, write its batches, join its scene files."""
 
+import math
 import pickle
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,17 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from bopkit.annotation.accuracy import Accuracy
 from bopkit.annotation.coco import coco_header
-from bopkit.annotation.frame_writer import FrameJob, FrameWriter, plan_frames
-from bopkit.annotation.labels import DEFAULT_DELTA_MM
+from bopkit.annotation.frame_jobs import FrameJob, plan_frames
+from bopkit.annotation.frame_writer import FrameWriter
 from bopkit.annotation.scene_files import KINDS, ImageEntries, SceneFiles
 from bopkit.bop import layout, records
 from bopkit.model import Frame, Scene, Take
-from bopkit.pipeline.batches import stable_batches
+from bopkit.pipeline.batches import ImageShelf, stable_batches
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document
 from bopkit.storage.files import write_bytes
 from bopkit.storage.journal import Journal, Step
+
+_MASK_BYTES = 4096  # one block of the disk
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +32,15 @@ class Workplace:
     scratch: Path
     dataset_name: str
     shapes: Mapping[int, str]  # a digest of each object's geometry
+    delta_mm: float
 
 
 class BatchPlan(NamedTuple):
     name: str
     frames: int
     is_current: bool
+    distinct_bytes: int  # roughly
+    repeated_bytes: int  # what copies would add if there were no hard links
 
 
 class FileSet(NamedTuple):
@@ -77,10 +84,14 @@ def plan_take(place: Workplace, take: Take) -> TakePlan:
 
     batches, keys = [], []
     for im_ids in stable_batches(sorted(moments), str, lambda im_id: len(moments[im_id])):
-        jobs = plan_frames([item for im_id in im_ids for item in moments[im_id]], place.shapes, DEFAULT_DELTA_MM)
+        jobs = plan_frames([item for im_id in im_ids for item in moments[im_id]], place.shapes, place.delta_mm)
         recipes = dict(target for job in jobs for target in job.targets())
-        step = Step(f"{name}-{im_ids[0]}", digest(recipes, [_written_values(job.frame) for job in jobs]), recipes)
-        batches.append(BatchPlan(step.name, len(jobs), place.journal.is_current(step.name, step.key)))
+        step = Step(
+            f"{name}-{im_ids[0]}",
+            digest(recipes, [(job.recipes.labels, _written_values(job.frame)) for job in jobs]),
+            recipes,
+        )
+        batches.append(BatchPlan(step.name, len(jobs), place.journal.is_current(step.name, step.key), *_room(jobs)))
         keys.append(step.key)
         if not batches[-1].is_current:
             write_bytes(place.scratch / step.name, pickle.dumps(step) + pickle.dumps(jobs))
@@ -97,6 +108,17 @@ def plan_take(place: Workplace, take: Take) -> TakePlan:
         cameras={sensor: records.camera_summary(frame) for sensor, frame in first_frames.items()},
         warnings=[warning for scene in scenes for warning in scene.warnings],
     )
+
+
+def _room(jobs: list[FrameJob]) -> tuple[int, int]:
+    sizes, total = {}, 0
+    for job in jobs:
+        for modality, recipe in job.image_recipes.items():
+            if recipe not in sizes:  # a PNG of a photo takes about half of 3 bytes a pixel
+                sizes[recipe] = job.frame.images[modality].copied_bytes or math.prod(job.frame.camera.shape) * 3 // 2
+            total += sizes[recipe]
+        total += _MASK_BYTES * len(job.recipes.masks)
+    return sum(sizes.values()), total - sum(sizes.values())
 
 
 def _written_values(frame: Frame) -> Sequence[object]:
@@ -128,13 +150,13 @@ def write_batch(place: Workplace, batch: BatchPlan) -> None:
         jobs: list[FrameJob] = pickle.load(spool)
     root = place.journal.root
     models = {obj_id: root / "models" / layout.model_file(obj_id) for obj_id in place.shapes}
-    writer = FrameWriter(root, models, DEFAULT_DELTA_MM)
-    entries = []
+    writer = FrameWriter(root, models, place.delta_mm)
+    entries, shelf = [], ImageShelf.within(place.scratch)
     for job in jobs:
-        writer.write_images(job)
+        writer.write_images(job, shelf.folder)
         writer.write_masks(job)
         entries.append(list(writer.entries(job, job.image_name(layout.picture_modality(job.frame.images)))))
-    place.journal.finish(step, entries)
+    place.journal.finish(step, {"entries": entries, "accuracy": writer.accuracy.state()})
     (place.scratch / batch.name).unlink()
 
 
@@ -143,9 +165,12 @@ def write_scene_files(place: Workplace, plan: TakePlan) -> None:
     for scene_path, sensor, kinds in plan.file_sets:
         header = coco_header(place.dataset_name, scene_path.partition("/")[0], place.shapes)
         files[scene_path, sensor] = SceneFiles(place.journal.root / scene_path, sensor, kinds, header)
+    accuracy = Accuracy()
     for batch in plan.batches:
-        for entries in map(ImageEntries._make, place.journal.result(batch.name)):
+        result = place.journal.result(batch.name)
+        accuracy.add_state(result["accuracy"])
+        for entries in map(ImageEntries._make, result["entries"]):
             files[entries.scene_path, entries.sensor].add(entries)
     for scene_files in files.values():
         scene_files.close()
-    place.journal.finish(plan.step)
+    place.journal.finish(plan.step, accuracy.state())

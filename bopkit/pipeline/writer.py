@@ -1,23 +1,25 @@
 """The one writer: any `Capture` to a BOP dataset, doing only what an earlier run has not done."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
+from bopkit.annotation.accuracy import Accuracy
 from bopkit.annotation.labels import DEFAULT_DELTA_MM
 from bopkit.annotation.targets import scene_targets, write_targets
 from bopkit.bop import layout, models
 from bopkit.bop.description import split_manifest
-from bopkit.errors import DataError
+from bopkit.errors import BopkitError, DataError
 from bopkit.model import Capture, ObjectModel, Split
 from bopkit.pipeline import takes
 from bopkit.pipeline.executor import Executor
-from bopkit.pipeline.takes import TakePlan, Workplace
+from bopkit.pipeline.takes import BatchPlan, TakePlan, Workplace
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, write_json
-from bopkit.storage.files import write_bytes
+from bopkit.storage.files import can_link, write_bytes
 from bopkit.storage.journal import Journal, Step
 from bopkit.storage.output import Output
 from bopkit.version import FORMAT_VERSION
@@ -35,53 +37,65 @@ class Written:
 def write_dataset(capture: Capture, output: Output, executor: Executor, keep_steps: Iterable[str] = ()) -> Written:
     """Everything is read and planned before the output is touched, so bad input leaves it as it was."""
     shapes = {model.obj_id: digest(model.mesh.vertices_mm, model.mesh.faces) for model in capture.objects}
-    place = Workplace(output.journal, output.scratch, capture.name, shapes)
+    place = Workplace(output.journal, output.scratch, capture.name, shapes, _labels(capture)["visibility_delta_mm"])
     plans = list(executor.map("Reading", partial(takes.plan_take, place), capture.takes))
     manifests = _manifests(capture, plans)
     documents = _root_documents(capture, plans, manifests)
-    targets = layout.targets_files(manifests)
-
     model_steps = [(_model_step(model), model) for model in capture.objects]
     key = digest(documents, [plan.step.key for plan in plans], [step.key for step, _ in model_steps])
-    root_files = [*documents, *_MODEL_INFOS, *(name for names in targets.values() for name in names.values())]
-    root_step = Step("root", key, dict.fromkeys(root_files, key))
-    changed_models = [(step, model) for step, model in model_steps if not place.journal.is_current(step.name, step.key)]
-    changed_takes = [plan for plan in plans if plan.pending or not plan.is_current]
+    targets = [name for names in layout.targets_files(manifests).values() for name in names.values()]
+    root_step = Step("root", key, dict.fromkeys([*documents, *_MODEL_INFOS, layout.LABEL_ACCURACY, *targets], key))
+
+    due_models = [(step, model) for step, model in model_steps if not place.journal.is_current(step.name, step.key)]
+    due_takes = [plan for plan in plans if plan.pending or not plan.is_current]
     batches = [batch for plan in plans for batch in plan.pending]
+    if output.is_staged or due_models or due_takes or not place.journal.is_current(root_step.name, key):
+        _require_room(output, batches)
+        output.stage()
+        place = replace(place, journal=output.journal)
+        steps = [root_step, *(step for step, _ in model_steps), *(plan.step for plan in plans)]
+        batch_names = (batch.name for plan in plans for batch in plan.batches)
+        place.journal.drop_all_but([*keep_steps, *batch_names, *(step.name for step in steps)])
+        place.journal.begin(root_step)
+        _write_parts(place, due_models, due_takes, executor)
+        infos = {str(model.obj_id): place.journal.result(step.name) for step, model in model_steps}
+        documents |= {**dict.fromkeys(_MODEL_INFOS, infos), layout.LABEL_ACCURACY: _accuracy(place, plans).report()}
+        _write_root(place.journal.root, documents, manifests, executor)
+        place.journal.finish(root_step)
+        output.commit(last=layout.DATASET_INFO)
     warnings = [*capture.warnings, *(warning for plan in plans for warning in plan.warnings)]
-    written = Written(manifests, sum(batch.frames for batch in batches), warnings)
-    if not (output.is_staged or changed_models or changed_takes) and place.journal.is_current("root", key):
-        return written
+    return Written(manifests, sum(batch.frames for batch in batches), warnings + _accuracy(place, plans).warnings())
 
-    output.stage()
-    journal = output.journal
-    place = replace(place, journal=journal)
-    steps = [root_step, *(step for step, _ in model_steps), *(plan.step for plan in plans)]
-    journal.drop_all_but(
-        [
-            *keep_steps,
-            *(step.name for step in steps),
-            *(batch.name for plan in plans for batch in plan.batches),
-        ]
-    )
-    for step in (root_step, *(step for step, _ in changed_models)):
-        journal.begin(step)
-    executor.run("Clearing", partial(takes.begin_take, place), changed_takes)
 
-    executor.run("Models", partial(_write_model, journal), changed_models, heavy=len(batches) > 2)
-    write_batch = partial(takes.write_batch, place)
-    executor.run("Frames", write_batch, batches, size=lambda batch: batch.frames, heavy=len(batches) > 2)
+def _require_room(output: Output, batches: list[BatchPlan]) -> None:
+    """Without hard links a sweep takes many times the room of its capture, which nobody expects."""
+    distinct, repeated = sum(each.distinct_bytes for each in batches), sum(each.repeated_bytes for each in batches)
+    free = shutil.disk_usage(output.folder).free
+    if distinct + repeated > free and not can_link(output.scratch):
+        raise BopkitError(
+            f"this file system has no hard links, so the dataset needs about {(distinct + repeated) / 1e9:.3g} GB, "
+            f"and {free / 1e9:.3g} GB are free",
+            f"Make room, or choose a file system with hard links, where it takes {distinct / 1e9:.3g} GB.",
+            output.folder,
+        )
+
+
+def _write_parts(
+    place: Workplace, model_steps: list[tuple[Step, ObjectModel]], plans: list[TakePlan], executor: Executor
+) -> None:
+    batches = [batch for plan in plans for batch in plan.pending]
+    heavy = len(batches) > 2
+    for step, _ in model_steps:
+        place.journal.begin(step)
+    executor.run("Clearing", partial(takes.begin_take, place), plans)
+    executor.run("Models", partial(_write_model, place.journal), model_steps, heavy=heavy)
+    executor.run("Frames", partial(takes.write_batch, place), batches, size=lambda batch: batch.frames, heavy=heavy)
     unjoined = [plan for plan in plans if not plan.is_current]
     executor.run("Scene files", partial(takes.write_scene_files, place), unjoined)
 
-    infos = {model.obj_id: journal.result(step.name) for step, model in model_steps}
-    for name, document in {**documents, **dict.fromkeys(_MODEL_INFOS, infos)}.items():
-        write_json(journal.root / name, document)
-    for split, names in targets.items():
-        _write_split_targets(journal.root, manifests[split], names, executor)
-    journal.finish(root_step)
-    output.commit(last=layout.DATASET_INFO)
-    return written
+
+def _accuracy(place: Workplace, plans: list[TakePlan]) -> Accuracy:
+    return reduce(Accuracy.add_state, (place.journal.result(plan.step.name) for plan in plans), Accuracy())
 
 
 def _model_step(model: ObjectModel) -> Step:
@@ -105,9 +119,13 @@ def _manifests(capture: Capture, plans: list[TakePlan]) -> dict[str, Document]:
                 "Rename one of them.",
             )
     return {
-        split: split_manifest(split, capture.splits.get(split, Split()).title, list(entries.values()))
+        split: split_manifest(split, capture.splits.get(split, Split()), list(entries.values()))
         for split, entries in sorted(scenes.items())
     }
+
+
+def _labels(capture: Capture) -> Document:
+    return {"visibility_delta_mm": DEFAULT_DELTA_MM, **capture.about.get("labels", {})}
 
 
 def _root_documents(capture: Capture, plans: list[TakePlan], manifests: Mapping[str, Document]) -> dict[str, Document]:
@@ -115,7 +133,7 @@ def _root_documents(capture: Capture, plans: list[TakePlan], manifests: Mapping[
         "format_version": FORMAT_VERSION,
         "name": capture.name,
         **capture.about,
-        "labels": {**capture.about.get("labels", {}), "visibility_delta_mm": DEFAULT_DELTA_MM},
+        "labels": _labels(capture),
         "objects": [{"id": model.obj_id, "name": model.name, "shift_mm": model.shift_mm} for model in capture.objects],
     }
     cameras = {layout.camera_file(sensor): camera for plan in plans[::-1] for sensor, camera in plan.cameras.items()}
@@ -126,11 +144,13 @@ def _root_documents(capture: Capture, plans: list[TakePlan], manifests: Mapping[
     }
 
 
-def _write_split_targets(root: Path, manifest: Document, names: Mapping[str, str], executor: Executor) -> None:
-    split = manifest["name"]
-    scenes = [
-        layout.SceneFolder(split, scene["scene_id"], root / layout.scene_path(split, scene["scene_id"]))
-        for scene in manifest["scenes"]
-    ]
-    paths = {challenge: root / name for challenge, name in names.items()}
-    write_targets(paths, executor.map("Targets", scene_targets, scenes))
+def _write_root(
+    root: Path, documents: Mapping[str, Document], manifests: Mapping[str, Document], executor: Executor
+) -> None:
+    for name, document in documents.items():
+        write_json(root / name, document)
+    for split, names in layout.targets_files(manifests).items():
+        scene_ids = [scene["scene_id"] for scene in manifests[split]["scenes"]]
+        scenes = [layout.SceneFolder(split, each, root / layout.scene_path(split, each)) for each in scene_ids]
+        paths = {challenge: root / name for challenge, name in names.items()}
+        write_targets(paths, executor.map("Targets", scene_targets, scenes))

@@ -125,7 +125,9 @@ def copy_jobs(dataset: Path) -> Iterator[Job]:
 
 def _side_files(dataset: Path) -> Iterator[str]:
     for name in list_names(dataset):
-        if name.endswith(".json") and name.startswith(("camera", "test_targets_", layout.DATASET_INFO)):
+        if name.endswith(".json") and name.startswith(
+            ("camera", "test_targets_", layout.DATASET_INFO, layout.LABEL_ACCURACY)
+        ):
             yield name
     for top in (*layout.model_folders(dataset), layout.SPLITS):
         for folder, folders, names in os.walk(dataset / top):

@@ -132,6 +132,16 @@ def link_or_copy(source: StrPath, path: StrPath) -> None:
             shutil.copyfileobj(original, copy)
 
 
+def can_link(folder: StrPath) -> bool:
+    probe = os.path.join(folder, "link-probe")
+    write_bytes(probe, b"")
+    try:
+        os.link(probe, f"{probe}-2")
+    except OSError:
+        return False
+    return True
+
+
 def remove(path: StrPath) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):
         os.unlink(path)

@@ -6,6 +6,7 @@ Every changed step must `begin` before any step writes, because a file can pass 
 """
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ import zstandard
 
 from bopkit.storage.documents import dumps
 from bopkit.storage.files import list_names, partial_path, remove, write_bytes
+
+_EDITABLE = re.compile(r"\.(json|ply)$|/mask")
+_OUTSIDE = re.compile(r"^/|\\|:|(^|/)\.\.(/|$)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +34,7 @@ class Step:
 class Journal:
     folder: Path
     root: Path  # where the steps' files are
+    replaced: Path  # where an edited file goes when it has to make way
 
     def is_current(self, name: str, key: str) -> bool:
         """Whether the step finished with this key, and nobody has touched its files since."""
@@ -42,6 +47,7 @@ class Journal:
         """Remove the step's outdated files, and declare the new ones. What is left needs no writing."""
         entry = self._read(step.name)
         declared, intact = (entry["recipes"], self._intact(step.name, entry)) if entry else ({}, {})
+        self._rescue(declared.keys() - intact.keys())
         self._remove_files(path for path in declared if path not in step.recipes)
         for path, recipe in step.recipes.items():
             if intact.get(path) != recipe:
@@ -58,13 +64,18 @@ class Journal:
 
     def drop_all_but(self, names: Iterable[str]) -> None:
         """Remove the steps that are no longer wanted, with their files."""
-        for name in self.others_than(names):
+        for name in set(list_names(self.folder)).difference(names):
             if entry := self._read(name):
+                self._rescue(entry["recipes"].keys() - self._intact(name, entry).keys())
                 self._remove_files(entry["recipes"])
             remove(self.folder / name)
 
-    def others_than(self, names: Iterable[str]) -> set[str]:
-        return set(list_names(self.folder)).difference(names)
+    def _rescue(self, paths: Iterable[str]) -> None:
+        # Not pictures or tars: a copy that lost its times looks edited throughout, and would fill the disk.
+        for path in paths:
+            if _EDITABLE.search(path) and (self.root / path).is_file():
+                (self.replaced / path).parent.mkdir(parents=True, exist_ok=True)
+                os.replace(self.root / path, self.replaced / path)
 
     def _intact(self, name: str, entry: dict[str, Any]) -> dict[str, str]:
         finished_ns = os.stat(self.folder / name).st_mtime_ns
@@ -78,8 +89,6 @@ class Journal:
     def _remove_files(self, paths: Iterable[str]) -> None:
         folders = set()
         for path in paths:
-            if path.startswith("/") or ".." in path.replace("\\", "/").split("/"):
-                continue  # a journal that came with a download must not reach outside its folder
             remove(f"{self.root}/{path}")
             remove(partial_path(f"{self.root}/{path}"))
             folders.add(os.path.dirname(path))
@@ -94,7 +103,8 @@ class Journal:
             entry: dict[str, Any] = orjson.loads(zstandard.decompress((self.folder / name).read_bytes()))
         except (FileNotFoundError, zstandard.ZstdError, orjson.JSONDecodeError):
             return None
-        return entry
+        # A journal that came with a download must not reach outside its folder.
+        return None if _OUTSIDE.search("\n".join(entry["recipes"])) else entry
 
     def _write(self, step: Step, finished: bool, result: Any) -> None:
         entry = {"key": step.key, "finished": finished, "recipes": step.recipes, "result": result}

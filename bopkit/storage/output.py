@@ -1,18 +1,22 @@
 """An output folder that is whole or absent.
 
 .bopkit/owner      the command that writes this folder
+.bopkit/source     a digest of the path that it was written from
+.bopkit/entries    the names at the top that the command wrote; the others are the user's
 .bopkit/journal/   see journal.py
+.bopkit/replaced/  files that somebody had edited when they were written again
 .bopkit/scratch/   lasts for one run
 .bopkit/staging/   holds the output while it changes, so that no tool sees it half done
 """
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bopkit.errors import BopkitError, some
+from bopkit.errors import BopkitError, counted, some
 from bopkit.storage.files import list_names, write_bytes
 from bopkit.storage.journal import Journal
 
@@ -51,58 +55,89 @@ class Output:
     """Plan against `journal`, `stage()` if anything has to change, write into `journal.root`, `commit()`."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.scratch = folder / STATE / "scratch"
-        self._staging = folder / STATE / "staging"
+        self.folder, self._state = folder, folder / STATE
+        self.scratch, self.staging = self._state / "scratch", self._state / "staging"
         self.is_staged = False
-        if self._staging.exists():
+        if self.staging.exists():
             self.stage()
 
     @property
     def journal(self) -> Journal:
-        return Journal(self.folder / STATE / "journal", self._staging if self.is_staged else self.folder)
+        return Journal(
+            self._state / "journal", self.staging if self.is_staged else self.folder, self._state / "replaced"
+        )
 
     def stage(self) -> None:
-        self._staging.mkdir(exist_ok=True)
-        _move(list_names(self.folder), self.folder, self._staging)
+        ours = _read_note(self._state / "entries").split(b"/")
+        self.staging.mkdir(exist_ok=True)
+        self._move((name for name in list_names(self.folder) if os.fsencode(name) in ours), self.folder, self.staging)
         self.is_staged = True
 
     def commit(self, last: str) -> None:
         """Show the output. `last` names the file by which readers recognise it."""
-        _move(sorted(os.listdir(self._staging), key=lambda name: name == last), self._staging, self.folder)
-        self._staging.rmdir()
+        names = sorted(os.listdir(self.staging), key=lambda name: (name == last, name))
+        self._require_free(names, self.folder)
+        write_bytes(self._state / "entries", b"/".join(map(os.fsencode, names)))
+        self._move(names, self.staging, self.folder)
+        self.staging.rmdir()
         self.is_staged = False
 
+    def warnings(self) -> list[str]:
+        folder = self.journal.replaced
+        names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+        cause = f"{counted(len(names), 'file')} had been edited and got written again ({some(names, 3)})"
+        return [f"{cause}. The edits are in {folder}: make them in the input, then delete that folder"] if names else []
 
-def _move(names: Iterable[str], source: Path, destination: Path) -> None:
-    for name in names:
-        os.replace(source / name, destination / name)
+    def _move(self, names: Iterable[str], source: Path, destination: Path) -> None:
+        names = list(names)
+        self._require_free(names, destination)
+        for name in names:
+            os.replace(source / name, destination / name)
+
+    def _require_free(self, names: Iterable[str], destination: Path) -> None:
+        if taken := [name for name in names if os.path.lexists(destination / name)]:
+            raise BopkitError(
+                f"your {some(taken)} is where bopkit's has to go", "Move it away and repeat.", self.folder
+            )
+
+
+def _read_note(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
+
+
+def _require_ours(folder: Path, notes: dict[str, bytes]) -> None:
+    owner, source = (_read_note(folder / STATE / name) for name in ("owner", "source"))
+    if owner != notes["owner"] and (names := list_names(folder) or ([STATE] if owner else [])):
+        cause = f"this folder holds files that `bopkit {notes['owner'].decode()}` did not write ({some(names, 3)})"
+        raise BopkitError(cause, "Choose a new or empty folder.", folder)
+    if source and source != notes["source"]:
+        hint = f"Choose a new folder. If the input has only moved, delete {folder / STATE / 'source'} and repeat."
+        raise BopkitError("this folder was written from another input, and its content would be replaced", hint, folder)
 
 
 @contextmanager
 def claim_output(folder: Path, command: str, source: Path) -> Iterator[Output]:
-    """Take a folder that is new, empty, or left by the same command, and that lies apart from `source`."""
+    """Take a folder that is new, empty, or left by the same command and source, and that lies apart from it."""
     folder, source = folder.resolve(), source.resolve()
     if folder.is_relative_to(source) or source.is_relative_to(folder):
         raise BopkitError(f"the output overlaps the input, {source}", "Choose a folder outside the input.", folder)
     if folder.exists() and not folder.is_dir():
         raise BopkitError("this is a file", "Choose a new or empty folder.", folder)
-    owner = folder / STATE / "owner"
-    is_ours = owner.is_file() and owner.read_bytes() == command.encode()
-    if not is_ours and (names := list_names(folder) or ([STATE] if owner.exists() else [])):
-        raise BopkitError(
-            f"this folder holds files that `bopkit {command}` did not write ({some(names, 3)})",
-            "Choose a new or empty folder.",
-            folder,
-        )
+    notes = {"owner": command.encode(), "source": hashlib.sha256(os.fsencode(source)).hexdigest().encode()}
+    _require_ours(folder, notes)
     existed = folder.exists()
     with locked(folder):
-        if not is_ours:
-            write_bytes(owner, command.encode())
+        for name, note in notes.items():
+            if _read_note(folder / STATE / name) != note:
+                write_bytes(folder / STATE / name, note)
         output = Output(folder)
         shutil.rmtree(output.scratch, ignore_errors=True)
         try:
             yield output
+        except BopkitError as error:
+            if output.is_staged:
+                error.hint += f" Until a repeat finishes, the output stays in {output.staging}."
+            raise
         finally:
             shutil.rmtree(output.scratch, ignore_errors=True)
             if not output.is_staged and not list_names(folder):  # refused before anything was written

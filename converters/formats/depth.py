@@ -22,10 +22,10 @@ def is_stored_as_is(path: str) -> bool:
     return path.lower().endswith(".png")
 
 
-def png_depth(path: str) -> Picture:
-    picture = Picture.at(path)
+def png_depth(file: InputFile) -> Picture:
+    picture = Picture.of(file)
     if picture.header.mode != "I;16":
-        raise DataError(f"this is an 8-bit or a colour image ({picture.header.mode})", _NOT_DEPTH, path)
+        raise DataError(f"this is an 8-bit or a colour image ({picture.header.mode})", _NOT_DEPTH, file.path)
     return picture
 
 

@@ -11,7 +11,7 @@ from bopkit.bop.metadata import without_metadata
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array
 from bopkit.model import Image
-from bopkit.storage.files import InputFile, StrPath
+from bopkit.storage.files import InputFile
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm")
 # By EXIF orientation: whether to mirror first, and the quarter turns to the left that follow.
@@ -34,8 +34,9 @@ class Picture(Image):
     header: ImageHeader
 
     @classmethod
-    def at(cls, path: StrPath, exif_orientation: str | None = "ignore") -> Self:
+    def of(cls, file: InputFile, exif_orientation: str | None = "ignore") -> Self:
         """`exif_orientation` is "apply", "ignore", or None if the user has not said."""
+        path = file.path
         header = read_header(path)
         if header.orientation in _UPRIGHTING and exif_orientation is None:
             raise BopkitError(
@@ -46,7 +47,7 @@ class Picture(Image):
             )
         if header.mode in ("F", "I"):
             raise DataError("this holds 32-bit numbers, not colours", "Save it with 8 bits a channel.", path)
-        return cls(InputFile.at(path), header if exif_orientation == "apply" else header._replace(orientation=1))
+        return cls(file, header if exif_orientation == "apply" else header._replace(orientation=1))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -62,6 +63,10 @@ class Picture(Image):
     @property
     def suffix(self) -> str:
         return ".jpg" if self._needs_no_change and self.header.format == "JPEG" else ".png"
+
+    @property
+    def copied_bytes(self) -> int | None:
+        return self.file.size if self._needs_no_change else None
 
     def encoded(self) -> bytes:
         if not self._needs_no_change:

@@ -1,0 +1,137 @@
+"""How well labels fit the data: captured minus rendered depth, and supplied against rendered masks."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from bopkit.errors import counted, some
+from bopkit.geometry.arrays import Array
+from bopkit.geometry.masks import Mask
+from bopkit.geometry.render import DepthPatch
+from bopkit.storage.documents import Document
+
+LARGEST_DIFFERENCE_MM = 50.0  # beyond it, the sensor saw an occluder or the background
+HIGH_ACCURACY_MODE = "1"
+POOR_IOU = 0.5
+_BINS_PER_MM = 50  # for the median
+_WORST_KEPT = 10
+
+
+@dataclass(slots=True)
+class _Differences:
+    sums: Array = field(default_factory=lambda: np.zeros(3))  # of d, d squared and |d|
+    histogram: Array = field(default_factory=lambda: np.zeros(int(LARGEST_DIFFERENCE_MM * _BINS_PER_MM) + 1, np.int64))
+
+    def summary(self) -> Document:
+        pixels = int(self.histogram.sum())
+        mean, square, absolute = (self.sums / pixels).tolist()
+        median = int(np.searchsorted(self.histogram.cumsum(), pixels / 2)) / _BINS_PER_MM
+        deviation = math.sqrt(max(0.0, square - mean * mean))
+        figures = {"mean_mm": mean, "std_mm": deviation, "mean_abs_mm": absolute, "median_abs_mm": median}
+        return {"pixels": pixels, **{name: round(value, 3) for name, value in figures.items()}}
+
+
+class Accuracy:
+    """A tally that workers fill and the parent adds up."""
+
+    def __init__(self) -> None:
+        self._depth: dict[tuple[str, int], _Differences] = defaultdict(_Differences)  # by depth mode and object
+        self._masks: Counter[int] = Counter()
+        self._iou_sums: dict[int, float] = defaultdict(float)
+        self._poor_masks = 0
+        self._contradictions = 0
+        self._worst_masks: list[tuple[float, str]] = []
+
+    def add_depth(self, mode: int | None, obj_id: int, patch: DepthPatch, depth: Array, depth_scale: float) -> None:
+        steps = depth[patch.window.slices]
+        both = (patch.depth_mm > 0) & (steps > 0)
+        differences_mm = steps[both] * np.float32(depth_scale) - patch.depth_mm[both]
+        differences_mm = differences_mm[np.abs(differences_mm) <= LARGEST_DIFFERENCE_MM].astype(np.float64)
+        if len(differences_mm):
+            tally, sizes_mm = self._depth["" if mode is None else str(mode), obj_id], np.abs(differences_mm)
+            tally.sums += differences_mm.sum(), np.square(sizes_mm).sum(), sizes_mm.sum()
+            tally.histogram += np.bincount((sizes_mm * _BINS_PER_MM + 0.5).astype(int), minlength=len(tally.histogram))
+
+    def add_mask(self, obj_id: int, supplied: Mask, rendered: Mask, path: str) -> None:
+        shared = supplied.overlap(rendered)
+        if union := supplied.area + rendered.area - shared:
+            self._add_masks({obj_id: (1, shared / union)}, shared / union < POOR_IOU, [(shared / union, path)])
+
+    def add_derived_mask(self, visible: Mask, kept_info: Document) -> None:
+        stated = kept_info["px_count_visib"]
+        self._contradictions += abs(visible.area - stated) > max(20, 0.1 * stated)
+
+    def _add_masks(self, sums: Mapping[Any, Any], poor: int, worst: Iterable[Any]) -> None:
+        for obj_id, (count, iou_sum) in sums.items():
+            self._masks[int(obj_id)] += count
+            self._iou_sums[int(obj_id)] += iou_sum
+        self._poor_masks += poor
+        self._worst_masks = sorted([*self._worst_masks, *map(tuple, worst)])[:_WORST_KEPT]
+
+    def state(self) -> Document:
+        """As JSON values, for `add_state`."""
+        depth = [
+            [*key, tally.sums.tolist(), np.trim_zeros(tally.histogram, "b").tolist()]
+            for key, tally in self._depth.items()
+        ]
+        masks = {obj_id: [count, self._iou_sums[obj_id]] for obj_id, count in self._masks.items()}
+        return {
+            "depth": depth,
+            "masks": [masks, self._poor_masks, self._worst_masks],
+            "contradictions": self._contradictions,
+        }
+
+    def add_state(self, state: Document) -> Self:
+        for mode, obj_id, sums, histogram in state["depth"]:
+            tally = self._depth[mode, obj_id]
+            tally.sums += sums
+            tally.histogram[: len(histogram)] += histogram
+        self._add_masks(*state["masks"])
+        self._contradictions += state["contradictions"]
+        return self
+
+    def report(self) -> Document:
+        """The content of label_accuracy.json."""
+        report: dict[str, Any] = {}
+        by_mode = {mode: self._depth_report(mode) for mode in sorted({mode for mode, _ in self._depth})}
+        if by_mode:
+            main = HIGH_ACCURACY_MODE if HIGH_ACCURACY_MODE in by_mode else min(by_mode)
+            report["depth"] = by_mode[main]
+        if len(by_mode) > 1:
+            report["depth_by_mode"] = list(by_mode.values())
+        if self._masks:
+            report["supplied_masks"] = {
+                "overall": self._mask_summary(self._masks),
+                "objects": {str(obj_id): self._mask_summary([obj_id]) for obj_id in sorted(self._masks)},
+                "worst": [{"path": path, "iou": round(iou, 4)} for iou, path in self._worst_masks],
+            }
+        return report
+
+    def warnings(self) -> list[str]:
+        worst = some((f"{path} ({iou:.2f})" for iou, path in self._worst_masks[: self._poor_masks]), 3)
+        cause = f"{counted(self._poor_masks, 'supplied mask')} with an IoU below {POOR_IOU} against the rendered pose"
+        stale = (
+            f"{counted(self._contradictions, 'new mask_visib file')} far from the scene_gt_info that was kept, which "
+            "came from other depth or poses; `bopkit annotate --overwrite` makes them agree"
+        )
+        return [f"{cause}, worst first: {worst}"] * bool(self._poor_masks) + [stale] * bool(self._contradictions)
+
+    def _depth_report(self, mode: str) -> Document:
+        objects = {key[1]: tally for key, tally in sorted(self._depth.items()) if key[0] == mode}
+        overall = _Differences()
+        for tally in objects.values():
+            overall.sums += tally.sums
+            overall.histogram += tally.histogram
+        return {
+            "depth_mode": int(mode) if mode else None,
+            "overall": overall.summary(),
+            "objects": {str(obj_id): tally.summary() for obj_id, tally in objects.items()},
+        }
+
+    def _mask_summary(self, obj_ids: Iterable[int]) -> Document:
+        count, iou_sum = np.sum([(self._masks[obj_id], self._iou_sums[obj_id]) for obj_id in obj_ids], axis=0)
+        return {"masks": int(count), "mean_iou": round(float(iou_sum / count), 4)}

@@ -1,0 +1,124 @@
+"""Giving a sequence's frames their poses, from poses.csv or from a board, and their supplied masks."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bopkit.converters.board import Board, objects_on_board, read_board
+from bopkit.converters.config import Config
+from bopkit.converters.formats.pictures import PICTURE_SUFFIXES
+from bopkit.converters.formats.text import read_text
+from bopkit.converters.lens import Lens
+from bopkit.converters.listing import child, fold
+from bopkit.converters.objects import Catalogue
+from bopkit.converters.pose_table import POSES_FILE, read_poses
+from bopkit.converters.sequences import RawSequence
+from bopkit.converters.supplied_masks import attach_masks
+from bopkit.errors import DataError, counted, some
+from bopkit.model import Instance
+from bopkit.storage.documents import Document
+
+EXCLUDE_FILE = "exclude.txt"
+
+
+@dataclass(frozen=True, slots=True)
+class Posed:
+    """By folded stem. A frame whose pose could not be found is not here."""
+
+    instances: dict[str, tuple[Instance, ...]]
+    extras: dict[str, dict[str, Any]] = field(default_factory=dict)  # for scene_camera.json
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_excluded(folder: Path) -> frozenset[str]:
+    """The folded stems in exclude.txt: one on a line or several between commas, with comments after #."""
+    path = child(folder, EXCLUDE_FILE)
+    names = re.split(r"[\n,;\t]", re.sub(r"#.*", "", read_text(path))) if path else []
+    parts = (os.path.splitext(name.strip().strip('"')) for name in names)
+    return frozenset(fold(stem if suffix.lower() in PICTURE_SUFFIXES else stem + suffix) for stem, suffix in parts) - {
+        ""
+    }
+
+
+def board_for(config: Config, sequence: RawSequence) -> Board | None:
+    """The board, if that is where the sequence's poses come from."""
+    if child(sequence.folder, POSES_FILE):
+        return None
+    if "board" not in config.values:
+        hint = "Add it, or a [board] to capture.toml. A file with only a header says that no object is in view."
+        raise DataError(f"there is no {POSES_FILE}", hint, sequence.folder)
+    return read_board(config)
+
+
+def provenance(boards: Sequence[Board | None]) -> str:
+    ways = ["supplied with the capture"] * (not all(boards)) + ["measured from a ChArUco board"] * any(boards)
+    return ", or ".join(ways)
+
+
+def stem_extras(stem: str, im_id: int) -> dict[str, Any]:
+    return {} if stem == str(im_id) else {"frame": stem}
+
+
+def pose_frames(
+    config: Config,
+    objects: Catalogue,
+    sequence: RawSequence,
+    lens: Lens,
+    stems: Sequence[str],
+    excluded: frozenset[str],
+    sightings: Mapping[str, Document] | None,
+) -> Posed:
+    """Poses and masks of `excluded` frames are passed over. `sightings` has `locate_board`'s results, if any."""
+    if sightings is None:
+        posed = _from_table(config, objects, sequence, stems, excluded)
+    else:
+        posed = _from_board(config, objects, sequence, sightings)
+    if folder := child(sequence.folder, "masks") or child(sequence.folder, "mask"):
+        left_out = excluded | (set(stems) - posed.instances.keys())
+        posed.instances.update(attach_masks(folder, posed.instances, left_out, lens))
+    return posed
+
+
+def _from_table(
+    config: Config, objects: Catalogue, sequence: RawSequence, stems: Sequence[str], excluded: frozenset[str]
+) -> Posed:
+    path = child(sequence.folder, POSES_FILE)
+    assert path is not None
+    rows = read_poses(path, excluded.union(stems), config, objects)
+    posed = Posed({stem: tuple(rows.get(stem, ())) for stem in stems})
+    if rows and (empty := [stem for stem in stems if stem not in rows]):
+        posed.warnings.append(
+            f"{path}: no row for {counted(len(empty), 'frame')} ({some(empty)}), taken to show no object"
+        )
+    return posed
+
+
+def _from_board(config: Config, objects: Catalogue, sequence: RawSequence, sightings: Mapping[str, Document]) -> Posed:
+    placed = objects_on_board(config, objects, sequence)
+    posed, lost = Posed({}), []
+    for stem, sighting in sightings.items():
+        if "problem" in sighting:
+            lost.append(f"{stem}  # {sighting['problem']}")
+            continue
+        cam_T_board = np.reshape(sighting["cam_T_board"], (4, 4))
+        posed.instances[stem] = tuple(
+            Instance(obj_id, cam_T_board @ board_T_source @ objects.source_T_model[obj_id])
+            for obj_id, board_T_source in placed.items()
+        )
+        posed.extras[stem] = {
+            "cam_R_w2c": cam_T_board[:3, :3].ravel().tolist(),
+            "cam_t_w2c": cam_T_board[:3, 3].tolist(),
+            "board_reprojection_px": sighting["reprojection_px"],
+        }
+    if not posed.instances:
+        cause = f"no frame shows a usable board (frame {lost[0].replace('  #', ':')})"
+        raise DataError(cause, "Check [board] and [camera] in capture.toml.", sequence.folder)
+    if lost:
+        heading = f"{sequence.folder}: left out {counted(len(lost), 'frame')} without a usable board:"
+        posed.warnings.append("\n".join([heading, *lost]))
+    return posed

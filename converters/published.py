@@ -1,0 +1,62 @@
+"""Reading the BOP-like parts of a published dataset, whose models and labels are kept as they are."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from bopkit.bop import layout, records
+from bopkit.bop.ply import read_ply
+from bopkit.bop.scenes import ImageRecord
+from bopkit.converters.formats.meshes import read_mesh
+from bopkit.errors import DataError
+from bopkit.model import ContinuousSymmetry, Frame, ObjectModel
+from bopkit.storage.documents import Document, read_json
+
+_INFO_NAMES = (layout.MODELS_INFO, "modles_info.json")  # the second as EgoXtreme's README has it
+_MODELLED_KEYS = {"cam_K", "cam_model", "depth_scale", "cam_R_m2c", "cam_t_m2c", "obj_id"}
+
+
+def read_models(root: Path, names: Mapping[int, str]) -> tuple[list[ObjectModel], list[str]]:
+    """The objects in their own frames, with their symmetries and their meshes for scoring."""
+    folder = root / "models"
+    meshes, eval_meshes = layout.find_models(folder), layout.find_models(root / "models_eval")
+    if not meshes:
+        raise DataError("there is no mesh like obj_000001.ply", "Download the models too.", folder)
+    path = next((folder / name for name in _INFO_NAMES if (folder / name).exists()), None)
+    infos = {int(key): info for key, info in read_json(path, "models_info").items()} if path else {}
+    models = []
+    warnings = [] if path else [f"{folder}: there is no {layout.MODELS_INFO}, so no object has symmetries"]
+    for obj_id, mesh_path in sorted(meshes.items()):
+        mesh, mesh_warnings = read_mesh(mesh_path, 1.0)
+        warnings += mesh_warnings
+        info = infos.get(obj_id, {})
+        discrete = tuple(np.reshape(np.array(each, float), (4, 4)) for each in info.get("symmetries_discrete", ()))
+        continuous = tuple(
+            ContinuousSymmetry(np.array(each["axis"], float), np.array(each["offset"], float))
+            for each in info.get("symmetries_continuous", ())
+        )
+        eval_mesh = read_ply(eval_meshes[obj_id]) if obj_id in eval_meshes else None
+        models.append(
+            ObjectModel(obj_id, names.get(obj_id, mesh_path.stem), mesh, discrete, continuous, eval_mesh=eval_mesh)
+        )
+    return models, warnings
+
+
+def labelled_frame(record: ImageRecord, shape: tuple[int, int], obj_ids: frozenset[int], folder: Path) -> Frame:
+    """The frame with its camera and every label that it has, but without images."""
+    stored = zip(records.stored_instances(record), record.gt or (), strict=True)
+    instances = None if record.gt is None else tuple(replace(each, extras=_extras(entry)) for each, entry in stored)
+    for instance in instances or ():
+        if instance.obj_id not in obj_ids:
+            raise DataError(
+                f"object {instance.obj_id} has no model", "Download all models.", folder, f"image {record.im_id}"
+            )
+    camera = records.camera_from_entry(record.camera, shape[1], shape[0])
+    depth_scale = record.camera.get("depth_scale", 1.0)
+    return Frame(record.im_id, camera, {}, instances, depth_scale, record.sensor, extras=_extras(record.camera))
+
+
+def _extras(entry: Document) -> Document:
+    return {key: value for key, value in entry.items() if key not in _MODELLED_KEYS}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bopkit.pipeline.init import init
     from bopkit.pipeline.refine import refine
     from bopkit.pipeline.shard import shard
+    from bopkit.pipeline.undistort import undistort
     from bopkit.pipeline.validate import validate
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "refine",
     "shard",
+    "undistort",
     "validate",
 ]
 

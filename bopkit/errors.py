@@ -1,6 +1,7 @@
 """The errors that users are meant to read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 
 
@@ -23,6 +24,17 @@ class DataError(BopkitError):
     """The content of an input file is wrong."""
 
     exit_code = 1
+
+
+@contextmanager
+def located(path: str | PathLike[str], place: str = "") -> Iterator[None]:
+    """Give errors that do not know which file they are about this one."""
+    try:
+        yield
+    except BopkitError as error:
+        if error.path:
+            raise
+        raise type(error)(error.cause, error.hint, path, place) from None
 
 
 def some(items: Iterable[object], most: int = 5) -> str:

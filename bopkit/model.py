@@ -86,6 +86,7 @@ class Scene:
     frames: Sequence[Frame]
     conditions: Conditions = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for its entry in the manifest
 
 
 # Reads the scenes of one recording, in a worker process. Scenes of one take may share images.
@@ -113,6 +114,7 @@ class ObjectModel:
 class Split:
     title: str = ""
     grid: Mapping[str, Any] | None = None  # of a sweep
+    is_private: bool = False  # its ground truth is never sharded
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,13 +125,16 @@ class Capture:
     takes: Sequence[Take]
     splits: Mapping[str, Split] = field(default_factory=dict)  # only those that need more than a name
     warnings: Sequence[str] = ()
+    required_splits: frozenset[str] = frozenset()  # named by the user, so that a misspelt one is noticed
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
     """What the user asks of one conversion."""
 
-    settling_check: bool = True
+    settling_check: bool = True  # of a sweep
+    undistort: bool = True  # write the pinhole version of fisheye frames too
+    jpeg: bool = False  # for fisheye frames and their pinhole version
 
 
 class Survey(Protocol):

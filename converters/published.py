@@ -1,7 +1,6 @@
 """Reading the BOP-like parts of a published dataset, whose models and labels are kept as they are."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +9,11 @@ from bopkit.bop import layout, records
 from bopkit.bop.ply import read_ply
 from bopkit.bop.scenes import ImageRecord
 from bopkit.converters.formats.meshes import read_mesh
-from bopkit.errors import DataError
-from bopkit.model import ContinuousSymmetry, Frame, ObjectModel
-from bopkit.storage.documents import Document, read_json
+from bopkit.errors import DataError, located
+from bopkit.model import ContinuousSymmetry, Frame, Instance, ObjectModel
+from bopkit.storage.documents import read_json
 
 _INFO_NAMES = (layout.MODELS_INFO, "modles_info.json")  # the second as EgoXtreme's README has it
-_MODELLED_KEYS = {"cam_K", "cam_model", "depth_scale", "cam_R_m2c", "cam_t_m2c", "obj_id"}
 
 
 def read_models(root: Path, names: Mapping[int, str]) -> tuple[list[ObjectModel], list[str]]:
@@ -45,18 +43,13 @@ def read_models(root: Path, names: Mapping[int, str]) -> tuple[list[ObjectModel]
 
 
 def labelled_frame(record: ImageRecord, shape: tuple[int, int], obj_ids: frozenset[int], folder: Path) -> Frame:
-    """The frame with its camera and every label that it has, but without images."""
-    stored = zip(records.stored_instances(record), record.gt or (), strict=True)
-    instances = None if record.gt is None else tuple(replace(each, extras=_extras(entry)) for each, entry in stored)
-    for instance in instances or ():
+    with located(folder, f"image {record.im_id}"):
+        frame = records.stored_frame(record, shape)
+    require_models(frame.instances or (), obj_ids, folder, record.im_id)
+    return frame
+
+
+def require_models(instances: Iterable[Instance], obj_ids: frozenset[int], path: Path, im_id: int) -> None:
+    for instance in instances:
         if instance.obj_id not in obj_ids:
-            raise DataError(
-                f"object {instance.obj_id} has no model", "Download all models.", folder, f"image {record.im_id}"
-            )
-    camera = records.camera_from_entry(record.camera, shape[1], shape[0])
-    depth_scale = record.camera.get("depth_scale", 1.0)
-    return Frame(record.im_id, camera, {}, instances, depth_scale, record.sensor, extras=_extras(record.camera))
-
-
-def _extras(entry: Document) -> Document:
-    return {key: value for key, value in entry.items() if key not in _MODELLED_KEYS}
+            raise DataError(f"object {instance.obj_id} has no model", "Download all models.", path, f"image {im_id}")

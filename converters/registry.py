@@ -1,5 +1,6 @@
 """Choosing the converter for a folder."""
 
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -9,12 +10,12 @@ from bopkit.bop.layout import find_scenes
 from bopkit.converters.config import CAPTURE_FILE, Config, read_config
 from bopkit.converters.listing import child
 from bopkit.errors import BopkitError
-from bopkit.model import Capture, Options, Survey
+from bopkit.model import Capture, Options, Split, Survey
 
 # Modules with `is_sequence(folder)` and `read(config, survey, options)`.
-RIGS = ("frames", "sweep")
+RIGS = ("frames", "sweep", "ego")
 # Modules with `LOOKS_FOR`, `recognises(raw)` and `read(raw, survey, options)`.
-_LAYOUTS = ("senseshift6d",)
+_LAYOUTS = ("senseshift6d", "egoxtreme")
 
 
 def converter(name: str) -> ModuleType:
@@ -24,8 +25,8 @@ def converter(name: str) -> ModuleType:
 def find_config(raw: Path) -> Config:
     if path := child(raw, CAPTURE_FILE):
         return read_config(path)
-    layouts = " or ".join(converter(name).LOOKS_FOR for name in _LAYOUTS)
-    hint = f"`bopkit init {raw}` writes one for you to complete. Only {layouts} needs none."
+    layouts = " and ".join(converter(name).LOOKS_FOR for name in _LAYOUTS)
+    hint = f"`bopkit init {raw}` writes one for you to complete. Only {layouts} need none."
     if find_scenes(raw):
         hint = "This looks like a BOP dataset already, which `bopkit annotate` completes."
     raise BopkitError(f"there is no {CAPTURE_FILE}", hint, raw)
@@ -36,4 +37,7 @@ def read_capture(raw: Path, survey: Survey, options: Options) -> Capture:
     if layout := next((module for module in layouts if module.recognises(raw)), None):
         return cast(Capture, layout.read(raw, survey, options))
     config = find_config(raw)
-    return cast(Capture, converter(config.values["rig"]).read(config, survey, options))
+    capture: Capture = converter(config.values["rig"]).read(config, survey, options)
+    private = {name.lower() for name in config.values.get("private_splits", ())}
+    marked = {name: replace(capture.splits.get(name, Split()), is_private=True) for name in sorted(private)}
+    return replace(capture, splits={**capture.splits, **marked}, required_splits=frozenset(private))

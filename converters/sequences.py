@@ -87,7 +87,7 @@ def _listed(table: Table, folders: list[Path], expected: str, has_ratios: bool) 
     if "split" not in table.columns and not has_ratios:
         raise DataError("there is no column called split", "Add it, or a [splits] section to capture.toml.", table.path)
     splits = [cell.lower() for cell in table.columns.get("split", [""] * len(table.lines))]
-    conditions = {name: _typed(table, name) for name in sorted(table.columns) if name not in ("sequence", "split")}
+    conditions = read_conditions(table)
     sequences: list[RawSequence] = []
     for row, (name, split) in enumerate(zip(table.columns["sequence"], splits, strict=True)):
         folder = unlisted.pop(fold(name.removeprefix("./").rstrip("/\\")), None)
@@ -107,14 +107,21 @@ def _listed(table: Table, folders: list[Path], expected: str, has_ratios: bool) 
             )
         if not has_ratios and not SPLIT_NAME.fullmatch(split):
             raise table.error(row, f"{split!r} cannot be a split" if split else f"{name} has no split", SPLIT_RULE)
-        own = {key: values[row] for key, values in conditions.items()}
-        sequences.append(RawSequence(folder.name if folder else name, folder or Path(), split, conditions=own))
+        sequences.append(
+            RawSequence(folder.name if folder else name, folder or Path(), split, conditions=conditions[row])
+        )
     if unlisted:
         missing = some(folder.name for folder in unlisted.values())
         raise DataError(
             f"no row for {missing}", f"Add one for each; the split {SKIP} leaves a sequence out.", table.path
         )
     return sequences
+
+
+def read_conditions(table: Table) -> list[Conditions]:
+    """Each row's further columns."""
+    columns = {name: _typed(table, name) for name in sorted(table.columns) if name not in ("sequence", "split")}
+    return [{name: values[row] for name, values in columns.items()} for row in range(len(table.lines))]
 
 
 def _typed(table: Table, name: str) -> list[str | int | float | None]:

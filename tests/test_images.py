@@ -65,6 +65,21 @@ def test_opencv_reads_our_images(dtype, shape):
 def test_damaged_and_oversized_files_are_named(decode):
     data = png.encode(np.random.default_rng(5).integers(0, 255, (40, 40), np.uint8))
     huge = data[:16] + (60000).to_bytes(4) * 2 + data[24:]
-    for bad, cause in [(data[:600], "cannot read"), (b"text", "not a known image format"), (huge, "over the limit")]:
+    taller = data[:20] + (41).to_bytes(4) + data[24:]
+    for bad, cause in [
+        (taller, "too few pixels"),
+        (data[:600], "cannot read"),
+        (b"text", "not a known image format"),
+        (huge, "over the limit"),
+    ]:
         with pytest.raises(DataError, match=rf"bad\.png: .*{cause}"):
             decode(bad, "bad.png")
+
+
+@pytest.mark.parametrize("row_filter", ["NONE", "SUB", "UP", "AVG", "PAETH", "ALL"])
+@pytest.mark.parametrize(("dtype", "shape"), [(np.uint8, (9, 14)), (np.uint8, (9, 14, 3)), (np.uint16, (9, 14))])
+def test_images_decode_under_every_row_filter(row_filter, dtype, shape):
+    pixels = np.random.default_rng(14).integers(0, np.iinfo(dtype).max, shape, dtype)
+    decoded = decode_image(bytes(imagecodecs.png_encode(pixels, filter=imagecodecs.PNG.FILTER[row_filter])), "a.png")
+    assert decoded.dtype == dtype
+    np.testing.assert_array_equal(decoded, pixels)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ from bopkit.annotation.scene_files import ImageEntries
 from bopkit.bop import layout, records
 from bopkit.bop.images import StoredImage, read_header
 from bopkit.bop.scenes import ImageRecord
-from bopkit.errors import DataError
-from bopkit.model import Frame
+from bopkit.errors import DataError, located
+from bopkit.model import Frame, Image
 from bopkit.storage.documents import Document, read_json
 from bopkit.storage.files import InputFile
 
@@ -52,33 +52,32 @@ def complete_batch(settings: Settings, batch: Sequence[Located]) -> tuple[list[I
 
 
 def _frame(settings: Settings, item: Located) -> Frame:
-    record = item.record
-    if settings.overwrite:
-        instances = tuple(map(records.instance_from_entry, record.gt or ()))
-    else:
-        instances = records.stored_instances(record)
-    camera = records.camera_from_entry(record.camera, *_image_size(settings.root, item))
-    images = {"depth": StoredImage(InputFile.at(record.images["depth"]))} if "depth" in record.images else {}
-    if images and "depth_scale" not in record.camera:
-        path = settings.root / item.scene_path / layout.scene_file("camera", record.sensor)
-        hint = "Add it: the millimetres for each step."
-        raise DataError("there is depth but no depth_scale", hint, path, f"image {record.im_id}")
-    depth_scale = record.camera.get("depth_scale", 1.0)
-    return Frame(record.im_id, camera, images, instances, depth_scale, record.sensor, depth_mode=item.depth_mode)
+    record, folder = item.record, settings.root / item.scene_path
+    with located(folder / layout.scene_file("camera", record.sensor), f"image {record.im_id}"):
+        shape = image_shape(settings.root, record)
+        frame = records.stored_frame(replace(record, masks={}) if settings.overwrite else record, shape)
+        return replace(frame, images=depth_image(record), depth_mode=item.depth_mode)
 
 
-def _image_size(root: Path, item: Located) -> tuple[int, int]:
-    record = item.record
+def depth_image(record: ImageRecord) -> dict[str, Image]:
+    if "depth" not in record.images:
+        return {}
+    if "depth_scale" not in record.camera:
+        raise DataError("there is depth but no depth_scale", "Add it: the millimetres for each step.")
+    return {"depth": StoredImage(InputFile.at(record.images["depth"]))}
+
+
+def image_shape(root: Path, record: ImageRecord) -> tuple[int, int]:
     if record.images:
         header = read_header(record.images[layout.picture_modality(record.images)])
-        return header.width, header.height
+        return header.height, header.width
+    if model := record.camera.get("cam_model"):
+        return int(model["image_height"]), int(model["image_width"])
     if (path := root / layout.camera_file(record.sensor)).exists():
         camera = read_json(path, "camera")
-        return int(camera["width"]), int(camera["height"])
+        return int(camera["height"]), int(camera["width"])
     hint = f"Restore the image, or give width and height in {path.name}."
-    raise DataError(
-        "there is no image file to take the size from", hint, root / item.scene_path, f"image {record.im_id}"
-    )
+    raise DataError("there is no image file to take the size from", hint)
 
 
 def _image_name(record: ImageRecord) -> str:

@@ -12,8 +12,8 @@ from bopkit.annotation.coco import coco_annotations, coco_image
 from bopkit.annotation.frame_jobs import FrameJob, Target
 from bopkit.annotation.labels import Label, kept_labels, label_frame, render_instances
 from bopkit.annotation.scene_files import ImageEntries
-from bopkit.bop import png, records
-from bopkit.errors import DataError
+from bopkit.bop import png
+from bopkit.errors import located
 from bopkit.geometry.render import Silhouette
 from bopkit.storage.documents import dumps
 from bopkit.storage.files import link_or_copy, write_bytes
@@ -59,15 +59,10 @@ class FrameWriter:
 
     def entries(self, job: FrameJob, image_name: str) -> ImageEntries:
         frame, labelled = job.frame, self._label(job)
-        return ImageEntries(
-            job.scene_path,
-            frame.sensor,
-            frame.im_id,
-            dumps(records.camera_entry(frame)).decode(),
-            dumps([records.gt_entry(instance) for instance in frame.instances or ()]).decode(),
-            labelled.gt_info,
-            dumps(coco_image(frame.im_id, image_name, frame.camera.shape)).decode(),
-            labelled.coco_annotations,
+        return ImageEntries.of(job.scene_path, frame)._replace(
+            gt_info=labelled.gt_info,
+            coco_image=dumps(coco_image(frame.im_id, image_name, frame.camera.shape)).decode(),
+            coco_annotations=labelled.coco_annotations,
         )
 
     def _at(self, job: FrameJob) -> _Moment:
@@ -97,12 +92,8 @@ class FrameWriter:
     def _label(self, job: FrameJob) -> _Labelled:
         known = self._at(job).labelled
         if job.recipes.labels not in known:
-            try:
+            with located(job.scene_path, f"image {job.frame.im_id}"):
                 labels = self._derive(job)
-            except DataError as error:
-                if error.path:
-                    raise
-                raise DataError(error.cause, error.hint, job.scene_path, f"image {job.frame.im_id}") from None
             annotations = coco_annotations((instance.obj_id for instance in job.frame.instances or ()), labels)
             gt_info = dumps([label.info for label in labels]).decode()
             known[job.recipes.labels] = _Labelled(labels, gt_info, [dumps(each).decode() for each in annotations])

@@ -1,10 +1,11 @@
 """Writing a scene's four JSON files an image at a time, so that a long scene needs no more memory."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bopkit.bop import layout
+from bopkit.bop import layout, records
+from bopkit.model import Frame
 from bopkit.storage.documents import Document, dumps
 from bopkit.storage.files import GrowingFile
 
@@ -20,9 +21,15 @@ class ImageEntries(NamedTuple):
     im_id: int
     camera: str
     gt: str
-    gt_info: str
-    coco_image: str
-    coco_annotations: list[str]
+    gt_info: str = ""
+    coco_image: str = ""
+    coco_annotations: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, scene_path: str, frame: Frame) -> "ImageEntries":
+        """Without what has to be derived."""
+        camera, gt = records.camera_entry(frame), [records.gt_entry(each) for each in frame.instances or ()]
+        return cls(scene_path, frame.sensor, frame.im_id, dumps(camera).decode(), dumps(gt).decode())
 
 
 class SceneFiles:

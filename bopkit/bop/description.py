@@ -30,6 +30,11 @@ def read_manifest(root: Path, split: str) -> Document | None:
     return read_json(path, "split") if path.exists() else None
 
 
+def is_private(root: Path, split: str) -> bool:
+    """Whether the split's ground truth has to stay on this machine."""
+    return bool((read_manifest(root, split) or {}).get("private_ground_truth"))
+
+
 def scene_entries(root: Path, split: str) -> dict[int, Document]:
     """What the split's manifest, if there is one, says of each scene."""
     manifest = read_manifest(root, split)
@@ -42,6 +47,7 @@ def split_manifest(name: str, split: Split, scenes: list[Document]) -> Document:
         "name": name,
         "title": split.title or name,
         **({"grid": split.grid} if split.grid else {}),
+        **({"private_ground_truth": True} if split.is_private else {}),
         "samples": sum(scene["samples"] for scene in scenes),
         "scenes": sorted(scenes, key=lambda scene: scene["scene_id"]),
     }

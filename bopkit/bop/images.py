@@ -75,7 +75,7 @@ def decode_image(data: bytes, path: StrPath) -> Array:
     with reading_image(path):
         if data.startswith(png.SIGNATURE):
             _require_sane_size(*png.declared_size(data))
-            return imagecodecs.png_decode(data)
+            return png.decode(data) if png.plain_mode(data) else imagecodecs.png_decode(data)
         header = read_header(path, data)
         if header.format == "JPEG" and header.mode != "CMYK":
             return imagecodecs.jpeg8_decode(data)
@@ -103,7 +103,7 @@ def as_rgb8(pixels: Array) -> Array:
 
 def decode_mask(data: bytes, path: StrPath) -> Mask:
     """Every pixel that is not black is set."""
-    if png.is_plain_grey(data):
+    if png.plain_mode(data) == "L":
         with reading_image(path):
             _require_sane_size(*png.declared_size(data))
             return png.decode_mask(data)

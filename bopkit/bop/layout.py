@@ -32,6 +32,10 @@ def with_sensor(name: str, sensor: str) -> str:
     return f"{name}_{sensor}" if sensor else name
 
 
+def undistorted_sensor(sensor: str) -> str:
+    return f"{sensor}_undist" if sensor else "undist"
+
+
 def scene_path(split: str, scene_id: int) -> str:
     return f"{split}/{scene_id:06d}"
 

@@ -30,7 +30,8 @@ _JPEG_END, _JPEG_FIRST_APPLICATION = 0xD9, 0xE0
 def without_metadata(data: bytes) -> bytes:
     """For a PNG or a JPEG. Raises ValueError if it is cut short."""
     if data.startswith(png.SIGNATURE):
-        return b"".join([png.SIGNATURE, *(chunk for kind, chunk in png.chunks(data) if kind in _PNG_KEPT)])
+        kept = [chunk for kind, chunk in png.chunks(data) if kind in _PNG_KEPT]
+        return data if len(png.SIGNATURE) + sum(map(len, kept)) == len(data) else b"".join([png.SIGNATURE, *kept])
     parts: list[bytes] = []
     kept_from, position = 0, 2
     while match := _JPEG_MARKER.search(data, position):

@@ -1,11 +1,12 @@
 """PNG at the level of chunks and rows, where bopkit's images allow shortcuts that codecs do not take.
 
 Masks are nearly empty, and deflate dominates the cost of every image: ISA-L and libdeflate do it
-4 to 15 times as fast as the zlib inside libpng.
+2 to 15 times as fast as the zlib inside libpng.
 """
 
 import struct
 from collections.abc import Iterator
+from itertools import pairwise
 
 import imagecodecs
 import numpy as np
@@ -19,7 +20,9 @@ _HEADER = struct.Struct(">IIBBBBB")  # width, height, bits, colour type, compres
 _GREY, _RGB = 0, 2
 _FILTER_UP = 2
 START_BYTES = 41  # up to the type of the second chunk
-_MODES: dict[tuple[int, ...], str] = {(8, _GREY): "L", (16, _GREY): "I;16", (8, _RGB): "RGB"}
+_MODES = {
+    bytes((*kind, 0, 0, 0)): mode for kind, mode in {(8, _GREY): "L", (16, _GREY): "I;16", (8, _RGB): "RGB"}.items()
+}
 
 
 def chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
@@ -34,13 +37,13 @@ def chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
         start = end
 
 
-def _chunk(kind: bytes, body: bytes) -> bytes:
-    return b"".join((len(body).to_bytes(4), kind, body, isal_zlib.crc32(body, isal_zlib.crc32(kind)).to_bytes(4)))
+def _chunk(kind: bytes, body: bytes) -> tuple[bytes, ...]:
+    return len(body).to_bytes(4), kind, body, isal_zlib.crc32(body, isal_zlib.crc32(kind)).to_bytes(4)
 
 
 def _assemble(width: int, height: int, bits: int, colour_type: int, deflated: bytes) -> bytes:
     header = _HEADER.pack(width, height, bits, colour_type, 0, 0, 0)
-    return b"".join((SIGNATURE, _chunk(b"IHDR", header), _chunk(b"IDAT", deflated), _chunk(b"IEND", b"")))
+    return b"".join((SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", deflated), *_chunk(b"IEND", b"")))
 
 
 def encode(pixels: Array) -> bytes:
@@ -63,15 +66,14 @@ def encode_mask(mask: Mask) -> bytes:
     return _assemble(width, height, 8, _GREY, isal_zlib.compress(rows.data, 1))
 
 
-def is_plain_grey(data: bytes) -> bool:
-    """Whether this is an 8-bit grey PNG without interlacing, as `decode_mask` needs."""
-    return data.startswith(SIGNATURE) and data[24:29] == bytes((8, _GREY, 0, 0, 0))
+def plain_mode(data: bytes) -> str | None:
+    """Pillow's mode for 8-bit grey or colour and 16-bit grey, if the file is a PNG that is not interlaced."""
+    return _MODES.get(data[24:29]) if data.startswith(SIGNATURE) and all(declared_size(data)) else None
 
 
 def bare_mode(start: bytes) -> str | None:
     """Pillow's mode for a usual PNG that has nothing between its header and its pixels."""
-    is_bare = start.startswith(SIGNATURE) and start[START_BYTES - 4 : START_BYTES] == b"IDAT"
-    return _MODES.get(tuple(start[24:26])) if is_bare and all(declared_size(start)) else None
+    return plain_mode(start) if start[START_BYTES - 4 : START_BYTES] == b"IDAT" else None
 
 
 def declared_size(data: bytes) -> tuple[int, int]:
@@ -79,25 +81,45 @@ def declared_size(data: bytes) -> tuple[int, int]:
     return int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
 
 
-def decode_mask(data: bytes) -> Mask:
-    """Decode a plain grey PNG, undoing the row filters only where there is something to see."""
-    width, height = declared_size(data)
+def _inflate(data: bytes) -> Array:
+    """The rows of a plain PNG, each after the byte that names its filter."""
+    (width, height), pixel_bytes = declared_size(data), data[24] // 8 * (3 if data[25] == _RGB else 1)
     deflated = b"".join(chunk[8:-4] for kind, chunk in chunks(data) if kind == b"IDAT")
-    inflated = imagecodecs.deflate_decode(deflated, out=height * (1 + width))
-    rows = np.frombuffer(inflated, np.uint8).reshape(height, 1 + width)
+    rows = np.empty((height, 1 + width * pixel_bytes), np.uint8)
+    if len(imagecodecs.deflate_decode(deflated, out=rows.reshape(-1).data)) != rows.size:
+        raise ValueError("it has too few pixels")
+    return rows
+
+
+def decode(data: bytes) -> Array:
+    """Decode a PNG that has a `plain_mode`."""
+    return _unfilter(_inflate(data), data)
+
+
+def decode_mask(data: bytes) -> Mask:
+    """Decode a PNG whose `plain_mode` is L, undoing the row filters only where there is something to see."""
+    (width, height), rows = declared_size(data), _inflate(data)
     marked = np.flatnonzero(rows[:, 1:].max(axis=1))
     if not len(marked):
         return Mask.from_crop((height, width), np.zeros((0, 0), bool))
     # Under every filter, a row of zeros below an empty row is empty too.
     top = int(marked[0])
-    band = _unfilter(rows[top : marked[-1] + 2])
+    band = _unfilter(rows[top : marked[-1] + 2], data)
     if top + len(band) < height and band[-1].any():
-        band = _unfilter(rows[top:])
+        band = _unfilter(rows[top:], data)
     return Mask.from_crop((height, width), band != 0, top=top)
 
 
-def _unfilter(rows: Array) -> Array:
-    if not rows[:, 0].any():
-        return rows[:, 1:]
-    stored = bytes(imagecodecs.deflate_encode(rows.tobytes(), level=0))
-    return imagecodecs.png_decode(_assemble(rows.shape[1] - 1, len(rows), 8, _GREY, stored))
+def _unfilter(rows: Array, data: bytes) -> Array:
+    """The pixels of some of the file's inflated rows, taking the row above them to be empty."""
+    width, bits, colour_type, filters = declared_size(data)[0], data[24], data[25], rows[:, 0]
+    if filters.any() and (filters != _FILTER_UP).any():  # libpng is quick at these once nothing is left to inflate
+        stored = bytes(imagecodecs.deflate_encode(rows.reshape(-1).data, level=0))  # type: ignore[arg-type]
+        return imagecodecs.png_decode(_assemble(width, len(rows), bits, colour_type, stored))
+    values = rows[:, 1:].copy()
+    if filters.any():
+        for above, row in pairwise(values):
+            row += above
+    if bits == 16:
+        return values.view(">u2").astype(np.uint16)
+    return values.reshape(len(rows), width, 3) if colour_type == _RGB else values

@@ -9,6 +9,7 @@ import typer
 Workers = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Worker processes.", show_default="the usable cores")
 ]
+Jpeg = Annotated[bool, typer.Option("--jpeg", help="Write frames of fisheye scenes as JPEG (quality 95), not PNG.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

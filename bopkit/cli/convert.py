@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import bopkit
-from bopkit.cli.common import ProgressBar, Workers, show_warnings
+from bopkit.cli.common import Jpeg, ProgressBar, Workers, show_warnings
 from bopkit.cli.validate import show_report
 from bopkit.errors import counted
 
@@ -15,11 +15,15 @@ def convert(
     settling_check: Annotated[
         bool, typer.Option(help="In a sweep, look for unsettled frames and moved scenes, which decodes every image.")
     ] = True,
+    undistort: Annotated[bool, typer.Option(help="Write the pinhole version of fisheye frames too.")] = True,
+    jpeg: Jpeg = False,
     workers: Workers = None,
 ) -> None:
     """Turn a raw capture into a complete BOP dataset, and check it."""
     with ProgressBar() as progress:
-        result = bopkit.convert(raw, out, settling_check=settling_check, workers=workers, progress=progress)
+        result = bopkit.convert(
+            raw, out, settling_check=settling_check, undistort=undistort, jpeg=jpeg, workers=workers, progress=progress
+        )
     show_warnings(result.warnings)
     splits = ", ".join(f"{split} {samples:,}" for split, samples in result.samples.items())
     work = f"worked on {counted(result.frames_written, 'frame')}" if result.frames_written else "no frame has changed"

@@ -15,6 +15,7 @@ from bopkit.cli.validate import validate
 class Rig(StrEnum):
     frames = "frames"
     sweep = "sweep"
+    ego = "ego"
 
 
 def demo(

@@ -1,24 +1,25 @@
 """Camera models. Points are in OpenCV axes: x right, y down, z forward."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from bopkit.geometry.arrays import Floats
+from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.masks import Window
 
+_LEAST_SLOPE = 0.2  # of a fisheye's radius over the angle; below it, the polynomial is about to turn back
 
-@dataclass(frozen=True, slots=True)
-class Pinhole:
-    """BOP's `cam_K`. As in bop_toolkit, pixel (x, y) is sampled at (x + 0.5, y + 0.5)."""
 
+@dataclass(frozen=True)
+class _Sensor:
     width: int
     height: int
     fx: float
     fy: float
     cx: float
     cy: float
-    skew: float = 0.0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -27,6 +28,25 @@ class Pinhole:
     @property
     def window(self) -> Window:
         return Window(0, 0, self.width, self.height)
+
+    @property
+    def canvas(self) -> Window:
+        """How far outside the image BOP counts an object's pixels."""
+        return Window(-self.width, -self.height, 2 * self.width, 2 * self.height)
+
+    def _squared_radii(self, window: Window) -> Floats:
+        """Each pixel's distance from the principal point, in focal lengths, squared."""
+        x = ((np.arange(window.left, window.right) - self.cx) / self.fx).astype(np.float32)
+        y = ((np.arange(window.top, window.bottom) - self.cy) / self.fy).astype(np.float32)
+        squares: Floats = x * x + (y * y)[:, None]
+        return squares
+
+
+@dataclass(frozen=True)
+class Pinhole(_Sensor):
+    """BOP's `cam_K`. As in bop_toolkit, pixel (x, y) is sampled at (x + 0.5, y + 0.5)."""
+
+    skew: float = 0.0
 
     @property
     def matrix(self) -> Floats:
@@ -38,10 +58,75 @@ class Pinhole:
 
     def distance_per_depth(self, window: Window) -> Floats:
         """The length of each pixel's ray at z = 1, taken at whole pixels as BOP's visibility rule does."""
-        x = ((np.arange(window.left, window.right) - self.cx) / self.fx).astype(np.float32)
-        y = ((np.arange(window.top, window.bottom) - self.cy) / self.fy).astype(np.float32)
-        lengths: Floats = np.sqrt(x * x + (y * y + 1)[:, None])
+        return np.sqrt(self._squared_radii(window) + 1)
+
+
+@dataclass(frozen=True)
+class Fisheye(_Sensor):
+    """BOP's `cam_model` of the type FISHEYE624. Pixel (x, y) is sampled at (x, y)."""
+
+    distortion: tuple[float, ...]  # k0..k5, p0, p1, s0..s3
+    valid_radius_px: float | None = None  # of the image circle, about the principal point
+
+    def project(self, points_cam: Floats) -> Floats:
+        from bopkit.geometry.fisheye_kernels import project_points  # Numba takes half a second to start
+
+        lens = np.array([self.fx, self.fy, self.cx, self.cy, *self.distortion, np.inf, 0, 0])
+        pixels = np.empty((*points_cam.shape[:-1], 2))
+        project_points(lens, np.ascontiguousarray(points_cam, float).reshape(-1, 3), pixels.reshape(-1, 2))
+        return pixels
+
+    def distance_per_depth(self, window: Window) -> Floats:
+        from bopkit.geometry.fisheye_rays import ray_table
+
+        lengths: Floats = np.sqrt(np.square(ray_table(self).fill(window)).sum(axis=2) + 1)
         return lengths
 
+    @cached_property
+    def rim(self) -> tuple[float, float, float]:
+        """The angle up to which the radial polynomial is used, with its radius and slope there.
 
-Camera = Pinhole
+        That is just past the picture's edge, or sooner if the polynomial stops rising.
+        """
+        coefficients = np.zeros(14)
+        coefficients[1::2] = 1, *self.distortion[:6]
+        radial, angles = np.polynomial.Polynomial(coefficients), np.linspace(0, math.pi / 2, 1571)
+        radii, slopes = radial(angles), radial.deriv()(angles)
+        ends = (radii > 1.05 * self._picture_radius) | (slopes < _LEAST_SLOPE)
+        index = int(ends.argmax()) if ends.any() else -1
+        return float(angles[index]), float(radii[index]), max(float(slopes[index]), _LEAST_SLOPE)
+
+    @property
+    def _picture_radius(self) -> float:
+        """In focal lengths."""
+        x, y = max(self.cx, self.width - self.cx) / self.fx, max(self.cy, self.height - self.cy) / self.fy
+        return min(math.hypot(x, y), (self.valid_radius_px or math.inf) / self.fx)
+
+    def outside_circle(self, window: Window) -> Bools | None:
+        """The pixels that the lens gives no picture, or None if there are none in the window."""
+        limit = min(self.rim[1], (self.valid_radius_px or math.inf) / self.fx)
+        x = max(abs(window.left - self.cx), abs(window.right - self.cx)) / self.fx
+        y = max(abs(window.top - self.cy), abs(window.bottom - self.cy)) / self.fy
+        return None if math.hypot(x, y) <= limit else self._squared_radii(window) > limit**2
+
+    def undistorted(self) -> Pinhole:
+        """With the same size, focal length and principal point, as EgoXtreme has it."""
+        return Pinhole(self.width, self.height, self.fx, self.fy, self.cx, self.cy)
+
+    def turned_clockwise(self) -> "Fisheye":
+        """For the image turned a quarter clockwise, in which the point (x, y, z) is (-y, x, z)."""
+        *radial, p0, p1, s0, s1, s2, s3 = self.distortion
+        distortion = (*radial, -p1, p0, -s2, -s3, s0, s1)
+        return Fisheye(
+            self.height,
+            self.width,
+            self.fy,
+            self.fx,
+            self.height - 1 - self.cy,
+            self.cx,
+            distortion,
+            self.valid_radius_px,
+        )
+
+
+Camera = Pinhole | Fisheye

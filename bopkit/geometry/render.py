@@ -1,18 +1,20 @@
 """The depth renderer. All its work stays inside the box that the object covers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.cameras import Camera, Pinhole
-from bopkit.geometry.masks import Window, tight_window
+from bopkit.geometry.cameras import Camera, Fisheye, Pinhole
+from bopkit.geometry.masks import NO_PIXELS, Window, tight_window
 from bopkit.geometry.mesh import Mesh
+from bopkit.geometry.poses import transform_points
 
 _STRIP_PIXELS = 1 << 22
-# Gives the box of a posed mesh, and a function that draws it into a depth array at (left, top).
-_Projection = tuple[Window, Callable[[int, int, Floats], None]]
+# Gives the box of a posed mesh, and a function that draws it into the depth array of a window.
+_Projection = tuple[Window, Callable[[Window, Floats], None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,35 +40,69 @@ class Silhouette:
 
 
 def render_depth(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> DepthPatch:
-    box, draw = _project_pinhole(mesh, cam_T_model, camera)
-    return _patch(draw, box.intersection(camera.window))
+    box, draw = _project(mesh, cam_T_model, camera)
+    return _in_picture(_patch(draw, box.intersection(camera.window)), camera)
 
 
 def render_silhouette(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> Silhouette:
-    """Like BOP, count the part outside the image on a canvas three times as wide and as high."""
-    box, draw = _project_pinhole(mesh, cam_T_model, camera)
-    box = box.intersection(Window(-camera.width, -camera.height, 2 * camera.width, 2 * camera.height))
+    box, draw = _project(mesh, cam_T_model, camera)
+    box = box.intersection(camera.canvas)
     inside = _patch(draw, box.intersection(camera.window))
-    area, bounds = 0, Window(0, 0, 0, 0)
-    for patch in [inside] if box == inside.window else (_patch(draw, strip) for strip in _strips(box)):
+    area, bounds = 0, NO_PIXELS
+    for patch in chain([inside], (_patch(draw, strip) for strip in _strips_around(inside.window, box))):
         covered = patch.depth_mm > 0
         area += int(np.count_nonzero(covered))
         bounds = bounds.hull(tight_window(covered).shifted(patch.window.left, patch.window.top))
-    return Silhouette(inside, area, bounds)
+    return Silhouette(_in_picture(inside, camera), area, bounds)
 
 
-def _strips(window: Window) -> list[Window]:
-    """A close object can fill the canvas, which for a 4K camera would take 300 MB at once."""
-    rows = max(1, _STRIP_PIXELS // window.shape[1])
-    tops = range(window.top, window.bottom, rows)
-    return [window._replace(top=top, bottom=min(top + rows, window.bottom)) for top in tops]
+def _in_picture(patch: DepthPatch, camera: Camera) -> DepthPatch:
+    """The edge of a fisheye's image circle is a border like the image's own."""
+    if isinstance(camera, Fisheye) and (outside := camera.outside_circle(patch.window)) is not None:
+        patch.depth_mm[outside] = 0
+    return patch
 
 
-def _patch(draw: Callable[[int, int, Floats], None], window: Window) -> DepthPatch:
+def _strips_around(inner: Window, outer: Window) -> Iterator[Window]:
+    """The rest of `outer`, in pieces: a close object can fill the canvas, which for 4K takes 300 MB."""
+    beside = outer._replace(top=inner.top, bottom=inner.bottom)
+    parts = [outer._replace(bottom=inner.top), outer._replace(top=inner.bottom)]
+    parts += [beside._replace(right=inner.left), beside._replace(left=inner.right)]
+    for part in [outer] if inner.is_empty else parts:
+        if not part.is_empty:
+            rows = max(1, _STRIP_PIXELS // part.shape[1])
+            for top in range(part.top, part.bottom, rows):
+                yield part._replace(top=top, bottom=min(top + rows, part.bottom))
+
+
+def _patch(draw: Callable[[Window, Floats], None], window: Window) -> DepthPatch:
     depth_mm = np.zeros(window.shape, np.float32)
     if not window.is_empty:
-        draw(window.left, window.top, depth_mm)
+        draw(window, depth_mm)
     return DepthPatch(window, depth_mm)
+
+
+def _project(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> _Projection:
+    if isinstance(camera, Fisheye):
+        return _project_fisheye(mesh, cam_T_model, camera)
+    return _project_pinhole(mesh, cam_T_model, camera)
+
+
+def _project_fisheye(mesh: Mesh, cam_T_model: Floats, camera: Fisheye) -> _Projection:
+    from bopkit.geometry import fisheye_kernels
+    from bopkit.geometry.fisheye_rays import ray_table
+
+    table, points = ray_table(camera), transform_points(cam_T_model, mesh.vertices_mm)
+    pixels, boxes = np.empty((len(points), 2)), np.empty((len(mesh.faces), 4), np.int32)
+    fisheye_kernels.project_points(table.lens, points, pixels)
+    box = Window(*fisheye_kernels.bound_faces(table.lens, points, pixels, mesh.faces, boxes))
+
+    def draw(window: Window, depth_mm: Floats) -> None:
+        table.fill(window)
+        origins = table.window.left, table.window.top, window.left, window.top
+        fisheye_kernels.rasterise(points, mesh.faces, boxes, table.rays, table.tiles, origins, depth_mm)
+
+    return box.intersection(table.window), draw
 
 
 def _project_pinhole(mesh: Mesh, cam_T_model: Floats, camera: Pinhole) -> _Projection:
@@ -75,4 +111,8 @@ def _project_pinhole(mesh: Mesh, cam_T_model: Floats, camera: Pinhole) -> _Proje
     points = np.empty((len(mesh.vertices_mm), 3))
     pixels = np.empty((len(mesh.vertices_mm), 2), np.int32)
     box = rasteriser.project(mesh.vertices_mm, mesh.faces, camera.matrix @ cam_T_model[:3], points, pixels)
-    return Window(*box), lambda left, top, depth: rasteriser.rasterise(points, pixels, mesh.faces, left, top, depth)
+
+    def draw(window: Window, depth_mm: Floats) -> None:
+        rasteriser.rasterise(points, pixels, mesh.faces, window.left, window.top, depth_mm)
+
+    return Window(*box), draw

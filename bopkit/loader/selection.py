@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from bopkit.bop.layout import undistorted_sensor
 from bopkit.errors import BopkitError, some
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.storage.documents import Document
 
-_UNDISTORTED = "undist"
 _MOST_LISTED = 60
 
 
@@ -33,7 +33,7 @@ def by_camera(table: Array, sensors: list[str], camera: str | Iterable[str] | No
         return np.isin(table["sensor"], [sensors.index(sensor) for sensor in wanted])
     chosen = np.ones(len(table), bool)
     for number, original in enumerate(sensors):
-        derived = f"{original}_{_UNDISTORTED}" if original else _UNDISTORTED
+        derived = undistorted_sensor(original)
         if derived in sensors:  # the same moments again, in the scenes that have both
             has_original = np.isin(table["scene_id"], table["scene_id"][table["sensor"] == number])
             chosen &= ~(has_original & (table["sensor"] == sensors.index(derived)))

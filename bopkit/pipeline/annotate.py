@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -96,12 +96,24 @@ def annotate(
     return result
 
 
+def label_sensors(root: Path, sensors: Collection[str], delta_mm: float, executor: Executor) -> list[str]:
+    """Add the labels that these cameras lack, and nothing else. Returns warnings."""
+    views = [view for view in _views(root, layout.find_scenes(root)) if view.sensor in sensors]
+    views = [view for view in executor.map("Reading", partial(_inspect, False, False), views) if view.images]
+    settings = Settings(root.resolve(), layout.main_models(root.resolve()), delta_mm, overwrite=False)
+    return _label(settings, read_dataset_info(root)["name"], views, executor).warnings()
+
+
 def _views(root: Path, splits: dict[str, list[SceneFolder]]) -> Iterator[_View]:
     for split, scenes in splits.items():
         entries = scene_entries(root, split)
         for scene in scenes:
-            for sensor in scene.sensors():
-                if (scene.path / layout.scene_file("gt", sensor)).exists():
+            sensors = scene.sensors()
+            # EgoXtreme ships scene files for undistorted images that `undistort` has yet to make.
+            awaited = set(map(layout.undistorted_sensor, sensors)).intersection(sensors)
+            awaited -= scene.image_folders().keys() if awaited else set()
+            for sensor in sensors:
+                if sensor not in awaited and (scene.path / layout.scene_file("gt", sensor)).exists():
                     yield _View(scene, sensor, entries.get(scene.scene_id, {}))
 
 

@@ -29,6 +29,8 @@ def convert(
     out: StrPath,
     *,
     settling_check: bool = True,
+    undistort: bool = True,
+    jpeg: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Conversion:
@@ -38,7 +40,9 @@ def convert(
         raise BopkitError("no such folder", "Give the folder that holds capture.toml.", raw)
     with claim_output(out, "convert", raw) as output, Executor(workers, progress) as executor:
         survey = JournalledSurvey(executor, output.journal, output.scratch)
-        written = write_dataset(read_capture(raw, survey, Options(settling_check)), output, executor, survey.step_names)
+        written = write_dataset(
+            read_capture(raw, survey, Options(settling_check, undistort, jpeg)), output, executor, survey.step_names
+        )
         report = check_dataset(out, executor, quick=True)
     samples = {split: manifest["samples"] for split, manifest in written.manifests.items()}
     return Conversion(samples, written.frames_written, written.warnings + output.warnings(), report)

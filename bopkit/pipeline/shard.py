@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bopkit import schemas
 from bopkit.bop import layout
-from bopkit.bop.description import read_dataset_info, scene_entries
+from bopkit.bop.description import is_private, read_dataset_info, scene_entries
 from bopkit.bop.layout import SceneFolder
 from bopkit.errors import BopkitError, DataError
 from bopkit.hub.card import write_card
@@ -106,7 +106,8 @@ def _find_scenes(root: Path) -> dict[str, list[SceneFolder]]:
 def _plan_split(
     name: str, scenes: list[SceneFolder], seed: int, shard_bytes: float, spools: Path, executor: Executor
 ) -> _Split:
-    plans = list(executor.map(f"reading {name}", partial(plan_scene, spools, seed), scenes))
+    private = is_private(scenes[0].path.parents[1], name)
+    plans = list(executor.map(f"reading {name}", partial(plan_scene, spools, seed, private), scenes))
     shards = plan_shards(name, plans, shard_bytes)
     if not shards:
         raise DataError("this split has no images", "Fill or remove it.", scenes[0].path.parent)

@@ -133,6 +133,7 @@ def _manifest_entry(scene: Scene) -> Document:
         "samples": len({frame.im_id for frame in scene.frames}),
         "sequence": scene.sequence,
         "conditions": dict(scene.conditions),
+        **scene.extras,
     }
 
 

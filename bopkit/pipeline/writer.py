@@ -12,7 +12,7 @@ from bopkit.annotation.labels import DEFAULT_DELTA_MM
 from bopkit.annotation.targets import scene_targets, write_targets
 from bopkit.bop import layout, models
 from bopkit.bop.description import split_manifest
-from bopkit.errors import BopkitError, DataError
+from bopkit.errors import BopkitError, DataError, some
 from bopkit.model import Capture, ObjectModel, Split
 from bopkit.pipeline import takes
 from bopkit.pipeline.executor import Executor
@@ -43,7 +43,8 @@ def write_dataset(capture: Capture, output: Output, executor: Executor, keep_ste
     documents = _root_documents(capture, plans, manifests)
     model_steps = [(_model_step(model), model) for model in capture.objects]
     key = digest(documents, [plan.step.key for plan in plans], [step.key for step, _ in model_steps])
-    targets = [name for names in layout.targets_files(manifests).values() for name in names.values()]
+    target_files = _target_files(manifests, plans)
+    targets = [name for names in target_files.values() for name in names.values()]
     root_step = Step("root", key, dict.fromkeys([*documents, *_MODEL_INFOS, layout.LABEL_ACCURACY, *targets], key))
 
     due_models = [(step, model) for step, model in model_steps if not place.journal.is_current(step.name, step.key)]
@@ -60,7 +61,7 @@ def write_dataset(capture: Capture, output: Output, executor: Executor, keep_ste
         _write_parts(place, due_models, due_takes, executor)
         infos = {str(model.obj_id): place.journal.result(step.name) for step, model in model_steps}
         documents |= {**dict.fromkeys(_MODEL_INFOS, infos), layout.LABEL_ACCURACY: _accuracy(place, plans).report()}
-        _write_root(place.journal.root, documents, manifests, executor)
+        _write_root(place.journal.root, documents, manifests, target_files, executor)
         place.journal.finish(root_step)
         output.commit(last=layout.DATASET_INFO)
     warnings = [*capture.warnings, *(warning for plan in plans for warning in plan.warnings)]
@@ -118,6 +119,10 @@ def _manifests(capture: Capture, plans: list[TakePlan]) -> dict[str, Document]:
                 f"{first['sequence']} and {entry['sequence']} would both be scene {entry['scene_id']} of {split}",
                 "Rename one of them.",
             )
+    if unknown := sorted(capture.required_splits - scenes.keys()):
+        raise BopkitError(
+            f"capture.toml names the split {some(unknown)}", f"The capture has {some(sorted(scenes), 20)}."
+        )
     return {
         split: split_manifest(split, capture.splits.get(split, Split()), list(entries.values()))
         for split, entries in sorted(scenes.items())
@@ -144,12 +149,25 @@ def _root_documents(capture: Capture, plans: list[TakePlan], manifests: Mapping[
     }
 
 
+def _target_files(manifests: Mapping[str, Document], plans: list[TakePlan]) -> dict[str, dict[str, str]]:
+    """BOP19's targets come from the ground truth, so a split without any has only BOP24's."""
+    labelled = {each.scene_path.partition("/")[0] for plan in plans for each in plan.file_sets if "gt" in each.kinds}
+    return {
+        split: {challenge: name for challenge, name in names.items() if challenge == "bop24" or split in labelled}
+        for split, names in layout.targets_files(manifests).items()
+    }
+
+
 def _write_root(
-    root: Path, documents: Mapping[str, Document], manifests: Mapping[str, Document], executor: Executor
+    root: Path,
+    documents: Mapping[str, Document],
+    manifests: Mapping[str, Document],
+    target_files: Mapping[str, Mapping[str, str]],
+    executor: Executor,
 ) -> None:
     for name, document in documents.items():
         write_json(root / name, document)
-    for split, names in layout.targets_files(manifests).items():
+    for split, names in target_files.items():
         scene_ids = [scene["scene_id"] for scene in manifests[split]["scenes"]]
         scenes = [layout.SceneFolder(split, each, root / layout.scene_path(split, each)) for each in scene_ids]
         paths = {challenge: root / name for challenge, name in names.items()}

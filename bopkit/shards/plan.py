@@ -8,7 +8,7 @@ import hashlib
 import math
 import pickle
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
@@ -62,14 +62,15 @@ class ShardPlan:
                 yield pickle.load(spool)
 
 
-def plan_scene(spools: Path, seed: int, scene: SceneFolder) -> ScenePlan:
-    plan = ScenePlan(fields=views.scene_fields(scene))
+def plan_scene(spools: Path, seed: int, is_private: bool, scene: SceneFolder) -> ScenePlan:
+    """Private ground truth is not even read."""
+    plan = ScenePlan(fields=views.scene_fields(scene).difference(layout.MASK_KINDS if is_private else ()))
     im_ids = {}
     with replacing(spools / layout.scene_path(scene.split, scene.scene_id)) as spool:
         for sensor in views.scene_sensors(scene):
-            reader = SensorReader(scene, sensor)
+            reader = SensorReader(scene, sensor, ()) if is_private else SensorReader(scene, sensor)
             im_ids[sensor] = set(reader.im_ids)
-            records, rows = iter(reader), []
+            records, rows = map(_without_world_pose, reader) if is_private else iter(reader), []
             while batch := list(islice(records, _BATCH)):
                 rows += [_spool(record, scene, seed, spool) for record in batch]
                 plan.types = merge_types(plan.types, common_type(list(map(documents, batch))))
@@ -77,6 +78,11 @@ def plan_scene(spools: Path, seed: int, scene: SceneFolder) -> ScenePlan:
                 plan.rows[sensor] = np.array(rows, _ROW)
     plan.warnings += _unlisted_images(scene, im_ids)
     return plan
+
+
+def _without_world_pose(record: ImageRecord) -> ImageRecord:
+    """Where the world is a board or the objects stand still, the camera's pose gives theirs away."""
+    return replace(record, camera={key: value for key, value in record.camera.items() if not key.endswith("_w2c")})
 
 
 def _spool(record: ImageRecord, scene: SceneFolder, seed: int, spool: BinaryIO) -> tuple[object, ...]:

@@ -76,7 +76,7 @@ def time_full_size(data: Path, folder: Path) -> str:
 
 def time_hd(data: Path, folder: Path, has_ae: bool) -> str:
     raw, out = folder / "raw", folder / "out"
-    write_capture(data, raw, {"train": (12,), "test": (8,)}, (1280, 720), has_ae)
+    write_capture(data, raw, {"train": (24,), "test": (16,)}, (1280, 720), has_ae)
     name = f"720p, {'AE captured' if has_ae else 'AE from shots'}"
 
     def clear() -> None:

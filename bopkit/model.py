@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from threading import Lock
 from typing import Any, Protocol, TypeVar
+
+from cachetools import LRUCache, cached
 
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera
@@ -13,6 +15,7 @@ from bopkit.geometry.mesh import Mesh
 
 Conditions = Mapping[str, str | int | float | bool | None]
 Item = TypeVar("Item")
+_RECENT_BYTES = 30 << 20
 
 
 class Image(ABC):
@@ -43,7 +46,7 @@ class Image(ABC):
         return _recent_pixels(self)
 
 
-@lru_cache(maxsize=3)
+@cached(LRUCache(_RECENT_BYTES, getsizeof=lambda pixels: min(pixels.nbytes, _RECENT_BYTES // 3)), lock=Lock())
 def _recent_pixels(image: Image) -> Array:
     return image.decode()
 

@@ -47,8 +47,22 @@ def summarise_colour(pixels: Array) -> ColourSummary:
     blocks = _blocks(cv2.blur(thumbnail, (2, 2)))
     means = blocks.mean(axis=1, keepdims=True)
     usable = (means[:, 0] > _BLACK) & (_blocks(thumbnail).max(axis=1) < _CLIPPED)
-    level = float(np.mean(cv2.mean(np.ascontiguousarray(pixels))[: 1 if pixels.ndim == 2 else 3])) * scale
-    return ColourSummary(level, (blocks - means).astype(np.float16), usable)
+    return ColourSummary(_level(pixels), (blocks - means).astype(np.float16), usable)
+
+
+def _level(pixels: Array) -> float:
+    import cv2
+
+    means = cv2.mean(np.ascontiguousarray(pixels))[: 1 if pixels.ndim == 2 else 3]
+    return float(np.mean(means) * 255 / np.iinfo(pixels.dtype).max)
+
+
+def stray_shots(shots: Mapping[str, Array]) -> list[str]:
+    """Auto-exposure ends at about the same level, whatever gain it starts from."""
+    levels = {name: _level(pixels) for name, pixels in shots.items()}
+    typical = float(np.median(list(levels.values())))
+    strays = [name for name, level in levels.items() if abs(level - typical) > 5 + 0.3 * typical]
+    return [f"not settled: {some(strays)} far from the other auto-exposure shots"] if strays else []
 
 
 def _blocks(image: Array) -> Array:
@@ -85,23 +99,24 @@ def _unsettled(levels: Mapping[ColourShot, float]) -> Iterator[str]:
 def _out_of_order(levels: Mapping[ColourShot, float]) -> Iterator[tuple[tuple[ColourShot, ColourShot], str]]:
     for axis in _AXES:
         lines = defaultdict(list)
-        for shot in levels:
+        for shot in sorted(levels, key=lambda shot: getattr(shot, axis) or 0):
             if shot.exposure is not None:  # auto-exposure evens the light out
                 lines[tuple(getattr(shot, other) for other in _AXES if other != axis)].append(shot)
-        for line in lines.values():
-            line.sort(key=lambda shot: getattr(shot, axis))
-            steps = [levels[more] - levels[less] for less, more in pairwise(line)]
+        rises = {
+            key: [levels[more] / max(levels[less], 1) - 1 for less, more in pairwise(line)]
+            for key, line in lines.items()
+        }
+        for key, line in lines.items():
             for index, (less, more) in enumerate(pairwise(line)):
-                level, around = levels[less], steps[max(0, index - 1) : index] + steps[index + 1 : index + 2]
-                if steps[index] < -(2 + 0.03 * level):
+                level, own = levels[less], rises[key]
+                if levels[more] < 0.97 * level - 2:
                     yield (more, less), f"{more} is darker than {less}"
-                # A frame that still has the setting before it. Near black and white, equal levels are natural.
-                elif (
-                    abs(steps[index]) < 0.005 * level
-                    and 2 * _BLACK < level < 200
-                    and min(around, default=0) > 0.15 * level
-                ):
-                    yield (more, less), f"{more} is no brighter than {less}"
+                elif abs(own[index]) < 0.005 and 2 * _BLACK < level < 200:  # near black and white, that is natural
+                    # The frame still has the setting before it, if the steps around it or beside it do rise.
+                    beside = [rise for other, steps in rises.items() if other != key for rise in steps]
+                    around = own[max(0, index - 1) : index] + own[index + 1 : index + 2]
+                    if min(around or [np.median(beside or [0])]) > 0.15:
+                        yield (more, less), f"{more} is no brighter than {less}"
 
 
 def _moved_in_colour(colours: Mapping[ColourShot, ColourSummary]) -> Iterator[str]:

@@ -92,7 +92,7 @@ def read_image_folders(
     """rgb/ and depth/, paired by stem. The files of excluded frames are not looked at."""
     colours = files_by_stem(child(sequence.folder, "rgb"), PICTURE_SUFFIXES)
     depths = depth_paths(child(sequence.folder, "depth"))
-    numbers = {stem: im_id for stem, im_id in number_names(colours).items() if stem not in excluded}
+    numbers = number_names(colours, excluded)
     if not numbers:
         raise DataError("rgb/ has no images to convert", f"They end in {', '.join(PICTURE_SUFFIXES)}.", sequence.folder)
     if depths and (unpaired := sorted((colours.keys() ^ depths.keys()).difference(excluded))):
@@ -107,4 +107,9 @@ def read_image_folders(
         require_shape(colours[stem], picture.shape, shape, "Put images of another size in their own sequence.")
         depth = encoding.image(InputFile.at(depths[stem]), shape) if depths else None
         shots.append(Shot(stem, numbers[stem], picture, depth))
-    return Footage(config.lens(sequence.name, shape), shots, encoding.depth_scale)
+    return Footage(
+        config.lens(sequence.name, shape),
+        shots,
+        encoding.depth_scale,
+        left_out=frozenset(colours.keys() - numbers.keys()),
+    )

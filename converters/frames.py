@@ -66,7 +66,10 @@ def _without_excluded(sequence: RawSequence, read_all: Callable[[], Footage]) ->
     shots = [shot for shot in footage.shots if shot.stem not in excluded]
     if not shots:
         raise DataError("there is no frame left to convert", "Shorten exclude.txt.", sequence.folder)
-    return replace(footage, shots=shots, left_out=footage.left_out | excluded)
+    idle = posing.idle_exclusions(
+        sequence.folder, excluded, footage.left_out.union(shot.stem for shot in footage.shots)
+    )
+    return replace(footage, shots=shots, warnings=[*footage.warnings, *idle], left_out=footage.left_out | excluded)
 
 
 def _locate_and_keep(board: Board, lens: Lens, keep: Callable[[Image], None], colour: Image) -> Document:

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from natsort import natsorted
@@ -37,9 +37,12 @@ def files_by_stem(folder: Path | None, suffixes: Collection[str]) -> dict[str, s
     return paths
 
 
-def number_names(names: Iterable[str]) -> dict[str, int]:
-    """Whole numbers keep their value. Any other names are counted from 0 in natural order: a2, a10."""
-    names = list(names)
-    if all(is_number(name) and int(name) < 1 << 53 for name in names):  # JSON readers round larger ones
-        return {name: int(name) for name in sorted(names, key=int)}
-    return {name: index for index, name in enumerate(natsorted(names))}
+def number_names(names: Collection[str], excluded: Collection[str]) -> dict[str, int]:
+    """Whole numbers keep their value, and other names are counted from 0 in natural order: a2, a10.
+
+    Excluding a name changes no other's number.
+    """
+    kept = [name for name in names if name not in excluded]
+    if all(is_number(name) and int(name) < 1 << 53 for name in kept):  # JSON readers round larger ones
+        return {name: int(name) for name in sorted(kept, key=int)}
+    return {name: index for index, name in enumerate(natsorted(sorted(names))) if name not in excluded}

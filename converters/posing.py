@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,13 @@ def read_excluded(folder: Path) -> frozenset[str]:
     return frozenset(fold(stem if suffix.lower() in PICTURE_SUFFIXES else stem + suffix) for stem, suffix in parts) - {
         ""
     }
+
+
+def idle_exclusions(folder: Path, excluded: frozenset[str], stems: Collection[str]) -> list[str]:
+    """A warning about the entries of exclude.txt that match nothing, since a bad frame may then be kept."""
+    idle = sorted(excluded.difference(stems))
+    cause = f"no frame is called {some(map(repr, idle))}; give each file's name without its ending, one on a line"
+    return [f"{folder / EXCLUDE_FILE}: {cause}"] if idle else []
 
 
 def board_for(config: Config, sequence: RawSequence) -> Board | None:

@@ -32,9 +32,14 @@ def find_config(raw: Path) -> Config:
     raise BopkitError(f"there is no {CAPTURE_FILE}", hint, raw)
 
 
-def read_capture(raw: Path, survey: Survey, options: Options) -> Capture:
+def published_layout(raw: Path) -> ModuleType | None:
+    """The converter for a folder that needs no capture.toml, and has none."""
     layouts = () if child(raw, CAPTURE_FILE) else map(converter, _LAYOUTS)
-    if layout := next((module for module in layouts if module.recognises(raw)), None):
+    return next((module for module in layouts if module.recognises(raw)), None)
+
+
+def read_capture(raw: Path, survey: Survey, options: Options) -> Capture:
+    if layout := published_layout(raw):
         return cast(Capture, layout.read(raw, survey, options))
     config = find_config(raw)
     capture: Capture = converter(config.values["rig"]).read(config, survey, options)

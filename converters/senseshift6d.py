@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bopkit.bop.layout import SceneFolder, is_number
-from bopkit.bop.scenes import SensorReader
+from bopkit.bop.layout import SceneFolder, is_number, scene_file
+from bopkit.bop.scenes import SceneTable, SensorReader
 from bopkit.converters import published
 from bopkit.converters.footage import DepthEncoding
 from bopkit.converters.formats.pictures import Picture
@@ -53,7 +53,9 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     splits: dict[str, Split] = {}
     for mark in ("train", "test"):
         scenes = _scene_folders(raw, mark)
-        folders = {number: SweepFolders.find(raw / mark, own) for number, own in scenes.items()}
+        folders = {
+            number: SweepFolders.find(raw / mark / "B*" / f"{number:06d}", own) for number, own in scenes.items()
+        }
         whole = [parse_grid(split, values) for split, values in SENSESHIFT6D.items() if values["sequences"] == mark]
         grids = _downloaded(whole, list(folders.values()))
         if scenes and grids != whole:
@@ -64,13 +66,25 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
             excluded = frozenset().union(*map(read_excluded, own.values()))
             conditions = {"object": _OBJECTS.get(number + 1)}
             sequence = RawSequence(f"{mark}/{number:06d}", own.get(50) or own[min(own)], mark, number, conditions)
-            sweep = Sweep(sequence, folders[number], grids, scene_numbers(whole, number), excluded)
+            sweep = Sweep(
+                sequence,
+                folders[number],
+                grids,
+                scene_numbers(whole if grids[0].depth_modes else grids, number),
+                excluded,
+                _labelled_stems(own),
+            )
             poses = sweep.poses()
             sensor = _sensor(sweep, poses[0])
             inspected = Inspection(sensor, survey.keep, options.settling_check).run(survey, poses)
-            warnings += suspects_warning(inspected, sequence.folder / EXCLUDE_FILE)
+            warnings += suspects_warning(inspected, sequence.folder / EXCLUDE_FILE) + sweep.idle_exclusions()
             takes.append(partial(_read_scenes, sweep, sensor, own, obj_ids))
     return Capture("senseshift6d", _ABOUT, models, takes, splits, warnings)
+
+
+def _labelled_stems(folders: Mapping[int, Path]) -> frozenset[str]:
+    tables = (SceneTable(folder / scene_file("gt", ""), "gt") for folder in folders.values())
+    return frozenset(str(im_id) for table in tables for im_id in table.entries)
 
 
 def _downloaded(grids: Sequence[Grid], folders: Sequence[SweepFolders]) -> list[Grid]:

@@ -34,7 +34,7 @@ rig = "{rig}"
 # model = "mm"  # {model_note}?
 # pose = "m"  # {pose_note}?
 {depth_line}
-[camera]  # OpenCV's pinhole model, in pixels
+[camera]  # OpenCV's pinhole model, in pixels; a RealSense recording brings its own
 {size_lines}# fx = 0.0  # ?
 # fy = 0.0  # ?
 # cx = 0.0  # ?
@@ -87,9 +87,17 @@ def draft_config(raw: Path, rig: str, sequences: Sequence[Path]) -> str:
 def draft_sequences(sequences: Sequence[Path], split: str) -> str:
     text = io.StringIO()
     # The slash keeps a spreadsheet from running a name such as "=1+1", and is dropped when read.
-    rows = [(f"./{folder.name}" if folder.name[0] in "=+-@#" else folder.name, split) for folder in sequences]
+    rows = [
+        (f"./{folder.name}" if folder.name[0] in "=+-@#" else folder.name, split and _likely_split(folder.name, split))
+        for folder in sequences
+    ]
     csv.writer(text, lineterminator="\n").writerows([("sequence", "split"), *rows])
     return text.getvalue()
+
+
+def _likely_split(name: str, otherwise: str) -> str:
+    match = re.search(r"(?<![a-z])(test|val)(?:idation|ing)?(?![a-z])", name.lower())
+    return match[1] if match else otherwise
 
 
 def _quoted(text: str) -> str:

@@ -42,6 +42,7 @@ def read(config: Config, survey: Survey, options: Options) -> Capture:
         inspected = {}
         if options.settling_check or search:
             inspected = Inspection(sensor, survey.keep, options.settling_check, search).run(survey, sweep.poses(*also))
+        warnings += sweep.folders.overlooked() + sweep.idle_exclusions()
         warnings += suspects_warning(inspected, sweep.sequence.folder / posing.EXCLUDE_FILE)
         sightings = {stem: found["board"] for stem, found in inspected.items()} if board else None
         takes.append(partial(_read_scenes, config, objects, sweep, sensor, sightings))
@@ -86,6 +87,11 @@ def _read_sweeps(config: Config) -> list[Sweep]:
             )
         excluded = posing.read_excluded(sequence.folder)
         sweeps.append(Sweep(sequence, own_folders, own, scene_numbers(own, sequence.number), excluded))
+    for grid in grids:
+        if grid.split in config.section("grids") and all(sequence.split != grid.sequences for sequence in sequences):
+            raise config.error(
+                f"[grids.{grid.split}]", f"no sequence has the split {grid.sequences}", "Correct `sequences`."
+            )
     return sweeps
 
 

@@ -18,12 +18,13 @@ from bopkit.converters.listing import child, files_by_stem, number_names
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.model import Image
-from bopkit.storage.files import InputFile, list_folders
+from bopkit.storage.files import InputFile, list_folders, list_names
 
 Key = TypeVar("Key")
 ColourKey = tuple[int, Setting]  # brightness and setting
 DepthKey = tuple[int, int]  # brightness and mode
 _BRIGHTNESS = re.compile(r"B([0-9]{1,9})%?", re.IGNORECASE)
+_NEAR_MISS = re.compile(r"b.{0,12}[0-9]|exclude(?!\.txt$)", re.IGNORECASE)
 
 
 def _subfolders(folder: Path | None, parse: Callable[[str], Key | None]) -> dict[Key, Path]:
@@ -46,10 +47,10 @@ class AutoExposure(ComputedImage):
     shots: tuple[Picture, ...]
 
     def decode(self) -> Array:
-        first = self.shots[0].decode()
+        first = self.shots[0].pixels()
         total = first.astype(np.float32)
         for shot in self.shots[1:]:
-            pixels = shot.decode()
+            pixels = shot.pixels()
             if (pixels.shape, pixels.dtype) != (first.shape, first.dtype):
                 raise DataError("its channels differ from the other shots'", "Save them alike.", shot.file.path)
             total += pixels
@@ -102,6 +103,20 @@ class SweepFolders:
         """With auto-exposure shots counted as the AE that they make."""
         return in_order(Setting(AUTO) if setting.is_auto_shot else setting for _, setting in self.colours)
 
+    def stems(self) -> set[str]:
+        return set().union(*(files_by_stem(folder, PICTURE_SUFFIXES) for folder in self.colours.values()))
+
+    def overlooked(self) -> list[str]:
+        """A warning about what lies among the folders of a raw sequence, but has no name that they go by."""
+        used = {*self.colours.values(), *self.depths.values()}
+        parents = {folder.parents[level] for folder in used for level in (0, 1)}
+        others = [parent / name for parent in parents for name in list_names(parent)]
+        others += [self.path / name for name in list_names(self.path) if _NEAR_MISS.match(name)]
+        names = sorted(path.relative_to(self.path).as_posix() for path in set(others) - used - parents)
+        return (
+            [f"{self.path}: left out {some(names)}; names go like B50/rgb/E156G48/ and B50/depth/0/"] if names else []
+        )
+
     def colour_folders(self, key: ColourKey) -> list[Path]:
         """The setting's own, or for an AE that the capture lacks, those of every shot that any brightness has."""
         brightness, setting = key
@@ -112,12 +127,14 @@ class SweepFolders:
 
     def _require(self, folders: Mapping[tuple[int, Key], Path], key: tuple[int, Key], name: str) -> Path:
         if key not in folders:
-            hint = "Capture it, or declare [grids] that do without it."
+            hint = "Its grid needs it, or it is the AE image in which the board is sought."
             raise DataError(f"every pose is missing from B{key[0]}/{name}: there is no such folder", hint, self.path)
         return folders[key]
 
-    def poses(self, combinations: Iterable[Combination], excluded: Collection[str] = ()) -> list[PoseFiles]:
-        """The files that the combinations need. Every pose has to have them all."""
+    def poses(
+        self, combinations: Iterable[Combination], excluded: Collection[str], expected: Iterable[str] = ()
+    ) -> list[PoseFiles]:
+        """The files that the combinations need. Every pose that is seen or `expected` has to have them all."""
         combinations = list(combinations)
         colours = {key: self.colour_folders(key) for key in dict.fromkeys(each[:2] for each in combinations)}
         modes = dict.fromkeys(
@@ -126,13 +143,12 @@ class SweepFolders:
         depths = {key: self._require(self.depths, key, f"depth/{key[1]}") for key in modes}
         listings = {folder: files_by_stem(folder, PICTURE_SUFFIXES) for own in colours.values() for folder in own}
         listings |= {folder: files_by_stem(folder, DEPTH_SUFFIXES) for folder in depths.values()}
-        numbers = number_names(sorted(set().union(*listings.values())))
-        numbers = {stem: im_id for stem, im_id in numbers.items() if stem not in excluded}
+        numbers = number_names(set(expected).union(*listings.values()), excluded)
         if not numbers:
             raise DataError("there is no pose left to convert", "Add images, or shorten exclude.txt.", self.path)
         if missing := [(stem, folder) for stem in numbers for folder, files in listings.items() if stem not in files]:
             places = some((f"pose {stem} in {_from_brightness(folder)}" for stem, folder in missing), 4)
-            hint = "Capture them again, or put the pose in exclude.txt."
+            hint = f"Supply them ({', '.join(PICTURE_SUFFIXES[:4])} or the like), or put the pose in exclude.txt."
             raise DataError(f"{counted(len(missing), 'file')} missing: {places}", hint, self.path)
         return [
             PoseFiles(

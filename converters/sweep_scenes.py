@@ -10,8 +10,9 @@ from bopkit.converters import consistency
 from bopkit.converters.footage import DepthEncoding
 from bopkit.converters.grids import Combination, Grid
 from bopkit.converters.lens import Lens
+from bopkit.converters.posing import idle_exclusions
 from bopkit.converters.sequences import RawSequence
-from bopkit.converters.sweep_folders import ColourKey, PoseFiles, SweepFolders
+from bopkit.converters.sweep_folders import AutoExposure, ColourKey, PoseFiles, SweepFolders
 from bopkit.errors import counted
 from bopkit.geometry.arrays import Array
 from bopkit.model import Frame, Image, Scene, Survey
@@ -36,10 +37,14 @@ class Sweep:
     grids: Sequence[Grid]
     scene_ids: Mapping[Combination, int]
     excluded: frozenset[str]
+    expected: frozenset[str] = frozenset()  # stems that its labels name
+
+    def idle_exclusions(self) -> list[str]:
+        return idle_exclusions(self.sequence.folder, self.excluded, self.folders.stems()) if self.excluded else []
 
     def poses(self, *also: Combination) -> list[PoseFiles]:
         combinations = [combination for grid in self.grids for combination in grid.combinations()]
-        return self.folders.poses([*combinations, *also], self.excluded)
+        return self.folders.poses([*combinations, *also], self.excluded, self.expected)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,13 +74,16 @@ def _inspect(inspection: Inspection, pose: PoseFiles) -> Document:
         elif not inspection.checks_consistency:
             continue
         colours[consistency.ColourShot(brightness, *setting)] = consistency.summarise_colour(image.pixels())
+        if inspection.checks_consistency and isinstance(image, AutoExposure):
+            shots = {f"B{brightness} {Path(shot.file.path).parent.name}": shot.pixels() for shot in image.shots}
+            result["problems"] += consistency.stray_shots(shots)
         inspection.keep(sensor.lens.undistorted(image))
     if inspection.checks_consistency:
         depths = {
             key: consistency.summarise_depth(image.pixels(), sensor.depth.depth_scale)
             for key, image in pose.depth_images(sensor.lens.camera.shape, sensor.depth).items()
         }
-        result["problems"] = consistency.find_problems(colours, depths)
+        result["problems"] += consistency.find_problems(colours, depths)
     return result
 
 

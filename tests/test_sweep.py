@@ -289,6 +289,7 @@ MISTAKES = {
     "no grid takes b, whose split is val": lambda raw: edit_text(raw / "sequences.csv", "test", "val"),
     "the sweep itself sets gain": lambda raw: edit_text(raw / "sequences.csv", "room", "Gain"),
     "there is no grid var": lambda raw: edit_text(raw / "capture.toml", 'within = "test_var"', 'within = "var"'),
+    "no sequence has the split tset": lambda raw: edit_text(raw / "capture.toml", '"train"', '"tset"'),
     "are the same setting": lambda raw: (raw / "b/B50/rgb/E039G16").mkdir(),
     "5.png: it is 8x8": lambda raw: save(raw / "a/B25/rgb/E78G0/5.png", np.zeros((8, 8, 3), np.uint8)),
 }
@@ -415,3 +416,29 @@ def test_the_demo_finds_its_board_its_dark_frame_and_its_noise(tmp_path):
     result = run_cli("demo", tmp_path, "--rig", "sweep", check=True)
     assert "1 pose may be inconsistent" in result.stderr and "E156G48" in result.stderr
     assert read_json(tmp_path / "dataset/label_accuracy.json")["depth"]["overall"]["median_abs_mm"] < 1
+
+
+def test_what_is_passed_over_is_named(raw):
+    (raw / "a/B50/depth/high_accuracy").mkdir()
+    (raw / "a/B_75").mkdir()
+    shutil.copyfile(raw / "b/B50/rgb/E39G16/5.png", raw / "b/B50/rgb/E39G16/5 - Copy.png")
+    (raw / "b/exclude.txt").write_text("5 - Copy.png\npose 1")
+    overlooked, idle = convert(raw).warnings
+    assert "left out B50/depth/high_accuracy, B_75" in overlooked and "no frame is called 'pose 1'" in idle
+    ((scene, _),) = scenes(raw.with_name("out"), "test_def")
+    assert list(read_json(scene / "scene_gt.json")) == ["0", "1", "5"]
+
+
+def test_an_unsettled_auto_exposure_shot_is_listed(raw):
+    save(raw / "a/B50/rgb/AEG32/1.png", np.zeros((HEIGHT, WIDTH, 3), np.uint8))
+    assert "\n1  # not settled: B50 AEG32 far" in convert(raw).warnings[0]
+
+
+def test_a_published_download_may_lack_depth_but_not_a_labelled_pose(tmp_path):
+    write_published(tmp_path / "raw", ["test"], [50])
+    scene = tmp_path / "raw/test/B50/000001"
+    shutil.rmtree(scene / "depth")
+    assert convert(tmp_path / "raw").samples == {"test_def": 1, "test_var": 21}
+    edit_json(scene / "scene_gt.json", lambda gt: gt.update({"9": gt["4"]}))
+    with pytest.raises(bopkit.DataError, match="pose 9 in B50/000001/rgb/AEG16"):
+        convert(tmp_path / "raw")

@@ -41,7 +41,7 @@ def reading_image(path: StrPath) -> Iterator[None]:
         raise
     except Exception as error:
         cause = "it is not a known image format" if "cannot identify" in str(error) else error
-        raise DataError(f"cannot read this image: {cause}", "Replace or remove the file.", path) from None
+        raise DataError(f"cannot read this image: {cause}", "Replace the file, or leave its frame out.", path) from None
 
 
 def _require_sane_size(width: int, height: int) -> None:

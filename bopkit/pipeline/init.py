@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bopkit.converters.config import CAPTURE_FILE, read_config
 from bopkit.converters.listing import child
-from bopkit.converters.registry import RIGS, converter
+from bopkit.converters.registry import RIGS, converter, published_layout
 from bopkit.converters.sequences import SEQUENCES_FILE, find_folders
 from bopkit.converters.starter import draft_config, draft_sequences
 from bopkit.errors import BopkitError
@@ -16,6 +16,10 @@ def init(raw: StrPath) -> list[Path]:
     raw = Path(raw).resolve()
     if not raw.is_dir():
         raise BopkitError("no such folder", "Give the folder that holds your sequences.", raw)
+    if layout := published_layout(raw):
+        raise BopkitError(
+            f"this looks like {layout.LOOKS_FOR}, which needs no such files", "Run `bopkit convert`.", raw
+        )
     found = {rig: find_folders(raw, converter(rig).is_sequence) for rig in RIGS}
     rig = max(reversed(RIGS), key=lambda rig: len(found[rig]))  # a sweep's poses.csv alone looks like `frames`
     sequences = found[rig]

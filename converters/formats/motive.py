@@ -147,13 +147,13 @@ def _numbers(cells: Sequence[str], path: Path, line: int) -> Floats:
 
 def _is_measured(samples: Floats) -> Bools:
     """Motive shows a lost body as blanks, as zeros, or as its last pose over and over."""
-    is_given = np.isfinite(samples).all(axis=1) & samples.any(axis=1)
+    is_given = np.asarray(np.isfinite(samples).all(axis=1) & samples.any(axis=1))
     given = np.flatnonzero(is_given)
     repeats = (samples[given[1:]] == samples[given[:-1]]).all(axis=1)
     is_given[given[1:][repeats]] = False
     if repeats[:1].any():  # frozen from the start, so measured at some time before the take
         is_given[given[0]] = False
-    return np.asarray(is_given)
+    return is_given
 
 
 def _trajectory(name: str, times_s: Floats, samples: Floats, settings: dict[str, str]) -> Trajectory:

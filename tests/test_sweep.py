@@ -289,7 +289,9 @@ MISTAKES = {
     "no grid takes b, whose split is val": lambda raw: edit_text(raw / "sequences.csv", "test", "val"),
     "the sweep itself sets gain": lambda raw: edit_text(raw / "sequences.csv", "room", "Gain"),
     "there is no grid var": lambda raw: edit_text(raw / "capture.toml", 'within = "test_var"', 'within = "var"'),
-    "no sequence has the split tset": lambda raw: edit_text(raw / "capture.toml", '"train"', '"tset"'),
+    "no sequence has the split tset": lambda raw: edit_text(
+        raw / "capture.toml", '"test"\nbrightness = [50]', '"tset"\nbrightness = [50]'
+    ),
     "are the same setting": lambda raw: (raw / "b/B50/rgb/E039G16").mkdir(),
     "5.png: it is 8x8": lambda raw: save(raw / "a/B25/rgb/E78G0/5.png", np.zeros((8, 8, 3), np.uint8)),
 }

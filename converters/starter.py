@@ -32,6 +32,15 @@ rig = "{rig}"
 
 [units]  # "mm", "cm" or "m"
 # model = "mm"  # {model_note}?
+{rig_lines}
+# In place of the split column of sequences.csv:
+# [splits]
+# ratios = {{ train = 0.8, val = 0.1, test = 0.1 }}
+# by = "participant"  # a column of sequences.csv whose sequences stay together
+# seed = 0
+{objects}"""
+
+_CAMERA_LINES = """\
 # pose = "m"  # {pose_note}?
 {depth_line}
 [camera]  # OpenCV's pinhole model, in pixels; a RealSense recording brings its own
@@ -51,36 +60,53 @@ direction = "model_to_camera"  # or "camera_to_model"
 # square_mm = 40
 # marker_mm = 20
 # dictionary = "DICT_6X6_250"
+"""
 
-# In place of the split column of sequences.csv:
-# [splits]
-# ratios = {{ train = 0.8, val = 0.1, test = 0.1 }}
-# by = "participant"  # a column of sequences.csv whose sequences stay together
-# seed = 0
-{objects}"""
+_MOCAP_LINES = """
+[mocap]
+# headset = "Aria"  # the rigid body on the glasses?
+# unit = "m"  # for exports that do not state theirs
+# max_gap_ms = 50  # objects hidden for longer than this are lost
+# keep_lost_frames = false  # true keeps frames in which a lost object has no label
+"""
+
+_BODY_LINES = """\
+# bodies = ["NAME"]  # its rigid bodies, one for each instance?
+# body_T_model = [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]  # mm, unless the mesh is in the body's frame
+"""
+
+_PROTOCOL_LINES = {
+    "sweep": '# protocol = "senseshift6d"  # its four splits; else every setting goes to one\n',
+    "ego": '# protocol = "egoxtreme"  # its splits and conditions, with private test labels\n',
+}
 
 _OBJECT = """
 [objects.{key}]
 id = {obj_id}
 model = {path}
-# symmetries_continuous = [{{ axis = [0, 0, 1], offset = [0, 0, 0] }}]
+{body_lines}# symmetries_continuous = [{{ axis = [0, 0, 1], offset = [0, 0, 0] }}]
 # symmetries_discrete = [[-1, 0, 0, 0, 0, -1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]]
 """
 
 
 def draft_config(raw: Path, rig: str, sequences: Sequence[Path]) -> str:
     meshes = natsorted(_find_meshes(raw, sequences))
-    has_depth = any(child(folder, "depth") or any(folder.glob("*/depth")) for folder in sequences)
     return _TEMPLATE.format(
         name=_quoted(raw.resolve().name),
         rig=rig,
-        protocol_line='# protocol = "senseshift6d"  # its four splits; else every setting goes to one\n'
-        * (rig == "sweep"),
+        protocol_line=_PROTOCOL_LINES.get(rig, ""),
         model_note=_mesh_size(meshes[0]) if meshes else "of the meshes",
+        rig_lines=_MOCAP_LINES if rig == "ego" else _camera_lines(sequences),
+        objects="".join(_objects(raw, meshes, _BODY_LINES if rig == "ego" else "")),
+    )
+
+
+def _camera_lines(sequences: Sequence[Path]) -> str:
+    has_depth = any(child(folder, "depth") or any(folder.glob("*/depth")) for folder in sequences)
+    return _CAMERA_LINES.format(
         pose_note=_distance(sequences[0]),
         depth_line='# depth = "mm"  # or the millimetres in one step, such as 0.1?\n' if has_depth else "",
         size_lines=_image_size(sequences),
-        objects="".join(_objects(raw, meshes)),
     )
 
 
@@ -112,9 +138,10 @@ def _find_meshes(raw: Path, sequences: Sequence[Path]) -> Iterator[Path]:
         )
 
 
-def _objects(raw: Path, meshes: Sequence[Path]) -> Iterator[str]:
+def _objects(raw: Path, meshes: Sequence[Path], body_lines: str) -> Iterator[str]:
     if not meshes:
         yield '\n# [objects.NAME]  # which objects?\n# id = 1\n# model = "models/NAME.ply"  # PLY, OBJ, STL or GLB\n'
+        yield body_lines
     stems = [mesh.stem for mesh in meshes]
     numbers = [stem.removeprefix("obj_") for stem in stems]
     keeps_numbers = all(map(is_number, numbers)) and len(set(map(int, numbers))) == len(numbers)
@@ -124,7 +151,8 @@ def _objects(raw: Path, meshes: Sequence[Path]) -> Iterator[str]:
         names = (stems, [mesh.parent.name for mesh in meshes])
         name = next((choice[index] for choice in names if choice.count(choice[index]) == 1), path)
         key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
-        yield _OBJECT.format(key=key, obj_id=int(numbers[index]) if keeps_numbers else index + 1, path=_quoted(path))
+        obj_id = int(numbers[index]) if keeps_numbers else index + 1
+        yield _OBJECT.format(key=key, obj_id=obj_id, path=_quoted(path), body_lines=body_lines)
 
 
 def _mesh_size(path: Path) -> str:

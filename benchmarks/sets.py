@@ -9,6 +9,11 @@ import numpy as np
 import trimesh
 from scipy.spatial.transform import Rotation
 
+from bopkit.demo import ego
+from bopkit.demo.motion import Take
+from bopkit.demo.recordings import write_vrs
+from bopkit.geometry.cameras import Fisheye
+
 SCENE = "test/000002"
 OBJ_IDS = (1, 5, 6, 8, 9, 10, 11, 12)
 
@@ -91,3 +96,22 @@ def as_raw(dataset: Path, raw: Path) -> None:
 
 def _png(pixels: np.ndarray) -> bytes:
     return cv2.imencode(".png", pixels)[1].tobytes()
+
+
+def write_ego_capture(data: Path, raw: Path, frames: int) -> None:
+    """A simulated 55 s take with three LM-O objects. Its 1408x1408 frames are LM-O's photos, tiled to keep detail."""
+    take, scale = Take(seed=7), 1408 / ego.CAMERA.width
+    centre = [(value + 0.5) * scale - 0.5 for value in (ego.CAMERA.cx, ego.CAMERA.cy)]
+    camera = Fisheye(1408, 1408, *[ego.CAMERA.fx * scale] * 2, *centre, ego.CAMERA.distortion, 707.5)
+    times_s = ego.frame_times_s(take, frames)
+    ego.write_sequence(raw / "take", take, times_s[:1], {}, 1.0)
+    photos = [cv2.imread(str(path))[..., ::-1] for path in sorted((data / "bop/lmo" / SCENE / "rgb").iterdir())]
+    tiled = [np.tile(photo, (3, 3, 1))[:1408, :1408] for photo in photos]
+    images = (tiled[index % len(tiled)] for index in range(frames))
+    write_vrs(raw / "take/recording.vrs", camera, ego.DEVICE_T_CAM, np.rint(times_s * 1e9).astype(int).tolist(), images)
+    copy_files(data / "bop/lmo/models", raw / "models")
+    objects = "".join(
+        f'[objects.{body}]\nid = {obj_id}\nmodel = "models/obj_{obj_id:06d}.ply"\nbodies = ["{body}"]\n'
+        for body, obj_id in zip(ego.PROPS, (8, 6, 9), strict=True)
+    )
+    (raw / "capture.toml").write_text(f'rig = "ego"\n[units]\nmodel = "mm"\n[mocap]\nheadset = "Aria"\n{objects}')

@@ -34,7 +34,7 @@ def located(path: str | PathLike[str], place: str = "") -> Iterator[None]:
     except BopkitError as error:
         if error.path:
             raise
-        raise type(error)(error.cause, error.hint, path, place) from None
+        raise type(error)(error.cause, error.hint, path, place or error.place) from None
 
 
 def some(items: Iterable[object], most: int = 5) -> str:

@@ -52,7 +52,7 @@ def test_exit_status_and_reports(root):
     before = tree_hashes(root)
     lenient = run_cli("validate", cwd=root)
     assert lenient.returncode == 0
-    assert "warning orphan-file" in lenient.stdout and "Not checked: damage" in lenient.stdout
+    assert "warning orphan-file" in lenient.stdout and "damage inside image files" in lenient.stdout
     assert "notes\\x1b[2J.txt" in lenient.stdout
     strict = run_cli("validate", root, "--strict", "--json", "--quick")
     report = json.loads(strict.stdout)

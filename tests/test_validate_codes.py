@@ -9,6 +9,7 @@ from bopkit.checks.codes import CODES
 from bopkit.pipeline.validate import validate
 from tests.handmade import CAM_K, HEIGHT, ROTATION, WIDTH, write_dataset, write_image
 from tests.support import edit_json
+from tests.test_validate_poses import ALL
 
 SCENE = "test/000001"
 CAMERA, GT, INFO, COCO = (f"{SCENE}/scene_{kind}.json" for kind in ("camera", "gt", "gt_info", "gt_coco"))
@@ -188,6 +189,9 @@ IN_IMAGES = [
     ("colour-format", RGB, image(RGB, (HEIGHT, WIDTH, 4))),
 ]
 TESTED_ELSEWHERE = {"check-crashed", "bad-shard-manifest", "file-size", "file-checksum", "unlisted-shard"}
+TESTED_ELSEWHERE |= {code for codes, _ in ALL.values() for code in codes}
+TESTED_ELSEWHERE |= {"behind-camera", "frame-offset", "stray-pose", "poses-miss-masks", "poses-miss-depth"}
+TESTED_ELSEWHERE |= {"nothing-in-view", "stale-gt-info"}
 TESTED_ELSEWHERE |= {"grid-incomplete", "grid-not-within", "grid-shared-setting", "grid-shared-pose"}
 
 

@@ -125,6 +125,47 @@ CODES = {
         "An image in rgb/ has alpha, CMYK or more than 8 bits.",
         "Save it as 8-bit RGB, which trainers expect.",
     ),
+    "empty-mask": Code("error", "A mask has no pixel set, though its object is visible.", _ANNOTATE),
+    "inverted-mask": Code(
+        "error", "A mask is set where its object is not.", "Write 255 on the object and 0 elsewhere."
+    ),
+    "empty-depth": Code("error", "A depth image is 0 throughout.", "Write it again; depth in metres rounds to 0."),
+    "saturated-depth": Code(
+        "error", "The objects' depth is clipped at 65535.", "Write it again in larger steps, with that depth_scale."
+    ),
+    # Geometry. Where the cause has been measured, the hint gives the numbers.
+    "mesh-units": Code("error", "A mesh is not in millimetres.", "Scale the mesh and its models_info to millimetres."),
+    "mesh-axes": Code("error", "A mesh's axes are swapped or flipped against its poses.", "Export it again unturned."),
+    "mesh-origin": Code("error", "A mesh's origin is not the one that its poses refer to.", "Move the mesh back."),
+    "translation-units": Code("error", "cam_t_m2c is not in millimetres.", "Scale it to millimetres."),
+    "transposed-rotation": Code("error", "cam_R_m2c is written column by column.", "Write it row by row."),
+    "inverted-pose": Code("error", "The poses go from camera to model.", "Invert them."),
+    "opengl-axes": Code("error", "The poses are for OpenGL's camera axes.", "Negate the second and third rows."),
+    "behind-camera": Code(
+        "error",
+        "Every object of a scene is behind the camera.",
+        "Poses for OpenGL's axes need the second and third rows of R and t negated.",
+    ),
+    "intrinsics-size": Code("error", "The intrinsics are for images of another size.", "Scale them with the images."),
+    "depth-scale": Code("error", "The depth's unit is not the one that depth_scale gives.", "Correct depth_scale."),
+    "depth-is-distance": Code("error", "Depth holds distance along the ray, not z.", "Convert it to z."),
+    "frame-offset": Code("error", "Poses belong to the image before or after.", "Pair images and labels by name."),
+    "label-order": Code("error", "Masks or gt_info are in another order than the poses.", _ANNOTATE),
+    "poses-miss-masks": Code(
+        "error",
+        "Many poses miss their masks or boxes, and no usual mistake explains it.",
+        "Look at them with `bopkit view`. If the poses are right, run `bopkit annotate --overwrite`.",
+    ),
+    "stray-pose": Code("warning", "A few poses miss their masks or boxes.", "Look at them with `bopkit view`."),
+    "poses-miss-depth": Code(
+        "warning",
+        "Most poses miss the depth, and no usual mistake explains it.",
+        "Look at the residual in `bopkit view`. Transparent objects do this, and so does depth that is not aligned.",
+    ),
+    "nothing-in-view": Code(
+        "warning", "Most objects are outside the image.", "Check the intrinsics, and the poses' axes and direction."
+    ),
+    "stale-gt-info": Code("warning", "scene_gt_info does not describe the masks.", _ANNOTATE),
     # Splits
     "mixed-image-formats": Code(
         "warning",

@@ -11,7 +11,7 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.bop.description import require_known_format
 from bopkit.bop.layout import SceneFolder
-from bopkit.checks import coco, grids, labels, listings, models, splits, targets  # noqa: F401  (they register checks)
+from bopkit.checks import coco, grids, labels, listings, models, plausibility, splits, targets  # noqa: F401  (they register checks)
 from bopkit.checks.documents import Reader
 from bopkit.checks.findings import Finding, finding_in_files
 from bopkit.checks.registry import guarded
@@ -72,6 +72,7 @@ def _scene_streams(dataset: Dataset, scene: SceneFolder) -> list[Stream]:
             scene_has_images=has_images,
             obj_ids=dataset.obj_ids,
             nominal_camera=dataset.cameras.get(layout.camera_file(sensor)),
+            diameters=dataset.diameters,
         )
         for sensor in sensors
     ]

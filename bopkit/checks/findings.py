@@ -9,6 +9,14 @@ _MORE_PLACES = 4
 
 
 @dataclass(frozen=True, slots=True)
+class Picture:
+    split: str
+    scene_id: int
+    sensor: str
+    im_id: int
+
+
+@dataclass(frozen=True, slots=True)
 class Finding:
     """One cause in one file, or in one folder of images. The message describes its first place."""
 
@@ -20,6 +28,7 @@ class Finding:
     hint: str
     count: int = 1
     also: tuple[str, ...] = ()  # the next few places, as pointers or paths
+    pictures: tuple[Picture, ...] = ()  # the images that show it best, where a check has looked at them
 
 
 def finding(code: str, path: str, message: str, pointers: Sequence[str] = ("",)) -> Finding:
@@ -43,7 +52,9 @@ def merged(findings: Iterable[Finding], cause: Callable[[Finding], Hashable]) ->
         first = firsts.setdefault(key, found)
         if key in counts and len(first.also) < _MORE_PLACES:
             also = (*first.also, found.pointer or found.path, *found.also)
-            firsts[key] = replace(first, also=also[:_MORE_PLACES])
+            firsts[key] = replace(
+                first, also=also[:_MORE_PLACES], pictures=(first.pictures + found.pictures)[:_MORE_PLACES]
+            )
         counts[key] = counts.get(key, 0) + found.count
     return [replace(first, count=counts[key]) for key, first in firsts.items()]
 

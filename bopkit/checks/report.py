@@ -22,7 +22,10 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
-            "findings": [{**asdict(found), "also": list(found.also)} for found in self.findings],
+            "findings": [
+                {**asdict(found), "also": list(found.also), "pictures": list(map(asdict, found.pictures))}
+                for found in self.findings
+            ],
             "checked": list(self.checked),
             "not_checked": list(self.not_checked),
         }

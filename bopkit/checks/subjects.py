@@ -31,6 +31,7 @@ class Stream:
     scene_has_images: bool
     obj_ids: frozenset[int] | None  # None if the dataset's objects are unknown
     nominal_camera: Document | None  # camera.json
+    diameters: Mapping[int, float]  # by object, from models_info.json
 
     @property
     def path(self) -> str:
@@ -125,6 +126,15 @@ class Dataset:
         names = list_names(self.reader.root / layout.SPLITS)
         splits = [name.removesuffix(".json") for name in names if name.endswith(".json")]
         return {split: self.reader.document(layout.manifest_file(split), "split") for split in splits}
+
+    @cached_property
+    def main_models(self) -> str:
+        """The folder of the meshes that labels are rendered from."""
+        return next((folder for folder, meshes in self.meshes.items() if meshes), "models")
+
+    @cached_property
+    def diameters(self) -> dict[int, float]:
+        return {int(key): info["diameter"] for key, info in (self.models_info.get(self.main_models) or {}).items()}
 
     def streams(self, split: str) -> list[Summary]:
         return [summary for scene in self.summaries[split].values() for summary in scene]

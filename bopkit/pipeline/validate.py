@@ -14,6 +14,10 @@ from bopkit.pipeline.executor import Executor, Progress
 from bopkit.shards.manifest import is_shard_folder
 from bopkit.storage.files import StrPath
 
+_SHARED_BY_SCENES = ("translation-units", "behind-camera")
+_IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
+_UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "nothing-in-view")
+_SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-gt-info")
 _UNREAD = ("unreadable-file", "invalid-json", "schema-violation", "duplicate-key")
 
 
@@ -54,18 +58,34 @@ def check_dataset(root: Path, executor: Executor, *, quick: bool, full: bool = F
     scenes = counted(sum(map(len, dataset.splits.values())), "scene")
     images = counted(sum(len(summary.im_ids) for summary in summaries if summary.im_ids is not None), "image")
     checked = [f"annotations and file listings of {images} in {scenes}"]
-    not_checked = ["the content of meshes", "whether poses fit the images"]
+    not_checked = ["the content of meshes"]
     if quick:
-        not_checked.insert(0, "the content of image files (leave out --quick)")
+        not_checked += ["the content of image files, and whether poses fit it (leave out --quick)"]
     else:
         findings += _check_images(summaries, executor, full)
         files = counted(sum(summary.file_count for summary in summaries), "image file")
         checked.append(f"size, bit depth and {'all pixel data' if full else 'truncation'} of {files}")
+        from bopkit.pipeline.pose_checks import check_poses
+
+        poses = check_poses(dataset, summaries, executor, full)
+        findings = [found for found in findings if not _is_symptom(found, poses.explained)]
+        is_implausible = any(found.code in _IMPLAUSIBLE for found in findings)
+        findings += (found for found in poses.findings if not (is_implausible and found.code in _UNEXPLAINED))
+        what = (
+            "poses against masks, gt_info and depth" if dataset.meshes.get(dataset.main_models) else "masks and depth"
+        )
+        checked.append(f"{what} in {'all' if full else 'a sample of'} {counted(poses.images, 'image')}")
         if not full:
-            not_checked.insert(0, "damage inside image files (add --full)")
+            not_checked.append("damage inside image files, and the poses of the other images (add --full)")
+    findings = merged(findings, lambda found: found.code if found.code in _SHARED_BY_SCENES else id(found))
     if any(found.code in _UNREAD for found in findings):
         not_checked.append("what depends on the broken files (repeat once they are mended)")
     return Report(in_order(findings), checked, not_checked)
+
+
+def _is_symptom(found: Finding, explained: frozenset[str]) -> bool:
+    """Whether rendering has named the mistake behind this finding."""
+    return found.code in _SYMPTOMS and (found.path in explained or "/".join(found.path.split("/")[:2]) in explained)
 
 
 def _check_images(summaries: list[Summary], executor: Executor, decode: bool) -> list[Finding]:

@@ -1,0 +1,1 @@
+"""Holding poses against masks, gt_info and depth, and naming the mistake that explains a misfit."""

@@ -1,0 +1,123 @@
+"""Finding the correction that makes a few views fit, if there is one."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby
+
+import numpy as np
+
+from bopkit.checks.poses.estimates import depth_corrections, depth_ratios, shift_corrections
+from bopkit.checks.poses.evidence import Sighting, View
+from bopkit.checks.poses.misfit import CHANNELS, CONFIRMED, DEPTH, OUTLINE, SEEN_THROUGH, VISIBLE, misfits, pooled
+from bopkit.checks.poses.mistakes import Correction, mesh_corrections, scene_corrections
+from bopkit.geometry.arrays import Floats
+
+# Above the first, causes are tried. A cause has to bring the misfit below the second, and lower it this many times.
+SUSPECT = {OUTLINE: 0.1, VISIBLE: 0.12, DEPTH: 0.3}
+_GOOD = {OUTLINE: 0.2, VISIBLE: 0.1, DEPTH: 0.35}
+_GAIN = 2.5
+_FIRST_LOOK = 3  # instances, after which a hopeless correction is dropped
+_MOST_OBJECTS = 16
+
+Case = tuple[View, Sighting]
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    correction: Correction
+    obj_ids: tuple[int, ...]
+    evidence: str
+
+
+def suspect_channels(table: Floats) -> list[int]:
+    return [channel for channel in CHANNELS if pooled(table, channel) > SUSPECT[channel]]
+
+
+def _table(cases: Sequence[Case], correction: Correction) -> Floats:
+    parts = []
+    for _, group in groupby(cases, key=lambda case: id(case[0])):
+        (view, *_), sightings = zip(*group, strict=True)
+        patches = [correction.render(view, sighting) for sighting in sightings]
+        parts.append(misfits(view, sightings, patches, view.camera))
+    return np.concatenate(parts)
+
+
+class _Trial:
+    """Some instances that do not fit, and the evidence that they do not fit."""
+
+    def __init__(self, cases: Sequence[Case]) -> None:
+        self.cases, self.before = cases, _table(cases, Correction())
+        has_depth = np.array([view.depth is not None for view, _ in cases])
+        if np.isnan(self.before[:, DEPTH]).mean() > 0.5:  # hardly anything is in view, which does not fit either
+            self.before[has_depth & np.isnan(self.before[:, DEPTH]), DEPTH] = 1
+        # Labels that were rendered from a wrong pose fit it, so evidence that fits counts for nothing.
+        self.channels = suspect_channels(self.before)
+
+    def best(self, corrections: Iterable[Correction]) -> Cause | None:
+        judged = [each for each in map(self._judge, corrections) if each] if self.channels else []
+        if not judged:
+            return None
+        least = min(score for score, _ in judged)
+        return next(cause for score, cause in judged if score <= least + 0.03)  # the likelier of those as good
+
+    def _after(self, correction: Correction, count: int) -> Floats:
+        after = _table(self.cases[:count], correction)
+        return np.where(np.isnan(after) & ~np.isnan(self.before[:count]), 1.0, after)
+
+    def _judge(self, correction: Correction) -> tuple[float, Cause] | None:
+        first = self._after(correction, _FIRST_LOOK)[:, self.channels]
+        if len(self.cases) > _FIRST_LOOK and not np.isnan(first).all(axis=0).any() and not (first < 0.5).any():
+            return None
+        table = self._after(correction, len(self.cases))
+        before, after = ({each: pooled(rows, each) for each in CHANNELS} for rows in (self.before, table))
+        mended = [each for each in self.channels if after[each] <= min(_GOOD[each], before[each] / _GAIN)]
+        if VISIBLE in mended and pooled(table, CONFIRMED) < 0.15:  # a large enough model covers any mask
+            return None
+        # Depth is measured, so a cause may not spoil it. But labels can be a frame away from poses that are right.
+        if not mended or (before[DEPTH] <= SUSPECT[DEPTH] and after[DEPTH] > 0.6 and not correction.frame_step):
+            return None
+        size_mm, distance_mm = self._scale(correction)
+        # Images cannot tell a small, near object from a large, far one. What people capture can.
+        oddness = 0.1 * (not 20 < size_mm < 600) + 0.1 * (not 150 < distance_mm < 3000)
+        evidence = " and ".join(f"{CHANNELS[each]} from {before[each]:.2f} to {after[each]:.2f}" for each in mended)
+        obj_ids = tuple(sorted({sighting.obj_id for _, sighting in self.cases}))
+        cause = Cause(correction, obj_ids, f"correcting that lowers the misfit with {evidence}")
+        return sum(after[each] for each in self.channels) + oddness, cause
+
+    def _scale(self, correction: Correction) -> tuple[float, float]:
+        """The objects' usual size and distance, once corrected."""
+        meshes = [sighting.mesh for _, sighting in self.cases if sighting.mesh is not None]
+        sizes_mm = [np.ptp(mesh.vertices_mm[:: 1 + len(mesh.vertices_mm) // 500], axis=0).max() for mesh in meshes]
+        distances_mm = [np.linalg.norm(correction.pose(sighting)[:3, 3]) for _, sighting in self.cases]
+        return float(np.median(sizes_mm)) * correction.mesh_scale, float(np.median(distances_mm))
+
+
+def diagnose(views: Sequence[View], suspects: Collection[int], known: Sequence[Correction] | None) -> list[Cause]:
+    """One cause for all objects, or one for each of `suspects` whose mesh is at fault. `known` limits what is tried."""
+    cases = [(view, sighting) for view in views for sighting in view.posed]
+    if not cases:
+        return []
+    whole = _Trial(cases)
+    shared = chain(scene_corrections(views), depth_corrections(views)) if known is None else known
+    cause = whole.best(shared)
+    if cause and cause.correction.from_distance:  # a sensor that reads 1% long fits that too, but less well than itself
+        rival = Correction(depth_factor=1 / float(np.median(depth_ratios(views) or [1])))
+        if not pooled(_table(cases, cause.correction), DEPTH) < 0.7 * pooled(_table(cases, rival), DEPTH):
+            cause = None
+    if cause and (not cause.correction.changes_mesh or cause.correction.translation_scale != 1):
+        return [cause]
+    causes = []
+    for obj_id in sorted({sighting.obj_id for _, sighting in cases}.intersection(suspects))[:_MOST_OBJECTS]:
+        trial = _Trial([case for case in cases if case[1].obj_id == obj_id])
+        if cause and trial.channels:
+            causes.append(Cause(cause.correction, (obj_id,), cause.evidence))
+        elif trial.channels:
+            others = mesh_corrections() if _is_contradicted(trial) else ()
+            own = chain(shift_corrections(trial.cases), others) if known is None else known
+            causes += filter(None, [trial.best(each for each in own if each.changes_mesh)])
+    return causes
+
+
+def _is_contradicted(trial: _Trial) -> bool:
+    """Among so many corrections one fits a hidden object by chance, so depth alone has to say more."""
+    return trial.channels != [DEPTH] or (len(trial.cases) >= 3 and not pooled(trial.before, SEEN_THROUGH) < 0.15)

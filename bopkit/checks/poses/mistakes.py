@@ -1,0 +1,163 @@
+"""The mistakes that people make, each as the correction that would undo it."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bopkit.checks.poses.evidence import Sighting, View
+from bopkit.geometry.arrays import Floats
+from bopkit.geometry.cameras import Camera
+from bopkit.geometry.poses import OPENCV_T_OPENGL, invert, rigid
+from bopkit.geometry.render import DepthPatch, render_depth
+
+_UNITS = {
+    1000.0: "is in metres",
+    10.0: "is in centimetres",
+    0.001: "is 1000 times too large",
+    0.1: "is 10 times too large",
+}
+_RESIZINGS = (2, 1 / 2, 3 / 2, 2 / 3, 3, 1 / 3, 4, 1 / 4, 4 / 3, 3 / 4)
+_USUAL_SIZES = (
+    (320, 240),
+    (640, 360),
+    (640, 480),
+    (848, 480),
+    (960, 540),
+    (1280, 720),
+    (1280, 960),
+    (1920, 1080),
+    (1920, 1440),
+    (3840, 2160),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Correction:
+    """By default it changes nothing."""
+
+    mesh_scale: float = 1.0
+    mesh_axes: tuple[int, ...] = (1, 2, 3)  # the old axis, counted from 1 and signed, that each new one takes
+    mesh_shift_mm: tuple[float, ...] = (0.0, 0.0, 0.0)
+    translation_scale: float = 1.0
+    transposes: bool = False
+    inverts: bool = False
+    from_opengl: bool = False
+    frame_step: int = 0
+    intrinsics_scale: tuple[float, float] = (1.0, 1.0)
+    depth_factor: float = 1.0
+    from_distance: bool = False
+
+    def pose(self, sighting: Sighting) -> Floats:
+        """cam_T_model, with any correction of the mesh folded into it."""
+        pose = sighting.neighbours.get(self.frame_step, sighting.cam_T_model)
+        pose = rigid(pose[:3, :3].T if self.transposes else pose[:3, :3], pose[:3, 3] * self.translation_scale)
+        pose = invert(pose) if self.inverts else pose
+        axes = np.eye(3)[np.abs(self.mesh_axes) - 1] * np.sign(self.mesh_axes)[:, None]
+        return (OPENCV_T_OPENGL @ pose if self.from_opengl else pose) @ rigid(
+            axes * self.mesh_scale, self.mesh_shift_mm
+        )
+
+    def camera(self, camera: Camera) -> Camera:
+        x, y = self.intrinsics_scale
+        return (
+            camera
+            if x == y == 1
+            else replace(camera, fx=camera.fx * x, fy=camera.fy * y, cx=camera.cx * x, cy=camera.cy * y)
+        )
+
+    def render(self, view: View, sighting: Sighting) -> DepthPatch:
+        """What the depth image would hold, were this the mistake."""
+        assert sighting.mesh is not None
+        camera = self.camera(view.camera)
+        patch = render_depth(sighting.mesh, self.pose(sighting), camera)
+        lengths = camera.distance_per_depth(patch.window) if self.from_distance and not patch.window.is_empty else 1
+        return replace(patch, depth_mm=np.nan_to_num(patch.depth_mm * lengths) / np.float32(self.depth_factor))
+
+    @property
+    def changes_mesh(self) -> bool:
+        return (self.mesh_scale, self.mesh_axes, self.mesh_shift_mm) != (1, (1, 2, 3), (0, 0, 0))
+
+    def verdicts(self) -> Iterator[tuple[str, str, str]]:
+        """The code, cause and fix of each part. The codes of the mesh's own mistakes start with "mesh-"."""
+        if (factor := self.mesh_scale) != 1:
+            yield "mesh-units", f"the mesh {_UNITS[factor]}", f"Multiply its vertices by {factor:g}."
+        if (factor := self.translation_scale) != 1:
+            yield "translation-units", f"cam_t_m2c {_UNITS[factor]}", f"Multiply it by {factor:g}."
+        if self.mesh_axes != (1, 2, 3):
+            axes = ", ".join("-" * (axis < 0) + "xyz"[abs(axis) - 1] for axis in self.mesh_axes)
+            yield (
+                "mesh-axes",
+                "the mesh's axes are not those of its poses",
+                f"Replace each vertex (x, y, z) by ({axes}).",
+            )
+        if any(self.mesh_shift_mm):
+            shift = ", ".join(f"{value:.1f}" for value in self.mesh_shift_mm)
+            yield (
+                "mesh-origin",
+                "the mesh's origin is not that of its poses",
+                f"Add about ({shift}) mm to its vertices.",
+            )
+        if self.transposes:
+            yield "transposed-rotation", "cam_R_m2c is transposed", "Write it row by row."
+        if self.inverts:
+            yield "inverted-pose", "the poses go from camera to model", "Invert them: R becomes Rᵀ, and t becomes -Rᵀt."
+        if self.from_opengl:
+            fix = f"{'After inverting, negate' if self.inverts else 'Negate'} the second and third rows of R and of t."
+            yield "opengl-axes", "the poses are for a camera with y up and z backward", fix
+        if step := self.frame_step:
+            which = "next" if step > 0 else "previous"
+            yield (
+                "frame-offset",
+                f"each image fits the poses of the {which} one",
+                "Pair images and labels by name, not by order.",
+            )
+        if self.intrinsics_scale != (1, 1):
+            fix = "Multiply fx and cx by {:.4g}, and fy and cy by {:.4g}.".format(*self.intrinsics_scale)
+            yield "intrinsics-size", "the intrinsics are for images of another size", fix
+        if (factor := self.depth_factor) != 1:
+            unit = {1000: " (metres)", 10: " (centimetres)"}.get(round(factor), "")
+            yield (
+                "depth-scale",
+                f"the depth comes out {factor:.4g} times too small{unit}"
+                if factor > 1
+                else f"the depth comes out {1 / factor:.4g} times too large",
+                f"Multiply depth_scale by {factor:.4g}.",
+            )
+        if self.from_distance:
+            fix = "Divide each value by sqrt(1 + ((x - cx) / fx)² + ((y - cy) / fy)²)."
+            yield "depth-is-distance", "the depth images hold distance along the ray, not z", fix
+
+
+def scene_corrections(views: Sequence[View]) -> Iterator[Correction]:
+    """For mistakes that all objects share, the likelier first."""
+    yield from (Correction(mesh_scale=1000), Correction(translation_scale=1000))
+    yield from (Correction(mesh_scale=10), Correction(translation_scale=10))
+    yield from (Correction(from_opengl=True), Correction(transposes=True), Correction(inverts=True))
+    yield Correction(inverts=True, from_opengl=True)
+    for factor in (0.001, 0.1):
+        yield from (Correction(mesh_scale=factor), Correction(translation_scale=factor))
+    yield from (Correction(mesh_scale=factor, translation_scale=factor) for factor in (1000.0, 10.0))
+    for step in (1, -1):
+        if any(step in sighting.neighbours for view in views for sighting in view.sightings):
+            yield Correction(frame_step=step)
+    camera = views[0].camera
+    # The principal point is near the middle of the image that the intrinsics are for.
+    sizes = [(camera.width / factor, camera.height / factor) for factor in _RESIZINGS] + list(_USUAL_SIZES)
+    for width, height in dict.fromkeys(sizes):
+        if (width, height) != camera.shape[::-1] and max(
+            abs(camera.cx / width - 0.5), abs(camera.cy / height - 0.5)
+        ) < 0.1:
+            yield Correction(intrinsics_scale=(camera.width / width, camera.height / height))
+    if any(view.depth is not None for view in views):
+        yield Correction(from_distance=True)
+
+
+def mesh_corrections() -> Iterator[Correction]:
+    """Units, then every way to swap and flip axes, with the turns before the mirrorings."""
+    yield from (Correction(mesh_scale=factor) for factor in _UNITS)
+    orders = itertools.product(itertools.permutations((1, 2, 3)), itertools.product((1, -1), repeat=3))
+    signed = [tuple(axis * sign for axis, sign in zip(order, signs, strict=True)) for order, signs in orders][1:]
+    signed.sort(key=lambda axes: np.linalg.det(np.eye(3)[np.abs(axes) - 1] * np.sign(axes)[:, None]) < 0)
+    yield from (Correction(mesh_axes=axes) for axes in signed)

@@ -47,3 +47,11 @@ def _expand(counts: list[int], height: int, width: int) -> Mask:
     is_set = np.zeros(len(runs), bool)
     is_set[1::2] = True
     return Mask.from_crop((height, width), np.repeat(is_set, runs).reshape(-1, height).T, left=left)
+
+
+def is_inverted(area: int, pixels: int, stated_area: float) -> bool:
+    """Whether it is the complement of a mask that has the area in gt_info.
+
+    bop_toolkit's encoder inverts a mask whose first pixel is set, and published shards have such masks.
+    """
+    return 10 * abs(pixels - area - stated_area) < abs(area - stated_area)

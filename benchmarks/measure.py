@@ -75,9 +75,9 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 @contextmanager
-def table(scratch: Path | None) -> Iterator[Path]:
+def table(scratch: Path | None, columns: str = "job | bopkit | peer | ratio") -> Iterator[Path]:
     """Start the table, and give a folder that is removed afterwards."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         run((*BOPKIT, "demo", Path(folder, "warm-up")))  # compiles the renderer, once for each installation
-        print("| job | bopkit | peer | ratio |\n|---|---|---|---|")
+        print(f"| {columns} |\n|{'---|' * len(columns.split('|'))}")
         yield Path(folder)

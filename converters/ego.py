@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from bopkit.converters.formats.mps import read_mps
 from bopkit.converters.formats.vrs import read_vrs
 from bopkit.converters.listing import child, fold
 from bopkit.converters.objects import Catalogue, read_objects, read_transform
-from bopkit.converters.posing import read_excluded
+from bopkit.converters.posing import idle_exclusions, read_excluded
 from bopkit.converters.sequences import SEQUENCES_FILE, RawSequence, overlooked_folders, read_sequences
 from bopkit.errors import DataError, counted, located, some
 from bopkit.geometry.arrays import Bools, Floats
@@ -31,6 +32,7 @@ _TRAJECTORY_FILE, _MOCAP_FILE = "closed_loop_trajectory.csv", "mocap.csv"
 _HOLDS = f"a .vrs file, {_TRAJECTORY_FILE} and {_MOCAP_FILE}"
 _OFFSET = "time_offset_ms"
 _MAX_GAP_MS = 50
+_LIKELY_DRIFT_DEG = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,8 @@ def _checked(config: Config, sequence: RawSequence, has_protocol: bool) -> RawSe
         raise DataError(f"it holds {found}", f"A sequence needs exactly {_HOLDS}.", sequence.folder)
     if isinstance(sequence.conditions.get(_OFFSET), str):
         raise DataError(f"not every {_OFFSET} is a number", "Give milliseconds, or leave the cell empty.", path)
+    if near := [name for name in sequence.conditions if "offset" in name and name != _OFFSET]:
+        raise DataError(f"the column {near[0]} would correct nothing", f"Call it {_OFFSET}, or without 'offset'.", path)
     if not has_protocol:
         return sequence
     if sequence.split not in scenarios.SPLITS:
@@ -119,19 +123,24 @@ def _read_tracks(
     declared = {fold(name) for name in (*present, settings["headset"])}
     warnings = []
     if others := [name for name, track in found.items() if fold(name) not in declared and len(track.times_s)]:
+        for body in (body for body in bodies if body.name not in present):
+            if close := get_close_matches(body.name, others, 1, 0.8):
+                raise DataError(f"it has {close[0]}, but capture.toml has {body.name}", "Give each its name.", path)
         warnings.append(f"{path}: no object lists the rigid body {some(others)}, which is therefore not labelled")
     # Motive exports every asset of the project, also those that lie in a cupboard.
     if unseen := [name for name, track in present.items() if not len(track.times_s)]:
         warnings.append(f"{path}: {some(unseen)} was never tracked, and is taken not to be in this scene")
     if len(unseen) == len(present):
         raise DataError("no object was tracked", f"It has {some(found, 20)}; check `bodies` in capture.toml.", path)
-    return tracks[fold(settings["headset"])], {name: present[name] for name in present if name not in unseen}, warnings
+    return tracks[fold(settings["headset"])], present, warnings
 
 
 def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], options: Options) -> list[Scene]:
     folder, settings = sequence.folder, config.section("mocap")
     mocap_path, slam_path = (child(folder, name) or folder for name in (_MOCAP_FILE, _TRAJECTORY_FILE))
     headset, tracks, warnings = _read_tracks(config, mocap_path, bodies)
+    never_tracked = [name for name, track in tracks.items() if not len(track.times_s)]
+    tracks = {name: track for name, track in tracks.items() if name not in never_tracked}
     recording = read_vrs(folder / _recordings(folder)[0])
     slam = read_mps(slam_path)
     with located(folder):
@@ -152,6 +161,11 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
     if not settings.get("keep_lost_frames"):
         is_kept &= ~np.any(list(lost.values()), axis=0)
     measured = {**alignment.summary(), "manual_offset_ms": manual_ms, **_counts(has_camera, is_kept, lost)}
+    measured["never_tracked"] = never_tracked
+    warnings += idle_exclusions(folder, excluded, list(map(str, range(len(times_s)))))
+    if (drift_deg := measured["drift_removed_deg"]) > _LIKELY_DRIFT_DEG:
+        cause = f"{drift_deg:.1f} degrees were removed as SLAM's drift"
+        warnings.append(f"{folder}: {cause}. If the headset's markers slipped instead, the poses are wrong")
     if not is_kept.any():
         hint = "Check that the three files are of one take, and see max_gap_ms and keep_lost_frames under [mocap]."
         raise DataError(f"no frame can be labelled: {_losses(measured)}", hint, folder)

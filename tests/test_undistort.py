@@ -146,5 +146,9 @@ def test_private_ground_truth_never_reaches_the_shard_folder(tmp_path):
         assert {name.partition(".")[2] for name in tar.getnames()} == {"camera.json", "depth.png", "rgb.png"}
     secrets = [b"654.321", repr(read_json(out / "test/000001/scene_gt.json")["0"][0]["cam_t_m2c"][2]).encode()]
     assert not any(secret in path.read_bytes() for path in shards.rglob("*") if path.is_file() for secret in secrets)
+    (out / "test").rename(out / "test_aria")
+    with pytest.raises(bopkit.DataError, match="test_aria has no manifest"):
+        bopkit.shard(out, shards, workers=1)
+    (out / "test_aria").rename(out / "test")
     assert "obj_id" not in next(iter(bopkit.load(shards, "test")))
     assert "obj_id" in next(iter(bopkit.load(shards, "train"))) and "obj_id" in next(iter(bopkit.load(out, "test")))

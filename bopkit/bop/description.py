@@ -25,6 +25,11 @@ def read_dataset_info(root: Path) -> Document:
     return {"name": root.resolve().name, **info}
 
 
+def object_names(root: Path) -> dict[int, str]:
+    info = read_dataset_info(root)
+    return {each["id"]: each["name"] for each in info["objects"]} if "format_version" in info else {}
+
+
 def read_manifest(root: Path, split: str) -> Document | None:
     path = root / layout.manifest_file(split)
     return read_json(path, "split") if path.exists() else None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import imagecodecs
 import numpy as np
 
-from bopkit.bop import png
+from bopkit.bop import png, tiff
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
@@ -76,6 +76,9 @@ def decode_image(data: bytes, path: StrPath) -> Array:
         if data.startswith(png.SIGNATURE):
             _require_sane_size(*png.declared_size(data))
             return png.decode(data) if png.plain_mode(data) else imagecodecs.png_decode(data)
+        if size := tiff.own_size(data):
+            _require_sane_size(*size)
+            return imagecodecs.tiff_decode(data)
         header = read_header(path, data)
         if header.format == "JPEG" and header.mode != "CMYK":
             return imagecodecs.jpeg8_decode(data)

@@ -12,6 +12,10 @@ from bopkit.errors import counted
 def shard(
     dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A BOP dataset.")],
     shards: Annotated[Path, typer.Argument(metavar="SHARDS", help="The folder to write.")],
+    codec: Annotated[
+        str | None, typer.Option(metavar="zstd", help="Store lossless images as TIFF with zstd, which decodes faster.")
+    ] = None,
+    grouped: Annotated[bool, typer.Option("--grouped", help="Store each of a sweep's images once.")] = False,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides how the samples are shuffled.")] = 0,
     shard_size_mb: Annotated[
         float | None, typer.Option(metavar="MB", help="About the largest size of a tar.", show_default="500")
@@ -25,7 +29,14 @@ def shard(
 
     with ProgressBar() as progress:
         summary = write_shards(
-            dataset, shards, seed=seed, shard_size_mb=shard_size_mb, workers=workers, progress=progress
+            dataset,
+            shards,
+            codec=codec,
+            grouped=grouped,
+            seed=seed,
+            shard_size_mb=shard_size_mb,
+            workers=workers,
+            progress=progress,
         )
     show_warnings(summary.warnings)
     if summary.dataset_errors:

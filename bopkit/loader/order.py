@@ -1,25 +1,46 @@
-"""The order of an epoch. It comes from a hash, so no version of NumPy changes it."""
+"""The order of an epoch, and who takes which part. It comes from a hash, so no version of NumPy changes it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from bopkit.geometry.arrays import Array
 
-OPEN_GROUPS = 8
+
+class Mixing(NamedTuple):
+    """Stored neighbours stay together in runs, which are quick to read, and a few runs at a time are mixed."""
+
+    run: int  # samples
+    window: int  # runs
+    keeps_cuts: bool = False  # for runs that are units of the file, and must not be cut elsewhere
 
 
-def shuffled(positions: Array, groups: Array, seed: int, epoch: int) -> Iterator[int]:
-    """Take the groups (shards or scenes) in a random order, a few at a time, and mix their samples."""
-    members = np.split(positions, np.flatnonzero(np.diff(groups[positions])) + 1)
-    turns = _permutation(len(members), f"{seed}/{epoch}")
-    # Windows of even size: a last one with a single scene would not be mixed at all.
-    for number, window in enumerate(np.array_split(turns, -(-len(turns) // OPEN_GROUPS))):
-        mixed = np.concatenate([members[turn] for turn in window])
-        yield from mixed[_permutation(len(mixed), f"{seed}/{epoch}/{number}")].tolist()
+def shuffled(count: int, mixing: Mixing, seed: int, epoch: int) -> Array:
+    runs = count // mixing.run + 2
+    draws = np.frombuffer(hashlib.shake_128(f"{seed}/{epoch}".encode()).digest(4 * (1 + runs + count)), "<u4")
+    run_of = (np.arange(count) + (0 if mixing.keeps_cuts else int(draws[0]) % mixing.run)) // mixing.run
+    turns = np.argsort(np.argsort(draws[1 : 1 + runs], kind="stable"))
+    # Windows of even size: a last one with a single run would not be mixed at all.
+    window_of = (turns * -(-runs // mixing.window) // runs).astype(np.uint64)
+    # Window, draw and place in one number: it sorts quickly, and has no ties for a library to break.
+    place_bits = count.bit_length()
+    draw_bits = min(32, 64 - place_bits - runs.bit_length())
+    keys = (window_of[run_of] << draw_bits | draws[1 + runs :] >> (32 - draw_bits)) << place_bits
+    keys |= np.arange(count, dtype=np.uint64)
+    keys.sort()
+    places: Array = (keys & (2**place_bits - 1)).astype(np.int64)
+    return places
 
 
-def _permutation(count: int, label: str) -> Array:
-    draws = np.frombuffer(hashlib.shake_128(label.encode()).digest(8 * count), "<u8")
-    return np.argsort(draws, kind="stable")
+def shares(order: Array, world_size: int) -> list[Array]:
+    """One stretch for each rank. The first may be one longer than the last."""
+    return np.array_split(order, world_size)
+
+
+def remainder(order: Array, history: Iterable[tuple[int, int]]) -> Array:
+    """What is left after stages in each of which so many ranks took so many items each."""
+    for world_size, taken in history:
+        order = np.concatenate([share[taken:] for share in shares(order, world_size)])
+    return order

@@ -12,7 +12,6 @@ from bopkit.bop.layout import MASK_KINDS
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Bools, Floats, Ints
 from bopkit.geometry.masks import Mask
-from bopkit.shards.views import sample_key
 from bopkit.storage.documents import Document
 
 _MOST_MASK_PIXELS = 1 << 33  # of one sample; 500 objects in a 4K frame have half as many
@@ -22,6 +21,9 @@ _VISIBILITY = {
     "bbox_visib": (np.float64, (4,)),
     "visib_fract": (np.float64, ()),
 }
+INSTANCE_KEYS = frozenset((*_POSES, *_VISIBILITY, *MASK_KINDS, "instance_id"))
+# The condition on which each image of a sweep's group depends.
+_VARIES_WITH = {"rgb": "rgb", "depth": "depth_mode", "mask_visib": "depth_mode"}
 
 
 class Sample(TypedDict):
@@ -40,6 +42,9 @@ class Sample(TypedDict):
     bbox_obj: NotRequired[Floats]  # Nx4: x, y, width, height
     bbox_visib: NotRequired[Floats]
     visib_fract: NotRequired[Floats]  # N
+    instance_id: NotRequired[Ints]  # N; tells several of one object apart through an ego scene
+    timestamp_ns: NotRequired[int]
+    unlabelled_obj_ids: NotRequired[list[int]]  # objects that tracking had lost
     rgb: NotRequired[Array]  # HxWx3 uint8
     gray: NotRequired[Array]  # HxW, as stored
     depth: NotRequired[Array]  # HxW float32, mm
@@ -53,6 +58,7 @@ class Sample(TypedDict):
 class StoredView:
     """A sample before any image is decoded."""
 
+    key: str
     scene_id: int
     im_id: int
     sensor: str
@@ -64,9 +70,13 @@ class StoredView:
     origin: str  # for errors
 
 
-def build_sample(view: StoredView, fields: Collection[str], conditions: Document) -> Sample:
+def build_sample(
+    view: StoredView, fields: Collection[str], conditions: Document, group: dict[object, Any] | None = None
+) -> Sample:
+    """`group` keeps the images that the samples of a sweep's group share."""
+    decoded = {} if group is None else group
     sample: Any = {
-        "key": sample_key(view.scene_id, view.im_id, view.sensor),
+        "key": view.key,
         "scene_id": view.scene_id,
         "im_id": view.im_id,
         "sensor": view.sensor,
@@ -75,18 +85,25 @@ def build_sample(view: StoredView, fields: Collection[str], conditions: Document
     try:
         sample |= _labels(view)
         for field in fields:
-            if field in view.images:
-                sample[field] = _image(view, field)
-            elif field in MASK_KINDS and view.gt == []:
-                sample[field] = np.zeros((0, *_image_shape(view)), bool)
-            elif field in view.masks and view.gt:
-                sample[field] = _stack(view.masks[field](), len(view.gt))
+            variant = field, conditions.get(_VARIES_WITH.get(field, ""))
+            if variant not in decoded:
+                decoded[variant] = _decode(view, field)
+            if decoded[variant] is not None:
+                sample[field] = decoded[variant]
     except (ValueError, KeyError, TypeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         hint = "Run `bopkit validate` to list every problem."
         raise DataError(f"cannot decode this sample: {cause}", hint, view.origin, sample["key"]) from None
     result: Sample = sample
     return result
+
+
+def _decode(view: StoredView, field: str) -> Array | None:
+    if field in view.images:
+        return _image(view, field)
+    if field in MASK_KINDS and view.gt == []:
+        return np.zeros((0, *_image_shape(view)), bool)
+    return _stack(view.masks[field](), len(view.gt)) if field in view.masks and view.gt else None
 
 
 def _labels(view: StoredView) -> dict[str, Any]:
@@ -99,7 +116,9 @@ def _labels(view: StoredView) -> dict[str, Any]:
         if entries is not None:
             for name, (dtype, shape) in columns.items():
                 labels[name] = np.array([e[name] for e in entries], dtype).reshape(len(entries), *shape)
-    return labels
+    if view.gt and all("instance_id" in entry for entry in view.gt):
+        labels["instance_id"] = np.array([entry["instance_id"] for entry in view.gt], np.int64)
+    return labels | {key: view.camera[key] for key in ("timestamp_ns", "unlabelled_obj_ids") if key in view.camera}
 
 
 def _image(view: StoredView, modality: str) -> Array:

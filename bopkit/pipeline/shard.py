@@ -1,25 +1,28 @@
 """From a BOP dataset to the shard folder that gets published."""
 
 import operator
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
+from typing import NamedTuple
 
 from bopkit import schemas
 from bopkit.bop import layout
-from bopkit.bop.description import is_private, read_dataset_info, scene_entries
+from bopkit.bop.description import is_private, read_dataset_info, read_manifest, scene_entries
 from bopkit.bop.layout import SceneFolder
-from bopkit.errors import BopkitError, DataError
+from bopkit.errors import BopkitError, DataError, some
 from bopkit.hub.card import write_card
 from bopkit.pipeline.executor import Executor, Progress
 from bopkit.pipeline.validate import check_dataset
-from bopkit.shards import manifest, views, writer
+from bopkit.shards import groups, manifest, views, writer
+from bopkit.shards.groups import Variant
 from bopkit.shards.json_types import JsonType, merge_types
 from bopkit.shards.plan import SHARD_BYTES, ShardPlan, plan_scene, plan_shards
 from bopkit.shards.writer import Job
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, write_json
-from bopkit.storage.files import StrPath
+from bopkit.storage.files import StrPath, list_names
 from bopkit.storage.journal import Journal, Step
 from bopkit.storage.output import Output, claim_output
 
@@ -34,6 +37,12 @@ class ShardSummary:
     size_bytes: int
     warnings: list[str]
     dataset_errors: list[str]  # the codes that `validate --quick` gives the dataset
+
+
+class _Form(NamedTuple):
+    seed: int
+    shard_bytes: float
+    codec: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +60,8 @@ def shard(
     dataset: StrPath,
     shards: StrPath,
     *,
+    codec: str | None = None,
+    grouped: bool = False,
     seed: int = 0,
     shard_size_mb: float | None = None,
     workers: int | None = None,
@@ -58,8 +69,11 @@ def shard(
 ) -> ShardSummary:
     """Write `dataset` as BOP-webdataset tars, with a manifest, an index and a card, into `shards`.
 
+    codec="zstd" stores lossless images as TIFF, and `grouped` stores each of a sweep's images once.
     The same dataset and seed give the same bytes. A repeat writes only what is missing or has changed.
     """
+    if codec not in (None, "zstd"):
+        raise BopkitError(f"there is no codec {codec!r}", 'Give "zstd", or none to keep the files as they are.')
     seed = operator.index(seed)
     if not 0 <= seed < 2**63:
         raise BopkitError(f"the seed is {seed}", "Give a whole number from 0 to 2^63 - 1.")
@@ -68,9 +82,13 @@ def shard(
     shard_bytes = SHARD_BYTES if shard_size_mb is None else max(1.0, shard_size_mb * 1e6)
     root = Path(dataset).resolve()
     scenes = _find_scenes(root)
+    variants = {name: groups.variants(read_manifest(root, name)) if grouped else {} for name in scenes}
+    if grouped and not any(variants.values()):
+        raise BopkitError("only a sweep with several settings can be grouped", "Leave out --grouped.", root)
     with claim_output(Path(shards), "shard", root) as output, Executor(workers, progress) as executor:
+        form = _Form(seed, shard_bytes, codec)
         splits = [
-            _plan_split(name, folders, seed, shard_bytes, output.scratch, executor) for name, folders in scenes.items()
+            _plan_split(folders, form, variants[name], output.scratch, executor) for name, folders in scenes.items()
         ]
         errors = {
             found.code for found in check_dataset(root, executor, quick=True).findings if found.severity == "error"
@@ -96,19 +114,31 @@ def _find_scenes(root: Path) -> dict[str, list[SceneFolder]]:
     if manifest.is_shard_folder(root):
         raise BopkitError("this is a shard folder already", "Give the BOP dataset first.", root)
     splits = layout.require_dataset(root)
-    read_dataset_info(root)
+    _require_known_privacy(root, splits.keys(), is_ours="format_version" in read_dataset_info(root))
     for name, scenes in splits.items():
         scene_entries(root, name)
         views.require_distinct(scenes)
     return splits
 
 
+def _require_known_privacy(root: Path, splits: Collection[str], is_ours: bool) -> None:
+    """Only its manifest says that a split is private, so a renamed folder or a lost manifest would leak it."""
+    described = [name.removesuffix(".json") for name in list_names(root / layout.SPLITS) if name.endswith(".json")]
+    unknown = [split for split in splits if split not in described]
+    if unknown and (is_ours or any(is_private(root, split) for split in described if split not in splits)):
+        cause = f"{some(unknown)} has no manifest, so its ground truth may be private"
+        raise DataError(cause, f"Restore or rename its file in {layout.SPLITS}/, or convert again.", root)
+
+
 def _plan_split(
-    name: str, scenes: list[SceneFolder], seed: int, shard_bytes: float, spools: Path, executor: Executor
+    scenes: list[SceneFolder], form: _Form, variants: Mapping[int, Variant], spools: Path, executor: Executor
 ) -> _Split:
-    private = is_private(scenes[0].path.parents[1], name)
-    plans = list(executor.map(f"reading {name}", partial(plan_scene, spools, seed, private), scenes))
-    shards = plan_shards(name, plans, shard_bytes)
+    root, name = scenes[0].path.parents[1], scenes[0].split
+    if variants and (unlisted := [scene.path for scene in scenes if scene.scene_id not in variants]):
+        raise DataError("this scene is not in its split's manifest", "Run `bopkit validate`.", unlisted[0])
+    tasks = [(scene, variants.get(scene.scene_id)) for scene in scenes]
+    plans = list(executor.map(f"reading {name}", partial(plan_scene, spools, form.seed, is_private(root, name)), tasks))
+    shards = plan_shards(name, plans, form.shard_bytes, form.codec, variants)
     if not shards:
         raise DataError("this split has no images", "Fill or remove it.", scenes[0].path.parent)
     return _Split(
@@ -159,13 +189,20 @@ def _require_portable(root: Path, paths: list[str]) -> None:
 
 def _describe(split: _Split, journal: Journal) -> Document:
     members = sorted({member for job in split.tars for member in journal.result(job.step.name)["members"]})
+    types = {**split.types, groups.SCENES_MEMBER: groups.SCENES_TYPE}
+    is_grouped = bool(split.shards[0].variants)
     return {
         "samples": sum(len(shard.rows) for shard in split.shards),
+        **({"grouped": True} if is_grouped else {}),
         "sensors": split.sensors,
         "fields": split.fields,
-        "members": {name: split.types.get(name, "json" if name.endswith(".json") else "image") for name in members},
+        "members": {
+            name: types.get(f"{name.partition('.')[0]}.json", "json") if name.endswith(".json") else "image"
+            for name in members
+        },
         "shards": [
-            {"path": manifest.shard_file(split.name, s.number), "samples": len(s.rows), "sensor": s.sensor}
-            for s in split.shards
+            {"path": manifest.shard_file(split.name, shard.number), "samples": len(shard.rows), "sensor": shard.sensor}
+            | ({"groups": len(set(shard.rows["order"].tolist()))} if is_grouped else {})
+            for shard in split.shards
         ],
     }

@@ -1,6 +1,7 @@
-"""index.zst: a zstandard frame around two .npy arrays, the samples and then their instances."""
+"""index.zst: a zstandard frame around .npy arrays: the samples, their instances and, if grouped, their parts."""
 
 import io
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -27,16 +28,20 @@ SAMPLE = np.dtype(
     ]
 )
 INSTANCE = np.dtype([("obj_id", "<u4"), ("visib_fract", "<f4")])
+PART = np.dtype([("offset", "<u8"), ("size", "<u4"), ("crc32", "<u4")])  # two for each sample: colour, depth
+TABLES = {"samples": SAMPLE, "instances": INSTANCE, "parts": PART}
 NO_GROUND_TRUTH = -1  # in `instances`
 _PIECE = 1 << 24
 
 
-def encode_index(
-    samples: Iterable[Array], sample_count: int, instances: Iterable[Array], instance_count: int
-) -> Iterator[bytes]:
-    """The file in pieces, from the arrays in pieces."""
+def instance_rows(gt: list[Document] | None, gt_info: list[Document] | None) -> list[tuple[float, ...]]:
+    return [(pose["obj_id"], gt_info[i]["visib_fract"] if gt_info else math.nan) for i, pose in enumerate(gt or ())]
+
+
+def encode_index(tables: Iterable[tuple[np.dtype[Any], int, Iterable[Array]]]) -> Iterator[bytes]:
+    """The file in pieces, from each array's type, length and pieces."""
     compressor = zstandard.ZstdCompressor(level=3, write_checksum=True).compressobj()
-    for dtype, count, parts in ((SAMPLE, sample_count, samples), (INSTANCE, instance_count, instances)):
+    for dtype, count, parts in tables:
         header = io.BytesIO()
         npy.write_array_header_1_0(header, {"descr": dtype.descr, "fortran_order": False, "shape": (count,)})
         yield compressor.compress(header.getvalue())
@@ -46,7 +51,7 @@ def encode_index(
 
 
 def read_index(root: Path, manifest: Document, split: str) -> Iterator[Array]:
-    """Yield the samples, then the instances. A reader that stops early never unpacks the larger array."""
+    """Yield the samples, the instances and any parts. A reader that stops early never unpacks the rest."""
     path, entry = root / index_file(split), manifest["splits"][split]
     data = read_verified(root, manifest, index_file(split))
     try:
@@ -58,6 +63,8 @@ def read_index(root: Path, manifest: Document, split: str) -> Iterator[Array]:
                 raise ValueError("it names a camera that the manifest does not")
             yield samples
             yield _read_array(stream, INSTANCE, int(samples["instances"].clip(0).sum()))
+            if entry.get("grouped"):
+                yield _read_array(stream, PART, 2 * len(samples)).reshape(-1, 2)
     except (ValueError, zstandard.ZstdError) as error:
         raise DataError(f"cannot read this index: {error}", RESTORE, path) from None
 

@@ -1,12 +1,13 @@
 """One view as tar members, under the names that bop_toolkit looks for."""
 
 import tempfile
+from typing import Any
 
 import imagecodecs
 import numpy as np
 
-from bopkit.bop import png
-from bopkit.bop.images import JPEG_SIGNATURE, decode_image, reading_image
+from bopkit.bop import png, tiff
+from bopkit.bop.images import JPEG_SIGNATURE, decode_image, reading_image, without_alpha
 from bopkit.bop.metadata import without_metadata
 from bopkit.bop.scenes import ImageRecord
 from bopkit.errors import DataError
@@ -14,10 +15,9 @@ from bopkit.geometry.arrays import Array
 from bopkit.shards.runs import encode_masks
 from bopkit.shards.views import mask_paths, read_masks
 from bopkit.storage.documents import dumps
-from bopkit.storage.files import read_bytes
+from bopkit.storage.files import InputFile, read_bytes
 
 LONGEST_MEMBER = "mask_visib.json"
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*")
 _HORIZONTAL_PREDICTOR = {317: 2}
 
 
@@ -26,20 +26,32 @@ def documents(record: ImageRecord) -> dict[str, object]:
     return {member: document for member, document in labels.items() if document is not None}
 
 
-def encode_members(record: ImageRecord) -> dict[str, bytes]:
+def encode_members(record: ImageRecord, codec: str | None, known: dict[Any, Any]) -> dict[str, bytes]:
+    """`known` keeps what has been made of files that other records may share."""
     members = {member: dumps(document) for member, document in documents(record).items()}
     for kind, paths in mask_paths(record).items():
-        members[f"{kind}.json"] = encode_masks(read_masks(paths))
+        if (files := tuple(map(InputFile.at, paths))) not in known:
+            known[files] = encode_masks(read_masks(paths))
+        members[f"{kind}.json"] = known[files]
     for modality, path in record.images.items():
-        suffix, data = _stock_image(modality, read_bytes(path), path)
+        if (key := (modality, InputFile.at(path))) not in known:
+            known[key] = (_zstd_image if codec == "zstd" else _stock_image)(modality, read_bytes(path), path)
+        suffix, data = known[key]
         members[f"{modality}.{suffix}"] = data
     return dict(sorted(members.items()))
+
+
+def _zstd_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
+    """A JPEG stays: it decodes quickly, and would grow tenfold."""
+    if modality == "rgb" and data.startswith(JPEG_SIGNATURE):
+        return _stock_image(modality, data, path)
+    return "tiff", tiff.encode(_whole_numbers(without_alpha(decode_image(data, path)), path))
 
 
 def _stock_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
     """The file as it is where a stock name fits its format, and else the same pixels in one that does."""
     if modality == "gray":
-        return "tiff", data if data.startswith(_TIFF_SIGNATURES) else _as_tiff(data, path)
+        return "tiff", data if data.startswith(tiff.SIGNATURES) else _as_tiff(data, path)
     is_png = data.startswith(png.SIGNATURE)
     if is_png or (modality == "rgb" and data.startswith(JPEG_SIGNATURE)):
         with reading_image(path):  # shards get published, and another tool's dataset may still hold GPS data

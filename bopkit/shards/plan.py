@@ -7,9 +7,9 @@ row for each, and a tar's writer picks its records out of the spools.
 import hashlib
 import math
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,6 +21,7 @@ from bopkit.bop.scenes import ImageRecord, SensorReader, image_names
 from bopkit.errors import DataError, counted
 from bopkit.geometry.arrays import Array
 from bopkit.shards import tar, views
+from bopkit.shards.groups import Variant
 from bopkit.shards.json_types import JsonType, common_type, merge_types
 from bopkit.shards.members import LONGEST_MEMBER, documents
 from bopkit.storage.digest import digest
@@ -50,10 +51,18 @@ class ShardPlan:
     sensor: str
     sensor_number: int
     rows: Array
+    codec: str | None
+    variants: Mapping[int, Variant]  # of its scenes, if it is grouped
 
     @property
     def recipe(self) -> str:
-        return digest(self.number, self.sensor_number, self.rows["recipe"])
+        return digest(self.number, self.sensor_number, self.rows["recipe"], self.codec, self.variants)
+
+    def groups(self, spools: Path) -> Iterator[list[ImageRecord]]:
+        """The records of each WebDataset sample."""
+        records = self.records(spools)
+        for _, group in groupby(self.rows["order"].tolist() if self.variants else range(len(self.rows))):
+            yield [next(records) for _ in group]
 
     def records(self, spools: Path) -> Iterator[ImageRecord]:
         for scene_id, offset in self.rows[["scene_id", "offset"]].tolist():
@@ -62,8 +71,9 @@ class ShardPlan:
                 yield pickle.load(spool)
 
 
-def plan_scene(spools: Path, seed: int, is_private: bool, scene: SceneFolder) -> ScenePlan:
+def plan_scene(spools: Path, seed: int, is_private: bool, task: tuple[SceneFolder, Variant | None]) -> ScenePlan:
     """Private ground truth is not even read."""
+    scene, variant = task
     plan = ScenePlan(fields=views.scene_fields(scene).difference(layout.MASK_KINDS if is_private else ()))
     im_ids = {}
     with replacing(spools / layout.scene_path(scene.split, scene.scene_id)) as spool:
@@ -72,7 +82,7 @@ def plan_scene(spools: Path, seed: int, is_private: bool, scene: SceneFolder) ->
             im_ids[sensor] = set(reader.im_ids)
             records, rows = map(_without_world_pose, reader) if is_private else iter(reader), []
             while batch := list(islice(records, _BATCH)):
-                rows += [_spool(record, scene, seed, spool) for record in batch]
+                rows += [_spool(record, scene, variant, seed, spool) for record in batch]
                 plan.types = merge_types(plan.types, common_type(list(map(documents, batch))))
             if rows:
                 plan.rows[sensor] = np.array(rows, _ROW)
@@ -85,15 +95,18 @@ def _without_world_pose(record: ImageRecord) -> ImageRecord:
     return replace(record, camera={key: value for key, value in record.camera.items() if not key.endswith("_w2c")})
 
 
-def _spool(record: ImageRecord, scene: SceneFolder, seed: int, spool: BinaryIO) -> tuple[object, ...]:
+def _spool(
+    record: ImageRecord, scene: SceneFolder, variant: Variant | None, seed: int, spool: BinaryIO
+) -> tuple[object, ...]:
     views.require_whole(record, scene)
     key = views.sample_key(record.scene_id, record.im_id, record.sensor)
     if len(f"{key}.{LONGEST_MEMBER}".encode()) > tar.LONGEST_NAME:
         raise DataError(f"the key {key} is too long for a tar", "Shorten the camera's name.", scene.path)
     files = list(map(InputFile.at, chain(record.images.values(), *views.mask_paths(record).values())))
-    order = int.from_bytes(hashlib.sha256(f"{seed}/{key}".encode()).digest()[:8])
+    unit = f"{variant.group}/{record.im_id}" if variant else key
+    order = int.from_bytes(hashlib.sha256(f"{seed}/{unit}".encode()).digest()[:8])
     # A mask's run lengths take about as much room as its PNG.
-    size = _LABEL_BYTES + sum(file.size for file in files)
+    size = round((_LABEL_BYTES + sum(file.size for file in files)) * (variant.share if variant else 1))
     offset = spool.tell()
     pickle.dump(record, spool)
     return order, size, record.scene_id, offset, digest(record, files)
@@ -108,14 +121,20 @@ def _unlisted_images(scene: SceneFolder, im_ids: dict[str, set[int]]) -> Iterato
                 yield f"{scene.path / name}: left out {counted(count, 'image')} with no entry in {cameras}"
 
 
-def plan_shards(split: str, scenes: list[ScenePlan], shard_bytes: float) -> list[ShardPlan]:
+def plan_shards(
+    split: str, scenes: list[ScenePlan], shard_bytes: float, codec: str | None, variants: Mapping[int, Variant]
+) -> list[ShardPlan]:
     """Shuffle each camera's samples and cut them into tars. Takes the rows out of `scenes`."""
     shards: list[ShardPlan] = []
     for sensor_number, sensor in enumerate(sorted({sensor for scene in scenes for sensor in scene.rows})):
         rows = np.concatenate([scene.rows.pop(sensor) for scene in scenes if sensor in scene.rows])
         rows = rows[np.argsort(rows["order"], kind="stable")]
-        for part in np.split(rows, _even_cuts(rows["bytes"], shard_bytes)):
-            shards.append(ShardPlan(split, len(shards), sensor, sensor_number, part))
+        starts = np.unique(rows["order"], return_index=True)[1] if variants else np.arange(len(rows))
+        for part in np.split(rows, starts[_even_cuts(np.add.reduceat(rows["bytes"], starts), shard_bytes)]):
+            own = (
+                {scene_id: variants[scene_id] for scene_id in np.unique(part["scene_id"]).tolist()} if variants else {}
+            )
+            shards.append(ShardPlan(split, len(shards), sensor, sensor_number, part, codec, own))
     return shards
 
 

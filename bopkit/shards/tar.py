@@ -22,14 +22,14 @@ def pack(key: str, members: Mapping[str, bytes]) -> bytes:
     return b"".join(pieces)
 
 
-def unpack(key: str, data: bytes) -> dict[str, memoryview]:
-    """Undo `pack`, without copying."""
+def unpack(key: str | None, data: bytes) -> dict[str, memoryview]:
+    """Undo `pack`, without copying. With no `key`, the members may have any."""
     members, view, start = {}, memoryview(data), 0
     while start < len(data):
         owner, _, member = data[start : start + LONGEST_NAME].rstrip(b"\0").decode().partition(".")
         size = int(data[start + 124 : start + 135], 8)
         start += BLOCK
-        if owner != key or not 0 <= size <= len(data) - start:
+        if key not in (owner, None) or not 0 <= size <= len(data) - start:
             raise ValueError("the index and the tar disagree")
         members[member] = view[start : start + size]
         start += size + -size % BLOCK

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,9 +12,9 @@ import numpy as np
 from isal import isal_zlib
 
 from bopkit.bop import layout
-from bopkit.bop.scenes import ImageRecord
 from bopkit.geometry.arrays import Array
 from bopkit.shards import index, manifest, tar
+from bopkit.shards.groups import encode_group
 from bopkit.shards.members import encode_members
 from bopkit.shards.plan import ShardPlan
 from bopkit.shards.views import sample_key
@@ -25,7 +24,6 @@ from bopkit.storage.files import InputFile, is_clutter, list_names, replacing
 from bopkit.storage.journal import Journal, Step
 
 _COPY_BYTES = 1 << 20
-_TABLES = {"samples": index.SAMPLE, "instances": index.INSTANCE}
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,34 +57,37 @@ def tar_job(shard: ShardPlan, spools: Path) -> Job:
 
 
 def _write_tar(shard: ShardPlan, spools: Path, path: str, journal: Journal) -> Document:
-    rows: dict[str, list[tuple[float, ...]]] = {"samples": [], "instances": []}
+    rows: dict[str, list[tuple[float, ...]]] = {name: [] for name in index.TABLES}
     names: set[str] = set()
 
     def pieces() -> Iterator[bytes]:
         offset = 0
-        for record in shard.records(spools):
-            members = encode_members(record)
-            data = tar.pack(sample_key(record.scene_id, record.im_id, record.sensor), members)
-            count = index.NO_GROUND_TRUTH if record.gt is None else len(record.gt)
-            place = shard.number, offset, len(data), isal_zlib.crc32(data)
-            rows["samples"].append((*place, record.scene_id, record.im_id, shard.sensor_number, count))
-            rows["instances"] += _instance_rows(record)
-            names.update(members)
-            offset += len(data)
-            yield data
+        for records in shard.groups(spools):
+            first, spans = records[0], {}
+            if shard.variants:
+                parts, labels = encode_group(records, shard.variants, shard.codec)
+            else:
+                parts, labels = {"": encode_members(first, shard.codec, {})}, [("", "", "")]
+            for label, members in parts.items():
+                data = tar.pack(sample_key(first.scene_id, first.im_id, first.sensor), members)
+                spans[label] = offset, len(data), isal_zlib.crc32(data)
+                names.update(members)
+                offset += len(data)
+                yield data
+            for record, (shared, *own) in zip(records, labels, strict=True):
+                count = index.NO_GROUND_TRUTH if record.gt is None else len(record.gt)
+                identity = record.scene_id, record.im_id, shard.sensor_number
+                rows["samples"].append((shard.number, *spans[shared], *identity, count))
+                rows["instances"] += index.instance_rows(record.gt, record.gt_info)
+                rows["parts"] += (
+                    spans.get(label, (0, 0, 0)) if label else (0, 0, 0) for label in own if shard.variants
+                )
         yield tar.END
 
     files = _write_hashed(journal.root, path, pieces())
-    tables = {name: np.array(rows[name], dtype).tobytes() for name, dtype in _TABLES.items()}
+    tables = {name: np.array(rows[name], dtype).tobytes() for name, dtype in index.TABLES.items()}
     packed = {name: base64.b64encode(table).decode() for name, table in tables.items()}
     return {"files": files, "members": sorted(names), **packed}
-
-
-def _instance_rows(record: ImageRecord) -> list[tuple[float, ...]]:
-    return [
-        (pose["obj_id"], record.gt_info[i]["visib_fract"] if record.gt_info else math.nan)
-        for i, pose in enumerate(record.gt or ())
-    ]
 
 
 def index_job(split: str, sensors: list[str], tars: list[Step]) -> Job:
@@ -99,10 +100,11 @@ def index_job(split: str, sensors: list[str], tars: list[Step]) -> Job:
 def _write_index(split: str, sensors: list[str], tars: list[str], journal: Journal) -> Document:
     def parts(table: str) -> Iterator[Array]:
         for name in tars:
-            yield np.frombuffer(base64.b64decode(journal.result(name)[table]), _TABLES[table])
+            yield np.frombuffer(base64.b64decode(journal.result(name)[table]), index.TABLES[table])
 
-    counts = np.sum([(len(part), part["instances"].clip(0).sum()) for part in parts("samples")], axis=0)
-    encoded = index.encode_index(parts("samples"), int(counts[0]), parts("instances"), int(counts[1]))
+    counts = {table: sum(map(len, parts(table))) for table in index.TABLES}
+    tables = [table for table in index.TABLES if table != "parts" or counts[table]]
+    encoded = index.encode_index((index.TABLES[table], counts[table], parts(table)) for table in tables)
     keys = _key_to_shard(parts("samples"), sensors)
     files = _write_hashed(journal.root, manifest.index_file(split), encoded)
     return {"files": files | _write_hashed(journal.root, manifest.key_to_shard_file(split), keys)}
@@ -110,7 +112,8 @@ def _write_index(split: str, sensors: list[str], tars: list[str], journal: Journ
 
 def _key_to_shard(shards: Iterable[Array], sensors: list[str]) -> Iterator[bytes]:
     for number, samples in enumerate(shards):
-        views = samples[["scene_id", "im_id", "sensor"]].tolist()
+        firsts = np.unique(samples["offset"], return_index=True)[1]  # a group has its first sample's key
+        views = samples[firsts][["scene_id", "im_id", "sensor"]].tolist()
         keys = {sample_key(scene_id, im_id, sensors[sensor]): number for scene_id, im_id, sensor in views}
         yield (b"," if number else b"{") + dumps(keys)[1:-1]
     yield b"}\n"

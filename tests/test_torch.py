@@ -1,0 +1,130 @@
+import itertools
+import json
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bopkit
+from tests.shard_data import write_mixed
+from tests.test_load_epochs import DOCS, folder, keys, load  # noqa: F401
+
+if not os.environ.get("CI"):
+    pytest.importorskip("torch", reason="PyTorch is not installed")
+import torch
+
+from bopkit.torch import collate, dataloader
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+@pytest.fixture
+def shards(folder):  # noqa: F811
+    return folder / "shards"
+
+
+def batch_keys(loader):
+    return [batch["key"] for batch in loader]
+
+
+def test_batches_are_the_same_for_any_number_of_workers_and_follow_the_epoch(shards):
+    data = load(shards)
+    persistent = dataloader(data, 5, 3, persistent_workers=True)
+    for epoch in (0, 1):
+        data.set_epoch(epoch)
+        assert batch_keys(persistent) == batch_keys(dataloader(data, 5))
+        assert list(itertools.chain(*batch_keys(persistent))) == keys(data) and len(persistent) == 17
+
+
+@pytest.mark.parametrize(("world_size", "batch_size"), [(2, 4), (3, 9), (3, 1), (7, 11), (100, 2)])
+def test_ranks_get_equal_batches_for_training_and_exact_ones_for_evaluation(shards, world_size, batch_size):
+    def epoch(shuffle, **options):
+        ranks = (load(shards, shuffle=shuffle, rank=rank, world_size=world_size) for rank in range(world_size))
+        loaders = [dataloader(data, batch_size, **options) for data in ranks]
+        batches = list(map(batch_keys, loaders))
+        assert list(map(len, batches)) == list(map(len, loaders))
+        return batches, Counter(key for own in batches for batch in own for key in batch)
+
+    batches, counts = epoch(True)
+    assert len(set(map(len, batches))) == 1 and len(counts) == 82 and counts.total() < 82 + world_size
+    batches, counts = epoch(True, drop_last=True)
+    assert {len(own) for own in batches} == {82 // world_size // batch_size} and set(counts.values()) <= {1}
+    assert set(epoch(False)[1].values()) == {1} and len(epoch(False)[1]) == 82
+
+
+def test_what_workers_fetch_ahead_is_not_lost(shards):
+    data, resumed = load(shards), load(shards)
+    first = batch_keys(itertools.islice(dataloader(data, 4, 2, prefetch_factor=4), 3))
+    resumed.load_state_dict(json.loads(json.dumps(data.state_dict())))
+    assert list(itertools.chain(*first, *batch_keys(dataloader(resumed, 7, 1)))) == keys(load(shards))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_batch_holds_its_samples_values(shards, workers):
+    data = load(shards, fields=None)
+    batch = next(iter(dataloader(data, 3, workers)))
+    assert batch["rgb"].shape == (3, 240, 320, 3) and batch["im_id"].dtype == torch.int64
+    for index in range(3):
+        for name, value in data[index].items():
+            np.testing.assert_array_equal(batch[name][index], value)
+    crops = next(iter(dataloader(load(shards, fields=None, crop=16), 5, workers)))
+    assert (crops["mask"].shape, crops["obj_id"].shape, crops["cam_t_m2c"].shape) == ((5, 16, 16), (5,), (5, 3))
+
+
+def test_samples_with_no_objects_or_other_fields_collate(tmp_path):
+    write_mixed(tmp_path)
+    for split in bopkit.info(tmp_path)["splits"]:
+        samples = list(bopkit.load(tmp_path, split))
+        batch = collate(samples)
+        for index, sample in enumerate(samples):
+            for name in sample.keys() - {"conditions", "cam_model"}:
+                np.testing.assert_array_equal(batch[name][index], sample[name])
+
+
+def test_a_transform_runs_and_a_plain_dataloader_works(shards):
+    data = load(shards, transform=lambda sample: (sample["im_id"], sample["cam_K"]))
+    plain, ours = next(iter(torch.utils.data.DataLoader(data, 4))), next(iter(dataloader(data, 4)))
+    assert plain[0].tolist() == ours[0].tolist() == [sample["im_id"] for sample in load(shards)][:4]
+
+
+def test_a_damaged_sample_names_its_shard_and_key_through_a_worker(shards, tmp_path):
+    path = shutil.copytree(shards, tmp_path / "shards") / "train/shard-000001.tar"
+    path.write_bytes(path.read_bytes()[:-9000])
+    with pytest.raises(bopkit.DataError, match=r"shard-000001\.tar, \d{6}_\d{6}: .*cut short"):
+        list(dataloader(load(tmp_path / "shards"), 8, 1))
+
+
+def test_a_job_is_killed_on_three_ranks_and_goes_on_with_two(shards, tmp_path):
+    shutil.copytree(shards, tmp_path / "shards")
+    quickest = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
+    env = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+    for world_size, rest, status in ((3, (quickest, 2, 3), 9), (2, ("spawn", 1), 0)):
+        commands = (
+            [sys.executable, "-m", "tests.ddp_job", tmp_path, rank, world_size, *rest] for rank in range(world_size)
+        )
+        ranks = [
+            subprocess.Popen(list(map(str, command)), cwd=Path(__file__).parents[1], env=env) for command in commands
+        ]
+        try:
+            assert [process.wait(180) for process in ranks] == [status] * world_size
+        finally:
+            for process in ranks:
+                process.kill()
+    seen = {path.name: path.read_text().split() for path in tmp_path.glob("seen-*")}
+    assert len(seen["seen-3-2.txt"]) == 12
+    assert sorted(itertools.chain(*seen.values())) == sorted(keys(load(shards)))
+
+
+def test_the_documented_training_example_runs_and_resumes(shards, tmp_path, monkeypatch):
+    shutil.copytree(shards, tmp_path / "shards")
+    monkeypatch.chdir(tmp_path)
+    first, again = {}, {}
+    for names in (first, again):
+        exec(next(code for code in DOCS if "dataloader" in code), names)
+    assert first["loss"].isfinite() and "loss" not in again

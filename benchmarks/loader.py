@@ -144,9 +144,8 @@ def main() -> None:
     with table(options.scratch, "set | workers | webdataset | datasets | bopkit | with zstd | zstd's bytes") as scratch:
         for name in options.sets:
             time_set(name, options.data, scratch / name, toolkit)
-        print(
-            f"\nThe first of 1.3 million samples, from a new process: {first_of_a_million(options.data, scratch / 'big')}"
-        )
+        timing = first_of_a_million(options.data, scratch / "big")
+    print(f"\nThe first of 1.3 million samples, from a new process: {timing}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from bopkit import DataError
-from bopkit.bop import png
+from bopkit.bop import png, tiff
 from bopkit.bop.images import decode_image, decode_mask
 from bopkit.geometry.masks import Mask
 
@@ -83,3 +83,13 @@ def test_images_decode_under_every_row_filter(row_filter, dtype, shape):
     decoded = decode_image(bytes(imagecodecs.png_encode(pixels, filter=imagecodecs.PNG.FILTER[row_filter])), "a.png")
     assert decoded.dtype == dtype
     np.testing.assert_array_equal(decoded, pixels)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("shape", [(1, 1), (17, 31), (17, 31, 3)])
+def test_libtiff_reads_our_tiffs_as_we_do(dtype, shape):
+    pixels = np.random.default_rng(17).integers(0, np.iinfo(dtype).max, shape, dtype)
+    data = tiff.encode(pixels)
+    assert tiff.own_form(data)
+    np.testing.assert_array_equal(imagecodecs.tiff_decode(data), pixels)
+    np.testing.assert_array_equal(decode_image(data, "a.tiff"), pixels)

@@ -37,7 +37,8 @@ def read_manifest(root: Path, split: str) -> Document | None:
 
 def is_private(root: Path, split: str) -> bool:
     """Whether the split's ground truth has to stay on this machine."""
-    return bool((read_manifest(root, split) or {}).get("private_ground_truth"))
+    is_marked = bool((read_manifest(root, split) or {}).get("private_ground_truth"))
+    return is_marked or split in read_dataset_info(root).get("private_splits", ())
 
 
 def scene_entries(root: Path, split: str) -> dict[int, Document]:

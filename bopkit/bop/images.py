@@ -76,9 +76,9 @@ def decode_image(data: bytes, path: StrPath) -> Array:
         if data.startswith(png.SIGNATURE):
             _require_sane_size(*png.declared_size(data))
             return png.decode(data) if png.plain_mode(data) else imagecodecs.png_decode(data)
-        if size := tiff.own_size(data):
-            _require_sane_size(*size)
-            return imagecodecs.tiff_decode(data)
+        if form := tiff.own_form(data):
+            _require_sane_size(form.width, form.height)
+            return tiff.decode(data, form)
         header = read_header(path, data)
         if header.format == "JPEG" and header.mode != "CMYK":
             return imagecodecs.jpeg8_decode(data)

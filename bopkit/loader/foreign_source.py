@@ -90,7 +90,8 @@ def _listing(path: Path) -> Any:
         return orjson.loads(zstandard.decompress(kept.read_bytes()))
     except (OSError, ValueError, zstandard.ZstdError):
         pass
-    samples, kinds, end = [], set(), 0
+    kinds: set[str] = set()
+    samples, end = [], 0
     for key, group in itertools.groupby(scan_tar(path), attrgetter("key")):
         members = list(group)
         start, end = end, -(-(members[-1].offset + members[-1].size) // 512) * 512

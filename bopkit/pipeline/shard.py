@@ -114,18 +114,21 @@ def _find_scenes(root: Path) -> dict[str, list[SceneFolder]]:
     if manifest.is_shard_folder(root):
         raise BopkitError("this is a shard folder already", "Give the BOP dataset first.", root)
     splits = layout.require_dataset(root)
-    _require_known_privacy(root, splits.keys(), is_ours="format_version" in read_dataset_info(root))
+    _require_known_privacy(root, splits.keys())
     for name, scenes in splits.items():
         scene_entries(root, name)
         views.require_distinct(scenes)
     return splits
 
 
-def _require_known_privacy(root: Path, splits: Collection[str], is_ours: bool) -> None:
-    """Only its manifest says that a split is private, so a renamed folder or a lost manifest would leak it."""
+def _require_known_privacy(root: Path, splits: Collection[str]) -> None:
+    """A private split that has lost its folder may be the folder that has no manifest."""
     described = [name.removesuffix(".json") for name in list_names(root / layout.SPLITS) if name.endswith(".json")]
-    unknown = [split for split in splits if split not in described]
-    if unknown and (is_ours or any(is_private(root, split) for split in described if split not in splits)):
+    private = {
+        *read_dataset_info(root).get("private_splits", ()),
+        *(each for each in described if is_private(root, each)),
+    }
+    if (unknown := [split for split in splits if split not in described]) and private - set(splits):
         cause = f"{some(unknown)} has no manifest, so its ground truth may be private"
         raise DataError(cause, f"Restore or rename its file in {layout.SPLITS}/, or convert again.", root)
 

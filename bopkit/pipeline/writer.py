@@ -139,6 +139,7 @@ def _root_documents(capture: Capture, plans: list[TakePlan], manifests: Mapping[
         "name": capture.name,
         **capture.about,
         "labels": _labels(capture),
+        "private_splits": [split for split, manifest in manifests.items() if manifest.get("private_ground_truth")],
         "objects": [{"id": model.obj_id, "name": model.name, "shift_mm": model.shift_mm} for model in capture.objects],
     }
     cameras = {layout.camera_file(sensor): camera for plan in plans[::-1] for sensor, camera in plan.cameras.items()}

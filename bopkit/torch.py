@@ -9,8 +9,8 @@ import numpy as np
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array
 from bopkit.loader.dataset import Dataset
-from bopkit.loader.decoder import Ticket
 from bopkit.loader.sample import INSTANCE_KEYS
+from bopkit.loader.sources import Ticket
 
 try:
     import torch

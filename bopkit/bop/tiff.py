@@ -28,7 +28,9 @@ def encode(pixels: Array) -> bytes:
     differences = np.array(pixels, pixels.dtype.newbyteorder("<"), order="C")
     differences[:, 1:] -= pixels[:, :-1]
     data = zstandard.compress(differences.tobytes(), 1)
-    return _head(Form(*pixels.shape[:2], 1 if pixels.ndim == 2 else 3, 8 * pixels.itemsize), len(data)) + data
+    return (
+        _head(Form(len(pixels), pixels.shape[1], 1 if pixels.ndim == 2 else 3, 8 * pixels.itemsize), len(data)) + data
+    )
 
 
 def _head(form: Form, data_bytes: int) -> bytes:

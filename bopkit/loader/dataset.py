@@ -15,12 +15,12 @@ from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array
 from bopkit.loader import order
 from bopkit.loader.crops import Crop
-from bopkit.loader.decoder import Decoder, Ticket
+from bopkit.loader.decoder import Decoder
 from bopkit.loader.items import Items
 from bopkit.loader.opening import open_source
 from bopkit.loader.progress import Position, read_state
 from bopkit.loader.selection import Selection, as_list, require_known
-from bopkit.loader.sources import Source
+from bopkit.loader.sources import Source, Ticket
 from bopkit.storage.files import StrPath
 
 
@@ -32,7 +32,7 @@ class Dataset:
     ) -> None:
         self._source, self._items, self.decoder = source, items, decoder
         self.shuffle, self.seed, self.rank, self.world_size = shuffle, seed, rank, world_size
-        self.epoch = 0
+        self.epoch, self.revision = 0, source.revision
         self._start = self._reached = Position()  # of the next pass, and of the latest
         self._shares: tuple[tuple[int, Position], list[Array]] | None = None
 
@@ -52,7 +52,7 @@ class Dataset:
     def __getitem__(self, which: int | str) -> Any:
         """An item by its place in this rank's pass, or any chosen item by its key."""
         item = self._find(which) if isinstance(which, str) else self.shares()[self.rank][operator.index(which)]
-        return self.decoder[self._ticket(int(item))]
+        return self.decoder[next(self.tickets([int(item)]))]
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the passes that follow. A state that was loaded for this very epoch still holds."""
@@ -95,7 +95,7 @@ class Dataset:
                 self._start = Position()
 
     def tickets(self, items: Iterable[int]) -> Iterator[Ticket]:
-        return map(self._ticket, items)
+        return self._source.fetched(map(self._ticket, items))
 
     def _ticket(self, item: int) -> Ticket:
         addresses = tuple(map(self._source.address, self._items.rows_of(item)))
@@ -121,12 +121,16 @@ class Dataset:
         checksum = zlib.crc32(repr((len(items), self._source.mixing)).encode())
         for column in (table["scene_id"][items.rows], table["im_id"][items.rows], table["sensor"][items.rows]):
             checksum = zlib.crc32(column.tobytes(), checksum)
-        return {"selection": f"{checksum:08x}", "shuffle": self.shuffle, "seed": self.seed}
+        return {"revision": self.revision, "selection": f"{checksum:08x}", "shuffle": self.shuffle, "seed": self.seed}
+
+
+def _distributed() -> Any:
+    module = sys.modules.get("torch.distributed")  # only a program that has imported it can be using it
+    return module if module and module.is_available() and module.is_initialized() else None
 
 
 def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    distributed = sys.modules.get("torch.distributed")  # only a program that has imported it can be using it
-    if world_size is None and distributed and distributed.is_available() and distributed.is_initialized():
+    if world_size is None and (distributed := _distributed()):
         return distributed.get_rank() if rank is None else rank, distributed.get_world_size()
     world_size = 1 if world_size is None else world_size
     if not (0 <= (rank or 0) < world_size) or (rank is None and world_size > 1):
@@ -151,8 +155,10 @@ def load(
     crop_margin: float = 1.5,
     groups: bool = False,
     transform: Callable[[Any], Any] | None = None,
+    cache: StrPath | None = None,
+    cache_gb: float = 50,
 ) -> Dataset:
-    """Open one split of a shard folder, a folder of BOP-webdataset tars or a BOP dataset.
+    """Open one split of a shard folder (a path, hf:// or http(s)://), of other BOP tars, or of a BOP dataset.
 
     fields: the images to decode, such as ["rgb", "mask_visib"]. By default, all there are.
     where: a value, or a list of them, for each condition that a sample's scene has to meet.
@@ -162,10 +168,11 @@ def load(
     crop: yield each visible instance instead, cut out at this size in pixels.
     groups: yield a list of all of a sweep's samples of one pose and brightness instead.
     transform: applied to each item, in the worker process if there is one.
+    cache, cache_gb: a folder that keeps what is downloaded, and its limit.
     """
     if crop is not None and (groups or not 0 < crop <= 1 << 13 or not crop_margin > 0):
         raise BopkitError("cannot crop so", "Give a crop from 1 to 8192 and a margin above 0, and no groups.")
-    opened = open_source(source, split)
+    opened = open_source(source, split, cache, cache_gb, across_ranks=world_size is None and bool(_distributed()))
     wanted = opened.fields if fields is None else as_list(fields)
     require_known("field", wanted, opened.fields, opened.location)
     items = Selection(camera, where or {}, objects, min_visibility).items(opened, crop is not None, groups)

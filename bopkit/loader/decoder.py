@@ -2,20 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from bopkit.loader.crops import Crop, cut_instance
 from bopkit.loader.sample import build_sample
-from bopkit.loader.sources import Address
-from bopkit.storage.documents import Document
-
-
-class Ticket(NamedTuple):
-    """Where one item is stored."""
-
-    addresses: tuple[Address, ...]
-    conditions: tuple[Document, ...]  # for each address
-    instance: int | None = None
+from bopkit.loader.sources import Address, Ticket
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """Telling what kind of source a path is."""
 
+import sys
 from pathlib import Path
 
 from bopkit.bop import layout
@@ -9,24 +10,44 @@ from bopkit.loader.scene_source import SceneSource
 from bopkit.loader.selection import require_known
 from bopkit.loader.shard_source import ShardSource
 from bopkit.loader.sources import Source
+from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import is_shard_folder, read_manifest
 from bopkit.storage.files import StrPath
 from bopkit.storage.output import require_finished
 
 
-def open_source(source: StrPath, split: str | None) -> Source:
+def open_source(
+    source: StrPath, split: str | None, cache: StrPath | None = None, cache_gb: float = 50, across_ranks: bool = False
+) -> Source:
+    """`across_ranks` says that every rank of torch.distributed makes this call."""
+    if is_remote(source):
+        return _open_remote(source, split, None if cache is None else Path(cache).expanduser(), cache_gb, across_ranks)
     root = Path(source).absolute()
     require_finished(root)
     if is_shard_folder(root):
         manifest = read_manifest(root)
-        return ShardSource(root, manifest, _chosen(split, list(manifest["splits"]), root))
+        return ShardSource(root, manifest, _chosen(split, list(manifest["splits"]), root), str(root))
     if not layout.find_scenes(root) and (folders := tar_folders(root)):
         return ForeignSource(folders[_chosen(split, list(folders), root)])
     splits = layout.require_dataset(root)
     return SceneSource(root, splits[_chosen(split, list(splits), root)])
 
 
-def _chosen(split: str | None, splits: list[str], root: Path) -> str:
+def _open_remote(source: StrPath, split: str | None, cache: Path | None, cache_gb: float, across_ranks: bool) -> Source:
+    from bopkit.loader.remote_source import RemoteSource
+    from bopkit.remote.cache import SpanCache
+    from bopkit.remote.folder import RemoteFolder
+
+    folder = RemoteFolder(source, cache)
+    if across_ranks and folder.address.repo:  # the branch may have moved between one rank's look and the next
+        commits = [folder.commit]
+        sys.modules["torch.distributed"].broadcast_object_list(commits)
+        folder = folder if commits == [folder.commit] else RemoteFolder(source, cache, commits[0])
+    split = _chosen(split, list(folder.manifest["splits"]), folder.address.shown)
+    return RemoteSource(folder, split, None if cache is None else SpanCache(cache, int(cache_gb * 1e9)))
+
+
+def _chosen(split: str | None, splits: list[str], root: Path | str) -> str:
     if split is None and len(splits) > 1:
         raise BopkitError("there are several splits", f"Choose from {some(map(repr, splits), 60)}.", root)
     require_known("split", [split or splits[0]], splits, str(root))

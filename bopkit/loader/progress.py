@@ -30,8 +30,10 @@ class Position:
 def read_state(state: Mapping[str, Any], own: Mapping[str, Any], world_size: int) -> tuple[int, Position]:
     """The epoch and the position in a state, which has to be of a dataset whose `own` settings are the same."""
     try:
-        if other := [name for name, value in own.items() if state[name] != value]:
-            what = {"selection": "other samples"}.get(other[0], f"{other[0]}={state[other[0]]}")
+        # A later commit with the very same samples will do, and so will a local copy.
+        if other := [name for name, value in own.items() if state[name] != value and name != "revision"]:
+            pinned = f" (those of @{state['revision']})" if state["revision"] else ""
+            what = {"selection": f"other samples{pinned}"}.get(other[0], f"{other[0]}={state[other[0]]}")
             raise BopkitError(f"this state was saved with {what}", "Give `load` the same data and arguments as then.")
         return int(state["epoch"]), Position.from_state(state["taken"], world_size)
     except (KeyError, TypeError, ValueError) as error:

@@ -22,7 +22,7 @@ from bopkit.shards.manifest import RESTORE, read_verified
 from bopkit.shards.runs import decode_masks
 from bopkit.storage.documents import Document
 
-_RUN_BYTES, _WINDOW_RUNS = 12 << 20, 6
+RUN_BYTES, _WINDOW_RUNS = 12 << 20, 6
 
 
 class Span(NamedTuple):
@@ -39,13 +39,14 @@ class ShardAddress(NamedTuple):
     sensor: str
     path: str
     spans: tuple[Span, ...]  # several in a grouped shard, where the members have the group's key
+    data: tuple[bytes, ...] = ()  # the spans' bytes, if they have been fetched
 
     def open(self) -> StoredView:
         key = views.sample_key(self.scene_id, self.im_id, self.sensor)
         try:
             members: dict[str, memoryview] = {}
-            for span in self.spans:
-                data = read_span(self.path, span.offset, span.size)
+            for index, span in enumerate(self.spans):
+                data = self.data[index] if self.data else read_span(self.path, span.offset, span.size)
                 if isal_zlib.crc32(data) != span.crc32:
                     raise ValueError("its checksum does not match the index")
                 members |= tar.unpack(key if len(self.spans) == 1 else None, data)
@@ -81,16 +82,16 @@ def view_of(
 
 
 def mixing_for(sample_bytes: float) -> Mixing:
-    return Mixing(int(np.clip(_RUN_BYTES / max(1, sample_bytes), 4, 64)), _WINDOW_RUNS)
+    return Mixing(int(np.clip(RUN_BYTES / max(1, sample_bytes), 4, 64)), _WINDOW_RUNS)
 
 
 class ShardSource(Source):
-    def __init__(self, root: Path, manifest: Document, split: str) -> None:
+    def __init__(self, root: Path, manifest: Document, split: str, location: str) -> None:
         for name in (layout.manifest_file(split), layout.DATASET_INFO):
             if name in manifest["files"]:
                 read_verified(root, manifest, name)  # without the first, samples would silently have no conditions
         entry = manifest["splits"][split]
-        self.location, self.sensors, self.fields = str(root), entry["sensors"], entry["fields"]
+        self.location, self.sensors, self.fields = location, entry["sensors"], entry["fields"]
         self.scenes, self.object_names = scene_entries(root, split), object_names(root)
         self._index = partial(read_index, root, manifest, split)
         self._parts = None
@@ -101,7 +102,7 @@ class ShardSource(Source):
         else:
             self.table = next(self._index())
             self.mixing = mixing_for(self.table["size"].mean())
-        self._tars = [str(root / shard["path"]) for shard in entry["shards"]]
+        self._tars = [f"{location}/{shard['path']}" for shard in entry["shards"]]
 
     def address(self, row: int) -> ShardAddress:
         shard, offset, size, crc32, scene_id, im_id, sensor, _ = self.table[row].item()

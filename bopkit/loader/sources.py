@@ -1,8 +1,8 @@
 """What the loader needs of any store of samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,6 +22,14 @@ class Address(Protocol):
     def open(self) -> StoredView: ...
 
 
+class Ticket(NamedTuple):
+    """Where one item is stored."""
+
+    addresses: tuple[Address, ...]
+    conditions: tuple[Document, ...]  # for each address
+    instance: int | None = None
+
+
 class Source(ABC):
     """One split. Picklable, and holds no open file."""
 
@@ -32,6 +40,7 @@ class Source(ABC):
     mixing: Mixing
     scenes: Mapping[int, Document]  # from the split's manifest, if it has one
     object_names: Mapping[int, str]
+    revision = ""  # the commit, on the Hub
 
     @abstractmethod
     def address(self, row: int) -> Address: ...
@@ -39,6 +48,10 @@ class Source(ABC):
     @abstractmethod
     def instances(self) -> tuple[Array, Array]:
         """How many each row has, and the obj_id and visib_fract of them all."""
+
+    def fetched(self, tickets: Iterable[Ticket]) -> Iterator[Ticket]:
+        """The tickets, ready to be opened in any process."""
+        return iter(tickets)
 
     def rows_with_key(self, key: str) -> Array:
         scene, im_id, sensor = (*key.split("_", 2), "", "")[:3]

@@ -1,0 +1,1 @@
+"""A shard folder on the Hub or on any web server, read by byte range."""

@@ -1,0 +1,43 @@
+"""The addresses of remote shard folders. This module is light, so that local paths never pay for HTTP."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+from bopkit.errors import BopkitError
+
+# One slash is enough, since pathlib makes that of two.
+_SCHEME = re.compile(r"(hf|https?):[/\\]+(.*)", re.IGNORECASE | re.DOTALL)
+_REPO = re.compile(r"datasets/(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>.+?))?/?")
+
+
+def is_remote(source: object) -> bool:
+    return bool(_SCHEME.fullmatch(str(source)))
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    base: str  # of the folder, or of the repo's files without the revision
+    shown: str  # without any password
+    repo: str | None = None
+    revision: str | None = None
+
+    def url(self, name: str, revision: str | None) -> str:
+        return f"{self.base}/{quote(revision, safe='')}/{quote(name)}" if revision else f"{self.base}/{quote(name)}"
+
+
+def parse_address(source: object) -> Address:
+    match = _SCHEME.fullmatch(str(source))
+    assert match is not None
+    scheme, rest = match[1].lower(), match[2].replace("\\", "/")
+    if scheme != "hf":
+        rest = rest.removesuffix("manifest.json").rstrip("/")
+        return Address(f"{scheme}://{rest}", f"{scheme}://{re.sub(r'^[^/]*@', '', rest)}")
+    if not (parts := _REPO.fullmatch(rest)):
+        raise BopkitError(
+            "this is not a dataset's address", "Write hf://datasets/OWNER/NAME, or NAME@REVISION.", str(source)
+        )
+    from huggingface_hub import constants
+
+    base = f"{constants.ENDPOINT}/datasets/{parts['repo']}/resolve"
+    return Address(base, f"hf://{rest.rstrip('/')}", parts["repo"], unquote(parts["revision"] or "main"))

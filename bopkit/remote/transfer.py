@@ -1,0 +1,135 @@
+"""HTTP requests that survive drops and rate limits, and never pass off other bytes as the ones asked for."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+
+import httpx2
+
+from bopkit.errors import BopkitError
+from bopkit.remote.address import Address
+
+PAUSES_S = (0.25, 0.5, 1, 2, 4, 8, 16)  # between tries that bring nothing
+_LONGEST_WAIT_S = 600  # the Hub's quotas are for five minutes
+_PASSING = (408, 429, 500, 502, 503, 504)
+
+
+class Unreachable(BopkitError):
+    """The server does not answer."""
+
+
+@cache
+def _client(process_id: int) -> httpx2.Client:
+    """One for each process, since connections do not survive a fork."""
+    return httpx2.Client(timeout=30, follow_redirects=True, headers={"Accept-Encoding": "identity"})
+
+
+class Transfer:
+    """Safe between threads. It holds no token, and none of its errors holds a URL."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._direct: dict[str, str] = {}  # where a file's redirect led; asking there spares the Hub's quota
+        self.commit: str | None = None  # that the Hub last answered from
+
+    def stream(
+        self, name: str, revision: str | None, start: int = 0, stop: int | None = None, patient: bool = True
+    ) -> Iterator[bytes]:
+        """The bytes from `start` to `stop`, or all of them. After a drop it goes on from where it was."""
+        url, position, failures = self._address.url(name, revision), start, 0
+        while True:
+            reached, wait_s = position, None
+            try:
+                with self._request(url, position, stop) as response:
+                    if response.is_success:
+                        skip = self._bytes_to_skip(response, name, position, stop)
+                        self._remember(url, response)
+                        for piece in response.iter_bytes():
+                            piece, skip = (
+                                piece[skip:][: None if stop is None else stop - position],
+                                max(0, skip - len(piece)),
+                            )
+                            position += len(piece)
+                            yield piece
+                        if stop is None or position == stop:
+                            return
+                        trouble = "the answer is cut short"
+                    elif self._direct.pop(url, None) and response.status_code not in _PASSING:
+                        continue  # a signed address has expired
+                    elif response.status_code in _PASSING:
+                        trouble, wait_s = f"HTTP {response.status_code}", _asked_wait_s(response)
+                    else:
+                        raise self._refusal(response, name)
+            except httpx2.RequestError as error:
+                trouble = type(error).__name__
+            failures = 0 if position > reached else failures + 1
+            if failures > (len(PAUSES_S) if patient else 0):
+                raise Unreachable(
+                    f"cannot get {name} ({trouble})", "Check the connection and repeat.", self._address.shown
+                )
+            if failures:
+                time.sleep(PAUSES_S[failures - 1] if wait_s is None else min(wait_s, _LONGEST_WAIT_S))
+
+    def _request(self, url: str, start: int, stop: int | None) -> AbstractContextManager[httpx2.Response]:
+        headers = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
+        direct = self._direct.get(url)
+        if self._address.repo and not direct:
+            from huggingface_hub import constants
+            from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+            if constants.HF_HUB_OFFLINE:
+                raise Unreachable(
+                    "HF_HUB_OFFLINE is set", "Unset it, or give a cache that has the data.", self._address.shown
+                )
+            headers |= build_hf_headers(library_name="bopkit")  # httpx drops the token on a redirect to another host
+        return _client(os.getpid()).stream("GET", direct or url, headers=headers)
+
+    def _bytes_to_skip(self, response: httpx2.Response, name: str, position: int, stop: int | None) -> int:
+        """A whole file can be had again from its start; a range has to be honoured."""
+        if response.status_code == 206 and response.headers.get("Content-Range", "").startswith(f"bytes {position}-"):
+            return 0
+        if response.status_code == 200 and stop is None:
+            return position
+        hint = "Use a server that supports them, such as nginx, or copy the folder."
+        raise BopkitError(f"the server ignores Range requests for {name}", hint, self._address.shown)
+
+    def _remember(self, url: str, response: httpx2.Response) -> None:
+        for each in (*response.history, response):
+            self.commit = each.headers.get("X-Repo-Commit", self.commit)
+        if response.history and "Authorization" not in response.request.headers:
+            self._direct[url] = str(response.url)
+
+    def _refusal(self, response: httpx2.Response, name: str) -> BopkitError:
+        address, code = self._address, response.headers.get("X-Error-Code")
+        if code == "GatedRepo":
+            cause, hint = "this dataset is gated", "Ask for access on its page in a browser, and run `hf auth login`."
+        elif code == "RevisionNotFound":
+            cause, hint = f"there is no revision {address.revision}", "Give a branch, a tag or a commit."
+        elif address.repo and code != "EntryNotFound" and "Authorization" not in response.request.headers:
+            cause, hint = "this dataset is private, or does not exist", "Check the name, or run `hf auth login`."
+        elif address.repo and response.status_code in (401, 403) and code != "RepoNotFound":
+            cause, hint = "the Hub refuses your token", "Run `hf auth login` with one that may read this dataset."
+        elif address.repo and code != "EntryNotFound":
+            cause, hint = "there is no such dataset that your account can see", "Check the name, or ask its owner."
+        elif response.status_code == 416:
+            cause, hint = f"{name} is cut short", "It has to be published again."
+        else:
+            cause, hint = (
+                f"cannot get {name} (HTTP {response.status_code})",
+                "Give the address of a bopkit shard folder.",
+            )
+        return BopkitError(cause, hint, address.shown)
+
+
+def _asked_wait_s(response: httpx2.Response) -> float | None:
+    asked = response.headers.get("Retry-After", "")
+    if asked.isdigit():
+        return float(asked)
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(asked).timestamp() - time.time())
+    reset = re.search(r"\bt=([0-9]+)", response.headers.get("RateLimit", ""))
+    return float(reset[1]) if reset and response.status_code == 429 else None

@@ -1,12 +1,16 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
-# No test may reach the real Hub. The clients read these when they are imported.
-os.environ["HF_ENDPOINT"] = "http://127.0.0.1:9"
-os.environ["HF_HUB_OFFLINE"] = "1"
-os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+from tests.hub_server import HubServer
+
+# No test may reach the real Hub, or use a real login. The clients read these when they are imported.
+_HUB = HubServer()
+for _name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
+    del os.environ[_name]
+os.environ.update(_HUB.environment())
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -20,3 +24,17 @@ def shared():
             pytest.fail(reason)
         pytest.skip(reason)
     return SHARED_DATA
+
+
+@pytest.fixture
+def hub():
+    """The Hub stand-in, empty. To log in: `monkeypatch.setenv("HF_TOKEN", hub.token)`."""
+    _HUB.reset()
+    yield _HUB
+    _HUB.reset()
+    if client := sys.modules.get("huggingface_hub.hf_file_system"):
+        client.HfFileSystem.clear_instance_cache()  # it remembers listings
+
+
+def pytest_unconfigure():
+    _HUB.close()

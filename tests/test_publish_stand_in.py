@@ -10,7 +10,7 @@ from tests.shard_data import write_scene
 def test_datasets_streams_from_it(hub, tmp_path):
     import datasets
 
-    write_scene(tmp_path / "bop", "train", 1, [[1], [1, 2], []])
+    write_scene(tmp_path / "bop", "train", 1, [1, 2, 0])
     bopkit.shard(tmp_path / "bop", tmp_path / "shards", workers=1)
     hub.put_folder("lab/parts", tmp_path / "shards")
     rows = datasets.load_dataset("lab/parts", split="train", streaming=True)

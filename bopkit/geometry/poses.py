@@ -21,6 +21,13 @@ def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0,
     return transform
 
 
+def turn_about(axis: Floats, offset_mm: Floats, angle: float) -> Floats:
+    """About the line through `offset_mm` along the unit vector `axis`."""
+    cross = np.cross(np.eye(3), axis)
+    rotation = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
+    return rigid(rotation, offset_mm - rotation @ offset_mm)
+
+
 def invert(dst_T_src: Floats) -> Floats:
     # Not by transposing: real rotations are rounded, and the error would grow with the translation.
     return np.linalg.inv(dst_T_src)

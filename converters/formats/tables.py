@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from bopkit.geometry.arrays import Floats
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _HEADER_WITHIN_LINES = 30
+_LEADING_NUMBERS = re.compile(r"\s*[0-9.]+ *([,;\t|]) *[0-9.]+ *\1")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,11 +87,18 @@ def _find_header(text: str, required: Collection[str], path: Path) -> tuple[int,
     raise DataError("found no header row", f"It must name the columns {', '.join(required)}.", path)
 
 
-def read_table(path: Path, required: Collection[str]) -> Table:
-    """Skips what is above the header, empty rows, comments, and repeats of the header."""
+def read_table(path: Path, required: Collection[str], implied: Sequence[str] = ()) -> Table:
+    """Skips what is above the header, empty rows, comments, and repeats of the header.
+
+    `implied` are the columns of a format that may begin with a row of numbers in place of a header.
+    """
     text = read_text(path)
-    header_line, separator = _find_header(text, required, path)
-    body = text.split("\n", header_line - 1)[-1].removeprefix("# ")
+    if implied and (first_row := _LEADING_NUMBERS.match(text)):
+        header_line, separator = 0, first_row[1]
+        body = f"{separator.join(implied)}\n{text}"
+    else:
+        header_line, separator = _find_header(text, required, path)
+        body = text.split("\n", header_line - 1)[-1].removeprefix("# ")
     rows = _rows(body, separator, path)
     header = next(rows)[1]
     names = _column_names(header)

@@ -1,0 +1,128 @@
+"""`bopkit eval`."""
+
+import json
+from collections.abc import Iterator
+from enum import StrEnum
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bopkit.cli.common import AsJson, ProgressBar, Workers, show_warnings
+from bopkit.cli.tables import Rows, as_csv, as_markdown, show_table
+from bopkit.errors import BopkitError, counted
+
+
+class Form(StrEnum):
+    table = "table"
+    csv = "csv"
+    markdown = "markdown"
+    json = "json"
+
+
+def eval(
+    dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A BOP dataset with ground truth.")],
+    results: Annotated[list[Path], typer.Argument(metavar="RESULTS.csv...", help="One submission, in BOP's format.")],
+    split: Annotated[str | None, typer.Option(metavar="NAME", show_default="the test split")] = None,
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B",
+            help="Such as bop19, bop24, vsd, mssd, mspd, add@0.05, add-s, ad or auc.",
+            show_default="the protocol's, or bop19",
+        ),
+    ] = None,
+    by: Annotated[list[str] | None, typer.Option(metavar="COND", help="Conditions, object or scene.")] = None,
+    camera: Annotated[str | None, typer.Option(metavar="SUFFIX", help="Such as undist.")] = None,
+    models: Annotated[Path | None, typer.Option(metavar="DIR", show_default="the dataset's models_eval")] = None,
+    delta: Annotated[float, typer.Option(min=0, metavar="MM", help="VSD's tolerance for visibility.")] = 15.0,
+    proxy: Annotated[
+        bool, typer.Option("--proxy", help="Add the regime that picks a sweep's setting by depth.")
+    ] = False,
+    errors: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write each estimate's errors.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Draw a sweep's score over its settings.")
+    ] = None,
+    form: Annotated[Form, typer.Option("--format", case_sensitive=False, help="Of what is printed.")] = Form.table,
+    as_json: AsJson = False,
+    workers: Workers = None,
+) -> None:
+    """Score pose estimates by BOP's rules, or by the dataset's protocol."""
+    from bopkit.pipeline.evaluate import evaluate
+    from bopkit.storage.files import write_bytes
+
+    if errors and errors.exists() and any(errors.samefile(path) for path in results):
+        raise BopkitError("the errors would replace the results", "Give --errors another name.", errors)
+    with ProgressBar() as progress:
+        report = evaluate(
+            dataset,
+            results,
+            split=split,
+            metrics=metrics or (),
+            by=by or (),
+            camera=camera,
+            models=models,
+            delta_mm=delta,
+            proxy=proxy,
+            errors=errors is not None,
+            plot=plot,
+            workers=workers,
+            progress=progress,
+        )
+    if errors:
+        write_bytes(errors, as_csv(report.pop("errors")).encode())
+    show_warnings(report["warnings"])
+    if as_json or form == Form.json:
+        typer.echo(json.dumps(report, indent=2))
+    elif form == Form.csv:
+        typer.echo(as_csv(_score_rows(report) if by or "regimes" not in report else _long_regimes(report)), nl=False)
+    else:
+        for title, rows in _tables(report):
+            if form == Form.table:
+                show_table(rows, title)
+            else:
+                typer.echo(as_markdown(rows, title))
+
+
+def _score_rows(report: dict[str, Any]) -> Rows:
+    rows = [{**_named(row["conditions"]), "targets": row["targets"], **row["scores"]} for row in report["by"]]
+    everything = dict.fromkeys(report["by"][0]["conditions"], "all") if rows else {}
+    return [*rows, {**everything, "targets": report["targets"], **report["overall"]}]
+
+
+def _named(conditions: dict[str, Any]) -> dict[str, str]:
+    return {name: "" if value is None else str(value) for name, value in conditions.items()}
+
+
+def _long_regimes(report: dict[str, Any]) -> Rows:
+    return [
+        {"metric": row["metric"], "object": "all", "brightness": "all"}
+        | _named(row["conditions"])
+        | {"regime": regime, "score": score, "gain": row["gains"].get(regime, 0.0)}
+        | {"setting": _setting(row["settings"].get(regime))}
+        for row in report["regimes"]
+        for regime, score in row["scores"].items()
+    ]
+
+
+def _setting(setting: dict[str, Any] | None) -> str:
+    if setting is None:
+        return ""
+    return str(setting["rgb"]) + ("" if setting["depth_mode"] is None else f" mode {setting['depth_mode']}")
+
+
+def _tables(report: dict[str, Any]) -> Iterator[tuple[str, Rows]]:
+    yield f"{report['split']}: {counted(report['estimates'], 'estimate')}", _score_rows(report)
+    for metric, group in groupby(report.get("regimes", ()), lambda row: row["metric"]):
+        *parts, whole = group
+        for condition in ("object", "brightness"):
+            columns = [(str(row["conditions"][condition]), row) for row in parts if condition in row["conditions"]]
+            rows = [
+                {"regime": regime}
+                | {name: row["scores"][regime] for name, row in columns}
+                | {"Overall": score, "Gain": f"{whole['gains'][regime]:+.4f}" if regime in whole["gains"] else ""}
+                | {"Setting": _setting(whole["settings"].get(regime))}
+                for regime, score in whole["scores"].items()
+            ]
+            yield f"{metric} by {condition}", rows

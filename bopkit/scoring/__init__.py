@@ -1,0 +1,1 @@
+"""Scoring pose estimates against a dataset."""

@@ -1,0 +1,83 @@
+"""The models that estimates are scored on."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bopkit.bop import layout
+from bopkit.bop.models import cached_mesh
+from bopkit.errors import BopkitError, DataError
+from bopkit.geometry.arrays import Floats
+from bopkit.geometry.mesh import Mesh
+from bopkit.geometry.poses import turn_about
+from bopkit.storage.documents import Document, read_json
+from bopkit.storage.files import InputFile
+
+_TURNS = math.ceil(math.pi / 0.01)  # BOP's: no vertex moves more than 1% of the diameter in a step
+_OUTLINE_DIRECTIONS = 48
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFolder:
+    info: InputFile
+    meshes: dict[int, InputFile]
+    diameters_mm: dict[int, float]
+
+    @classmethod
+    def find(cls, root: Path) -> "ModelFolder":
+        """`root` is a folder of models or a dataset, whose models_eval is preferred."""
+        candidates = [root / name for name in ("models_eval", *layout.model_folders(root))]
+        for folder in (*candidates, root):
+            if (path := folder / layout.MODELS_INFO).exists() and (meshes := layout.find_models(folder)):
+                infos = {int(key): info for key, info in read_json(path, "models_info").items()}
+                files = {obj_id: InputFile.at(mesh) for obj_id, mesh in meshes.items() if obj_id in infos}
+                return cls(InputFile.at(path), files, {obj_id: infos[obj_id]["diameter"] for obj_id in files})
+        hint = "Run `bopkit annotate`, or name the folder with --models."
+        raise BopkitError(f"found no models with a {layout.MODELS_INFO}", hint, root)
+
+    def __getitem__(self, obj_id: int) -> "Shape":
+        if obj_id not in self.meshes:
+            raise DataError(f"object {obj_id} has no model", "Run `bopkit validate`.", self.info.path)
+        return _shape(self.info, self.meshes[obj_id], obj_id)
+
+
+@lru_cache(128)
+def _shape(info: InputFile, mesh: InputFile, obj_id: int) -> "Shape":
+    infos = {int(key): entry for key, entry in read_json(info.path, "models_info").items()}
+    return Shape(cached_mesh(mesh.path), infos[obj_id])
+
+
+class Shape:
+    def __init__(self, mesh: Mesh, info: Document) -> None:
+        self.mesh, self.diameter_mm = mesh, float(info["diameter"])
+        self.points_mm = np.ascontiguousarray(mesh.vertices_mm.T, np.float64)  # 3xN
+        self.symmetries = _symmetries(info)
+
+    @cached_property
+    def outline_mm(self) -> Floats:
+        """A few outermost points under each symmetry, whose largest error is nearly the whole model's."""
+        directions = np.random.default_rng(0).normal(size=(_OUTLINE_DIRECTIONS, 3))
+        outermost = self.points_mm[:, np.unique((directions @ self.points_mm).argmax(axis=1))]
+        moved: Floats = self.symmetries[:, :3, :3] @ outermost + self.symmetries[:, :3, 3:]
+        return moved.transpose(0, 2, 1).copy()
+
+    @cached_property
+    def tree(self) -> Any:
+        from scipy.spatial import KDTree
+
+        return KDTree(self.points_mm.T, leafsize=32, compact_nodes=False, balanced_tree=False)
+
+
+def _symmetries(info: Document) -> Floats:
+    """The identity first, and then every discrete symmetry with every step about each axis."""
+    discrete = np.array([np.eye(4).ravel(), *info.get("symmetries_discrete", ())], float).reshape(-1, 4, 4)
+    turns = [
+        turn_about(np.divide(each["axis"], np.linalg.norm(each["axis"])), np.array(each["offset"], float), angle)
+        for each in info.get("symmetries_continuous", ())
+        for angle in np.arange(_TURNS) * 2 * math.pi / _TURNS
+    ]
+    return (np.array(turns)[:, None] @ discrete).reshape(-1, 4, 4) if turns else discrete

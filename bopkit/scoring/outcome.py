@@ -1,0 +1,90 @@
+"""What scoring finds for each target and estimate, and the scores of any part of that."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from bopkit.geometry.arrays import Array, Floats, Ints
+from bopkit.scoring.metrics import SHARES, with_means
+from bopkit.scoring.plan import Rules
+
+_RECALL_LEVELS = np.linspace(0, 1, 101)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    targets: Ints  # scene, image, object, index in scene_gt, and whether it has an estimate
+    recalls: Floats  # for each target and recall metric
+    proxy_costs: Floats  # for each target, two numbers to sort by
+    sought: Ints  # scene and object of each instance that a detector has to find
+    detections: Ints  # scene and object
+    confidences: Floats
+    verdicts: Ints  # for each detection, precision metric and threshold: 1 right, 0 wrong, -1 left out
+    estimates: Ints  # its row, and the nearest instance's index in scene_gt
+    errors: Floats  # for each of those, and each kind
+
+    @classmethod
+    def joined(cls, parts: Iterable["Outcome"]) -> "Outcome":
+        columns = zip(*([getattr(part, each.name) for each in fields(cls)] for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    def scores(self, rules: Rules, targets: Ints, sought: Ints, detections: Ints) -> dict[str, float]:
+        """Over these rows. A metric that has nothing to find in them is left out."""
+        scores: dict[str, float] = {}
+        if len(targets):
+            totals = map(math.fsum, self.recalls[targets].T)
+            scores |= {metric.name: total / len(targets) for metric, total in zip(rules.recalls, totals, strict=True)}
+        if len(sought):
+            ranked = detections[np.argsort(-self.confidences[detections], kind="stable")]
+            per_object = [
+                _average_precision(self.verdicts[ranked[self.detections[ranked, 1] == obj_id]], count).mean(axis=1)
+                for obj_id, count in zip(*np.unique(self.sought[sought, 1], return_counts=True), strict=True)
+            ]
+            scores |= zip((each.name for each in rules.precisions), np.mean(per_object, axis=0).tolist(), strict=True)
+        return with_means(scores)
+
+
+def _average_precision(verdicts: Ints, sought: int) -> Floats:
+    """COCO's, at 101 recalls, for each metric and threshold."""
+    result = np.zeros(verdicts.shape[1:])
+    for index in np.ndindex(result.shape):
+        counted = verdicts[:, *index]
+        right = np.cumsum(counted[counted >= 0])
+        precisions = np.append(right / np.arange(1, len(right) + 1), 0)
+        best_later = np.maximum.accumulate(precisions[::-1])[::-1]
+        result[index] = best_later[np.searchsorted(right / sought, _RECALL_LEVELS)].mean()
+    return result
+
+
+class Rows:
+    """An `Outcome` while it grows."""
+
+    def __init__(self) -> None:
+        self.targets: list[Sequence[int]] = []
+        self.recalls: list[Sequence[float]] = []
+        self.proxy_costs: list[Array] = []
+        self.sought: list[Sequence[int]] = []
+        self.detections: list[Sequence[int]] = []
+        self.confidences: list[float] = []
+        self.verdicts: list[Array] = []
+        self.estimates: list[Sequence[int]] = []
+        self.errors: list[Sequence[float]] = []
+
+    def outcome(self, rules: Rules) -> Outcome:
+        def table(rows: list[Any], kind: type, *shape: int) -> Array:
+            return np.array(rows, kind).reshape(len(rows), *shape)
+
+        return Outcome(
+            table(self.targets, np.int64, 5),
+            table(self.recalls, float, len(rules.recalls)),
+            table(self.proxy_costs, float, 2),
+            table(self.sought, np.int64, 2),
+            table(self.detections, np.int64, 2),
+            table(self.confidences, float),
+            table(self.verdicts, np.int8, len(rules.precisions), len(SHARES)),
+            table(self.estimates, np.int64, 2),
+            table(self.errors, float, len(rules.errors)),
+        )

@@ -1,0 +1,110 @@
+"""What is scored and how, in parts that workers can take."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from bopkit.bop import layout
+from bopkit.bop.images import read_header
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.scenes import image_names
+from bopkit.errors import DataError, some
+from bopkit.scoring.metrics import Metric
+from bopkit.scoring.objects import ModelFolder
+from bopkit.scoring.results import Estimates
+from bopkit.storage.documents import read_json
+
+Targets = dict[int, dict[int, int]]  # how many instances to find, by image and object
+_LEAST_IMAGES, _MOST_PARTS = 25, 16  # each part of a scene opens the scene's files again
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    recalls: tuple[Metric, ...]
+    precisions: tuple[Metric, ...]
+    models: ModelFolder
+    sensor: str
+    delta_mm: float
+    with_proxy: bool
+    with_errors: bool
+    usual_shape: tuple[int, int] | None = None  # for scenes without images
+
+    @property
+    def errors(self) -> list[str]:
+        """VSD is last, since it cannot tell far estimates apart."""
+        kinds = dict.fromkeys(metric.error for metric in (*self.recalls, *self.precisions))
+        return sorted(kinds, key=lambda kind: kind == "vsd")
+
+    @property
+    def needs_depth(self) -> bool:
+        return self.with_proxy or "vsd" in self.errors
+
+    @property
+    def needs_camera(self) -> bool:
+        return self.needs_depth or "mspd" in self.errors
+
+    def image_shape(self, scene: SceneFolder) -> tuple[int, int]:
+        if shape := stored_shape(scene, self.sensor) or self.usual_shape:
+            return shape
+        hint = f"Add its images, or a {layout.camera_file(self.sensor)} with width and height."
+        raise DataError("MSPD depends on the image's width, which nothing tells", hint, scene.path)
+
+
+def stored_shape(scene: SceneFolder, sensor: str) -> tuple[int, int] | None:
+    for folder in scene.image_folders().get(sensor, {}).values():
+        for name in image_names(scene.path / folder).values():
+            header = read_header(scene.path / folder / name)
+            return header.height, header.width
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    scene: SceneFolder
+    im_ids: range
+    targets: Targets | None  # None: every instance that is visible enough
+    searched: set[int] | None  # the images that detection is scored on; None: all
+    estimates: Estimates
+    first_row: int  # of these estimates among all
+
+
+def read_targets(path: Path, schema: str, scenes: Sequence[SceneFolder]) -> dict[int, Targets] | None:
+    """By scene, or None without the file."""
+    if not path.exists():
+        return None
+    targets: dict[int, Targets] = defaultdict(dict)
+    for entry in read_json(path, schema):
+        counts = targets[entry["scene_id"]].setdefault(entry["im_id"], {})
+        if "obj_id" in entry:
+            counts[entry["obj_id"]] = entry["inst_count"]
+    if unknown := sorted(targets.keys() - {scene.scene_id for scene in scenes}):
+        raise DataError(f"{scenes[0].split} has no scene {some(unknown)}", "Add them, or remove these targets.", path)
+    return targets
+
+
+def plan_jobs(
+    scenes: Sequence[SceneFolder],
+    estimates: Estimates,
+    targets: Mapping[int, Targets] | None,
+    searched: Mapping[int, Targets] | None,
+) -> Iterator[Job]:
+    scene_ids = np.ascontiguousarray(estimates.ids[:, 0])
+    for scene in scenes:
+        first, last = np.searchsorted(scene_ids, (scene.scene_id, scene.scene_id + 1)).tolist()
+        im_ids = estimates.ids[first:last, 1]
+        distinct = np.unique(im_ids[im_ids >= 0])
+        parts = np.array_split(distinct, np.clip(len(distinct) // _LEAST_IMAGES, 1, _MOST_PARTS))
+        for low, high in pairwise([0, *(int(part[0]) for part in parts[1:]), 2**62]):
+            start, stop = (first + np.searchsorted(im_ids, (low, high))).tolist()
+            own, seen = (_within(each, scene.scene_id, range(low, high)) for each in (targets, searched))
+            yield Job(scene, range(low, high), own, None if seen is None else set(seen), estimates[start:stop], start)
+
+
+def _within(targets: Mapping[int, Targets] | None, scene_id: int, im_ids: range) -> Targets | None:
+    if targets is None:
+        return None
+    return {im_id: counts for im_id, counts in targets.get(scene_id, {}).items() if im_id in im_ids}

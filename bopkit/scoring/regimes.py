@@ -1,0 +1,132 @@
+"""SenseShift6D's tables: what a sweep scores under each way of choosing the sensor's setting."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bopkit.converters.grids import AUTO
+from bopkit.geometry.arrays import Bools, Floats, Ints
+from bopkit.scoring.breakdown import Labels, in_order
+from bopkit.scoring.outcome import Outcome
+from bopkit.scoring.plan import Rules
+from bopkit.storage.documents import Document
+
+BASELINE = "Baseline"
+
+
+@dataclass(frozen=True, slots=True)
+class _Sweep:
+    """A row for each view (an instance in one pose and brightness), and a column for each setting."""
+
+    cells: tuple[Ints, Ints]  # of each target
+    obj_ids: Ints
+    brightness: Ints
+    settings: list[tuple[Any, ...]]  # rgb, exposure, depth mode
+
+    @classmethod
+    def of(cls, outcome: Outcome, labels: Labels) -> "_Sweep":
+        scenes_and_objects = outcome.targets[:, [0, 2]]
+        columns, keys = np.zeros(len(outcome.targets), int), outcome.targets[:, :5].copy()
+        by_setting = labels.groups(("rgb", "exposure", "depth_mode"), scenes_and_objects)
+        settings = sorted(by_setting, key=lambda setting: in_order(setting[::-1]))
+        for column, setting in enumerate(settings):
+            columns[by_setting[setting]] = column
+        for number, (values, rows) in enumerate(labels.groups(("sequence", "brightness"), scenes_and_objects).items()):
+            keys[rows, 0], keys[rows, 4] = number, values[1]
+        views, view_rows = np.unique(keys, axis=0, return_inverse=True)
+        return cls((view_rows.ravel(), columns), views[:, 2], views[:, 4], settings)
+
+    def table(self, values: Floats, absent: float) -> Floats:
+        table = np.full((len(self.obj_ids), len(self.settings)), absent)
+        table[self.cells] = values
+        return table
+
+    def columns(self) -> tuple[Bools, Bools, Bools]:
+        """Which are auto-exposure, which are manual, and which have the default depth mode."""
+        names, exposures, modes = zip(*self.settings, strict=True)
+        is_default = [mode == modes[0] for mode in modes]
+        return np.equal(names, AUTO), np.array([each is not None for each in exposures]), np.array(is_default)
+
+    def mean(self, values: Floats, views: Bools) -> Floats:
+        """Of these views, with every object counting the same."""
+        mean: Floats = np.mean(
+            [values[views & (self.obj_ids == each)].mean(axis=0) for each in np.unique(self.obj_ids[views])], axis=0
+        )
+        return mean
+
+
+def has_regimes(labels: Labels) -> bool:
+    """Whether the split is a sweep with both auto-exposure and manual settings."""
+    conditions = [entry["conditions"] for entry in labels.scene_entries.values() if "sequence" in entry]
+    is_sweep = all(isinstance(each.get("brightness"), int) and "rgb" in each for each in conditions)
+    return (
+        is_sweep
+        and any(each["rgb"] == AUTO for each in conditions)
+        and any(each.get("exposure") is not None for each in conditions)
+    )
+
+
+def regimes(outcome: Outcome, rules: Rules, labels: Labels) -> list[Document]:
+    """A row for each metric, and in it for each object, each brightness and everything."""
+    sweep = _Sweep.of(outcome, labels)
+    everything = np.ones(len(sweep.obj_ids), bool)
+    parts: list[tuple[Document, Bools]] = [
+        *(
+            ({"object": labels.shown("object", each)}, sweep.obj_ids == each)
+            for each in np.unique(sweep.obj_ids).tolist()
+        ),
+        *(({"brightness": each}, sweep.brightness == each) for each in np.unique(sweep.brightness).tolist()),
+        ({}, everything),
+    ]
+    costs = [sweep.table(column, np.inf) for column in outcome.proxy_costs.T] if rules.with_proxy else None
+    report: list[Document] = []
+    for metric, recalls in zip(rules.recalls, outcome.recalls.T, strict=True):
+        table = sweep.table(recalls, 0.0)
+        fixed = _fixed_choices(sweep, table)
+        chosen = dict(_chosen_scores(sweep, table, fixed, costs))
+        for conditions, views in parts:
+            scores = {name: float(sweep.mean(values, views)) for name, values in chosen.items()}
+            gains = {name: score - scores[BASELINE] for name, score in scores.items() if name != BASELINE}
+            agreed = {name: sweep.settings[each[views][0]] for name, each in fixed.items() if np.ptp(each[views]) == 0}
+            settings = {name: {"rgb": rgb, "depth_mode": mode} for name, (rgb, _, mode) in agreed.items()}
+            report.append(
+                {
+                    "metric": metric.name,
+                    "conditions": conditions,
+                    "scores": scores,
+                    "gains": gains,
+                    "settings": settings,
+                }
+            )
+    return report
+
+
+def _fixed_choices(sweep: _Sweep, table: Floats) -> dict[str, Ints]:
+    """For each view, the column that is best for its object, and the one that is best for all."""
+    manual = np.flatnonzero(sweep.columns()[1])
+    own = np.zeros(len(table), int)
+    for obj_id in np.unique(sweep.obj_ids):
+        own[sweep.obj_ids == obj_id] = manual[sweep.mean(table, sweep.obj_ids == obj_id)[manual].argmax()]
+    common = manual[sweep.mean(table, np.ones(len(table), bool))[manual].argmax()]
+    return {"Oracle-Fixed": own, "Oracle-Fixed-All": np.full(len(table), common)}
+
+
+def _chosen_scores(
+    sweep: _Sweep, table: Floats, fixed: dict[str, Ints], costs: list[Floats] | None
+) -> Iterator[tuple[str, Floats]]:
+    """Each regime's score for each view."""
+    is_auto, is_manual, is_default = sweep.columns()
+    views = np.arange(len(table))
+    yield BASELINE, table[:, is_auto & is_default].max(axis=1, initial=0)
+    yield "Depth-Only", table[:, is_auto].max(axis=1, initial=0)
+    yield "RGB-Only", table[:, is_manual & is_default].max(axis=1, initial=0)
+    yield "Rand", table[:, is_manual].mean(axis=1)
+    yield "Rand-With-AE", table[:, is_manual | is_auto].mean(axis=1)
+    for name, columns in fixed.items():
+        yield name, table[views, columns]
+    yield "Oracle-Dynamic", table[:, is_manual].max(axis=1)
+    if costs:
+        picks = np.lexsort((costs[1][:, is_manual], costs[0][:, is_manual]))[:, 0]
+        yield "Proxy", table[:, is_manual][views, picks]

@@ -1,74 +1,21 @@
-"""The repos of the Hub stand-in, and its answers. tests/hub_server.py serves them."""
+"""The Hub stand-in's answers. tests/hub_server.py serves them."""
 
 import base64
 import hashlib
-import io
 import json
 import re
 import shutil
-import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qs, quote, unquote, urlencode, urlsplit
 
 import yaml
 
+from tests.hub_repos import Blob, Refusal, Reply, Repo
+
+_DATE = "2026-01-01T00:00:00.000Z"
 LARGE_SUFFIXES = (".tar", ".zst", ".png", ".jpg", ".webp")  # as in a dataset's default .gitattributes
-
-
-@dataclass
-class Reply:
-    body: object = b""  # bytes, a file's Path, or JSON
-    status: int = 200
-    headers: dict = field(default_factory=dict)
-
-    def open(self):
-        if isinstance(self.body, Path):
-            return self.body.open("rb")
-        if isinstance(self.body, bytes):
-            return io.BytesIO(self.body)
-        self.headers["Content-Type"] = "application/json"
-        return io.BytesIO(json.dumps(self.body).encode())
-
-
-class Refusal(Exception):
-    def __init__(self, status, message, code=None, **headers):
-        headers |= {"X-Error-Message": message} | ({"X-Error-Code": code} if code else {})
-        self.reply = Reply({"error": message}, status, headers)
-
-
-@dataclass(frozen=True)
-class Blob:
-    key: str  # SHA-256, or the Xet hash
-    size: int
-    mode: str  # regular, lfs or xet
-    oid: str  # git's
-
-
-@dataclass
-class Repo:
-    private: bool = False
-    gated: bool | str = False
-    granted: bool = True  # whether `hub.token` passes the gate
-    xet_v2: bool = False
-    commits: dict = field(default_factory=dict)  # id: {path: Blob}
-    branches: dict = field(default_factory=dict)
-    tags: dict = field(default_factory=dict)
-    history: list = field(default_factory=list)  # of main
-    stored: set = field(default_factory=set)  # keys of large files
-
-    def commit(self, branch, files):
-        self.branches[branch] = commit = hashlib.sha1(uuid.uuid4().bytes).hexdigest()
-        self.commits[commit] = files
-        if branch == "main":
-            self.history.append(commit)
-        return commit
-
-    def find(self, revision):
-        if (commit := {**self.tags, **self.branches}.get(revision, revision)) not in self.commits:
-            raise Refusal(404, "Invalid rev id", "RevisionNotFound")
-        return commit
 
 
 class Api:
@@ -185,8 +132,13 @@ class Api:
         return Reply(found[start:stop], headers={"Link": link} if stop < len(found) else {})
 
     def _paths_info(self, call, name, revision):
-        entries = self._entries(self._repo(call, name), revision)
-        return [entries[path] for path in parse_qs(call.body.decode()).get("paths", []) if path in entries]
+        repo, form = self._repo(call, name), parse_qs(call.body.decode())
+        entries = self._entries(repo, revision)
+        found = [entries[path] for path in form.get("paths", []) if path in entries]
+        for entry in found if form.get("expand", [""])[0].lower() == "true" else ():
+            commit = repo.last_commit(entry["path"])
+            entry["lastCommit"] = {"id": commit, "title": repo.titles[commit], "date": _DATE}
+        return found
 
     def _resolve(self, call, name, revision, path):
         repo = self._repo(call, name)
@@ -253,7 +205,7 @@ class Api:
                 files[value["path"]] = _large_blob(repo, value)
             elif key == "deletedFile" and not files.pop(value["path"], None):
                 raise Refusal(404, "A file with this name doesn't exist", "EntryNotFound")
-        commit = repo.commit(branch, files)
+        commit = repo.commit(branch, files, json.loads(call.body.partition(b"\n")[0])["value"]["summary"])
         return {"commitOid": commit, "commitUrl": f"{self.url}/datasets/{name}/commit/{commit}"}
 
     def _refs(self, call, name):
@@ -261,16 +213,41 @@ class Api:
         kinds = {"branches": repo.branches, "tags": repo.tags, "converts": {}}
         return {k: [{"name": n, "ref": n, "targetCommit": c} for n, c in refs.items()] for k, refs in kinds.items()}
 
-    def _branch(self, call, name, branch):
-        repo = self._repo(call, name, write=True)
-        if branch in repo.branches:
-            raise Refusal(409, "Reference already exists")
-        repo.branches[branch] = repo.find(call.json.get("startingPoint", "main"))
-        return {}
+    def _commits(self, call, name, revision):
+        about = {"authors": [], "date": _DATE, "title": "", "message": ""}
+        return [about | {"id": commit} for commit in reversed(self._repo(call, name).history)]
 
-    def _delete_branch(self, call, name, branch):
-        if not self._repo(call, name, write=True).branches.pop(branch, None):
-            raise Refusal(404, "Invalid rev id", "RevisionNotFound")
+    def _whoami(self, call):
+        return {"name": "author"}
+
+    def _pulls(self, call, name):
+        pulls = self._repo(call, name).pulls
+        return {"count": len(pulls), "start": 0, "discussions": pulls}
+
+    def _open_pull(self, call, name):
+        repo = self._repo(call, name, write=True)
+        pull = {"num": len(repo.pulls) + 1, "title": call.json["title"], "status": "draft", "isPullRequest": True}
+        pull |= {"author": self._whoami(call), "createdAt": _DATE, "repo": {"name": name, "type": "dataset"}}
+        pull |= {"events": [], "changes": {"base": "main"}, "filesWithConflicts": [], "parent": repo.find("main")}
+        repo.branches[f"refs/pr/{pull['num']}"] = pull["parent"]
+        repo.pulls.append(pull)
+        return pull
+
+    def _pull(self, call, name, number):
+        return self._repo(call, name).pulls[int(number) - 1]
+
+    def _pull_status(self, call, name, number):
+        self._pull(call, name, number)["status"] = call.json["status"]
+        return {"newStatus": {"id": "1", "type": "status-change", "createdAt": _DATE, "data": call.json}}
+
+    def _merge(self, call, name, number):
+        repo, pull = self._repo(call, name, write=True), self._pull(call, name, number)
+        base, ours, main = (repo.commits[repo.find(ref)] for ref in (pull["parent"], f"refs/pr/{number}", "main"))
+        changed = {path: ours.get(path) for path in base | ours if base.get(path) != ours.get(path)}
+        if pull["status"] != "open" or any(main.get(p) not in (base.get(p), blob) for p, blob in changed.items()):
+            raise Refusal(400, "This pull request cannot be merged")
+        repo.commit("main", {path: blob for path, blob in (main | changed).items() if blob}, pull["title"])
+        pull["status"] = "merged"
         return {}
 
     def _tag(self, call, name, revision):
@@ -341,8 +318,13 @@ _ROUTES = [
     ("hub", f"GET {_REPO}/xet-write-token/.+", "_xet_token"),
     ("hub", f"POST {_REPO}/commit/{_PART}", "_commit"),
     ("hub", f"GET {_REPO}/refs", "_refs"),
-    ("hub", f"POST {_REPO}/branch/{_PART}", "_branch"),
-    ("hub", f"DELETE {_REPO}/branch/{_PART}", "_delete_branch"),
+    ("hub", f"GET {_REPO}/commits/{_PART}", "_commits"),
+    ("hub", "GET /api/whoami-v2", "_whoami"),
+    ("hub", f"GET {_REPO}/discussions", "_pulls"),
+    ("hub", f"POST {_REPO}/discussions", "_open_pull"),
+    ("hub", f"GET {_REPO}/discussions/{_PART}", "_pull"),
+    ("hub", f"POST {_REPO}/discussions/{_PART}/status", "_pull_status"),
+    ("hub", f"POST {_REPO}/discussions/{_PART}/merge", "_merge"),
     ("hub", f"POST {_REPO}/tag/{_PART}", "_tag"),
     ("hub", f"PUT {_REPO}/settings", "_settings"),
 ]

@@ -16,7 +16,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from tests.hub_api import Api, Reply
+from tests.hub_api import Api
+from tests.hub_repos import Reply
 
 
 @dataclass

@@ -1,0 +1,113 @@
+"""The files of a release, and what must be true of them before they leave the machine."""
+
+import hashlib
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import yaml
+
+from bopkit.bop.description import is_private, read_dataset_info
+from bopkit.checks.findings import Finding
+from bopkit.checks.shards import ListedFile, check_listing
+from bopkit.errors import BopkitError, DataError, some
+from bopkit.shards.manifest import CARD, MANIFEST, RESTORE, is_shard_folder, key_to_shard_file, read_manifest
+from bopkit.storage.documents import Document
+from bopkit.storage.files import read_bytes
+
+FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)\n---\s*", re.DOTALL)
+_FOLDER_ENTRIES = 10_000
+_FILE_BYTES = 500 * 10**9
+_ADVISED_FILES = 100_000
+_GROUND_TRUTH = {"gt", "gt_info", "mask", "mask_visib"}
+_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{30,}")
+_HOME = r"(?<![\w./~-])/(?:home|Users)/[^/\s]+/|\b[A-Za-z]:[\\/]+Users[\\/]"
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    root: Path
+    files: dict[str, ListedFile]  # the card, the manifest, and what that lists
+    modified_ns: dict[str, int]
+    private_splits: list[str]
+    warnings: list[str]
+
+    def require_untouched(self, path: str) -> None:
+        if (self.root / path).stat().st_mtime_ns != self.modified_ns[path]:
+            raise BopkitError("this file changed while it was being published", "Repeat the command.", self.root / path)
+
+
+def read_release(root: Path, public: bool) -> Release:
+    """Makes every check but the checksums, which take long."""
+    if not is_shard_folder(root):
+        raise BopkitError("this is not a shard folder", "Give a folder that `bopkit shard` wrote.", root)
+    manifest = read_manifest(root)
+    listed, findings = check_listing(root)
+    require_sound(root, [found for found in findings if found.code != "unlisted-shard"])
+    warnings = [f"{found.path} is not in {MANIFEST}, so it is left out" for found in findings]
+    if not (root / CARD).is_file():
+        raise DataError("the card is missing", "Run `bopkit card`.", root / CARD)
+    files = {file.path: file for file in (_measure(root, CARD), _measure(root, MANIFEST), *listed)}
+    modified_ns = {path: (root / path).stat().st_mtime_ns for path in files}
+    warnings += _check_limits(root, files)
+    private_splits = [split for split in manifest["splits"] if is_private(root, split)]
+    if exposed := splits_with_ground_truth(manifest, private_splits):
+        raise DataError(f"the tars of {some(exposed)} hold private ground truth", "Repeat `bopkit shard`.", root)
+    key_lists = {key_to_shard_file(split) for split in manifest["splits"]}
+    for path in files:
+        if path.endswith((".md", ".json")) and path not in key_lists:
+            _require_no_secret(root, path)
+    if not _has_license(root):
+        hint = "Set `license` in the dataset's dataset_info.json and repeat `bopkit shard`."
+        if public:
+            raise DataError("a public release needs a licence", hint, root)
+        warnings.append(f"the dataset has no licence, which a public release needs. {hint}")
+    return Release(root, files, modified_ns, private_splits, warnings)
+
+
+def require_sound(root: Path, findings: list[Finding]) -> None:
+    if findings:
+        faults = some((f"{found.path} ({found.message})" for found in findings), 3)
+        raise DataError(f"the folder does not match its manifest: {faults}", RESTORE, root)
+
+
+def splits_with_ground_truth(manifest: Document, among: list[str]) -> list[str]:
+    members = {split: manifest["splits"][split]["members"] for split in among if split in manifest["splits"]}
+    return [split for split, names in members.items() if _GROUND_TRUTH & {name.partition(".")[0] for name in names}]
+
+
+def _measure(root: Path, path: str) -> ListedFile:
+    data = read_bytes(root / path)
+    return ListedFile(root, path, len(data), hashlib.sha256(data).hexdigest())
+
+
+def _check_limits(root: Path, files: dict[str, ListedFile]) -> list[str]:
+    entries = {entry for path in map(PurePosixPath, files) for entry in (path, *path.parents[:-1])}
+    [(folder, count)] = Counter(entry.parent for entry in entries).most_common(1)
+    if count > _FOLDER_ENTRIES:
+        cause = f"this folder has {count:,} entries, and the Hub allows {_FOLDER_ENTRIES:,}"
+        raise DataError(cause, "Shard with a larger --shard-size-mb, or divide the split.", root / folder)
+    if large := [path for path, file in files.items() if file.size > _FILE_BYTES]:
+        raise DataError("the Hub allows 500 GB for a file", "Shard with a smaller --shard-size-mb.", root / large[0])
+    return [f"the Hub advises at most {_ADVISED_FILES:,} files"] if len(files) > _ADVISED_FILES else []
+
+
+def _require_no_secret(root: Path, path: str) -> None:
+    text = read_bytes(root / path).decode(errors="replace")
+    local = re.compile(rf"{_HOME}|(?<![\w./~-]){re.escape(str(root.resolve()))}(?![\w-])")
+    for what, pattern in (("an access token", _TOKEN), ("a path on this machine", local)):
+        if found := pattern.search(text):
+            hint = "Remove it." if path == CARD else "Remove it from the dataset and repeat `bopkit shard`."
+            line = text.count("\n", 0, found.start()) + 1
+            raise DataError(f"this would publish {what}", hint, root / path, f"line {line}")
+
+
+def _has_license(root: Path) -> bool:
+    try:
+        front = FRONT_MATTER.match(read_bytes(root / CARD).decode("utf-8-sig"))
+        metadata = yaml.safe_load(front[1]) if front else None
+    except (UnicodeDecodeError, yaml.YAMLError):
+        raise DataError("the card is not UTF-8 with valid YAML at its top", "Correct it.", root / CARD) from None
+    stated = (read_dataset_info(root).get("license"), metadata.get("license") if isinstance(metadata, dict) else None)
+    return any(str(name or "").strip().lower() not in ("", "unknown") for name in stated)

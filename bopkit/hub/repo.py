@@ -1,0 +1,118 @@
+"""Reading a dataset repo, and comparing it with a release."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import partial
+
+from huggingface_hub import HfApi, RepoFile, get_session, hf_hub_url
+from huggingface_hub.errors import RepositoryNotFoundError
+from huggingface_hub.utils._headers import build_hf_headers
+from huggingface_hub.utils._http import hf_raise_for_status
+
+from bopkit.checks.shards import ListedFile
+from bopkit.errors import BopkitError, DataError, some
+from bopkit.hub.release import FRONT_MATTER, Release
+from bopkit.shards.manifest import CARD, MANIFEST
+from bopkit.storage.documents import Document, parse_json
+
+Tree = dict[str, RepoFile]
+
+COMMIT_TITLE = "bopkit release"
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    commit: str
+    is_private: bool
+    gated: str | bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    send: list[str]
+    remove: list[str]
+
+    def __len__(self) -> int:
+        return len(self.send) + len(self.remove)
+
+
+class Repo:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.api = HfApi(library_name="bopkit")
+        self._xet_hashes: dict[ListedFile, str] = {}
+
+    def head(self, revision: str = "main") -> Head | None:
+        try:
+            info = self.api.dataset_info(self.name, revision=revision)
+        except RepositoryNotFoundError as error:
+            if error.response.status_code != 404:  # such as a token that has expired
+                raise
+            return None
+        return Head(str(info.sha), info.private is True, info.gated)
+
+    def existing_head(self, revision: str = "main") -> Head:
+        if (head := self.head(revision)) is None:
+            raise BopkitError("your token cannot see this repo", "Run `hf auth login` with one that can.", self.name)
+        return head
+
+    def tree(self, commit: str) -> Tree:
+        entries = self.api.list_repo_tree(self.name, recursive=True, revision=commit, repo_type="dataset")
+        return {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
+
+    def _read(self, path: str, commit: str) -> bytes:
+        """Empty if there is no such file."""
+        url = hf_hub_url(self.name, path, repo_type="dataset", revision=commit)
+        response = get_session().get(url, headers=build_hf_headers(library_name="bopkit"))
+        if response.headers.get("X-Error-Code") == "EntryNotFound":
+            return b""
+        hf_raise_for_status(response)
+        return response.content
+
+    def manifest(self, commit: str) -> Document | None:
+        """Of the release at this commit, if there is one."""
+        try:
+            document = parse_json(self._read(MANIFEST, commit), MANIFEST)
+        except DataError:
+            return None
+        is_ours = isinstance(document, dict) and {"format_version", "splits", "files"} <= document.keys()
+        return document if is_ours else None
+
+    def changes(self, release: Release, commit: str) -> Changes:
+        """What turns this commit into the release. Only what its manifest lists, and its card, are ours to touch."""
+        tree = self.tree(commit)
+        earlier = self.manifest(commit) if MANIFEST in tree else None
+        ours = {CARD, MANIFEST, *earlier["files"]} if earlier else set()
+        if not earlier and CARD in tree and FRONT_MATTER.fullmatch(self._read(CARD, commit).decode(errors="replace")):
+            ours.add(CARD)  # a repo made in a browser starts with a card that has no text
+        send = self.lacking(release, tree)
+        if taken := [path for path in send if path in tree and path not in ours]:
+            cause = f"this would overwrite files that bopkit did not publish: {some(taken)}"
+            raise BopkitError(cause, "Move or delete them on the Hub, or choose another name.", self.name)
+        return Changes(send, sorted((ours & tree.keys()) - release.files.keys()))
+
+    def is_card_edited(self, commit: str) -> bool:
+        """Whether something other than bopkit last wrote the card."""
+        found = self.api.get_paths_info(self.name, CARD, expand=True, revision=commit, repo_type="dataset")
+        return any(each.last_commit and not each.last_commit.title.startswith(COMMIT_TITLE) for each in found)
+
+    def lacking(self, release: Release, tree: Tree) -> list[str]:
+        return [path for path, file in release.files.items() if path not in tree or not self._same(file, tree[path])]
+
+    def _same(self, file: ListedFile, remote: RepoFile) -> bool:
+        if remote.size != file.size:
+            return False
+        if remote.lfs:
+            return remote.lfs.sha256 == file.sha256
+        if remote.xet_hash:  # a Xet V2 repo keeps no SHA-256
+            return remote.xet_hash == self._xet_hash(file)
+        git_hash = partial(hashlib.new, "sha256" if len(remote.blob_id) == 64 else "sha1", b"blob %d\0" % file.size)
+        with open(file.root / file.path, "rb") as stream:
+            return hashlib.file_digest(stream, git_hash).hexdigest() == remote.blob_id
+
+    def _xet_hash(self, file: ListedFile) -> str:
+        from hf_xet import hash_files  # type: ignore[import-untyped]
+
+        if file not in self._xet_hashes:
+            self._xet_hashes[file] = hash_files([str(file.root / file.path)])[0].hash
+        return self._xet_hashes[file]

@@ -1,5 +1,6 @@
 """From a BOP dataset to the shard folder that gets published."""
 
+import hashlib
 import operator
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,9 @@ from bopkit.bop import layout
 from bopkit.bop.description import is_private, read_dataset_info, read_manifest, scene_entries
 from bopkit.bop.layout import SceneFolder
 from bopkit.errors import BopkitError, DataError, some
-from bopkit.hub.card import write_card
+from bopkit.hub import croissant
+from bopkit.hub.card_facts import read_about
+from bopkit.pipeline.card import card
 from bopkit.pipeline.executor import Executor, Progress
 from bopkit.pipeline.validate import check_dataset
 from bopkit.shards import groups, manifest, views, writer
@@ -22,7 +25,7 @@ from bopkit.shards.plan import SHARD_BYTES, ShardPlan, plan_scene, plan_shards
 from bopkit.shards.writer import Job
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, write_json
-from bopkit.storage.files import StrPath, list_names
+from bopkit.storage.files import StrPath, list_names, read_bytes, write_bytes
 from bopkit.storage.journal import Journal, Step
 from bopkit.storage.output import Output, claim_output
 
@@ -90,12 +93,10 @@ def shard(
         splits = [
             _plan_split(folders, form, variants[name], output.scratch, executor) for name, folders in scenes.items()
         ]
-        errors = {
-            found.code for found in check_dataset(root, executor, quick=True).findings if found.severity == "error"
-        }
-        written = _write(root, splits, seed, output, executor)
+        validation = _validate(root, executor)
+        written = _write(root, splits, seed, validation, output, executor)
         listing = manifest.read_manifest(output.journal.root)
-        card_warnings = write_card(output.journal.root, listing)
+        card_warnings = card(output.journal.root)
         if output.is_staged:
             output.commit(last=manifest.MANIFEST)
     warnings = [*(warning for split in splits for warning in split.warnings), *card_warnings, *output.warnings()]
@@ -105,7 +106,7 @@ def shard(
         written=written,
         size_bytes=sum(file["size"] for file in listing["files"].values()),
         warnings=warnings,
-        dataset_errors=sorted(errors),
+        dataset_errors=validation["errors"],
     )
 
 
@@ -155,14 +156,25 @@ def _plan_split(
     )
 
 
-def _write(root: Path, splits: list[_Split], seed: int, output: Output, executor: Executor) -> int:
+def _validate(root: Path, executor: Executor) -> Document:
+    """Only the codes get published: a finding's message could quote private ground truth."""
+    findings = check_dataset(root, executor, quick=True).findings
+    return {
+        f"{severity}s": sorted({found.code for found in findings if found.severity == severity})
+        for severity in ("error", "warning")
+    }
+
+
+def _write(
+    root: Path, splits: list[_Split], seed: int, validation: Document, output: Output, executor: Executor
+) -> int:
     """Stage the folder and bring it up to date, if it is not. Returns how many tars that took."""
     jobs = [job for split in splits for job in split.tars]
     jobs += [writer.index_job(s.name, s.sensors, [job.step for job in s.tars]) for s in splits]
     jobs += writer.copy_jobs(root)
     _require_portable(root, [path for job in jobs for path in job.step.recipes])
-    recipe = digest(seed, [job.step for job in jobs], [split.fields for split in splits])
-    last = Step("manifest", recipe, {manifest.MANIFEST: recipe})
+    recipe = digest(seed, validation, [job.step for job in jobs], [split.fields for split in splits])
+    last = Step("manifest", recipe, dict.fromkeys((manifest.MANIFEST, manifest.CROISSANT, manifest.PREVIEW), recipe))
     due = [job for job in jobs if not output.journal.is_current(job.step.name, job.step.key)]
     if not due and output.journal.is_current(last.name, last.key):
         return 0
@@ -180,13 +192,26 @@ def _write(root: Path, splits: list[_Split], seed: int, output: Output, executor
             writer.run_job(journal, job)
     files = {path: file for job in jobs for path, file in journal.result(job.step.name)["files"].items()}
     entries = {split.name: _describe(split, journal) for split in splits}
-    write_json(journal.root / manifest.MANIFEST, manifest.new_manifest(seed, entries, files))
-    journal.finish(last)
+    extras = _write_extras(journal.root, manifest.new_manifest(seed, validation, entries, files))
+    write_json(journal.root / manifest.MANIFEST, manifest.new_manifest(seed, validation, entries, files | extras))
+    journal.finish(Step(last.name, last.key, dict.fromkeys((manifest.MANIFEST, *extras), recipe)))
     return len(tars)
 
 
+def _write_extras(folder: Path, draft: Document) -> dict[str, Document]:
+    """Write the files that describe the others, and return their entries for the manifest."""
+    from bopkit.pipeline.preview import draw_preview  # a run with nothing to do needs no OpenCV
+
+    write_json(folder / manifest.CROISSANT, croissant.describe(read_about(folder), draft))
+    contents = {manifest.CROISSANT: read_bytes(folder / manifest.CROISSANT)}
+    if preview := draw_preview(folder, draft):
+        write_bytes(folder / manifest.PREVIEW, preview)
+        contents[manifest.PREVIEW] = preview
+    return {name: {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()} for name, data in contents.items()}
+
+
 def _require_portable(root: Path, paths: list[str]) -> None:
-    draft = manifest.new_manifest(0, {}, {path: {"size": 0, "sha256": "0" * 64} for path in paths})
+    draft = {"format_version": 1, "splits": {}, "files": {path: {"size": 0, "sha256": "0" * 64} for path in paths}}
     schemas.require("shard_manifest", draft, root, "Rename it without a colon or a backslash.")
 
 

@@ -15,6 +15,8 @@ from bopkit.version import FORMAT_VERSION
 
 MANIFEST = "manifest.json"
 CARD = "README.md"  # authors edit it, so the manifest does not list it
+PREVIEW = "preview.jpg"
+CROISSANT = "croissant.json"
 RESTORE = "Copy the shard folder again, or repeat `bopkit shard`."
 
 
@@ -60,10 +62,13 @@ def read_verified(root: Path, manifest: Document, name: str) -> bytes:
     return data
 
 
-def new_manifest(seed: int, splits: Mapping[str, Document], files: Mapping[str, Document]) -> Document:
+def new_manifest(
+    seed: int, validation: Document, splits: Mapping[str, Document], files: Mapping[str, Document]
+) -> Document:
     return {
         "format_version": FORMAT_VERSION,
         "seed": seed,
+        "validation": validation,
         "splits": splits,
         "files": dict(sorted(files.items())),
     }

@@ -1,6 +1,7 @@
 """Batches for PyTorch. This is the only module that imports it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from itertools import islice
 from typing import Any
 
@@ -104,8 +105,22 @@ class _Batches:
         shares, count = self.data.shares(), len(self)
         own = shares[self.data.rank][: count * self.batch_size]
         tickets = self.data.tickets(own)
-        # A rank that is one sample short of the others' last batch repeats the first of the epoch.
-        return (list(islice(tickets, self.batch_size)) or list(self.data.tickets(shares[0][:1])) for _ in range(count))
+        yield from iter(lambda: list(islice(tickets, self.batch_size)), [])
+        if len(own) <= (count - 1) * self.batch_size:  # one sample short of the others' last batch
+            yield list(self.data.tickets(shares[0][:1]))
+
+
+class _Decoding:
+    """To torch, a dataset whose indices are tickets. A spawned worker gets the decoder, and not the index."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._data, self.__getitems__ = data, data.decoder.__getitems__
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copy, (self._data.decoder,)
 
 
 class Loader(DataLoader[Any]):
@@ -140,5 +155,5 @@ def dataloader(
     if batch_size < 1:
         raise BopkitError(f"batch_size is {batch_size}", "Give 1 or more.")
     batches = _Batches(data, batch_size, drop_last)
-    decoder: Any = data.decoder  # to torch, a dataset whose indices are tickets
-    return Loader(decoder, batch_sampler=batches, num_workers=num_workers, collate_fn=collate_fn or _pack, **options)
+    decoding: Any = _Decoding(data)
+    return Loader(decoding, batch_sampler=batches, num_workers=num_workers, collate_fn=collate_fn or _pack, **options)

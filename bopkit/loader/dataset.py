@@ -1,7 +1,6 @@
 """`bopkit.load`."""
 
 import operator
-import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from bopkit.loader import order
 from bopkit.loader.crops import Crop
 from bopkit.loader.decoder import Decoder
 from bopkit.loader.items import Items
-from bopkit.loader.opening import open_source
+from bopkit.loader.opening import open_source, running_distributed
 from bopkit.loader.progress import Position, read_state
 from bopkit.loader.selection import Selection, as_list, require_known
 from bopkit.loader.sources import Source, Ticket
@@ -37,7 +36,7 @@ class Dataset:
         self._shares: tuple[tuple[int, Position], list[Array]] | None = None
 
     def __repr__(self) -> str:
-        return f"<bopkit dataset of {len(self):,} samples with {self.decoder.fields}>"
+        return f"<bopkit dataset of {len(self):,} items with {self.decoder.fields}>"
 
     def __len__(self) -> int:
         """How many items the next pass yields on this rank."""
@@ -51,8 +50,15 @@ class Dataset:
 
     def __getitem__(self, which: int | str) -> Any:
         """An item by its place in this rank's pass, or any chosen item by its key."""
-        item = self._find(which) if isinstance(which, str) else self.shares()[self.rank][operator.index(which)]
-        return self.decoder[next(self.tickets([int(item)]))]
+        return self.__getitems__([which])[0]
+
+    def __getitems__(self, several: Iterable[int | str]) -> list[Any]:
+        """How a plain DataLoader asks for a batch, whose samples are then downloaded side by side."""
+        items = (
+            self._find(which) if isinstance(which, str) else int(self.shares()[self.rank][operator.index(which)])
+            for which in several
+        )
+        return list(self.decoder.decode(self.tickets(items)))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the passes that follow. A state that was loaded for this very epoch still holds."""
@@ -124,13 +130,8 @@ class Dataset:
         return {"revision": self.revision, "selection": f"{checksum:08x}", "shuffle": self.shuffle, "seed": self.seed}
 
 
-def _distributed() -> Any:
-    module = sys.modules.get("torch.distributed")  # only a program that has imported it can be using it
-    return module if module and module.is_available() and module.is_initialized() else None
-
-
 def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    if world_size is None and (distributed := _distributed()):
+    if world_size is None and (distributed := running_distributed()):
         return distributed.get_rank() if rank is None else rank, distributed.get_world_size()
     world_size = 1 if world_size is None else world_size
     if not (0 <= (rank or 0) < world_size) or (rank is None and world_size > 1):
@@ -170,11 +171,15 @@ def load(
     transform: applied to each item, in the worker process if there is one.
     cache, cache_gb: a folder that keeps what is downloaded, and its limit.
     """
-    if crop is not None and (groups or not 0 < crop <= 1 << 13 or not crop_margin > 0):
-        raise BopkitError("cannot crop so", "Give a crop from 1 to 8192 and a margin above 0, and no groups.")
-    opened = open_source(source, split, cache, cache_gb, across_ranks=world_size is None and bool(_distributed()))
+    if crop is not None and not (isinstance(crop, int | np.integer) and 0 < crop <= 1 << 13):
+        raise BopkitError(f"crop is {crop!r}", "Give the side of a square in pixels, a whole number from 1 to 8192.")
+    if crop is not None and (groups or not crop_margin > 0):
+        raise BopkitError("cannot crop so", "Give a crop_margin above 0, and no groups.")
+    if not isinstance(where or {}, Mapping):
+        raise BopkitError(f"where is {where!r}", 'Give a dict, such as {"brightness": [5, 25]}.')
+    opened = open_source(source, split, cache, cache_gb, across_ranks=True)
     wanted = opened.fields if fields is None else as_list(fields)
     require_known("field", wanted, opened.fields, opened.location)
     items = Selection(camera, where or {}, objects, min_visibility).items(opened, crop is not None, groups)
-    decoder = Decoder(wanted, None if crop is None else Crop(crop, crop_margin), groups, transform)
+    decoder = Decoder(wanted, None if crop is None else Crop(int(crop), crop_margin), groups, transform)
     return Dataset(opened, items, decoder, bool(shuffle), operator.index(seed), *_rank_and_world_size(rank, world_size))

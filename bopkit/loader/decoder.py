@@ -30,9 +30,6 @@ class Decoder:
                 item = cut_instance(samples[0], ticket.instance, self.crop)
             yield self.transform(item) if self.transform else item
 
-    def __getitem__(self, ticket: Ticket) -> Any:
-        return next(self.decode([ticket]))
-
     def __getitems__(self, tickets: list[Ticket]) -> list[Any]:
         """How torch asks for a batch."""
         return list(self.decode(tickets))

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from bopkit.bop import layout
 from bopkit.errors import BopkitError, some
@@ -19,7 +20,7 @@ from bopkit.storage.output import require_finished
 def open_source(
     source: StrPath, split: str | None, cache: StrPath | None = None, cache_gb: float = 50, across_ranks: bool = False
 ) -> Source:
-    """`across_ranks` says that every rank of torch.distributed makes this call."""
+    """`across_ranks` keeps all ranks of torch.distributed, if it is initialised, to one commit of a Hub repo."""
     if is_remote(source):
         return _open_remote(source, split, None if cache is None else Path(cache).expanduser(), cache_gb, across_ranks)
     root = Path(source).absolute()
@@ -39,12 +40,20 @@ def _open_remote(source: StrPath, split: str | None, cache: Path | None, cache_g
     from bopkit.remote.folder import RemoteFolder
 
     folder = RemoteFolder(source, cache)
-    if across_ranks and folder.address.repo:  # the branch may have moved between one rank's look and the next
-        commits = [folder.commit]
-        sys.modules["torch.distributed"].broadcast_object_list(commits)
-        folder = folder if commits == [folder.commit] else RemoteFolder(source, cache, commits[0])
+    if across_ranks and folder.commit and (distributed := running_distributed()):
+        # The branch may move between one rank's look and the next. The first to look decides, and none waits.
+        store = distributed.distributed_c10d._get_default_store()
+        commit = store.compare_set(
+            f"bopkit/{folder.address.repo}@{folder.address.revision}", "", folder.commit
+        ).decode()
+        folder = folder if commit == folder.commit else RemoteFolder(source, cache, commit)
     split = _chosen(split, list(folder.manifest["splits"]), folder.address.shown)
     return RemoteSource(folder, split, None if cache is None else SpanCache(cache, int(cache_gb * 1e9)))
+
+
+def running_distributed() -> Any:
+    module = sys.modules.get("torch.distributed")  # only a program that has imported it can be using it
+    return module if module and module.is_available() and module.is_initialized() else None
 
 
 def _chosen(split: str | None, splits: list[str], root: Path | str) -> str:

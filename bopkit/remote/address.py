@@ -1,7 +1,7 @@
 """The addresses of remote shard folders. This module is light, so that local paths never pay for HTTP."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
 from bopkit.errors import BopkitError
@@ -17,13 +17,15 @@ def is_remote(source: object) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    base: str  # of the folder, or of the repo's files without the revision
-    shown: str  # without any password
+    base: str = field(repr=False)  # of the folder, or of the repo's files without the revision
+    shown: str  # without any password or query
     repo: str | None = None
     revision: str | None = None
+    query: str = field(default="", repr=False)  # such as a signature for the whole folder
 
     def url(self, name: str, revision: str | None) -> str:
-        return f"{self.base}/{quote(revision, safe='')}/{quote(name)}" if revision else f"{self.base}/{quote(name)}"
+        folder = f"{self.base}/{quote(revision, safe='')}" if revision else self.base
+        return f"{folder}/{quote(name)}{self.query}"
 
 
 def parse_address(source: object) -> Address:
@@ -31,8 +33,9 @@ def parse_address(source: object) -> Address:
     assert match is not None
     scheme, rest = match[1].lower(), match[2].replace("\\", "/")
     if scheme != "hf":
-        rest = rest.removesuffix("manifest.json").rstrip("/")
-        return Address(f"{scheme}://{rest}", f"{scheme}://{re.sub(r'^[^/]*@', '', rest)}")
+        rest, mark, query = rest.partition("?")
+        rest = rest.removesuffix("/manifest.json").rstrip("/")
+        return Address(f"{scheme}://{rest}", f"{scheme}://{re.sub(r'^[^/]*@', '', rest)}", query=mark + query)
     if not (parts := _REPO.fullmatch(rest)):
         raise BopkitError(
             "this is not a dataset's address", "Write hf://datasets/OWNER/NAME, or NAME@REVISION.", str(source)

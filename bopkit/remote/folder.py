@@ -5,7 +5,8 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,13 +14,12 @@ from filelock import FileLock
 
 from bopkit.errors import DataError
 from bopkit.remote.address import parse_address
-from bopkit.remote.transfer import Transfer, Unreachable
+from bopkit.remote.transfer import PUBLISH_AGAIN, Transfer, Unreachable
 from bopkit.shards.manifest import MANIFEST, read_manifest
 from bopkit.storage.digest import digest
 from bopkit.storage.files import replacing, write_bytes
 
 _MOST_MANIFEST_BYTES = 1 << 28  # the Hub's 100,000 files take a tenth
-_PUBLISH_AGAIN = "It was changed or damaged on the server, and has to be published again."
 
 
 class RemoteFolder:
@@ -34,9 +34,10 @@ class RemoteFolder:
         if cache is None:
             cache = Path(tempfile.mkdtemp(prefix="bopkit-"))
             weakref.finalize(self, _remove_own, cache, os.getpid())
-        latest = cache / "versions" / digest(self.address.base, commit or self.address.revision)
+        revision = commit or self.address.revision
+        latest = self._note(cache, revision)
         try:
-            data = self._manifest_bytes(commit or self.address.revision, patient=not latest.exists())
+            data = self._manifest_bytes(revision, patient=not latest.exists())
         except Unreachable:
             if not latest.exists():
                 raise
@@ -47,13 +48,19 @@ class RemoteFolder:
             self.root = cache / "folders" / hashlib.sha256(data).hexdigest()
             with self._locked():
                 write_bytes(self.root / MANIFEST, data)
-                write_bytes(latest, f"{self.commit} {self.root.name}".encode())
         try:
             self.manifest = read_manifest(self.root)
         except DataError as error:
             raise DataError(
                 error.cause, "Give the address of a bopkit shard folder.", f"{self.address.shown}/{MANIFEST}"
             ) from None
+        with self._locked():
+            for name in {revision, self.commit or revision}:
+                write_bytes(self._note(cache, name), f"{self.commit} {self.root.name}".encode())
+
+    def _note(self, cache: Path, revision: str | None) -> Path:
+        """Says what a revision last meant, for working offline."""
+        return cache / "versions" / digest(self.address.base, revision)
 
     def _manifest_bytes(self, revision: str | None, patient: bool) -> bytes:
         data = bytearray()
@@ -67,7 +74,20 @@ class RemoteFolder:
         return FileLock(self.root.parents[1] / "folders.lock")
 
     def read(self, name: str, offset: int, size: int) -> bytes:
-        return b"".join(self._transfer.stream(name, self.commit or self.address.revision, offset, offset + size))
+        return b"".join(self.read_pieces(name, offset, [size]))
+
+    def read_pieces(self, name: str, offset: int, sizes: Sequence[int]) -> Iterator[bytes]:
+        """Pieces that follow one another, from one request. Each is yielded as soon as it has come."""
+        chunks = self._transfer.stream(name, self.commit or self.address.revision, offset, offset + sum(sizes))
+        rest = memoryview(b"")
+        for size in sizes:
+            parts = []
+            while size:
+                rest = rest or memoryview(next(chunks))
+                parts.append(rest[:size])
+                rest, size = rest[size:], size - len(parts[-1])
+            yield b"".join(parts)
+        deque(chunks, 0)  # only an answer that is read to its end leaves the connection for the next
 
     def stream(self, name: str) -> Iterator[bytes]:
         """A whole file that the manifest lists. It raises at the end if that is not what came."""
@@ -78,7 +98,7 @@ class RemoteFolder:
                 break
             yield piece
         if sha256.hexdigest() != listed["sha256"]:
-            raise DataError(f"{name} does not match its checksum in the manifest", _PUBLISH_AGAIN, self.address.shown)
+            raise DataError(f"{name} does not match its checksum in the manifest", PUBLISH_AGAIN, self.address.shown)
 
     def download(self, name: str, path: Path) -> None:
         with replacing(path) as file:
@@ -87,9 +107,16 @@ class RemoteFolder:
     def fetch(self, names: Iterable[str]) -> Path:
         """Bring those of these files that the manifest lists into `root`, and return that."""
         with self._locked(), ThreadPoolExecutor(8) as threads:
-            missing = [name for name in names if name in self.manifest["files"] and not (self.root / name).exists()]
+            missing = [name for name in names if name in self.manifest["files"] and not self._has(name)]
             list(threads.map(lambda name: self.download(name, self.root / name), missing))
         return self.root
+
+    def _has(self, name: str) -> bool:
+        try:
+            with open(self.root / name, "rb") as file:
+                return bool(hashlib.file_digest(file, "sha256").hexdigest() == self.manifest["files"][name]["sha256"])
+        except FileNotFoundError:
+            return False
 
 
 def _remove_own(folder: Path, owner_id: int) -> None:

@@ -7,15 +7,18 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
+from typing import Any
 
 import httpx2
 
-from bopkit.errors import BopkitError
+from bopkit.errors import BopkitError, DataError
 from bopkit.remote.address import Address
+from bopkit.shards.manifest import MANIFEST
 
 PAUSES_S = (0.25, 0.5, 1, 2, 4, 8, 16)  # between tries that bring nothing
 _LONGEST_WAIT_S = 600  # the Hub's quotas are for five minutes
 _PASSING = (408, 429, 500, 502, 503, 504)
+PUBLISH_AGAIN = "It was changed or damaged on the server, and has to be published again."
 
 
 class Unreachable(BopkitError):
@@ -36,10 +39,16 @@ class Transfer:
         self._direct: dict[str, str] = {}  # where a file's redirect led; asking there spares the Hub's quota
         self.commit: str | None = None  # that the Hub last answered from
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_direct": {}}  # a signed address opens a private file to anyone
+
     def stream(
         self, name: str, revision: str | None, start: int = 0, stop: int | None = None, patient: bool = True
     ) -> Iterator[bytes]:
-        """The bytes from `start` to `stop`, or all of them. After a drop it goes on from where it was."""
+        """The bytes from `start` to `stop`, or all of them. After a drop it goes on from where it was.
+
+        Unless `patient`, it gives up at once on a server that cannot be reached. One that is busy is waited for.
+        """
         url, position, failures = self._address.url(name, revision), start, 0
         while True:
             reached, wait_s = position, None
@@ -64,15 +73,18 @@ class Transfer:
                         trouble, wait_s = f"HTTP {response.status_code}", _asked_wait_s(response)
                     else:
                         raise self._refusal(response, name)
+                    patient = True
             except httpx2.RequestError as error:
                 trouble = type(error).__name__
+            except httpx2.InvalidURL:
+                raise BopkitError("this is not a web address", "Check it.", self._address.shown) from None
             failures = 0 if position > reached else failures + 1
             if failures > (len(PAUSES_S) if patient else 0):
                 raise Unreachable(
                     f"cannot get {name} ({trouble})", "Check the connection and repeat.", self._address.shown
                 )
             if failures:
-                time.sleep(PAUSES_S[failures - 1] if wait_s is None else min(wait_s, _LONGEST_WAIT_S))
+                time.sleep(max(PAUSES_S[failures - 1], min(wait_s or 0, _LONGEST_WAIT_S)))
 
     def _request(self, url: str, start: int, stop: int | None) -> AbstractContextManager[httpx2.Response]:
         headers = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
@@ -105,6 +117,10 @@ class Transfer:
 
     def _refusal(self, response: httpx2.Response, name: str) -> BopkitError:
         address, code = self._address, response.headers.get("X-Error-Code")
+        if response.status_code == 416:
+            return DataError(f"{name} is cut short", PUBLISH_AGAIN, address.shown)
+        if name != MANIFEST and response.status_code == 404 and code in (None, "EntryNotFound"):
+            return DataError(f"{name} is missing", PUBLISH_AGAIN, address.shown)
         if code == "GatedRepo":
             cause, hint = "this dataset is gated", "Ask for access on its page in a browser, and run `hf auth login`."
         elif code == "RevisionNotFound":
@@ -115,12 +131,10 @@ class Transfer:
             cause, hint = "the Hub refuses your token", "Run `hf auth login` with one that may read this dataset."
         elif address.repo and code != "EntryNotFound":
             cause, hint = "there is no such dataset that your account can see", "Check the name, or ask its owner."
-        elif response.status_code == 416:
-            cause, hint = f"{name} is cut short", "It has to be published again."
         else:
             cause, hint = (
                 f"cannot get {name} (HTTP {response.status_code})",
-                "Give the address of a bopkit shard folder.",
+                "Give the address of a bopkit shard folder, which on the Hub is hf://datasets/OWNER/NAME.",
             )
         return BopkitError(cause, hint, address.shown)
 

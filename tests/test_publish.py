@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import ssl
 import time
 import traceback
 
@@ -57,12 +58,10 @@ def route(request, monkeypatch):
         monkeypatch.setattr(upload, "FILES_PER_COMMIT", 5)
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def quick_clients(monkeypatch):
     """Loading the certificates for each new client would take most of the time."""
-    import ssl
-
-    context = ssl.create_default_context()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     monkeypatch.setattr("httpx2._transports.default.create_ssl_context", lambda *a, **k: context)
 
 
@@ -95,6 +94,8 @@ def test_command_publishes_privately_and_datasets_loads_it(hub, copy, tmp_path):
     assert on_hub(hub) == on_hub(hub, "v1") == truth
     assert hub.repos[REPO].private and hub.repos[REPO].gated == "auto"
     assert not any("Authorization" in each.headers for each in hub.requests if each.origin == "files")
+    remote, local = (bopkit.load(source, split="train") for source in (f"hf://datasets/{REPO}@v1", copy))
+    assert {s["key"]: s["rgb"].tobytes() for s in remote} == {s["key"]: s["rgb"].tobytes() for s in local}
     for streaming in (True, False):
         rows = datasets.load_dataset(REPO, split="train", streaming=streaming, cache_dir=str(tmp_path / "cache"))
         assert sorted(len(row["gt.json"]) for row in rows) == [0, 2]
@@ -117,7 +118,7 @@ def test_next_release_removes_only_our_files_and_a_repeat_writes_nothing(hub, ol
     [{"status": 400, "applied": True}, {"status": 503}, {"hang_up": True, "applied": True}],
     ids=["fatal", "busy", "answer lost"],
 )
-def test_failure_at_every_request(hub, old, new, route, quick_clients, effects):
+def test_failure_at_every_request(hub, old, new, route, effects):
     before, after = tree_hashes(old), tree_hashes(new)
 
     def start():

@@ -41,7 +41,7 @@ def publish(
             progress=lambda stage, done, total: bar(f"{stage} (MB)", -(-done // 10**6), -(-total // 10**6)),
         )
     show_warnings(summary.warnings)
-    sent, removed = ("would send", "would remove") if dry_run else ("sent", "removed")
+    sent, removed = ("would send", "would remove") if dry_run else ("published", "removed")
     size = tqdm.format_sizeof(summary.sent_bytes, "B")
     outcome = f"{sent} {counted(len(summary.sent), 'file')} ({size}), {summary.unchanged:,} unchanged"
     visibility = "public" if public else "private"

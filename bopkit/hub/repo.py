@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import partial
 
 from huggingface_hub import HfApi, RepoFile, get_session, hf_hub_url
 from huggingface_hub.errors import RepositoryNotFoundError
@@ -106,9 +105,9 @@ class Repo:
             return remote.lfs.sha256 == file.sha256
         if remote.xet_hash:  # a Xet V2 repo keeps no SHA-256
             return remote.xet_hash == self._xet_hash(file)
-        git_hash = partial(hashlib.new, "sha256" if len(remote.blob_id) == 64 else "sha1", b"blob %d\0" % file.size)
+        git_hash = (hashlib.sha256 if len(remote.blob_id) == 64 else hashlib.sha1)(b"blob %d\0" % file.size)
         with open(file.root / file.path, "rb") as stream:
-            return hashlib.file_digest(stream, git_hash).hexdigest() == remote.blob_id
+            return hashlib.file_digest(stream, lambda: git_hash).hexdigest() == remote.blob_id
 
     def _xet_hash(self, file: ListedFile) -> str:
         from hf_xet import hash_files  # type: ignore[import-untyped]

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import accumulate, groupby
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete
 
 from bopkit.errors import BopkitError, some
 from bopkit.hub.release import Release
@@ -88,7 +88,8 @@ class Uploader:
                 raise BopkitError(f"the repo's .gitignore excludes {some(ignored)}", "Change it on the Hub.", name)
             for each in additions:
                 self._release.require_untouched(each.path_in_repo)
-            operations = [*additions, *(CommitOperationDelete(path, False) for path in paths if path not in files)]
+            operations: list[CommitOperation] = [CommitOperationDelete(path) for path in paths if path not in files]
+            operations += additions
             commit = self._api.create_commit(
                 name, operations, commit_message=self._title, repo_type="dataset", revision=ref, parent_commit=parent
             )

@@ -32,6 +32,27 @@ class _Ragged:
         self.joined = self.joined.pin_memory()
         return self
 
+    def tensors(self) -> list[torch.Tensor]:
+        return list(torch.split(self.joined, self.lengths))
+
+
+class _SparseMasks:
+    """Only the rows of pixels that have any set. Whole masks would be most of what a worker sends."""
+
+    def __init__(self, stacks: Sequence[Array]) -> None:
+        self._shapes = [stack.shape for stack in stacks]
+        self._used = [stack.any(axis=2) for stack in stacks]
+        self._rows = _Ragged([stack[own] for stack, own in zip(stacks, self._used, strict=True)])
+
+    def pin_memory(self) -> list[torch.Tensor]:
+        return [each.pin_memory() for each in self.tensors()]
+
+    def tensors(self) -> list[torch.Tensor]:
+        stacks = [np.zeros(shape, bool) for shape in self._shapes]
+        for stack, used, rows in zip(stacks, self._used, self._rows.tensors(), strict=True):
+            stack[used] = rows.numpy()
+        return list(map(torch.from_numpy, stacks))
+
 
 def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> torch.Tensor:
     """In a worker it is made in shared memory, where it would otherwise be copied to."""
@@ -42,11 +63,12 @@ def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> torch.Tensor:
     return like.set_(storage).view(shape)
 
 
-def _column(values: list[Any], is_per_instance: bool) -> Any:
+def _column(values: list[Any], is_per_instance: bool, sparse: bool) -> Any:
     if all(isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" for value in values):
         forms = {(value.dtype, value.shape[is_per_instance:]) for value in values}
         if len(forms) == 1 and is_per_instance:
-            return _Ragged(values)
+            are_masks = values[0].dtype == bool and values[0].ndim == 3
+            return _SparseMasks(values) if are_masks and sparse else _Ragged(values)
         if len(forms) == 1:
             stacked = _empty((len(values), *values[0].shape), values[0].dtype)
             np.stack(values, out=stacked.numpy())
@@ -60,14 +82,17 @@ def _column(values: list[Any], is_per_instance: bool) -> Any:
     ]
 
 
-def _pack(items: Sequence[Any]) -> Any:
+def _pack(items: Sequence[Any], sparse: bool = True) -> Any:
+    """`sparse` pays only if another process unpacks it."""
     if isinstance(items[0], list):  # a sweep's groups
-        return [_pack(group) for group in items]
+        return [_pack(group, sparse) for group in items]
     if not isinstance(items[0], Mapping):
         return default_collate(list(items))
     has_instances = "gt_index" not in items[0]
     keys = dict.fromkeys(key for item in items for key in item)
-    return {key: _column([item.get(key) for item in items], has_instances and key in INSTANCE_KEYS) for key in keys}
+    return {
+        key: _column([item.get(key) for item in items], has_instances and key in INSTANCE_KEYS, sparse) for key in keys
+    }
 
 
 def _unpack(batch: Any) -> Any:
@@ -75,10 +100,7 @@ def _unpack(batch: Any) -> Any:
         return list(map(_unpack, batch))
     if not isinstance(batch, dict):
         return batch
-    return {
-        key: list(torch.split(each.joined, each.lengths)) if isinstance(each, _Ragged) else each
-        for key, each in batch.items()
-    }
+    return {key: each.tensors() if isinstance(each, _Ragged | _SparseMasks) else each for key, each in batch.items()}
 
 
 def collate(items: Sequence[Any]) -> Any:
@@ -86,7 +108,7 @@ def collate(items: Sequence[Any]) -> Any:
 
     Values that differ in shape, or that some samples lack, stay lists too.
     """
-    return _unpack(_pack(items))
+    return _unpack(_pack(items, sparse=False))
 
 
 class _Batches:

@@ -157,9 +157,15 @@ def test_lost_conditions_are_an_error(mixed, tmp_path):
         bopkit.load(shards, "train")
 
 
-def test_sharding_and_loading_import_nothing_heavy(mixed, tmp_path):
-    script = "import sys, bopkit; bopkit.shard(*sys.argv[1:]); list(bopkit.load(sys.argv[2], 'train'))"
-    command = [sys.executable, "-c", f"{script}; print(*sys.modules)", mixed[0] / "bop", tmp_path / "shards"]
-    modules = set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
-    assert "numpy" in modules
-    assert not modules & {"numba", "scipy", "cv2", "trimesh", "webdataset", "torch", "bopkit.annotation"}
+def test_sharding_loading_and_streaming_import_nothing_heavy(mixed, tmp_path, hub):
+    def imported(call, *arguments):
+        command = [sys.executable, "-c", f"import sys, bopkit; {call}; print(*sys.modules)", *arguments]
+        modules = set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
+        assert "numpy" in modules
+        return modules & {"numba", "scipy", "cv2", "trimesh", "webdataset", "torch", "bopkit.annotation", "httpx2"}
+
+    for_the_cards_preview = {"cv2", "bopkit.annotation"}
+    assert imported("bopkit.shard(*sys.argv[1:])", mixed[0] / "bop", tmp_path / "shards") <= for_the_cards_preview
+    hub.put_folder("lab/mixed", tmp_path / "shards")
+    assert imported("list(bopkit.load(sys.argv[1], 'train'))", tmp_path / "shards") == set()
+    assert imported("list(bopkit.load(sys.argv[1], 'train'))", "hf://datasets/lab/mixed") == {"httpx2"}

@@ -81,8 +81,8 @@ def test_samples_with_no_objects_or_other_fields_collate(tmp_path):
     write_mixed(tmp_path)
     for split in bopkit.info(tmp_path)["splits"]:
         samples = list(bopkit.load(tmp_path, split))
-        batch = collate(samples)
-        for index, sample in enumerate(samples):
+        (sent,) = dataloader(bopkit.load(tmp_path, split), len(samples), 1)
+        for batch, (index, sample) in itertools.product((collate(samples), sent), enumerate(samples)):
             for name in sample.keys() - {"conditions", "cam_model"}:
                 np.testing.assert_array_equal(batch[name][index], sample[name])
 

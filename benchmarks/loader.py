@@ -16,13 +16,13 @@ from benchmarks import sets
 from benchmarks.measure import Timing, parser, python_call, run, table
 from bopkit.shards import index
 
-# Each prints its rate over the second of two passes, so that imports and worker start-up do not count.
+# Each prints its rate over a whole pass that follows a short one, so that imports do not count.
 _TIMED = """
-import sys, time
+import itertools, sys, time
 folder, split, workers = sys.argv[1], sys.argv[2], int(sys.argv[3])
 {setup}
-for _ in range(2):
-    start, count = time.perf_counter(), sum(size for size in one_pass())
+list(itertools.islice(one_pass(), 8))
+start, count = time.perf_counter(), sum(one_pass())
 print(count / (time.perf_counter() - start))
 """
 _OURS = """
@@ -34,7 +34,7 @@ if workers:
     loader = dataloader(data, 8, workers, persistent_workers=True)
     one_pass = lambda: (len(batch["key"]) for batch in loader)
 """
-_THROUGH_TORCH = """
+THROUGH_TORCH = """
 one_pass = lambda: (1 for _ in data)
 if workers:
     import torch
@@ -50,7 +50,7 @@ def decode(sample):
     return decode_sample(sample, True, True, False, "depth.png" in sample, True, True, True, True, rgb_suffix=suffix)
 data = webdataset.WebDataset([f"{folder}/{each['path']}" for each in shards], shardshuffle=False).map(decode)
 """
-_DATASETS = """
+DATASETS = """
 import datasets, numpy as np
 from bop_toolkit_lib.pycoco_utils import rle_to_binary_mask
 class Decoded(__import__("torch").utils.data.IterableDataset):
@@ -64,8 +64,12 @@ data = Decoded()
 """
 
 
-def rate(setup: str, folder: Path, split: str, workers: int, toolkit: Path) -> float:
-    env = os.environ | {"PYTHONPATH": f"{Path.cwd()}{os.pathsep}{toolkit}", "HF_HUB_OFFLINE": "1"}
+def rate(
+    setup: str, folder: Path | str, split: str, workers: int, toolkit: Path, hub: dict[str, str] | None = None
+) -> float:
+    """`hub` is the environment that leads to a Hub stand-in. Without it the clients are offline."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
+    env |= {"PYTHONPATH": f"{Path.cwd()}{os.pathsep}{toolkit}"} | (hub or {"HF_HUB_OFFLINE": "1"})
     command = [sys.executable, "-c", _TIMED.format(setup=setup), folder, split, str(workers)]
     return float(subprocess.check_output(command, env=env).split()[-1])
 
@@ -106,7 +110,7 @@ def time_set(name: str, data: Path, folder: Path, toolkit: Path) -> None:
     (split,) = sizes[0].samples
     for workers in (0, 2):
         peers = [
-            rate(each + _THROUGH_TORCH, folder / "None", split, workers, toolkit) for each in (_WEBDATASET, _DATASETS)
+            rate(each + THROUGH_TORCH, folder / "None", split, workers, toolkit) for each in (_WEBDATASET, DATASETS)
         ]
         ours = [rate(_OURS, folder / str(codec), split, workers, toolkit) for codec in (None, "zstd")]
         cells = [*(f"{each:.0f}" for each in peers), *(f"{each:.0f} ({each / max(peers):.1f}x)" for each in ours)]

@@ -1,0 +1,71 @@
+"""Samples a second from a loopback Hub that adds 50 ms to each request, beside the local folder and `datasets`."""
+
+import multiprocessing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import bopkit
+from benchmarks import sets
+from benchmarks.loader import DATASETS, THROUGH_TORCH, rate
+from benchmarks.measure import parser, table
+from tests.hub_server import HubServer
+
+REPO, DELAY_S = "lab/lmo", 0.05
+# Each pass opens the dataset anew, so the round trips before the first sample count. Those of `datasets` do not.
+_OURS = """
+import bopkit
+def one_pass():
+    data = bopkit.load(folder, split, shuffle=True)
+    if not workers:
+        return (1 for _ in data)
+    from bopkit.torch import dataloader
+    return (len(batch["key"]) for batch in dataloader(data, 8, workers))
+"""
+
+
+def serve(shards: Path, parent: Connection) -> None:
+    with HubServer() as hub:
+        hub.put_folder(REPO, shards)
+        hub.delay_s = DELAY_S
+        parent.send(hub.environment())
+        parent.recv()
+
+
+@contextmanager
+def served(shards: Path) -> Iterator[dict[str, str]]:
+    """The stand-in in a process of its own. Gives the environment that leads to it."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    server = context.Process(target=serve, args=(shards, theirs))
+    server.start()
+    theirs.close()
+    try:
+        yield ours.recv()
+    finally:
+        ours.send("stop")
+        server.join()
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--toolkit", type=Path, required=True, help="a checkout of bop_toolkit, to decode masks")
+    arguments.add_argument("--frames", type=int, default=800)
+    arguments.add_argument("--workers", type=int, nargs="+", default=[0], help="of a DataLoader; 0 iterates directly")
+    options = arguments.parse_args()
+    toolkit = options.toolkit.resolve()
+    with table(options.scratch, "workers | local | streamed | of local | datasets | ratio") as scratch:
+        sets.lmo(options.data, scratch / "dataset", options.frames)
+        bopkit.annotate(scratch / "dataset")
+        bopkit.shard(scratch / "dataset", scratch / "shards")
+        readers = ((_OURS, scratch / "shards"), (_OURS, f"hf://datasets/{REPO}"), (DATASETS + THROUGH_TORCH, REPO))
+        with served(scratch / "shards") as hub:
+            for workers in options.workers:
+                local, ours, peer = (rate(code, source, "test", workers, toolkit, hub) for code, source in readers)
+                cells = f"{local:.0f} | {ours:.0f} | {ours / local:.0%} | {peer:.0f} | {ours / peer:.1f}x"
+                print(f"| {workers} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

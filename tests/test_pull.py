@@ -174,3 +174,11 @@ def test_other_folders_are_refused(small, tmp_path):
     with pytest.raises(bopkit.BopkitError, match="not a shard folder"):
         bopkit.pull(tmp_path / "dataset", tmp_path / "out")
     assert "--where brightness=25,50" in run_cli("pull", small, tmp_path / "out", "--where", "gain").stderr
+
+
+def test_convert_shard_publish_and_pull_give_the_dataset_back(hub, sweep, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    bopkit.publish(sweep / "zstd", "lab/poses", workers=1)
+    bopkit.pull("hf://datasets/lab/poses", tmp_path, workers=1)
+    assert_same_dataset(tmp_path, sweep / "dataset")
+    assert bopkit.validate(tmp_path, workers=1).ok

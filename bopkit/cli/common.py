@@ -6,10 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
+from bopkit.errors import BopkitError
+
 Workers = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Worker processes.", show_default="the usable cores")
 ]
 Jpeg = Annotated[bool, typer.Option("--jpeg", help="Write frames of fisheye scenes as JPEG (quality 95), not PNG.")]
+Splits = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this split. Repeat for more.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COND=V1,V2", help="Only scenes with one of these values. Repeat for more conditions."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -43,6 +50,16 @@ class ProgressBar:
                 leave=not live,
             )
         self._bar.update(done - self._bar.n)
+
+
+def parse_where(options: list[str] | None) -> dict[str, list[str]]:
+    conditions: dict[str, list[str]] = {}
+    for option in options or ():
+        name, equals, values = option.partition("=")
+        if not equals:
+            raise BopkitError(f"cannot read --where {option!r}", "Write it as in --where brightness=25,50.")
+        conditions.setdefault(name.strip(), []).extend(value.strip() for value in values.split(","))
+    return conditions
 
 
 def show_warnings(warnings: Iterable[str]) -> None:

@@ -1,17 +1,27 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import bopkit
-from bopkit.cli.common import Jpeg, ProgressBar, Workers, show_warnings
+from bopkit.cli.common import Jpeg, ProgressBar, Splits, Where, Workers, parse_where, show_warnings
 from bopkit.cli.validate import show_report
 from bopkit.errors import counted
 
+if TYPE_CHECKING:
+    from bopkit.pipeline.convert import Conversion
+
 
 def convert(
-    raw: Annotated[Path, typer.Argument(metavar="RAW", help="The capture. It is only read.")],
+    raw: Annotated[Path, typer.Argument(metavar="RAW", help="A capture or a dataset. It is only read.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or an earlier output to update.")],
+    split: Splits = None,
+    where: Where = None,
+    stride: Annotated[int, typer.Option(min=1, metavar="N", help="Of a BOP dataset, every Nth frame.")] = 1,
+    fix: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Repair a BOP dataset, as `validate` says. Repeat for more."),
+    ] = None,
     settling_check: Annotated[
         bool, typer.Option(help="In a sweep, look for unsettled frames and moved scenes, which decodes every image.")
     ] = True,
@@ -22,8 +32,22 @@ def convert(
     """Turn a raw capture into a complete BOP dataset, and check it."""
     with ProgressBar() as progress:
         result = bopkit.convert(
-            raw, out, settling_check=settling_check, undistort=undistort, jpeg=jpeg, workers=workers, progress=progress
+            raw,
+            out,
+            splits=split or (),
+            where=parse_where(where),
+            stride=stride,
+            fixes=fix or (),
+            settling_check=settling_check,
+            undistort=undistort,
+            jpeg=jpeg,
+            workers=workers,
+            progress=progress,
         )
+    show_conversion(result, out)
+
+
+def show_conversion(result: "Conversion", out: Path) -> None:
     show_warnings(result.warnings)
     splits = ", ".join(f"{split} {samples:,}" for split, samples in result.samples.items())
     work = f"worked on {counted(result.frames_written, 'frame')}" if result.frames_written else "no frame has changed"

@@ -33,6 +33,15 @@ def invert(dst_T_src: Floats) -> Floats:
     return np.linalg.inv(dst_T_src)
 
 
+def corrected_pose(
+    written: Floats, translation_scale: float, transposes: bool, inverts: bool, from_opengl: bool
+) -> Floats:
+    """cam_T_model from a pose that was written with these mistakes."""
+    pose = rigid(written[:3, :3].T if transposes else written[:3, :3], written[:3, 3] * translation_scale)
+    pose = invert(pose) if inverts else pose
+    return OPENCV_T_OPENGL @ pose if from_opengl else pose
+
+
 def transform_points(dst_T_src: Floats, points_src: Floats) -> Floats:
     return points_src @ dst_T_src[:3, :3].T + dst_T_src[:3, 3]
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
@@ -12,6 +12,7 @@ from bopkit.checks.findings import Finding, merged
 from bopkit.checks.poses.comparison import Task, compare, find_causes, seeded_sample
 from bopkit.checks.poses.diagnosis import Cause
 from bopkit.checks.poses.mistakes import Correction
+from bopkit.checks.poses.repair import REPAIRED_CODES, repair_command
 from bopkit.checks.poses.verdicts import Misfit, named, review
 from bopkit.checks.subjects import Dataset, Summary
 from bopkit.pipeline.executor import Executor
@@ -55,7 +56,13 @@ def check_poses(dataset: Dataset, summaries: Sequence[Summary], executor: Execut
     solved = {id(misfit) for misfit, _ in causes}
     is_solved = [id(each) in solved or bool(each.task.suspects and each.task.suspects <= blamed) for each in misfits]
     findings += (found for each, done in zip(misfits, is_solved, strict=True) if not done for found in each.fallback)
-    findings = merged(findings, attrgetter("code")) + named(causes, paths)
+    command = repair_command(root, causes, [stream for stream, _ in readable], models) if causes else None
+    findings = merged(findings, attrgetter("code")) + [
+        replace(found, hint=f"{found.hint} For a corrected copy, run: {command}")
+        if command and found.code in REPAIRED_CODES
+        else found
+        for found in named(causes, paths)
+    ]
     scenes = (each.task.stream.path for each, done in zip(misfits, is_solved, strict=True) if done)
     explained = frozenset((*scenes, *(paths[obj_id] for obj_id in blamed)))
     return PoseReport(findings, sum(len(task.im_ids) for task in tasks), explained)

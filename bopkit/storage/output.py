@@ -116,14 +116,16 @@ def _require_ours(folder: Path, notes: dict[str, bytes]) -> None:
 
 
 @contextmanager
-def claim_output(folder: Path, command: str, source: Path) -> Iterator[Output]:
-    """Take a folder that is new, empty, or left by the same command and source, and that lies apart from it."""
-    folder, source = folder.resolve(), source.resolve()
-    if folder.is_relative_to(source) or source.is_relative_to(folder):
-        raise BopkitError(f"the output overlaps the input, {source}", "Choose a folder outside the input.", folder)
+def claim_output(folder: Path, command: str, *sources: Path) -> Iterator[Output]:
+    """Take a folder that is new, empty, or left by the same command and sources, and that lies apart from them."""
+    folder, sources = folder.resolve(), tuple(source.resolve() for source in sources)
+    for source in sources:
+        if folder.is_relative_to(source) or source.is_relative_to(folder):
+            raise BopkitError(f"the output overlaps the input, {source}", "Choose a folder outside the input.", folder)
     if folder.exists() and not folder.is_dir():
         raise BopkitError("this is a file", "Choose a new or empty folder.", folder)
-    notes = {"owner": command.encode(), "source": hashlib.sha256(os.fsencode(source)).hexdigest().encode()}
+    origin = hashlib.sha256(b"\0".join(map(os.fsencode, sources)))
+    notes = {"owner": command.encode(), "source": origin.hexdigest().encode()}
     _require_ours(folder, notes)
     existed = folder.exists()
     with locked(folder):

@@ -9,7 +9,7 @@ import numpy as np
 from bopkit.checks.poses.evidence import Sighting, View
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Camera
-from bopkit.geometry.poses import OPENCV_T_OPENGL, invert, rigid
+from bopkit.geometry.poses import corrected_pose, rigid
 from bopkit.geometry.render import DepthPatch, render_depth
 
 _UNITS = {
@@ -52,12 +52,9 @@ class Correction:
     def pose(self, sighting: Sighting) -> Floats:
         """cam_T_model, with any correction of the mesh folded into it."""
         pose = sighting.neighbours.get(self.frame_step, sighting.cam_T_model)
-        pose = rigid(pose[:3, :3].T if self.transposes else pose[:3, :3], pose[:3, 3] * self.translation_scale)
-        pose = invert(pose) if self.inverts else pose
+        pose = corrected_pose(pose, self.translation_scale, self.transposes, self.inverts, self.from_opengl)
         axes = np.eye(3)[np.abs(self.mesh_axes) - 1] * np.sign(self.mesh_axes)[:, None]
-        return (OPENCV_T_OPENGL @ pose if self.from_opengl else pose) @ rigid(
-            axes * self.mesh_scale, self.mesh_shift_mm
-        )
+        return pose @ rigid(axes * self.mesh_scale, self.mesh_shift_mm)
 
     def camera(self, camera: Camera) -> Camera:
         x, y = self.intrinsics_scale

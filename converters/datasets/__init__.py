@@ -1,0 +1,1 @@
+"""BOP datasets as input: completed, repaired, cut down or merged."""

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bopkit.loader.dataset import load
     from bopkit.pipeline.annotate import annotate
     from bopkit.pipeline.convert import convert
+    from bopkit.pipeline.evaluate import evaluate
     from bopkit.pipeline.info import info
     from bopkit.pipeline.init import init
     from bopkit.pipeline.refine import refine
@@ -22,10 +23,16 @@ __all__ = [
     "DataError",
     "__version__",
     "annotate",
+    "card",
     "convert",
+    "evaluate",
+    "export",
     "info",
     "init",
     "load",
+    "merge",
+    "publish",
+    "pull",
     "refine",
     "shard",
     "undistort",

@@ -1,6 +1,8 @@
 import json
 from collections import Counter
 
+import numpy as np
+
 import bopkit
 from tests.shard_data import write_mixed
 from tests.support import read_json, run_cli
@@ -47,3 +49,28 @@ def test_annotations_without_images_are_counted(shared):
 def test_another_kind_of_folder_is_refused(tmp_path):
     result = run_cli("info", tmp_path)
     assert result.returncode == 2 and "not a BOP dataset" in result.stderr
+
+
+def test_the_spread_is_that_of_the_official_labels(shared):
+    scene = shared / "bop/lmo-all-annotations/test/000002"
+    gt, gt_info = (read_json(scene / f"scene_{kind}.json") for kind in ("gt", "gt_info"))
+    pairs = [pair for im_id in gt for pair in zip(gt[im_id], gt_info[im_id], strict=True)]
+    objects = bopkit.info(scene.parents[1])["objects"]
+    assert len(objects) == 8
+    for entry in objects:
+        own = [
+            (np.linalg.norm(pose["cam_t_m2c"]), info["visib_fract"])
+            for pose, info in pairs
+            if pose["obj_id"] == entry["id"]
+        ]
+        distances, fractions = np.quantile(own, [0, 0.25, 0.5, 0.75, 1], axis=0, method="inverted_cdf").T
+        assert np.allclose(list(entry["distance_mm"].values()), distances, rtol=5e-4)
+        assert np.allclose(list(entry["visib_fract"].values()), fractions, atol=6e-4)
+
+
+def test_a_sample_of_distances_is_called_one(tmp_path):
+    write_mixed(tmp_path / "bop")
+    bopkit.shard(tmp_path / "bop", tmp_path / "shards")
+    assert "seeded sample" not in run_cli("info", tmp_path / "shards").stdout
+    (tmp_path / "shards/train/shard-000000.tar").unlink()
+    assert "seeded sample" in run_cli("info", tmp_path / "shards").stdout

@@ -202,3 +202,15 @@ def test_the_documented_codes_are_current():
     table = "\n".join(["| code | severity | meaning |", "|---|---|---|", *rows]) + "\n"
     page = (Path(__file__).parents[1] / "docs/validate.md").read_text(encoding="utf-8")
     assert page.endswith(table), f"End docs/validate.md with:\n{table}"
+
+
+def test_codes_can_be_selected_and_ignored(root):
+    (root / "test/000001/rgb/notes.txt").touch()
+    (root / "test/000001/depth/000003.png").unlink()
+    assert codes(root, select=["orphan-file"]) == codes(root, ignore="missing-image,not-finite") == ["orphan-file"]
+    result = run_cli("validate", root, "--quick", "--ignore", "missing-image,json-lines", "--ignore", "orphan-file")
+    assert result.returncode == 0 and "left out: missing-image (1 place), orphan-file (1 place)" in result.stdout
+    report = json.loads(run_cli("validate", root, "--quick", "--json", "--select", "orphan-file").stdout)
+    assert report["left_out"] == {"missing-image": 1} and "--select" in report["not_checked"][-1]
+    with pytest.raises(BopkitError, match=r"no code 'orphan'.*orphan-file"):
+        validate(root, select="orphan")

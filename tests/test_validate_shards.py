@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 
 import pytest
@@ -45,3 +46,35 @@ def test_changed_content_needs_the_checksums(root):
     rewrite(TAR, lambda data: data[:-1] + b"x")(root)
     assert outcome(root, quick=True) == []
     assert outcome(root) == [("file-checksum", TAR, 1)]
+
+
+def relist(root, path):
+    """As if the file had been written wrong, and not damaged afterwards."""
+    data = (root / path).read_bytes()
+    put("manifest.json", "files", path, value={"size": len(data), "sha256": hashlib.sha256(data).hexdigest()})(root)
+
+
+@cases(
+    [
+        ("shard-count", TAR, rewrite(TAR, lambda data: data[data.index(b".camera.json", 512) - 13 :])),
+        (
+            "shard-index",
+            TAR,
+            rewrite(
+                TAR, lambda data: data[(at := data.index(b".camera.json", 512) - 13) : -1024] + data[:at] + data[-1024:]
+            ),
+        ),
+        ("broken-tar", TAR, rewrite(TAR, lambda data: data[:-1024])),
+        ("shard-index", "test/index.zst", rewrite("test/index.zst", lambda data: data[:30])),
+    ]
+)
+def test_a_fault_that_checksums_do_not_show(root, code, place, plant):
+    plant(root)
+    relist(root, place)
+    assert outcome(root) == [(code, place, 1)]
+
+
+def test_key_to_shard_has_to_list_every_sample(root):
+    put("test/key_to_shard.json", "000001_000003", value=...)(root)
+    relist(root, "test/key_to_shard.json")
+    assert outcome(root) == [("shard-count", TAR, 1)]

@@ -33,8 +33,16 @@ CODES = {
         "Rename it, with six digits for each number.",
     ),
     "duplicate-id": Code("error", "Two files or folders stand for the same id.", "Keep one of them."),
-    "invalid-json": Code(
-        "error", "A file is not JSON.", "Write it again as one UTF-8 JSON value, without NaN or Infinity."
+    "invalid-json": Code("error", "A file is not JSON.", "Write it again as one UTF-8 JSON value."),
+    "not-finite": Code(
+        "error",
+        "A number is NaN or Infinity, which JSON does not allow.",
+        "Leave out what was not measured. In Python, json.dump(..., allow_nan=False) catches these.",
+    ),
+    "json-lines": Code(
+        "error",
+        "A .json file holds one JSON value on each line.",
+        "Merge the lines into one object or list, and write that once instead of appending.",
     ),
     "byte-order-mark": Code(
         "warning",
@@ -63,9 +71,19 @@ CODES = {
         "A pose or target names an object that has no model.",
         "Correct the obj_id, or add the model.",
     ),
+    "scaled-rotation": Code(
+        "error",
+        "A rotation matrix has a scale in it.",
+        "Divide the scale out of the matrix, and apply it to the mesh if it is meant.",
+    ),
+    "mirrored-rotation": Code(
+        "error",
+        "A rotation matrix mirrors.",
+        "Look for one negated or two swapped axes. Left-handed poses, such as Unity's, need the same axis negated in both camera and model.",
+    ),
     "bad-rotation": Code(
         "error",
-        "A rotation matrix is scaled, sheared or mirrored.",
+        "A rotation matrix is sheared, or no rotation at all.",
         "Write an orthonormal matrix with determinant 1, row by row.",
     ),
     "placeholder-pose": Code(
@@ -180,6 +198,11 @@ CODES = {
     "no-ground-truth": Code(
         "note", "A split has no poses.", "That is usual for a test split whose labels are withheld."
     ),
+    "train-test-leak": Code(
+        "error",
+        "An image is in a training split and in a test or validation split.",
+        "Take it out of one of them; scores on it say nothing.",
+    ),
     # Models
     "no-models": Code("error", "The dataset has poses but no models.", "Add models/ with obj_000001.ply and so on."),
     "missing-model": Code(
@@ -188,6 +211,27 @@ CODES = {
         "Restore the mesh, or remove the object from models_info.json.",
     ),
     "missing-model-info": Code("error", "A mesh has no entry in models_info.json.", _ANNOTATE),
+    "broken-mesh": Code("error", "A mesh cannot be read.", "Copy it again, or export it as a PLY file with faces."),
+    "model-info-mismatch": Code(
+        "error",
+        "A diameter or box in models_info.json is not that of the mesh.",
+        "If the mesh is the right one, run `bopkit annotate --overwrite`.",
+    ),
+    "duplicate-mesh": Code(
+        "warning",
+        "Two objects have the same mesh, colours and texture.",
+        "Restore the right mesh. Several copies of one thing share one obj_id.",
+    ),
+    "bad-symmetry": Code(
+        "error",
+        "A symmetry is not a rigid motion.",
+        "Write a 4x4 matrix row by row, with no scale or mirroring, or an axis that is not zero.",
+    ),
+    "false-symmetry": Code(
+        "error",
+        "A symmetry does not map the mesh onto itself.",
+        "Give its axis and offset in the mesh's own frame, in millimetres, or remove it.",
+    ),
     # Manifests
     "manifest-name": Code("error", "A manifest's name is not that of its file.", _CONVERT),
     "manifest-count": Code("error", "A manifest's sample count is wrong.", _CONVERT),
@@ -219,6 +263,11 @@ CODES = {
     # Targets
     "target-absent-image": Code("error", "A target names a scene, camera or image that its split lacks.", _TARGETS),
     "target-absent-object": Code("error", "A target asks for more instances than its image has.", _TARGETS),
+    "target-count": Code(
+        "error",
+        "Targets do not count the instances that are at least 10% visible.",
+        "Delete the file and run `bopkit annotate`, which writes it again.",
+    ),
     "duplicate-target": Code("error", "A target is listed twice.", "Keep one entry."),
     "targets-without-split": Code(
         "note",
@@ -231,6 +280,37 @@ CODES = {
     "file-checksum": Code("error", "A file's SHA-256 differs from the one in manifest.json.", _SHARD),
     "unlisted-shard": Code(
         "error", "A tar file is not in manifest.json, yet readers that glob would load it.", "Remove it."
+    ),
+    "shard-count": Code("error", "A tar does not hold the samples that are listed for it.", _SHARD),
+    "shard-index": Code("error", "A split's index cannot be read, or does not describe its tars.", _SHARD),
+    "broken-tar": Code("error", "A tar is cut short or damaged.", "Copy or download the file again."),
+    "duplicate-sample": Code(
+        "error",
+        "A key is used twice in a split's tars.",
+        "Give each sample a key of its own, and keep it within one tar.",
+    ),
+    "dotted-key": Code(
+        "error",
+        "A key has a dot in it, where readers cut it off.",
+        "Write the tar again with keys such as 000001_000002.",
+    ),
+    "scattered-sample": Code(
+        "error",
+        "A sample's members are apart, so readers take them for several samples.",
+        "Write the tar again in order of name, as `tar --sort=name` does.",
+    ),
+    "incomplete-sample": Code(
+        "error", "A sample lacks its camera or an image.", "Write the tar again from the dataset."
+    ),
+    "bad-run-lengths": Code(
+        "error",
+        "A mask member is not one list of run lengths for each pose, filling the image.",
+        "Write the tar again from the dataset.",
+    ),
+    "inverted-run-lengths": Code(
+        "error",
+        "Run lengths begin with the object, so the mask is inverted.",
+        "bop_toolkit does this to masks whose first pixel is set. Put a 0 before the counts, or use `bopkit shard`.",
     ),
     # bopkit itself
     "check-crashed": Code(

@@ -116,11 +116,22 @@ def _summarise(read: Labels) -> Summary:
         is_agreed=read.named_ids == read.agreed_ids,
         trusted_ids=_compact(np.fromiter(read.trusted_ids, np.int64)) if instances else None,
         instances=instances,
+        is_target=_visible_enough(read) if instances else None,
         sizes=_declared_sizes(read),
         has_fixed_camera=bool(camera and (camera["cam_K"] == camera["cam_K"][:1]).all()),
         suffixes=read.suffixes,
         file_count=read.file_count,
     )
+
+
+def _visible_enough(read: Labels) -> Array | None:
+    """For each pose. Only the trusted images' are filled in."""
+    if not (read.gt and read.gt_info):
+        return None
+    visible = np.zeros(len(read.gt.im_ids), bool)
+    fractions = read.gt_info["visib_fract"][read.gt_info.rows_of(read.trusted_ids)]
+    visible[read.gt.rows_of(read.trusted_ids)] = fractions >= layout.MIN_VISIB_FRACT
+    return visible
 
 
 def _declared_sizes(read: Labels) -> Array | None:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
@@ -57,7 +58,7 @@ class Reader:
         extracts: list[Extract] = []
         faults: list[Finding] = []
         keys: list[str] = []
-        colons = 0
+        colons, data = 0, b""
         try:
             data = self._bytes(path)
             for start, part in parse(data, path):
@@ -69,7 +70,7 @@ class Reader:
         except OSError as error:
             faults = [finding("unreadable-file", path, error.strerror or str(error))]
         except DataError as error:
-            faults = [finding("invalid-json", path, f"{error.place}: {error.cause}")]
+            faults = [_syntax_fault(path, data, error)]
         except orjson.JSONEncodeError:
             faults = [finding("invalid-json", path, "values are nested too deeply")]
         # A parser drops the first of two equal keys, and its colon with it.
@@ -83,6 +84,31 @@ class Reader:
         if data.startswith(codecs.BOM_UTF8):
             self.findings.append(finding("byte-order-mark", path, "the file starts with a byte order mark"))
         return data.removeprefix(codecs.BOM_UTF8)
+
+
+def _syntax_fault(path: str, data: bytes, error: DataError) -> Finding:
+    """Name the two ways in which Python's json module leads people to write what is not JSON."""
+    with suppress(ValueError, RecursionError):
+        if pointers := list(_not_finite(json.loads(data), "")):
+            return finding("not-finite", path, "the number is NaN or infinite", pointers)
+    with suppress(ValueError, RecursionError):
+        lines = list(filter(bytes.strip, data.splitlines()))
+        if len(lines) > 1 and all(isinstance(json.loads(line), dict | list) for line in lines[:2]):
+            return finding("json-lines", path, f"its {len(lines):,} lines are separate JSON values")
+    return finding("invalid-json", path, f"{error.place}: {error.cause}")
+
+
+def _not_finite(value: Any, pointer: str) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if not isinstance(item, float) or not math.isfinite(item):
+                yield from _not_finite(item, pointer + _step(str(key)))
+    elif isinstance(value, float):
+        yield pointer
+
+
+def _step(key: str) -> str:
+    return f"/{key.replace('~', '~0').replace('/', '~1')}"
 
 
 def _whole(data: bytes, path: str) -> Iterator[tuple[int, Any]]:
@@ -156,7 +182,7 @@ def _repeats(data: bytes) -> list[str]:
 
     def summarise(pairs: list[tuple[str, Any]]) -> tuple[str, ...]:
         # Each object shrinks to the pointers within it, so the document is never held whole.
-        steps = [f"/{key.replace('~', '~0').replace('/', '~1')}" for key, _ in pairs]
+        steps = [_step(key) for key, _ in pairs]
         inner = (step + rest for step, (_, value) in zip(steps, pairs, strict=True) for rest in below(value))
         return (*(steps[index] for index in repeated(steps)), *inner)
 

@@ -1,5 +1,7 @@
 """Checks of one camera's scene files, alone and against each other."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from bopkit.bop import layout
@@ -56,23 +58,36 @@ def poses_are_rigid(labels: Labels) -> Findings:
     if placeholder.any():
         pointers = gt.instance_pointers(placeholder, "cam_R_m2c")
         yield finding("placeholder-pose", gt.path, "the rotation is filled with -1", pointers)
-    if (bad := ~is_rotation(rotations) & ~placeholder).any():
-        pointers = gt.instance_pointers(bad, "cam_R_m2c")
-        yield finding("bad-rotation", gt.path, _rotation_fault(rotations[bad][0]), pointers)
+    for code, bad, message in _rotation_faults(rotations, ~is_rotation(rotations) & ~placeholder):
+        yield finding(code, gt.path, message, gt.instance_pointers(bad, "cam_R_m2c"))
 
 
 @stream_check
 def camera_poses_are_rigid(labels: Labels) -> Findings:
-    if (camera := labels.camera) and (bad := ~is_rotation(camera["cam_R_w2c"])).any():
-        pointers = camera.image_pointers(set(camera.im_ids[bad].tolist()), "/cam_R_w2c")
-        yield finding("bad-rotation", camera.path, _rotation_fault(camera["cam_R_w2c"][bad][0]), pointers)
+    if camera := labels.camera:
+        for code, bad, message in _rotation_faults(camera["cam_R_w2c"], ~is_rotation(camera["cam_R_w2c"])):
+            yield finding(
+                code, camera.path, message, camera.image_pointers(set(camera.im_ids[bad].tolist()), "/cam_R_w2c")
+            )
 
 
-def _rotation_fault(matrix: Floats) -> str:
-    if is_rotation(-matrix):
-        return "the matrix mirrors: its determinant is -1"
-    error, determinant = orthonormality_error(matrix), np.linalg.det(matrix)
-    return f"the matrix is {error:.3g} off orthonormal, with determinant {determinant:.3g}"
+def _rotation_faults(matrices: Floats, bad: Bools) -> Iterator[tuple[str, Bools, str]]:
+    """Each code, the matrices that it is for, and a message about the first of them."""
+    if not bad.any():
+        return
+    scales = np.linalg.norm(matrices, axis=1)  # of the model's axes, as in a scene graph's matrix
+    unscaled = matrices / scales[:, None]
+    scaled, mirrored = bad & is_rotation(unscaled), bad & is_rotation(-unscaled)
+    if scaled.any():
+        factors = dict.fromkeys(f"{scale:.3g}" for scale in scales[scaled][0])
+        by = next(iter(factors)) if len(factors) == 1 else "({:.3g}, {:.3g}, {:.3g})".format(*scales[scaled][0])
+        yield "scaled-rotation", scaled, f"the matrix is a rotation scaled by {by}"
+    if mirrored.any():
+        determinant = np.linalg.det(matrices[mirrored][0])
+        yield "mirrored-rotation", mirrored, f"the matrix mirrors: its determinant is {determinant:.3g}"
+    if (rest := bad & ~scaled & ~mirrored).any():
+        error, determinant = orthonormality_error(matrices[rest][0]), np.linalg.det(matrices[rest][0])
+        yield "bad-rotation", rest, f"the matrix is {error:.3g} off orthonormal, with determinant {determinant:.3g}"
 
 
 @stream_check

@@ -1,10 +1,19 @@
-"""Checks of the models folders' listings."""
+"""Checks of the models folders' listings and models_info files. No mesh is opened."""
+
+from collections.abc import Iterator
+
+import numpy as np
 
 from bopkit.bop import layout
 from bopkit.checks.findings import finding, finding_in_files
 from bopkit.checks.registry import Findings
 from bopkit.checks.subjects import Dataset, dataset_check
 from bopkit.errors import some
+from bopkit.geometry.arrays import Floats
+from bopkit.geometry.poses import is_rotation, rigid
+from bopkit.storage.documents import Document
+
+_TRIED_ANGLES = np.radians([45, 100, 180])  # no few-fold symmetry fits them all
 
 
 @dataset_check
@@ -37,3 +46,43 @@ def mesh_names_are_padded(dataset: Dataset) -> Findings:
         if odd := [obj_id for obj_id, path in meshes.items() if path.name != layout.model_file(obj_id)]:
             paths = [f"{folder}/{meshes[obj_id].name}" for obj_id in odd]
             yield finding_in_files("unpadded-name", paths, f"BOP tools look for {layout.model_file(odd[0])}")
+
+
+@dataset_check
+def symmetries_are_rigid(dataset: Dataset) -> Findings:
+    seen: set[str] = set()  # the other folders mostly repeat the mistake
+    for folder, infos in dataset.models_info.items():
+        with np.errstate(all="ignore"):
+            bad = [
+                f"/{key}/{place}"
+                for key, info in (infos or {}).items()
+                for place, moves in symmetries(info)
+                if moves is None
+            ]
+        if pointers := [pointer for pointer in bad if pointer not in seen]:
+            message = (
+                "the axis has no direction"
+                if "continuous" in pointers[0]
+                else "it is not a rotation and a translation, with a last row of 0, 0, 0, 1"
+            )
+            yield finding("bad-symmetry", f"{folder}/{layout.MODELS_INFO}", message, pointers)
+        seen.update(bad)
+
+
+def symmetries(info: Document) -> Iterator[tuple[str, list[Floats] | None]]:
+    """Each one's place in a models_info entry, and transforms that stand for it; None if it is not rigid."""
+    for index, values in enumerate(info.get("symmetries_discrete", ())):
+        move = np.array(values, float).reshape(4, 4)
+        is_rigid = is_rotation(move[:3, :3]) and np.allclose(move[3], (0, 0, 0, 1), atol=1e-4)
+        yield f"symmetries_discrete/{index}", [move] if is_rigid else None
+    for index, entry in enumerate(info.get("symmetries_continuous", ())):
+        axis, offset_mm = np.array(entry["axis"], float), np.array(entry["offset"], float)
+        length = np.linalg.norm(axis)
+        moves = [_turn(axis / length, offset_mm, angle) for angle in _TRIED_ANGLES] if 0 < length < np.inf else None
+        yield f"symmetries_continuous/{index}", moves
+
+
+def _turn(axis: Floats, offset_mm: Floats, angle: float) -> Floats:
+    cross = np.cross(np.eye(3), axis)
+    rotation = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
+    return rigid(rotation, offset_mm - rotation @ offset_mm)

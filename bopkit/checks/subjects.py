@@ -96,6 +96,7 @@ class Summary:
     is_agreed: bool = False  # whether the scene files name the same images
     trusted_ids: Array | None = None
     instances: tuple[Array, Array] | None = None  # image and object ids, in splits that may have targets
+    is_target: Array | None = None  # whether each of them is visible enough, if gt_info says
     sizes: Array | None = None  # rows of image id, width and height, where a camera declares them
     has_fixed_camera: bool = False
     suffixes: Mapping[str, set[str]] = field(default_factory=dict)

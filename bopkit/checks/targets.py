@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from bopkit.storage.files import list_names
 
 _FILE = re.compile(r"test_targets_(bop19|bop24|multiview_bop25)(?:_(.+))?\.json")
 _KEYS = {"bop19": ("scene_id", "im_id", "obj_id", "inst_count"), "bop24": ("scene_id", "im_id")}
+_SYSTEMATIC = 8  # the fewest wrong counts that make a pattern
 Scenes = dict[int, list[Summary]]
 
 
@@ -31,6 +33,9 @@ def targets_exist(dataset: Dataset) -> Findings:
             continue
         outcomes = [
             merged(_check_file(path, challenge, targets, dataset.summaries[split], dataset.obj_ids), by_file)
+            or list(
+                _wrong_counts(path, targets, dataset.summaries[split], dataset.is_ours) if challenge == "bop19" else ()
+            )
             for split in _candidates(dataset, match[2], set(np.unique(targets[:, 0]).tolist()))
         ]
         no_split = [finding("targets-without-split", path, "no split here has the scenes that it names")]
@@ -58,12 +63,16 @@ def _candidates(dataset: Dataset, named_split: str | None, scene_ids: set[int]) 
     return [split for split in tests if not scene_ids.isdisjoint(dataset.summaries[split])]
 
 
+def _by_scene(targets: Array) -> Iterator[tuple[int, Array]]:
+    order = np.argsort(targets[:, 0], kind="stable")
+    scene_ids, starts = np.unique(targets[order, 0], return_index=True)
+    return zip(scene_ids.tolist(), np.split(order, starts[1:]), strict=True)
+
+
 def _check_file(
     path: str, challenge: str, targets: Array, scenes: Scenes, obj_ids: frozenset[int] | None
 ) -> Iterator[Finding]:
-    order = np.argsort(targets[:, 0], kind="stable")
-    scene_ids, starts = np.unique(targets[order, 0], return_index=True)
-    for scene_id, indices in zip(scene_ids.tolist(), np.split(order, starts[1:]), strict=True):
+    for scene_id, indices in _by_scene(targets):
         rows = targets[indices].tolist()
         if scene_id not in scenes:
             pointers = [f"/{index}" for index in indices.tolist()]
@@ -120,3 +129,43 @@ def _absent_objects(
         elif im_id in trusted and wanted > (count := poses[im_id, obj_id]):
             message = f"scene {scene_id}, image {im_id} has {count} of object {obj_id}, not {wanted}"
             yield index, "target-absent-object", message
+
+
+def _wrong_counts(path: str, targets: Array, scenes: Scenes, is_ours: bool) -> Iterator[Finding]:
+    """Official targets stray from gt_info here and there (LM-O's do in 4%), so for others only a pattern counts."""
+    first = None
+    pairs = wrong = crowded = undercounted = 0
+    for scene_id, indices in _by_scene(targets):
+        scene = scenes[scene_id]
+        if not scene or (len(scene) > 1 and not is_ours):  # bopkit counts in the first camera; others do not say
+            continue
+        im_ids, obj_ids, stated, visible = _counts(targets[indices], scene[0])
+        differs = np.flatnonzero(stated != visible)
+        pairs, wrong = pairs + len(stated), wrong + len(differs)
+        crowded += int((visible > 1).sum())
+        undercounted += int(((visible > 1) & (stated < visible)).sum())
+        if first is None and len(differs):
+            im_id, obj_id, count, seen = (values[differs[0]] for values in (im_ids, obj_ids, stated, visible))
+            rows = indices[(targets[indices, 1] == im_id) & (targets[indices, 2] == obj_id)]
+            message = f"scene {scene_id}, image {im_id} shows {seen} of object {obj_id}, but the targets count {count}"
+            first = finding("target-count", path, message, [f"/{row}/inst_count" for row in rows] or [""])
+    is_systematic = wrong >= max(_SYSTEMATIC, pairs / 4) or undercounted >= max(_SYSTEMATIC, crowded / 2)
+    if first and (is_ours or is_systematic):
+        yield replace(first, count=wrong)
+
+
+def _counts(rows: Array, summary: Summary) -> tuple[Array, ...]:
+    """Image, object, stated and visible count of each pair in the images that the targets have chosen."""
+    if summary.instances is None or summary.is_target is None or summary.trusted_ids is None:
+        return (np.zeros(0, np.int64),) * 4
+    rows = rows[np.isin(rows[:, 1], summary.trusted_ids)]
+    chosen = summary.is_target & np.isin(summary.instances[0], rows[:, 1])
+    (im_ids, images), (obj_ids, objects) = (
+        np.unique(np.concatenate([rows[:, place], ids[chosen]]), return_inverse=True)
+        for place, ids in enumerate(summary.instances, 1)
+    )
+    pairs, pair_of = np.unique(images * len(obj_ids) + objects, return_inverse=True)
+    stated = np.bincount(pair_of[: len(rows)], rows[:, 3], len(pairs)).astype(np.int64)
+    visible = np.bincount(pair_of[len(rows) :], minlength=len(pairs))
+    image, item = np.divmod(pairs, max(1, len(obj_ids)))
+    return im_ids[image], obj_ids[item], stated, visible

@@ -12,7 +12,24 @@ import typer
 from bopkit.errors import BopkitError
 from bopkit.version import VERSION
 
-VERBS = ("demo", "init", "refine", "convert", "annotate", "undistort", "validate", "info", "shard")
+VERBS = (
+    "demo",
+    "init",
+    "refine",
+    "convert",
+    "merge",
+    "annotate",
+    "undistort",
+    "validate",
+    "info",
+    "view",
+    "shard",
+    "card",
+    "publish",
+    "pull",
+    "eval",
+    "export",
+)
 _OS_HINTS = {
     errno.ENOSPC: "Free some space and repeat the command; it continues where it stopped.",
     errno.EACCES: "Check the permissions.",

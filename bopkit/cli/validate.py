@@ -16,14 +16,21 @@ if TYPE_CHECKING:
     from bopkit.checks.report import Report
 
 _EXAMPLES = 3
+_SEVERAL = "Repeat it, or separate codes with commas."
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
 def validate(
-    path: Annotated[Path, typer.Argument(help="A BOP dataset or a shard folder.")] = Path(),
+    path: Annotated[Path, typer.Argument(help="A BOP dataset, a shard folder, or BOP-webdataset tars.")] = Path(),
     quick: Annotated[bool, typer.Option("--quick", help="Read annotations and listings only.")] = False,
-    full: Annotated[bool, typer.Option("--full", help="Decode every image.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Decode and render every image.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    select: Annotated[list[str] | None, typer.Option(metavar="CODE", help=f"Report only this code. {_SEVERAL}")] = None,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="CODE", help=f"Leave out this code. {_SEVERAL}")] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", dir_okay=False, help="Also write the findings, with pictures, as one page."),
+    ] = None,
     as_json: AsJson = False,
     workers: Workers = None,
 ) -> None:
@@ -31,11 +38,24 @@ def validate(
     from bopkit.pipeline.validate import validate
 
     with ProgressBar() as progress:
-        report = validate(path, quick=quick, full=full, strict=strict, workers=workers, progress=progress)
+        report = validate(
+            path,
+            quick=quick,
+            full=full,
+            strict=strict,
+            select=select or (),
+            ignore=ignore or (),
+            workers=workers,
+            progress=progress,
+        )
     if as_json:
         typer.echo(json.dumps(report.as_json(), indent=2))
     else:
         show_report(report)
+    if html:
+        from bopkit.viewer.report import write_html
+
+        write_html(html, path, report)
     if not report.ok:
         raise typer.Exit(1)
 
@@ -50,6 +70,9 @@ def show_report(report: "Report") -> None:
     typer.echo(f"Checked: {'; '.join(report.checked)}.")
     if report.not_checked:
         typer.echo(f"Not checked: {'; '.join(report.not_checked)}.")
+    if report.left_out:
+        hidden = (f"{code} ({counted(count, 'place')})" for code, count in report.left_out.items())
+        typer.echo(f"Found but left out: {', '.join(hidden)}.")
     tally = ", ".join(counted(count, severity) for severity, count in totals.items()) or "no findings"
     typer.secho(f"{'Valid' if report.ok else 'Not valid'}: {tally}.", fg="green" if report.ok else "red")
 

@@ -66,7 +66,7 @@ def _count(values: Array) -> Counter[int]:
 
 
 def _tally_shards(root: Path, manifest: Document, split: str) -> _Tally:
-    samples, instances = read_index(root, manifest, split)
+    samples, instances, *_ = read_index(root, manifest, split)
     entry = manifest["splits"][split]
     return _Tally(
         samples=_count(samples["scene_id"]),

@@ -1,24 +1,37 @@
 """Checking a dataset or a shard folder."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from bopkit.bop import layout
 from bopkit.checks.dataset import check_stream, check_whole, find_streams, open_dataset
 from bopkit.checks.findings import Finding, by_folder, merged
-from bopkit.checks.report import Report, in_order
-from bopkit.checks.shards import check_checksum, check_listing
-from bopkit.checks.subjects import Summary
+from bopkit.checks.report import Report, in_order, parse_codes
+from bopkit.checks.subjects import Dataset, Summary
 from bopkit.errors import BopkitError, counted
 from bopkit.pipeline.executor import Executor, Progress
 from bopkit.shards.manifest import is_shard_folder
+from bopkit.shards.scan import find_tars
 from bopkit.storage.files import StrPath
+from bopkit.storage.output import require_finished
 
 _SHARED_BY_SCENES = ("translation-units", "behind-camera")
 _IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
 _UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "nothing-in-view")
 _SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-gt-info")
-_UNREAD = ("unreadable-file", "invalid-json", "schema-violation", "duplicate-key")
+_WRONG_GT_INFO = ("label-order", "frame-offset", "stale-gt-info")
+_UNREAD = (
+    "unreadable-file",
+    "invalid-json",
+    "not-finite",
+    "json-lines",
+    "broken-mesh",
+    "schema-violation",
+    "duplicate-key",
+)
 
 
 def validate(
@@ -27,22 +40,37 @@ def validate(
     quick: bool = False,
     full: bool = False,
     strict: bool = False,
+    select: str | Iterable[str] = (),
+    ignore: str | Iterable[str] = (),
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Check a BOP dataset or a shard folder. Faults in the data are findings; they never raise.
 
-    `quick` opens no image, `full` decodes them all, and `strict` makes warnings fail.
+    `path` may also be another tool's BOP-webdataset: a tar, a folder of tars, or a folder of such splits.
+    `quick` opens no image or mesh, `full` decodes and renders everything, and `strict` makes warnings fail.
+    `select` keeps only the findings with these codes, and `ignore` drops those with these.
     """
     if quick and full:
         raise BopkitError("--quick and --full exclude each other", "Choose one.")
-    root = Path(path)
+    selected, ignored = parse_codes(select), parse_codes(ignore)
     with Executor(workers, progress) as executor:
-        if is_shard_folder(root):
-            report = _check_shard_folder(root, executor, quick)
-        else:
-            report = check_dataset(root, executor, quick=quick, full=full)
-    return replace(report, strict=strict)
+        report = _check(Path(path), executor, quick, full)
+    return replace(report, strict=strict).narrowed(selected, ignored)
+
+
+def _check(root: Path, executor: Executor, quick: bool, full: bool) -> Report:
+    if is_shard_folder(root):
+        from bopkit.pipeline.shard_checks import check_shard_folder
+
+        return check_shard_folder(root, executor, quick, full)
+    if (tars := find_tars(root)) and (root.is_file() or not layout.find_scenes(root)):
+        from bopkit.pipeline.shard_checks import check_foreign_tars
+
+        if root.is_dir():
+            require_finished(root)
+        return check_foreign_tars(root, tars, executor, quick, full)
+    return check_dataset(root, executor, quick=quick, full=full)
 
 
 def check_dataset(root: Path, executor: Executor, *, quick: bool, full: bool = False) -> Report:
@@ -58,23 +86,15 @@ def check_dataset(root: Path, executor: Executor, *, quick: bool, full: bool = F
     scenes = counted(sum(map(len, dataset.splits.values())), "scene")
     images = counted(sum(len(summary.im_ids) for summary in summaries if summary.im_ids is not None), "image")
     checked = [f"annotations and file listings of {images} in {scenes}"]
-    not_checked = ["the content of meshes"]
+    not_checked = []
     if quick:
-        not_checked += ["the content of image files, and whether poses fit it (leave out --quick)"]
+        not_checked += ["the content of meshes and image files, and whether poses fit it (leave out --quick)"]
     else:
         findings += _check_images(summaries, executor, full)
         files = counted(sum(summary.file_count for summary in summaries), "image file")
         checked.append(f"size, bit depth and {'all pixel data' if full else 'truncation'} of {files}")
-        from bopkit.pipeline.pose_checks import check_poses
-
-        poses = check_poses(dataset, summaries, executor, full)
-        findings = [found for found in findings if not _is_symptom(found, poses.explained)]
-        is_implausible = any(found.code in _IMPLAUSIBLE for found in findings)
-        findings += (found for found in poses.findings if not (is_implausible and found.code in _UNEXPLAINED))
-        what = (
-            "poses against masks, gt_info and depth" if dataset.meshes.get(dataset.main_models) else "masks and depth"
-        )
-        checked.append(f"{what} in {'all' if full else 'a sample of'} {counted(poses.images, 'image')}")
+        findings += _check_leaks(dataset, executor, checked)
+        findings = _check_geometry(dataset, summaries, executor, full, findings, checked)
         if not full:
             not_checked.append("damage inside image files, and the poses of the other images (add --full)")
     findings = merged(findings, lambda found: found.code if found.code in _SHARED_BY_SCENES else id(found))
@@ -101,14 +121,44 @@ def _check_images(summaries: list[Summary], executor: Executor, decode: bool) ->
     return merged(chain.from_iterable(results), by_folder)
 
 
-def _check_shard_folder(root: Path, executor: Executor, quick: bool) -> Report:
-    intact, findings = check_listing(root)
-    checked = ["manifest.json, and the presence and size of the files that it lists"]
-    not_checked = ["the samples inside the tars"]
-    if quick:
-        not_checked.insert(0, "checksums (leave out --quick)")
-    else:
-        results = executor.map("checking checksums", check_checksum, intact, size=lambda file: file.size)
-        findings += chain.from_iterable(results)
-        checked.append(f"the SHA-256 of {counted(len(intact), 'file')}")
-    return Report(in_order(findings), checked, not_checked)
+def _check_leaks(dataset: Dataset, executor: Executor, checked: list[str]) -> list[Finding]:
+    from bopkit.checks import leaks
+
+    if folders := leaks.colour_folders(dataset):
+        checked.append("that no training image is a test or validation image too")
+    for sieve in leaks.SIEVES:
+        folders = leaks.on_both_sides(list(executor.map("comparing splits", partial(leaks.marked, sieve), folders)))
+    return leaks.leaks(folders)
+
+
+def _check_geometry(
+    dataset: Dataset,
+    summaries: list[Summary],
+    executor: Executor,
+    full: bool,
+    findings: list[Finding],
+    checked: list[str],
+) -> list[Finding]:
+    """All findings, with those of meshes and poses, and without what merely follows from another."""
+    from bopkit.checks import meshes
+    from bopkit.pipeline.pose_checks import check_poses
+
+    poses = check_poses(dataset, summaries, executor, full)
+    objects = list(executor.map("checking meshes", meshes.inspect, meshes.find_objects(dataset)))
+    of_meshes = meshes.conclude(objects, poses.explained)
+    if objects:
+        checked.append(f"the meshes, models_info and symmetries of {counted(len(objects), 'object')}")
+    what = "poses against masks, gt_info and depth" if objects else "masks and depth"
+    checked.append(f"{what} in {'all' if full else 'a sample of'} {counted(poses.images, 'image')}")
+
+    misdescribed = {each.path for each in objects if each.has_wrong_info}  # so its stated size says nothing
+    doubts_gt_info = any(found.code in _WRONG_GT_INFO for found in poses.findings)
+    findings = [
+        found
+        for found in findings
+        if not _is_symptom(found, poses.explained)
+        and not (found.code == "mesh-units" and found.path in misdescribed)
+        and not (found.code == "target-count" and doubts_gt_info)
+    ]
+    has_cause = any(found.code in (*_IMPLAUSIBLE, "duplicate-mesh") for found in findings + of_meshes)
+    return findings + of_meshes + [found for found in poses.findings if not (has_cause and found.code in _UNEXPLAINED)]

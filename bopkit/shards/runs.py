@@ -23,7 +23,12 @@ def encode_masks(masks: Iterable[Mask]) -> bytes:
 
 
 def decode_masks(data: bytes | memoryview, count: int) -> Iterator[Mask]:
-    """Raises ValueError unless there are `count` masks whose runs each fill an image of a sane size."""
+    """Raises ValueError as `read_runs` does."""
+    return (_expand(*runs) for runs in read_runs(data, count))
+
+
+def read_runs(data: bytes | memoryview, count: int) -> Iterator[tuple[list[int], int, int]]:
+    """Runs, height and width. Raises ValueError unless there are `count` masks that each fill a sane image."""
     masks = _DECODER.decode(data)
     if masks.keys() != set(range(count)):
         raise ValueError(f"the masks are not those of {count} poses")
@@ -33,7 +38,7 @@ def decode_masks(data: bytes | memoryview, count: int) -> Iterator[Mask]:
             raise ValueError(f"mask {index} claims {width}x{height} pixels")
         if sum(counts) != height * width or min(counts) < 0:
             raise ValueError(f"the run lengths of mask {index} do not fill {width}x{height} pixels")
-        yield _expand(counts, height, width)
+        yield counts, height, width
 
 
 def _expand(counts: list[int], height: int, width: int) -> Mask:
@@ -54,4 +59,5 @@ def is_inverted(area: int, pixels: int, stated_area: float) -> bool:
 
     bop_toolkit's encoder inverts a mask whose first pixel is set, and published shards have such masks.
     """
-    return 10 * abs(pixels - area - stated_area) < abs(area - stated_area)
+    is_cut_off = pixels - area <= stated_area < area / 2  # px_count_all also counts what is outside the image
+    return is_cut_off or 10 * abs(pixels - area - stated_area) < abs(area - stated_area)

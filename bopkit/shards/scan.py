@@ -3,11 +3,12 @@
 import re
 import tarfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.errors import DataError
 from bopkit.shards.tar import END
-from bopkit.storage.files import StrPath
+from bopkit.storage.files import StrPath, list_folders, list_names
 
 _KEY_AND_NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
 _METADATA = re.compile(r"__[^/]*__($|/)")
@@ -21,14 +22,26 @@ class Member(NamedTuple):
     size: int
 
 
-def scan_tar(path: StrPath) -> Iterator[Member]:
+def find_tars(path: Path) -> dict[Path, list[Path]]:
+    """By folder: one tar, a folder's tars, or else those of each folder in it."""
+    if path.is_file():
+        return {path.parent: [path]} if path.suffix == ".tar" else {}
+    for folders in ([path], [path / name for name in list_folders(path)]):
+        tars = {folder: [folder / name for name in list_names(folder) if name.endswith(".tar")] for folder in folders}
+        if any(tars.values()):
+            return {folder: files for folder, files in tars.items() if files}
+    return {}
+
+
+def scan_tar(path: StrPath, start: int = 0) -> Iterator[Member]:
     """The members that webdataset would read, split at the first dot of the file name as it does.
 
     Raises DataError on reaching a place where the tar is cut short or damaged, and OSError if it cannot be read.
+    `start` is the offset of a header.
     """
     with open(path, "rb") as file:
         length = file.seek(0, 2)
-        file.seek(0)
+        file.seek(start)
         try:
             archive = tarfile.TarFile(fileobj=file)
             while entry := archive.next():

@@ -1,0 +1,1 @@
+"""`bopkit view`, and the page that `validate --html` writes."""

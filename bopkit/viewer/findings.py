@@ -1,0 +1,70 @@
+"""Findings as both pages show them: grouped by code, each with the frames that show it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from bopkit.checks.findings import Finding, Picture
+from bopkit.checks.report import Report
+from bopkit.storage.documents import Document
+from bopkit.viewer.shot import relative
+
+MOST_LISTED = 20  # findings of one code
+_MOST_FRAMES = 4
+_SCENE = r"(?P<split>[^/]+)/(?P<scene>[0-9]{1,18})/"
+_SENSOR = r"(?:_(?P<sensor>[\w-]+))?"
+_IMAGE = r"/(?P<image>[0-9]{1,18})"
+_PLACES = (
+    re.compile(rf"{_SCENE}scene_(?!gt_coco)(?:camera|gt_info|gt){_SENSOR}\.json{_IMAGE}(?:/.*)?"),
+    re.compile(rf"{_SCENE}(?P<sensor>(?:rgb|gray)[0-9]+){_IMAGE}\.\w+"),
+    re.compile(rf"{_SCENE}(?:mask_visib|mask|rgb|gray|depth|aolp|dolp){_SENSOR}{_IMAGE}(?:_[0-9]+)?\.\w+"),
+)
+
+
+def frames_of(found: Finding) -> list[Picture]:
+    """The frames that its check chose, or else those that its places name."""
+    return list(dict.fromkeys(found.pictures or _named_frames(found)))[:_MOST_FRAMES]
+
+
+def _named_frames(found: Finding) -> Iterator[Picture]:
+    others = (found.path + place if place.startswith("/") else place for place in found.also)
+    for place in (found.path + found.pointer, *others):
+        if match := next(filter(None, (pattern.fullmatch(place) for pattern in _PLACES)), None):
+            yield Picture(match["split"], int(match["scene"]), match["sensor"] or "", int(match["image"]))
+
+
+def _layers(code: str) -> list[str]:
+    if "depth" in code:
+        return ["outlines", "residual" if code.startswith(("depth-", "poses-")) else "depth"]
+    return ["outlines", "axes", "masks", "boxes"]
+
+
+def describe_report(report: Report, root: Path) -> Document:
+    by_code: dict[str, list[Finding]] = {}
+    for found in report.findings:
+        by_code.setdefault(found.code, []).append(found)
+    groups = [
+        {
+            "code": code,
+            "severity": findings[0].severity,
+            "count": sum(found.count for found in findings),
+            "unlisted": len(findings[MOST_LISTED:]),
+            "layers": _layers(code),
+            "findings": [_describe(found, root) for found in findings[:MOST_LISTED]],
+        }
+        for code, findings in by_code.items()
+    ]
+    scope = {"checked": report.checked, "not_checked": report.not_checked}
+    return {"ok": report.ok, "groups": groups} | {
+        name: [relative(line, root) for line in lines] for name, lines in scope.items()
+    }
+
+
+def _describe(found: Finding, root: Path) -> Document:
+    place = f"{found.path} at {found.pointer}" if found.pointer else found.path
+    texts = {"place": place, "message": found.message, "hint": found.hint}
+    return {name: relative(text, root)[:2000] for name, text in texts.items()} | {
+        "count": found.count,
+        "frames": list(map(asdict, frames_of(found))),
+    }

@@ -1,0 +1,100 @@
+"""The findings as one HTML file, with pictures of their worst frames."""
+
+import hashlib
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Iterator
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+
+from bopkit.annotation.overlay import RESIDUAL_RANGE_MM
+from bopkit.bop.description import is_private
+from bopkit.checks.findings import Picture
+from bopkit.checks.report import Report
+from bopkit.errors import BopkitError, counted
+from bopkit.storage.documents import Document
+from bopkit.storage.files import write_bytes
+from bopkit.version import VERSION
+from bopkit.viewer.catalogue import Store, describe_dataset, open_store
+from bopkit.viewer.findings import describe_report
+from bopkit.viewer.shot import noting
+
+_PICTURES_OF_A_CODE = 4
+_PICTURE_BYTES = 6_000_000  # of them all; with base64, the file still fits in an e-mail
+_PICTURE_PX = 720
+_KEYS = {
+    "boxes": "Outlines and axes are drawn from the poses. Tinted masks and boxes are as stored.",
+    "depth": "Depth runs from yellow (near) to purple (far); black is no measurement.",
+    "residual": f"Measured depth: white on the mesh, blue {RESIDUAL_RANGE_MM[1]:g} mm or more before it, red behind.",
+}
+
+
+def write_html(path: Path, root: Path, report: Report) -> None:
+    """The file needs no other, runs no script, and does not tell where the dataset is."""
+    described, pictures = describe_report(report, root), _Pictures(root)
+    name = escape(describe_dataset(root)["name"])
+    style = "".join((files("bopkit.viewer") / "page" / each).read_text("utf-8") for each in ("base.css", "report.css"))
+    digest = b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    totals: Counter[str] = Counter()
+    for group in described["groups"]:
+        totals[group["severity"]] += group["count"]
+    tally = ", ".join(counted(count, severity) for severity, count in totals.items()) or "no findings"
+    verdict = '<b class="valid">Valid</b>' if report.ok else '<b class="error">Not valid</b>'
+    lines = [
+        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        '<meta http-equiv="Content-Security-Policy" '
+        f"content=\"default-src 'none'; img-src data:; style-src 'sha256-{digest}'\">",
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{name}: findings</title><style>{style}</style>",
+        f'<main><p class="dim">bopkit {VERSION} validate</p><h1>{name}</h1><p id="verdict">{verdict}: {tally}.</p>',
+        *(line for group in described["groups"] for line in _section(group, pictures)),
+        *_listed("Checked", described["checked"]),
+        *_listed("Not checked", described["not_checked"]),
+        "</main></html>",
+    ]
+    write_bytes(path, "\n".join(lines).encode(errors="backslashreplace"))
+
+
+class _Pictures:
+    def __init__(self, root: Path) -> None:
+        self._room = _PICTURE_BYTES
+        self._store: Store | None = None
+        with noting([]):  # the findings say why it cannot be opened
+            self._store = open_store(root)
+
+    def figure(self, place: Picture, layers: list[str]) -> str:
+        """Or nothing, for a frame that cannot be drawn or whose ground truth is private."""
+        try:
+            if self._store is None or self._room <= 0 or is_private(self._store.root, place.split):
+                return ""
+            data = self._store.shot(place).jpeg(layers, _PICTURE_PX, quality=80)
+        except (BopkitError, OSError):
+            return ""
+        self._room -= len(data)
+        camera = f", camera {place.sensor}" if place.sensor else ""
+        caption = escape(f"{place.split}, scene {place.scene_id}, image {place.im_id}{camera}")
+        image = f'<img alt="{caption}" src="data:image/jpeg;base64,{b64encode(data).decode()}">'
+        return f"<figure>{image}<figcaption>{caption}</figcaption></figure>"
+
+
+def _section(group: Document, pictures: _Pictures) -> Iterator[str]:
+    severity, hint = escape(group["severity"]), None
+    yield f'<section class="group"><h2><span class="badge {severity}">{severity}</span> {escape(group["code"])}'
+    yield f'<span class="dim">{counted(group["count"], "place")}</span></h2>'
+    for found in group["findings"]:
+        if found["hint"] != hint:
+            yield f'<p class="hint">{escape(hint := found["hint"])}</p>'
+        more = f" (and {found['count'] - 1:,} more)" if found["count"] > 1 else ""
+        yield f"<p><code>{escape(found['place'])}</code><br>{escape(found['message'])}{more}</p>"
+    if group["unlisted"]:
+        yield f'<p class="dim">And {counted(group["unlisted"], "more finding")}; --json lists them all.</p>'
+    places = list(dict.fromkeys(Picture(**frame) for found in group["findings"] for frame in found["frames"]))
+    if figures := "".join(pictures.figure(place, group["layers"]) for place in places[:_PICTURES_OF_A_CODE]):
+        yield f'<div class="figures">{figures}</div><p class="dim">{_KEYS[group["layers"][-1]]}</p>'
+    yield "</section>"
+
+
+def _listed(title: str, lines: list[str]) -> Iterator[str]:
+    if lines:
+        yield f"<h2>{title}</h2><ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>"

@@ -1,0 +1,154 @@
+"""The page and its data, on loopback. A request names a split, a scene and an image, and never a file."""
+
+import json
+import sys
+from collections.abc import Mapping
+from functools import lru_cache
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from importlib.resources import files
+from pathlib import Path
+from socketserver import ThreadingTCPServer
+from threading import Lock
+from typing import Any
+from urllib.parse import parse_qsl
+
+from bopkit.annotation import overlay
+from bopkit.bop.layout import is_number
+from bopkit.checks.findings import Picture
+from bopkit.errors import BopkitError
+from bopkit.storage.documents import dumps
+from bopkit.viewer.catalogue import describe_dataset, describe_split, open_store
+from bopkit.viewer.shot import relative
+from bopkit.viewer.validation import Validation
+
+_LONGEST_PX = 4096
+_JSON = "application/json"
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class Viewer(ThreadingTCPServer):
+    """Listens once it is made. Call `serve_forever`, inside `with`."""
+
+    daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"  # where it would share a port that is in use
+    request_queue_size = 64
+
+    def __init__(self, path: Path, port: int = 0) -> None:
+        self.store = open_store(path)
+        self.validation = Validation(self.store.root)
+        self._shot = lru_cache(2)(self.store.shot)
+        self._lock = Lock()  # the renderer's tables are not for sharing, and one frame at a time bounds the memory
+        page = (files("bopkit.viewer") / "page").iterdir()
+        self._page = {f"/{file.name}": file for file in page if Path(file.name).suffix in _TYPES}
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise BopkitError(f"cannot listen on port {port}: {error.strerror}", "Choose another --port.") from None
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_address[1]}/"
+
+    def server_close(self) -> None:
+        self.validation.stop()
+        super().server_close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # a page drops the pictures that it has stepped past
+            super().handle_error(request, client_address)
+
+    def answer(self, route: str, query: Mapping[str, str]) -> tuple[str, bytes]:
+        """The media type and the content."""
+        if file := self._page.get("/index.html" if route == "/" else route):
+            return f"{_TYPES[Path(file.name).suffix]}; charset=utf-8", file.read_bytes()
+        if route == "/api/findings":
+            return _JSON, _json(self.validation.status)
+        with self._lock:
+            if route != "/picture":
+                return _JSON, _json(self._document(route, query))
+            layers, size = query.get("layers", "").split(","), min(_number(query, "size"), _LONGEST_PX)
+            return "image/jpeg", self._shot(_place(query)).jpeg(layers, size, _object(query))
+
+    def _document(self, route: str, query: Mapping[str, str]) -> Any:
+        store, split = self.store, query.get("split", "")
+        match route:
+            case "/api/dataset":
+                ramps = {"depth": overlay.DEPTH_RAMP, "residual": overlay.RESIDUAL_RAMP}
+                legends = {"layers": overlay.LAYERS, "ramps": ramps, "residual_range_mm": overlay.RESIDUAL_RANGE_MM}
+                return {**describe_dataset(store.root), "kind": store.kind, "splits": store.splits, **legends}
+            case "/api/split":
+                return describe_split(store, split)
+            case "/api/images":
+                return store.im_ids(split, _number(query, "scene"), query.get("camera", ""), _object(query))
+            case "/api/frame":
+                return self._shot(_place(query)).describe(store.root)
+        raise BopkitError("there is no such page")
+
+
+def _json(value: Any) -> bytes:
+    try:
+        return dumps(value)
+    except TypeError:  # a file name that is not UTF-8, or an id past 64 bits
+        return json.dumps(value).encode()
+
+
+def _number(query: Mapping[str, str], name: str) -> int:
+    if not is_number(text := query.get(name, "")):
+        raise BopkitError(f"the {name} is not a whole number")
+    return int(text)
+
+
+def _object(query: Mapping[str, str]) -> int | None:
+    return _number(query, "object") if "object" in query else None
+
+
+def _place(query: Mapping[str, str]) -> Picture:
+    return Picture(query.get("split", ""), _number(query, "scene"), query.get("camera", ""), _number(query, "image"))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Viewer
+
+    def do_GET(self) -> None:
+        if not self._is_local():
+            return self._refuse(HTTPStatus.FORBIDDEN, f"Open {self.server.url}")
+        route, _, query = self.path.partition("?")
+        try:
+            answer = self.server.answer(route, dict(parse_qsl(query)))
+        except (BopkitError, OSError) as error:
+            return self._refuse(HTTPStatus.NOT_FOUND, str(error))
+        except Exception as error:  # data can be broken in more ways than the readers have words for
+            return self._refuse(HTTPStatus.INTERNAL_SERVER_ERROR, f"cannot show this: {error!r}")
+        return self._send(HTTPStatus.OK, *answer)
+
+    def do_POST(self) -> None:
+        is_own = self._is_local() and self.headers["Origin"] == f"http://{self.headers['Host']}"
+        if not is_own or self.path != "/api/findings":
+            return self._refuse(HTTPStatus.FORBIDDEN, f"Open {self.server.url}")
+        self.server.validation.start()
+        return self.do_GET()
+
+    def _is_local(self) -> bool:
+        """Another site can point its own name at 127.0.0.1. Any port will do, since ssh may forward one."""
+        return self.headers.get("Host", "").partition(":")[0].lower() in ("127.0.0.1", "localhost")
+
+    def _refuse(self, status: HTTPStatus, message: str) -> None:
+        self._send(status, _JSON, _json({"error": relative(message, self.server.store.root)}))
+
+    def _send(self, status: HTTPStatus, media_type: str, content: bytes) -> None:
+        self.send_response(status)
+        for name, value in {**_HEADERS, "Content-Type": media_type, "Content-Length": str(len(content))}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """Library code never prints."""

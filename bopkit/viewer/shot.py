@@ -1,0 +1,113 @@
+"""One camera's view of one moment, as far as it can be read, and its picture."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+
+from bopkit.annotation.overlay import Posed, depth_range_mm, draw_overlay, object_colour
+from bopkit.bop.images import as_rgb8
+from bopkit.bop.models import cached_mesh
+from bopkit.bop.records import camera_from_entry
+from bopkit.errors import BopkitError, DataError
+from bopkit.geometry.arrays import Array, Floats
+from bopkit.geometry.cameras import Camera, Fisheye
+from bopkit.geometry.masks import Mask
+from bopkit.model import Instance
+from bopkit.storage.documents import Document
+
+_MOST_ENLARGED = 4
+
+
+def relative(text: str, root: Path) -> str:
+    """Without the place of the dataset on this machine."""
+    for folder in sorted({str(root.resolve()), os.path.abspath(root)}, key=len, reverse=True):
+        text = text.replace(folder + os.sep, "").replace(folder, ".")
+    return text
+
+
+@contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Keep what is wrong with one file, so that the others are still shown."""
+    try:
+        yield
+    except (BopkitError, OSError) as error:
+        if str(error) not in problems:
+            problems.append(str(error))
+
+
+@dataclass(slots=True)
+class Shot:
+    """Its parts agree in size. Those that do not, or cannot be read, are left out and named in `problems`."""
+
+    picture: Array | None = None
+    camera: Camera | None = None
+    depth_mm: Floats | None = None
+    objects: list[tuple[Instance, Posed]] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def set_picture(self, pixels: Array) -> None:
+        if pixels.dtype != np.uint8:  # 16 bits often hold only 10 or 12
+            pixels = np.nan_to_num(pixels.astype(np.float32)).clip(0)
+            pixels = (pixels * (255 / (float(pixels.max()) or 1))).astype(np.uint8)
+        self.picture = as_rgb8(pixels)
+
+    def set_camera(self, entry: Document) -> None:
+        if self.picture is not None:
+            with noting(self.problems):
+                camera = camera_from_entry(entry, self.picture.shape[:2])
+                self.camera = camera if self._fits("camera model", camera.shape) else None
+
+    def set_depth(self, depth_mm: Floats) -> None:
+        if self._fits("depth image", depth_mm.shape):
+            self.depth_mm = depth_mm
+
+    def add(self, instance: Instance, mask: Mask | None, models: Mapping[int, Path]) -> None:
+        mesh = None
+        with noting(self.problems):
+            if instance.obj_id not in models:
+                raise DataError(f"object {instance.obj_id} has no mesh in models/", "It is shown without an outline.")
+            mesh = cached_mesh(models[instance.obj_id])
+        mask = mask if mask is not None and self._fits("mask", mask.shape) else None
+        box = (instance.info or {}).get("bbox_visib")
+        self.objects.append((instance, Posed(instance.cam_T_model, mesh, object_colour(instance.obj_id), mask, box)))
+
+    def _fits(self, what: str, shape: tuple[int, ...]) -> bool:
+        if self.picture is None or shape == self.picture.shape[:2]:
+            return self.picture is not None
+        size, own = ("x".join(map(str, (each[1], each[0], *each[2:]))) for each in (shape, self.picture.shape[:2]))
+        with noting(self.problems):
+            raise DataError(f"the {what} is {size}, but the picture is {own}", "It is not drawn.")
+
+    def describe(self, root: Path) -> Document:
+        return {
+            "size": None if self.picture is None else self.picture.shape[1::-1],
+            "lens": self.camera and ("fisheye" if isinstance(self.camera, Fisheye) else "pinhole"),
+            "depth_range_mm": None if self.depth_mm is None else depth_range_mm(self.depth_mm),
+            "objects": [
+                {
+                    "id": instance.obj_id,
+                    "colour": posed.colour,
+                    "distance_mm": float(np.linalg.norm(instance.cam_T_model[:3, 3])),
+                    "visib_fract": (instance.info or {}).get("visib_fract"),
+                    "has_mask": posed.mask is not None,
+                    "has_box": posed.box is not None,
+                    "has_mesh": posed.mesh is not None,
+                }
+                for instance, posed in self.objects
+            ],
+            "problems": [relative(problem, root) for problem in self.problems],
+        }
+
+    def jpeg(self, layers: Collection[str], longest_px: int, obj_id: int | None = None, quality: int = 92) -> bytes:
+        """With the layers of every object, or of one."""
+        if self.picture is None:
+            raise DataError(self.problems[0])
+        objects = [posed for instance, posed in self.objects if obj_id in (None, instance.obj_id)]
+        scale = min(longest_px / max(self.picture.shape[:2]), _MOST_ENLARGED)
+        pixels = draw_overlay(self.picture, self.camera, objects, layers, depth_mm=self.depth_mm, scale=scale)
+        return bytes(imagecodecs.jpeg8_encode(pixels, level=quality, subsampling="444"))

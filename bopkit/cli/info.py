@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,7 +12,7 @@ _Rows = list[dict[str, Any]]
 
 
 def info(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A BOP dataset or a shard folder.")],
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A BOP dataset, or a shard folder or its address.")],
     as_json: AsJson = False,
 ) -> None:
     """Show the splits, conditions and objects of a dataset or a shard folder."""

@@ -10,6 +10,7 @@ import typer
 
 from bopkit.cli.common import AsJson, ProgressBar, Workers
 from bopkit.errors import counted
+from bopkit.remote.address import is_remote, parse_address
 
 if TYPE_CHECKING:
     from bopkit.checks.findings import Finding
@@ -21,7 +22,9 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
 def validate(
-    path: Annotated[Path, typer.Argument(help="A BOP dataset, a shard folder, or BOP-webdataset tars.")] = Path(),
+    path: Annotated[
+        str, typer.Argument(help="A BOP dataset, a shard folder or its address, or BOP-webdataset tars.")
+    ] = ".",
     quick: Annotated[bool, typer.Option("--quick", help="Read annotations and listings only.")] = False,
     full: Annotated[bool, typer.Option("--full", help="Decode and render every image.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
@@ -55,7 +58,7 @@ def validate(
     if html:
         from bopkit.viewer.report import write_html
 
-        write_html(html, path, report)
+        write_html(html, Path(parse_address(path).shown if is_remote(path) else path), report)
     if not report.ok:
         raise typer.Exit(1)
 

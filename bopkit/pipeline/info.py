@@ -1,6 +1,7 @@
 """What a BOP dataset or a shard folder holds, in numbers."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SceneTable
 from bopkit.geometry.arrays import Array
 from bopkit.pipeline.executor import Executor
+from bopkit.pipeline.shard_folders import open_shard_folder
+from bopkit.remote.address import is_remote
 from bopkit.shards import views
 from bopkit.shards.index import NO_GROUND_TRUTH, read_index
-from bopkit.shards.manifest import is_shard_folder, read_manifest
+from bopkit.shards.manifest import is_shard_folder
 from bopkit.storage.documents import Document
 from bopkit.storage.files import StrPath
 
@@ -38,25 +41,34 @@ class _Tally:
 
 
 def info(path: StrPath) -> dict[str, Any]:
-    """The splits, conditions and objects of a BOP dataset or a shard folder, as plain JSON values."""
-    root = Path(path)
-    manifest = read_manifest(root) if is_shard_folder(root) else None
-    if manifest:
-        tallies = {split: _tally_shards(root, manifest, split) for split in manifest["splits"]}
-    else:
+    """The splits, conditions and objects of a BOP dataset or a shard folder, as plain JSON values.
+
+    `path` may be the hf://datasets/ or http(s) address of a shard folder. No tar is read.
+    """
+    if not (is_remote(path) or is_shard_folder(path)):
+        root = Path(path)
         tallies = _tally_dataset(root)
-    splits = {name: _describe_split(root, name, tally) for name, tally in tallies.items()}
-    if manifest:
-        for name, split in splits.items():
-            sizes = [manifest["files"][shard["path"]]["size"] for shard in manifest["splits"][name]["shards"]]
-            split.update(shards=len(sizes), size_bytes=sum(sizes))
-    about = description.read_dataset_info(root)
+        return _describe("dataset", root, description.read_dataset_info(root), tallies, layout.main_models(root))
+    with open_shard_folder(path) as folder:
+        manifest = folder.manifest
+        folder.fetch_descriptions(manifest["splits"])
+        tallies = {split: _tally_shards(folder.root, manifest, split) for split in manifest["splits"]}
+        described = _describe("shards", folder.root, folder.dataset_info(), tallies, folder.model_ids())
+    for name, split in described["splits"].items():
+        sizes = [manifest["files"][shard["path"]]["size"] for shard in manifest["splits"][name]["shards"]]
+        split.update(shards=len(sizes), size_bytes=sum(sizes))
+    return described
+
+
+def _describe(
+    kind: str, root: Path, about: Document, tallies: dict[str, _Tally], model_ids: Iterable[int]
+) -> dict[str, Any]:
     return {
         "name": about["name"],
         "license": about.get("license"),
-        "kind": "shards" if manifest else "dataset",
-        "splits": splits,
-        "objects": _describe_objects(root, about, tallies),
+        "kind": kind,
+        "splits": {name: _describe_split(root, name, tally) for name, tally in tallies.items()},
+        "objects": _describe_objects(about, tallies, model_ids),
     }
 
 
@@ -130,7 +142,7 @@ def _numbers_first(value: Any) -> tuple[bool, Any]:
     return (False, value) if isinstance(value, int | float) else (True, str(value))
 
 
-def _describe_objects(root: Path, about: Document, tallies: dict[str, _Tally]) -> list[dict[str, Any]]:
+def _describe_objects(about: Document, tallies: dict[str, _Tally], model_ids: Iterable[int]) -> list[dict[str, Any]]:
     names = {entry["id"]: entry["name"] for entry in about["objects"]} if "format_version" in about else {}
     seen = {obj_id for tally in tallies.values() for obj_id in tally.instances}
     return [
@@ -139,5 +151,5 @@ def _describe_objects(root: Path, about: Document, tallies: dict[str, _Tally]) -
             "name": names.get(obj_id),
             "instances": {split: tally.instances[obj_id] for split, tally in tallies.items()},
         }
-        for obj_id in sorted({*names, *seen, *layout.main_models(root)})
+        for obj_id in sorted({*names, *seen, *model_ids})
     ]

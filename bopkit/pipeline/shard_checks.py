@@ -1,6 +1,6 @@
 """Running the checks of a shard folder, and of tars that another tool wrote."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 
@@ -13,9 +13,10 @@ from bopkit.checks.tars import Contents, Tar, check_tar
 from bopkit.errors import counted
 from bopkit.pipeline.executor import Executor
 from bopkit.shards.manifest import index_file, key_to_shard_file, read_manifest
+from bopkit.storage.documents import Document
 
 _KEY_LIST = "key_to_shard.json"
-_POSES = "whether poses fit the images (validate the dataset that the tars were made from)"
+POSES = "whether poses fit the images (validate the dataset that the tars were made from)"
 
 
 def check_shard_folder(root: Path, executor: Executor, quick: bool, full: bool) -> Report:
@@ -23,7 +24,7 @@ def check_shard_folder(root: Path, executor: Executor, quick: bool, full: bool) 
     checked = ["manifest.json, and the presence and size of the files that it lists"]
     if quick or not intact:
         reason = "leave out --quick" if quick else "repeat once the folder is mended"
-        return Report(in_order(findings), checked, [f"checksums and the samples inside the tars ({reason})", _POSES])
+        return Report(in_order(findings), checked, [f"checksums and the samples inside the tars ({reason})", POSES])
     manifest, files = read_manifest(root), {file.path: file for file in intact}
     splits = {
         split: [files.pop(shard["path"]) for shard in entry["shards"] if shard["path"] in files]
@@ -35,16 +36,25 @@ def check_shard_folder(root: Path, executor: Executor, quick: bool, full: bool) 
     samples = 0
     for split, listed in splits.items():
         tars = _check_tars([Tar(root, file.path, file.sha256, full=full) for file in listed], executor, findings)
-        samples += _count(tars)
-        with guarded("counting", split, findings):
-            faults = list(against_index(root, manifest, split, tars)) if index_file(split) in sound else []
-            is_whole = len(tars) == len(manifest["splits"][split]["shards"]) and not any(tar.findings for tar in tars)
-            if is_whole and not faults and key_to_shard_file(split) in sound:
-                faults += against_key_list(root, key_to_shard_file(split), tars)
-            findings += faults or repeated_keys(tars)
-    checked += [f"the SHA-256 of {counted(len(intact), 'file')}", _inside(samples, quick, full)]
+        samples += count_samples(tars)
+        findings += check_split(root, manifest, split, tars, sound)
+    checked += [f"the SHA-256 of {counted(len(intact), 'file')}", describe_inside(samples, quick, full)]
     checked.append("the tars against the manifest, the index and key_to_shard.json")
     return Report(in_order(findings), checked, _not_inside(quick, full))
+
+
+def check_split(
+    root: Path, manifest: Document, split: str, tars: list[Contents], sound: Container[str]
+) -> list[Finding]:
+    """The tars that have been read against the index and the list of keys, if those are among the `sound` files."""
+    findings: list[Finding] = []
+    with guarded("counting", split, findings):
+        faults = list(against_index(root, manifest, split, tars)) if index_file(split) in sound else []
+        is_whole = len(tars) == len(manifest["splits"][split]["shards"]) and not any(tar.findings for tar in tars)
+        if is_whole and not faults and key_to_shard_file(split) in sound:
+            faults += against_key_list(root, key_to_shard_file(split), tars)
+        findings += faults or repeated_keys(tars)
+    return findings
 
 
 def check_foreign_tars(
@@ -56,14 +66,17 @@ def check_foreign_tars(
     for folder, files in folders.items():
         tasks = [Tar(root, file.relative_to(root).as_posix(), None, quick, full) for file in files]
         tars = _check_tars(tasks, executor, findings)
-        samples += _count(tars)
+        samples += count_samples(tars)
         key_list = (folder / _KEY_LIST).relative_to(root).as_posix()
         with guarded("counting", key_list, findings):
             findings += (repeats := list(repeated_keys(tars)))
             if path.is_dir() and not repeats and (root / key_list).is_file():
                 findings += against_key_list(root, key_list, tars)
                 key_lists += 1
-    checked = [f"truncation of {counted(sum(map(len, folders.values())), 'tar')}", _inside(samples, quick, full)]
+    checked = [
+        f"truncation of {counted(sum(map(len, folders.values())), 'tar')}",
+        describe_inside(samples, quick, full),
+    ]
     not_checked = ["checksums, as there is no manifest.json"]
     if key_lists:
         checked.append(f"the tars against {counted(key_lists, f'{_KEY_LIST} file')}")
@@ -78,16 +91,16 @@ def _check_tars(tasks: list[Tar], executor: Executor, findings: list[Finding]) -
     return tars
 
 
-def _count(tars: Iterable[Contents]) -> int:
+def count_samples(tars: Iterable[Contents]) -> int:
     return sum(len(tar.keys) for tar in tars if tar.keys is not None)
 
 
-def _inside(samples: int, quick: bool, full: bool) -> str:
+def describe_inside(samples: int, quick: bool, full: bool) -> str:
     what = "keys and members" if quick else f"keys, members, labels{', images' if full else ''} and run lengths"
     return f"{what} of {counted(samples, 'sample')}"
 
 
 def _not_inside(quick: bool, full: bool) -> list[str]:
     if quick:
-        return ["the content of members (leave out --quick)", _POSES]
-    return [_POSES] if full else ["the content of images (add --full)", _POSES]
+        return ["the content of members (leave out --quick)", POSES]
+    return [POSES] if full else ["the content of images (add --full)", POSES]

@@ -13,6 +13,7 @@ from bopkit.checks.report import Report, in_order, parse_codes
 from bopkit.checks.subjects import Dataset, Summary
 from bopkit.errors import BopkitError, counted
 from bopkit.pipeline.executor import Executor, Progress
+from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import is_shard_folder
 from bopkit.shards.scan import find_tars
 from bopkit.storage.files import StrPath
@@ -48,6 +49,7 @@ def validate(
     """Check a BOP dataset or a shard folder. Faults in the data are findings; they never raise.
 
     `path` may also be another tool's BOP-webdataset: a tar, a folder of tars, or a folder of such splits.
+    It may be the hf://datasets/ or http(s) address of a shard folder, whose tars only `full` downloads.
     `quick` opens no image or mesh, `full` decodes and renders everything, and `strict` makes warnings fail.
     `select` keeps only the findings with these codes, and `ignore` drops those with these.
     """
@@ -55,11 +57,16 @@ def validate(
         raise BopkitError("--quick and --full exclude each other", "Choose one.")
     selected, ignored = parse_codes(select), parse_codes(ignore)
     with Executor(workers, progress) as executor:
-        report = _check(Path(path), executor, quick, full)
+        report = _check(path, executor, quick, full)
     return replace(report, strict=strict).narrowed(selected, ignored)
 
 
-def _check(root: Path, executor: Executor, quick: bool, full: bool) -> Report:
+def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report:
+    if is_remote(path):
+        from bopkit.pipeline.remote_checks import check_remote_folder
+
+        return check_remote_folder(path, executor, quick, full)
+    root = Path(path)
     if is_shard_folder(root):
         from bopkit.pipeline.shard_checks import check_shard_folder
 

@@ -25,6 +25,7 @@ _ABOUT = ("protocol", "license", "description", "citation", "credits")
 class Config:
     path: Path
     values: Document
+    names_rig: bool = False
 
     @property
     def folder(self) -> Path:
@@ -86,7 +87,7 @@ def read_config(path: Path) -> Config:
         if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
             raise BopkitError(f"{value} is neither text nor a finite number", "Put text in quotes.", path, key)
     schemas.require("capture", values, path, "The keys and their values are listed in docs/convert.md.", BopkitError)
-    return Config(path, {"name": path.parent.resolve().name, "rig": "frames", **values})
+    return Config(path, {"name": path.parent.resolve().name, "rig": "frames", **values}, "rig" in values)
 
 
 def _lower_keywords(value: Any, is_keyword: bool = False) -> Any:

@@ -38,6 +38,12 @@ class Catalogue:
 
 def read_objects(config: Config) -> tuple[list[ObjectModel], list[str]]:
     """The centred models in the order of their ids, and warnings about their files."""
+    models, warnings = declared_objects(config)
+    return list(map(centred, models)), warnings
+
+
+def declared_objects(config: Config) -> tuple[list[ObjectModel], list[str]]:
+    """As `read_objects`, but each in the frame of its file."""
     sections = config.section("objects")
     if not sections:
         raise config.error("[objects]", "no object is declared", "Add [objects.NAME] with an id and a model.")
@@ -69,7 +75,7 @@ def _read_object(config: Config, name: str, values: Document) -> tuple[ObjectMod
     ]
     if not all(symmetry.axis.any() for symmetry in continuous):
         raise config.error(f"{key} symmetries_continuous", "an axis is zero", "Give its direction, such as [0, 0, 1].")
-    return centred(ObjectModel(int(values["id"]), name, mesh, tuple(discrete), tuple(continuous))), warnings
+    return ObjectModel(int(values["id"]), name, mesh, tuple(discrete), tuple(continuous)), warnings
 
 
 def read_transform(config: Config, key: str, numbers: Sequence[Any]) -> Floats:

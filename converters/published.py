@@ -10,8 +10,9 @@ from bopkit.bop.ply import read_ply
 from bopkit.bop.scenes import ImageRecord
 from bopkit.converters.formats.meshes import read_mesh
 from bopkit.errors import DataError, located
+from bopkit.geometry.arrays import Floats
 from bopkit.model import ContinuousSymmetry, Frame, Instance, ObjectModel
-from bopkit.storage.documents import read_json
+from bopkit.storage.documents import Document, read_json
 
 _INFO_NAMES = (layout.MODELS_INFO, "modles_info.json")  # the second as EgoXtreme's README has it
 
@@ -29,17 +30,22 @@ def read_models(root: Path, names: Mapping[int, str]) -> tuple[list[ObjectModel]
     for obj_id, mesh_path in sorted(meshes.items()):
         mesh, mesh_warnings = read_mesh(mesh_path, 1.0)
         warnings += mesh_warnings
-        info = infos.get(obj_id, {})
-        discrete = tuple(np.reshape(np.array(each, float), (4, 4)) for each in info.get("symmetries_discrete", ()))
-        continuous = tuple(
-            ContinuousSymmetry(np.array(each["axis"], float), np.array(each["offset"], float))
-            for each in info.get("symmetries_continuous", ())
-        )
+        discrete, continuous = symmetries(infos.get(obj_id, {}))
         eval_mesh = read_ply(eval_meshes[obj_id]) if obj_id in eval_meshes else None
         models.append(
             ObjectModel(obj_id, names.get(obj_id, mesh_path.stem), mesh, discrete, continuous, eval_mesh=eval_mesh)
         )
     return models, warnings
+
+
+def symmetries(info: Document) -> tuple[tuple[Floats, ...], tuple[ContinuousSymmetry, ...]]:
+    """The discrete and the continuous ones in an entry of models_info."""
+    discrete = tuple(np.reshape(np.array(each, float), (4, 4)) for each in info.get("symmetries_discrete", ()))
+    continuous = tuple(
+        ContinuousSymmetry(np.array(each["axis"], float), np.array(each["offset"], float))
+        for each in info.get("symmetries_continuous", ())
+    )
+    return discrete, continuous
 
 
 def labelled_frame(record: ImageRecord, shape: tuple[int, int], obj_ids: frozenset[int], folder: Path) -> Frame:

@@ -12,15 +12,13 @@ import numpy as np
 from natsort import natsorted
 
 from bopkit.bop.layout import is_number
-from bopkit.converters.formats.meshes import read_mesh
+from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
 from bopkit.converters.formats.pictures import PICTURE_SUFFIXES, Picture
 from bopkit.converters.formats.tables import read_table
 from bopkit.converters.listing import child, files_by_stem
 from bopkit.converters.pose_table import POSES_FILE, TRANSLATION
 from bopkit.errors import BopkitError
 from bopkit.storage.files import InputFile, is_clutter
-
-_MESH_SUFFIXES = (".ply", ".obj", ".stl", ".glb")
 
 # What would change a pose stays commented out, so that `convert` asks for it instead of guessing.
 _TEMPLATE = """\
@@ -134,7 +132,7 @@ def _find_meshes(raw: Path, sequences: Sequence[Path]) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(raw):
         subfolders[:] = [name for name in subfolders if not is_clutter(name) and Path(folder, name) not in sequences]
         yield from (
-            Path(folder, name) for name in names if name.lower().endswith(_MESH_SUFFIXES) and not is_clutter(name)
+            Path(folder, name) for name in names if name.lower().endswith(MESH_SUFFIXES) and not is_clutter(name)
         )
 
 

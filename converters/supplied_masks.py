@@ -49,17 +49,32 @@ class _LabelMask:
 
 
 @dataclass(frozen=True)
-class _WholeMask(StoredImage):
-    """An image of one instance."""
+class Foreground(StoredImage):
+    """An image that is not 0 on one instance."""
 
     def mask(self) -> Mask:
         pixels = without_alpha(self.pixels())
-        mask = Mask.from_pixels((pixels if pixels.ndim == 2 else pixels.max(axis=2)) != 0)
+        if pixels.ndim == 3:
+            pixels = pixels[..., 0] | pixels[..., 1] | pixels[..., 2]  # many times faster than max(axis=2)
+        return Mask.from_pixels(pixels != 0)
+
+
+@dataclass(frozen=True)
+class _WholeMask(Foreground):
+    """An image that has one value on one instance."""
+
+    def mask(self) -> Mask:
+        pixels, mask = without_alpha(self.pixels()), super().mask()
         values = pixels[mask.window.slices][mask.crop]
         if (values != values[:1]).any():
             hint = "Give every object in it a row in poses.csv, or threshold a soft mask."
             raise DataError("it is for one object, but holds several values besides 0", hint, self.file.path)
         return mask
+
+
+def label_masks(file: InputFile, obj_ids: tuple[int, ...]) -> dict[int, MaskSource]:
+    """The masks in an image of object ids, by instance."""
+    return {index: _LabelMask(_LabelImage(file), obj_id, obj_ids) for index, obj_id in enumerate(obj_ids)}
 
 
 def attach_masks(
@@ -98,7 +113,7 @@ def _sources(name: str, path: str, instances: Mapping[str, Sequence[Instance]]) 
             raise DataError("the frame shows one object twice, and one mask cannot tell them apart", _NAMING, path)
         if not obj_ids and StoredImage(file).mask().area:
             raise DataError("it shows an object, but the frame has no pose", "Add the pose, or remove the frame.", path)
-        return name, {index: _LabelMask(_LabelImage(file), obj_id, obj_ids) for index, obj_id in enumerate(obj_ids)}
+        return name, label_masks(file, obj_ids)
     stem, _, index = name.rpartition("_")
     if not is_number(index) or int(index) >= len(instances.get(fold(stem), ())):
         raise DataError("this mask belongs to no frame and pose", _NAMING, path)

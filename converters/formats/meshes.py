@@ -22,6 +22,7 @@ from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.normals import area_vectors, vertex_normals
 from bopkit.geometry.poses import transform_points
 
+MESH_SUFFIXES = (".ply", ".obj", ".stl", ".glb")
 _MIN_NORMAL_AGREEMENT = 0.5  # mean cosine; less, and the file's normals are placeholders or out of date
 
 

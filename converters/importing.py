@@ -1,0 +1,108 @@
+"""What the importers of other projects' layouts share."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from bopkit.bop.images import read_header
+from bopkit.converters.config import CAPTURE_FILE, Config, read_config
+from bopkit.converters.footage import require_shape
+from bopkit.converters.formats.depth import png_depth
+from bopkit.converters.formats.pictures import Picture
+from bopkit.converters.listing import child
+from bopkit.errors import DataError
+from bopkit.model import Frame, Image, ObjectModel, Scene
+from bopkit.storage.documents import Document
+from bopkit.storage.files import InputFile
+
+_COMMON_KEYS = "name license description citation credits labels visibility_delta_mm private_splits units"
+_USUAL_SIZES_MM = (3, 3000)  # a factor of 1000, so that no mesh fits both metres and millimetres
+_UNLISTED_SPLIT = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """The optional capture.toml of an imported folder, over what the layout fixes."""
+
+    config: Config
+    stated_units: frozenset[str]  # the keys of [units] that the user set
+
+    @classmethod
+    def of(cls, raw: Path, layout: str, units: Mapping[str, str], keys: Collection[str] = ()) -> "Settings":
+        """`keys` are the sections that this layout reads, besides the common ones."""
+        path = child(raw, CAPTURE_FILE)
+        config = read_config(path) if path else Config(raw / CAPTURE_FILE, {"name": raw.resolve().name})
+        if idle := sorted(config.values.keys() - {"rig", *_COMMON_KEYS.split(), *keys}):
+            hint = 'Remove it, or set rig = "frames" if the folder is not to be imported.'
+            raise config.error(idle[0], f"this has no effect on the {layout} layout", hint)
+        stated = config.section("units")
+        values = {**config.values, "rig": layout, "units": {**units, **stated}}
+        return cls(replace(config, values=values), frozenset(stated))
+
+    def about(self, poses: str) -> Document:
+        """The user's sentence is added, so that an estimate is never passed off as ground truth."""
+        about = self.config.about(poses)
+        if "labels" in self.config.values:
+            about["labels"]["poses"] = f"{poses}. {self.config.values['labels']}"
+        return about
+
+    def require_usual_sizes(self, models: Iterable[ObjectModel]) -> None:
+        """People put meshes of any unit into these layouts."""
+        for model in models:
+            is_stated = "model" in self.stated_units or "unit" in self.config.section("objects").get(model.name, ())
+            size_mm = float(np.ptp(model.mesh.vertices_mm, axis=0).max())
+            if not is_stated and not _USUAL_SIZES_MM[0] <= size_mm < _USUAL_SIZES_MM[1]:
+                cause = f"in the layout's unit, {model.name} would be {size_mm:,.6g} mm long"
+                hint = 'bopkit does not guess units. Set model to "mm", "cm" or "m", and pose too if it differs.'
+                raise self.config.error("[units]", cause, hint)
+
+    def depth_scale(self, in_files: float | None, path: Path | str) -> float:
+        """Millimetres for each step: the user's, else what the layout's file at `path` says."""
+        if in_files is None or "depth" in self.stated_units:
+            return self.config.mm_per_unit("depth")
+        if not 0 < in_files < 1000:
+            hint = f"Set depth under [units] in {CAPTURE_FILE} to the millimetres in one step."
+            raise DataError(f"one step of depth would be {in_files:g} mm", hint, path)
+        return in_files
+
+
+def read_images(colour_path: str, depth_path: str | None) -> tuple[dict[str, Image], tuple[int, int]]:
+    """A frame's images by modality, and their height and width."""
+    colour = Picture.of(InputFile.at(colour_path))
+    if depth_path is None:
+        return {"rgb": colour}, colour.shape
+    depth = png_depth(InputFile.at(depth_path))
+    require_shape(depth_path, depth.shape, colour.shape, "Align depth to the colour camera first.")
+    return {"rgb": colour, "depth": depth}, colour.shape
+
+
+def mask_file(path: str, shape: tuple[int, int]) -> InputFile:
+    header = read_header(path)
+    require_shape(path, (header.height, header.width), shape, "Give masks the size of the colour images.")
+    return InputFile.at(path)
+
+
+def partner(paths: Mapping[str, str], stem: str, kind: str, folder: Path) -> str | None:
+    """The frame's file of a kind that every frame has, or none."""
+    if paths and stem not in paths:
+        raise DataError(f"frame {stem} has no {kind}", "Add it, or remove the frame.", folder)
+    return paths.get(stem)
+
+
+def split_by_lists(scene: Scene, listed: Mapping[str, Collection[int]], folder: Path) -> list[Scene]:
+    """One scene for each split that lists some of its image ids. Without lists it stays whole."""
+    parts: dict[str, list[Frame]] = defaultdict(list)
+    for frame in scene.frames:
+        splits = [split for split, im_ids in listed.items() if frame.im_id in im_ids]
+        if len(splits) > 1:
+            cause = f"frame {frame.im_id} is listed for both {' and '.join(splits)}"
+            raise DataError(cause, "Take it out of one list.", folder)
+        parts[splits[0] if splits else _UNLISTED_SPLIT if listed else scene.split].append(frame)
+    return [replace(scene, split=split, frames=frames) for split, frames in parts.items()]
+
+
+def first_child(folder: Path, names: Iterable[str]) -> Path | None:
+    return next(filter(None, (child(folder, name) for name in names)), None)

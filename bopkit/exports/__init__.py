@@ -1,0 +1,1 @@
+"""What one trainer or tool needs beside a BOP dataset."""

@@ -1,0 +1,71 @@
+"""What an exported file holds, stated before it is written so that a repeat can skip it."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from bopkit.bop import png
+from bopkit.bop.images import as_rgb8, decode_image, read_header, without_alpha
+from bopkit.geometry.arrays import Array
+from bopkit.storage.files import StrPath, read_bytes
+
+_SUFFIXES = {"PNG": ".png", "JPEG": ".jpg"}
+
+
+@dataclass(frozen=True, slots=True)
+class Original:
+    """A file of the dataset. Unlike an `InputFile`, it stays equal when it gains a hard link."""
+
+    path: str
+    inode: str  # may exceed what JSON holds
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def at(cls, path: StrPath) -> Self:
+        stat = os.stat(path)
+        return cls(os.fspath(path), str(stat.st_ino), stat.st_size, stat.st_mtime_ns)
+
+    def pixels(self) -> Array:
+        return decode_image(read_bytes(self.path), self.path)
+
+
+# The bytes, a file to link, or a call that yields the bytes and whose arguments determine them.
+Content = bytes | Original | Callable[[], Iterable[bytes]]
+Files = dict[str, Content]  # by path from the export's root
+
+
+def colour_image(path: str, *, allow_jpeg: bool) -> tuple[str, Content]:
+    """A suffix, and three channels of 8 bits that no reader will rotate."""
+    header, file = read_header(path), Original.at(path)
+    suffix = _SUFFIXES.get(header.format)
+    if suffix and (allow_jpeg or suffix == ".png") and (header.mode, header.orientation) == ("RGB", 1):
+        return suffix, file
+    return ".png", partial(_as_png, file)
+
+
+def _as_png(file: Original) -> Iterator[bytes]:
+    yield png.encode(as_rgb8(file.pixels()))
+
+
+def depth_image(path: str, depth_scale: float, step_mm: float) -> Content:
+    """A 16-bit PNG in steps of `step_mm`. What is too far for that becomes 0, which means unknown."""
+    header, file = read_header(path), Original.at(path)
+    if depth_scale == step_mm and (header.format, header.mode) == ("PNG", "I;16"):
+        return file
+    return partial(_rescaled, file, depth_scale / step_mm)
+
+
+def _rescaled(file: Original, factor: float) -> Iterator[bytes]:
+    steps = np.rint(without_alpha(file.pixels()) * float(factor))
+    yield png.encode(np.where((steps > 0) & (steps <= np.iinfo(np.uint16).max), steps, 0).astype(np.uint16))
+
+
+def as_bytes(content: Content) -> bytes:
+    if isinstance(content, Original):
+        return read_bytes(content.path)
+    return content if isinstance(content, bytes) else b"".join(content())

@@ -1,0 +1,78 @@
+"""FoundationPose: a folder like its demo's for each object of each scene, and meshes in metres."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bopkit.bop import layout
+from bopkit.bop.ply import encode_ply, read_ply
+from bopkit.bop.records import instance_from_entry
+from bopkit.bop.scenes import ImageRecord
+from bopkit.errors import BopkitError
+from bopkit.exports.contents import Files, Original, colour_image, depth_image
+from bopkit.exports.plan import Plan, Workspace, scene_parts
+from bopkit.exports.source import Source, View, is_visible, picture, visible_masks
+from bopkit.geometry.arrays import Floats
+
+_MM_PER_M = 1000
+
+
+def plan(source: Source, workspace: Workspace) -> Plan:
+    parts = scene_parts(source, _scene_files)
+    parts |= {f"model {obj_id}": partial(_model_files, obj_id, path) for obj_id, path in source.models().items()}
+    trap = 'FoundationPose replaces "rgb" throughout a path to find depth, so give it a path without that word'
+    usage = "Give run_demo.py a mesh from models/ as --mesh_file, and an object's folder as --test_scene_dir."
+    return Plan(parts, usage, [trap] if "rgb" in str(workspace.out) else [])
+
+
+def _model_files(obj_id: int, path: Path) -> Files:
+    mesh, texture = read_ply(path, appearance=True), layout.model_file(obj_id, ".png")
+    in_metres = replace(mesh, vertices_mm=mesh.vertices_mm / np.float32(_MM_PER_M))
+    ply = encode_ply(in_metres, binary=True, texture_name=texture if mesh.texture_png else None)
+    files: Files = {f"models/{layout.model_file(obj_id)}": ply}
+    if mesh.texture_png:
+        files[f"models/{texture}"] = mesh.texture_png
+    return files
+
+
+def _scene_files(view: View) -> Files:
+    files: Files = {}
+    scene = layout.scene_path(view.scene.split.replace("rgb", "RGB"), view.scene.scene_id)
+    for record in view.records():
+        if "depth" not in record.images:
+            cause = f"image {record.im_id} has no depth, which FoundationPose needs"
+            raise BopkitError(cause, "Choose a split that has depth with --split.", view.scene.path)
+        masks, cam_K = visible_masks(record, view.scene.path), _text(np.reshape(record.camera["cam_K"], (3, 3)))
+        _, colour = colour_image(picture(record), allow_jpeg=False)
+        depth = depth_image(record.images["depth"], record.camera["depth_scale"], step_mm=1.0)
+        for index, (name, cam_T_model_m) in enumerate(_instances(record)):
+            folder, stem = f"{scene}/{name}", f"{record.im_id:06d}"
+            if f"{folder}/cam_K.txt" not in files and not is_visible(record, index):
+                continue  # tracking starts from the first frame's mask
+            if files.setdefault(f"{folder}/cam_K.txt", cam_K) != cam_K:
+                cause = f"cam_K changes at image {record.im_id}, and FoundationPose's folder has only one"
+                raise BopkitError(cause, "Give the dataset to its BOP reader instead.", view.scene.path)
+            files[f"{folder}/rgb/{stem}.png"] = colour
+            files[f"{folder}/depth/{stem}.png"] = depth
+            files[f"{folder}/masks/{stem}.png"] = Original.at(masks[index])
+            files[f"{folder}/annotated_poses/{stem}.txt"] = _text(cam_T_model_m)
+    return files
+
+
+def _instances(record: ImageRecord) -> Iterator[tuple[str, Floats]]:
+    """Each one's folder and pose. BOP does not track instances, so copies of an object go by their order."""
+    seen: Counter[int] = Counter()
+    for instance in map(instance_from_entry, record.gt or ()):
+        seen[instance.obj_id] += 1
+        copy = f"_{seen[instance.obj_id]}" if seen[instance.obj_id] > 1 else ""
+        cam_T_model_m = instance.cam_T_model.copy()
+        cam_T_model_m[:3, 3] /= _MM_PER_M
+        yield layout.model_file(instance.obj_id, copy), cam_T_model_m
+
+
+def _text(matrix: Floats) -> bytes:
+    return "".join(f"{' '.join(map(repr, row))}\n" for row in matrix.astype(float).tolist()).encode()

@@ -1,0 +1,87 @@
+"""Ultralytics YOLO: one dataset of boxes and one of segments."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import cv2
+import numpy as np
+import yaml
+from scipy.spatial import KDTree
+
+from bopkit.bop.images import decode_mask
+from bopkit.errors import DataError
+from bopkit.exports.contents import Files, Original, as_bytes, colour_image
+from bopkit.exports.plan import Plan, Workspace, scene_parts
+from bopkit.exports.source import Source, View, is_visible, picture, visible_masks
+from bopkit.geometry.arrays import Array
+from bopkit.geometry.masks import Mask
+from bopkit.shards.views import sample_key
+
+_TASKS = ("detect", "segment")
+_SPECK_PX = 4  # depth noise leaves holes and islands of up to this area
+
+
+def plan(source: Source, workspace: Workspace) -> Plan:
+    names = source.object_names()
+    roles = {role: [split for split in source.views if split.lower().startswith(role)] for role in ("val", "test")}
+    roles = {"train": [split for split in source.views if split not in roles["val"] + roles["test"]], **roles}
+    warnings = []
+    if not roles["val"]:
+        stand_in = "test" if roles["test"] else "train"
+        roles["val"] = roles[stand_in]
+        warnings.append(f"there is no val split, so YOLO will choose its best weights on the {stand_in} images")
+    folders = {role: [f"images/{split}" for split in splits] or None for role, splits in roles.items()}
+    data = yaml.safe_dump({**folders, "names": dict(enumerate(names.values()))}, sort_keys=False).encode()
+    parts = scene_parts(source, partial(_scene_files, {obj_id: number for number, obj_id in enumerate(names)}))
+    parts["data"] = partial(dict, {f"{task}/data.yaml": data for task in _TASKS})
+    # Ultralytics checks its cache by the files' sizes alone.
+    return Plan(parts, "Train on detect/data.yaml or segment/data.yaml.", warnings, ("*/labels/*.cache",))
+
+
+def _scene_files(classes: dict[int, int], view: View) -> Files:
+    files: Files = {}
+    for record in view.records():
+        masks, poses = visible_masks(record, view.scene.path), record.gt or []
+        if unknown := {pose["obj_id"] for pose in poses} - classes.keys():
+            raise DataError(f"object {min(unknown)} has no model", "Run `bopkit validate`.", view.scene.path)
+        instances = [
+            (classes[pose["obj_id"]], Original.at(masks[index]))
+            for index, pose in enumerate(poses)
+            if is_visible(record, index)
+        ]
+        name = f"{view.scene.split}/{sample_key(record.scene_id, record.im_id, '')}"
+        suffix, image = colour_image(picture(record), allow_jpeg=True)
+        for task in _TASKS:
+            files[f"{task}/images/{name}{suffix}"] = image
+            files[f"{task}/labels/{name}.txt"] = partial(_labels, task, instances)
+    return files
+
+
+def _labels(task: str, instances: list[tuple[int, Original]]) -> Iterator[bytes]:
+    for number, file in instances:
+        mask = decode_mask(as_bytes(file), file.path)
+        if not mask.window.is_empty:
+            fractions = (_box(mask) if task == "detect" else outline(mask)) / mask.shape[::-1]
+            yield f"{number} {' '.join(f'{value:.6f}' for value in fractions.ravel())}\n".encode()
+
+
+def _box(mask: Mask) -> Array:
+    left, top, right, bottom = mask.window
+    return np.array([[(left + right) / 2, (top + bottom) / 2], [right - left, bottom - top]])
+
+
+def outline(mask: Mask) -> Array:
+    """One polygon through pixel centres. YOLO allows no more, so pieces and holes hang on bridges of no width."""
+    contours, _ = cv2.findContours(mask.crop.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+    largest, *others = sorted(contours, key=cv2.contourArea, reverse=True)
+    polygon: Array = largest[:, 0]
+    for ring in (contour[:, 0] for contour in others if cv2.contourArea(contour) > _SPECK_PX):
+        distances, nearest = map(np.asarray, KDTree(ring).query(polygon))
+        here = distances.argmin()
+        there = nearest[here]
+        polygon = np.concatenate([polygon[: here + 1], ring[there:], ring[: there + 1], polygon[here:]])
+    steps = np.diff(polygon, axis=0, append=polygon[:1])
+    turns = (steps != np.roll(steps, 1, axis=0)).any(axis=1)
+    turns[0] = True  # a lone pixel has none
+    corners: Array = np.resize(polygon[turns], (max(turns.sum(), 3), 2))  # two points would be read as a box
+    return corners + np.add(mask.window[:2], 0.5)

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from PIL import Image
 
 import bopkit
 from tests.estimates import at, write_results, write_truth
-from tests.support import run_cli
+from tests.handmade import write_json
+from tests.support import read_json, run_cli
 
 SETTINGS = list(itertools.product(["AE", "E9G16", "E39G16"], [0, 1]))
 # By object and brightness, for two poses: which of SETTINGS get it right. "-" has no estimate.
@@ -67,6 +69,25 @@ def test_senseshift_regimes(sweep):
     assert (rows[5]["scores"]["Baseline"], rows[50]["scores"]["Baseline"]) == (0, 0.5)
     assert (rows[5]["scores"]["Oracle-Fixed"], rows[50]["scores"]["Oracle-Fixed"]) == (1, 0.75)
     assert regime_rows(report, "auc_add")[None]["scores"]["Baseline"] == pytest.approx(0.99 / 4)
+
+
+def test_a_sweep_without_a_protocol_is_scored_on_test_var(sweep):
+    root, results = sweep
+    shutil.copytree(root / "test_var/000000", root / "test_def/000000")
+    (root / "dataset_info.json").unlink()
+    assert bopkit.evaluate(root, results, metrics="AR@5,AUC@[0:0.1]")["overall"] == pytest.approx(
+        {"add@0.05": 12 / 36, "auc_add": 0.99 * 12 / 36}
+    )
+    with pytest.raises(bopkit.BopkitError, match="the regimes need a recall"):
+        bopkit.evaluate(root, results, metrics="bop24", proxy=True)
+
+
+def test_a_setting_that_was_not_captured_is_no_miss_for_rand(sweep):
+    root, results = sweep
+    for name in ("camera", "gt", "gt_info"):  # the box's first pose, at brightness 5 and E39G16 in mode 1
+        path = root / f"test_var/000005/scene_{name}.json"
+        write_json(path, {"1": read_json(path)["1"]})
+    assert regime_rows(bopkit.evaluate(root, results))["box"]["scores"]["Rand"] == pytest.approx((2 / 3 + 3 / 4) / 4)
 
 
 def test_the_proxy_follows_the_depth_and_not_the_truth(sweep):

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import bopkit
@@ -31,6 +32,8 @@ FORMS = {
     "lists": lambda text: in_cells(text, lambda cell: f'"[{cell.replace(" ", ", ")}]"'),
     "tight lists": lambda text: in_cells(text, lambda cell: f'"{cell.replace(" ", ",")}"'),
     "arrays": lambda text: in_cells(text, lambda cell: f'"[[{cell.replace(" ", f"]{chr(10)}[", 1)}]]"'),
+    "scalars": lambda text: in_cells(text, lambda cell: f'"{list(np.array(cell.split(), float))}"'),
+    "tensors": lambda text: in_cells(text, lambda cell: f'"tensor([{cell.replace(" ", ", ")}], dtype=torch.float64)"'),
     "an index column": lambda text: "".join(f"{n or ''},{line}\n" for n, line in enumerate(text.splitlines())),
     "joined files": lambda text: text.replace("\n1,2,", "\nscene_id,im_id,obj_id,score,R,t,time\n1,2,"),
 }
@@ -63,6 +66,8 @@ def in_metres(rows):
         ([*ROWS, (7, 0, 1, 1, at())], "line 6: test has no scene 7"),
         ([(1, 0, 9, 1, at())], "line 2: the dataset has no object 9"),
         ([(1, 0.5, 1, 1, at())], "line 2: .* whole numbers"),
+        ([(1, -1, 1, 1, at())], "line 2: .* whole numbers"),
+        ([(1, 0, 1, 1, at() * 1e300)], "line 2: R is not a rotation"),
         ([ROWS[0], (1, 1, 1, 1, at(float("nan")))], "line 3: t holds NaN"),
         ([(1, 0, 1, "nan", at())], "line 2: score is 'nan'"),
         ([(1, 0, 1, 1, at() * 2)], "line 2: R is not a rotation"),
@@ -75,6 +80,26 @@ def test_wrong_results_are_named(case, rows, message):
     root, results = case
     with pytest.raises(bopkit.DataError, match=f"results.csv(, |: ){message}"):
         bopkit.evaluate(root, write_results(results, rows))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ((1, 4, 1, 1, at(z_mm=0.5)), r"t looks like metres, not millimetres, in 1 estimate .*results.csv, line 6"),
+        ((1, 5, 1, 1, at()), r"1 estimate of unknown images .*results.csv, line 6: scene 1 has no image 5"),
+    ],
+)
+def test_a_few_doubtful_rows_are_named(case, row, message):
+    root, results = case
+    report = bopkit.evaluate(root, write_results(results, [*ROWS, row]), metrics="add")
+    assert report["overall"] == {"add@0.1": 3 / 5} and re.search(message, report["warnings"][0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_diverged_estimate_is_a_miss(case):
+    root, results = case
+    report = bopkit.evaluate(root, write_results(results, [*ROWS, (1, 4, 1, 1, at(1e300))]), metrics="add")
+    assert report["overall"] == {"add@0.1": 3 / 5}
 
 
 def test_a_zero_is_not_quiet(case):
@@ -93,12 +118,18 @@ def test_a_zero_is_not_quiet(case):
         (("--camera", "undist"), "there is no camera 'undist'"),
         (("--plot", "p.png"), "only a sweep can be plotted"),
         (("--proxy",), "the proxy chooses among a sweep's settings"),
-        (("absent.csv",), "absent.csv"),
+        (("absent.csv",), "absent.csv: no such file"),
     ],
 )
 def test_wrong_options_are_named(case, options, message):
     result = run_cli("eval", *case, *options)
     assert result.returncode == 2 and message in result.stderr
+
+
+@pytest.mark.parametrize("delta_mm", [-1, np.nan])
+def test_a_delta_that_would_hide_everything_is_refused(case, delta_mm):
+    with pytest.raises(bopkit.BopkitError, match="delta is"):
+        bopkit.evaluate(*case, delta_mm=delta_mm)
 
 
 def test_errors_never_replace_the_results(case):

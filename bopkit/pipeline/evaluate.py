@@ -21,7 +21,7 @@ from bopkit.scoring.jobs import score_job
 from bopkit.scoring.metrics import parse_metrics
 from bopkit.scoring.objects import ModelFolder
 from bopkit.scoring.outcome import Outcome
-from bopkit.scoring.plan import Rules, plan_jobs
+from bopkit.scoring.plan import Job, Rules, plan_jobs
 from bopkit.scoring.regimes import has_regimes, regimes
 from bopkit.scoring.results import Estimates, read_results
 from bopkit.storage.documents import Document
@@ -51,8 +51,10 @@ def evaluate(
     paths = [Path(results)] if isinstance(results, str | PathLike) else list(map(Path, results))
     if not paths:
         raise BopkitError("no results are given", "Name one or more CSV files.")
+    if not delta_mm >= 0:
+        raise BopkitError(f"delta is {delta_mm}", "Give 0 or more millimetres.")
     splits, protocol = layout.require_dataset(root), read_dataset_info(root).get("protocol")
-    split = defaults.chosen_split(root, splits, split, protocol)
+    split = defaults.chosen_split(root, splits, split)
     scenes, labels = splits[split], Labels(scene_entries(root, split), object_names(root))
     sensor = defaults.chosen_sensor(scenes[0], camera)
     groups = labels.require(_words(by) or defaults.usual_groups(protocol, labels.conditions))
@@ -72,17 +74,13 @@ def evaluate(
         with_proxy=proxy,
         with_errors=errors,
     )
+    if proxy and not rules.recalls:
+        raise BopkitError("the regimes need a recall", "Add one to --metrics, such as add@0.05, or leave out --proxy.")
     if rules.needs_camera:
         folders = [root, Path(model_folder.info.path).parents[1]]
         rules = replace(rules, usual_shape=defaults.usual_shape(folders, scenes[0], sensor, warnings))
-    estimates = read_results(paths, split, {scene.scene_id for scene in scenes}, model_folder.diameters_mm)
-    jobs = list(plan_jobs(scenes, estimates, targets, searched))
-    is_heavy = len(estimates) * (10 if rules.needs_depth else 1) > _MANY_ESTIMATES
-    with Executor(workers, progress) as executor:
-        parts = executor.map(
-            "Scoring", partial(score_job, rules), jobs, size=lambda job: len(job.estimates), heavy=is_heavy
-        )
-        outcome = Outcome.joined(parts)
+    estimates = read_results(paths, split, {scene.scene_id for scene in scenes}, model_folder.diameters_mm, warnings)
+    outcome = _score(rules, list(plan_jobs(scenes, estimates, targets, searched)), workers, progress)
     if not (whole := breakdown(outcome, rules, labels, ())):
         raise DataError(f"{split} has nothing to score", "No instance in it is a target.", root)
     report: dict[str, Any] = {
@@ -90,15 +88,24 @@ def evaluate(
         "camera": sensor,
         "estimates": len(estimates),
         "targets": whole[0]["targets"],
+        "overall": whole[0]["scores"],
+        "by": breakdown(outcome, rules, labels, groups) if groups else [],
     }
-    report |= {"overall": whole[0]["scores"], "by": breakdown(outcome, rules, labels, groups) if groups else []}
+    warnings += _doubts(outcome, report["overall"], split, estimates, paths)
     if has_regimes(labels) and len(outcome.targets):
         report["regimes"] = regimes(outcome, rules, labels)
     if errors:
         report["errors"] = list(_error_rows(outcome, rules, estimates, paths))
     if plot:
         plots.draw(figure, breakdown(outcome, rules, labels, plots.AXES), Path(plot))
-    return report | {"warnings": [*warnings, *_doubts(outcome, report["overall"], split, paths[0])]}
+    return report | {"warnings": warnings}
+
+
+def _score(rules: Rules, jobs: Sequence[Job], workers: int | None, progress: Progress | None) -> Outcome:
+    is_heavy = sum(len(job.estimates) for job in jobs) * (10 if rules.needs_depth else 1) > _MANY_ESTIMATES
+    with Executor(workers, progress) as executor:
+        score = partial(score_job, rules)
+        return Outcome.joined(executor.map("Scoring", score, jobs, size=lambda job: len(job.estimates), heavy=is_heavy))
 
 
 def _words(given: str | Iterable[str]) -> list[str]:
@@ -120,10 +127,18 @@ def _error_rows(outcome: Outcome, rules: Rules, estimates: Estimates, paths: Seq
         yield row | {"file": str(paths[file]), "line": line}
 
 
-def _doubts(outcome: Outcome, scores: Mapping[str, float], split: str, path: Path) -> Iterator[str]:
-    answered = int(outcome.targets[:, 4].sum())
+def _doubts(
+    outcome: Outcome, scores: Mapping[str, float], split: str, estimates: Estimates, paths: Sequence[Path]
+) -> Iterator[str]:
+    answered = int(outcome.answered.sum())
     if not answered and not len(outcome.detections):
-        raise DataError(f"no estimate is of a target in {split}", "Check --split, and the image and object ids.", path)
+        raise DataError(
+            f"no estimate is of a target in {split}", "Check --split, and the image and object ids.", paths[0]
+        )
+    if len(strays := estimates[outcome.strays]):
+        (scene_id, im_id, _), (file, line) = strays.ids[0], strays.origins[0]
+        first = f"{paths[file]}, line {line}: scene {scene_id} has no image {im_id}"
+        yield f"passed over {counted(len(strays), 'estimate')} of unknown images (first: {first})"
     if missing := len(outcome.targets) - answered:
         yield f"{missing:,} of {counted(len(outcome.targets), 'target')} had no estimate, and counted as missed"
     in_space = [score for name, score in scores.items() if name not in ("ar_mspd", "map_mspd", "ar", "map")]

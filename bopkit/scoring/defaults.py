@@ -15,12 +15,12 @@ _VGA = (480, 640)
 _CENTRED_WITHIN = 0.1  # of the image
 
 
-def chosen_split(root: Path, splits: Splits, name: str | None, protocol: str | None) -> str:
-    wanted = name or ("test_var" if protocol == "senseshift6d" and "test_var" in splits else "")
-    if wanted in splits:
+def chosen_split(root: Path, splits: Splits, name: str | None) -> str:
+    """Without a choice, a sweep's test_var, or the only test split."""
+    if (wanted := name or "test_var") in splits:
         return wanted
-    if wanted:
-        matches = [split for split in splits if split.lower() == wanted.lower().replace("-", "_")]
+    if name:
+        matches = [split for split in splits if split.lower() == name.lower().replace("-", "_")]
     else:
         matches = [split for split in splits if split.startswith("test")] or list(splits)
     if len(matches) == 1:
@@ -44,13 +44,19 @@ def listed_targets(
     root: Path, splits: Splits, split: str, sensor: str
 ) -> tuple[dict[int, Targets] | None, dict[int, Targets] | None]:
     """BOP19's targets and BOP24's images, each None where no file lists them."""
-    names = layout.targets_files(splits).get(split)
-    if names and split.startswith("test") and not any((root / name).exists() for name in names.values()):
-        names = layout.targets_files([split])[split] if not (root / layout.SPLITS).exists() else None
+    names = _targets_files(root, splits, split)
     if not names or sensor.endswith(layout.undistorted_sensor("")):  # that camera sees fewer instances
         return None, None
     targets = read_targets(root / names["bop19"], "targets_bop19", splits[split])
     return targets, read_targets(root / names["bop24"], "targets_bop24", splits[split]) or targets
+
+
+def _targets_files(root: Path, splits: Splits, split: str) -> dict[str, str]:
+    own = layout.targets_files(splits).get(split, {})
+    if not split.startswith("test") or any((root / name).exists() for name in own.values()):
+        return own
+    # An official dataset has no manifests, and one list for all its test splits (T-LESS has one for each sensor).
+    return {} if (root / layout.SPLITS).exists() else layout.targets_files([split])[split]
 
 
 def usual_groups(protocol: str | None, conditions: Sequence[str]) -> list[str]:

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Floats
 
+Score = TypeVar("Score", float, Floats)
 SHARES = tuple(np.arange(0.05, 0.51, 0.05))  # of the diameter; rounded as in bop_toolkit
 _THRESHOLDS = {"vsd": SHARES, "mssd": SHARES, "mspd": tuple(np.arange(5.0, 51.0, 5.0))}
 _AUC_THRESHOLDS = tuple(np.linspace(0, 0.1, 100))
@@ -20,7 +22,7 @@ _GROUPS = {
     "senseshift6d": ("add@0.05", "auc_add"),
     "egoxtreme": ("add(-s)@0.1", "add(-s)@0.2", "add(-s)@0.3", "mssd", "mspd"),
 }
-_ALIASES = {"ar": "bop19", "map": "bop24", "auc": "auc_add"}
+_ALIASES = {"ar": "bop19", "map": "bop24", "auc": "auc_add", "auc@[0:0.1]": "auc_add", "ar@5": "add@0.05"}
 _MEANS = {"ar": ("ar_vsd", "ar_mssd", "ar_mspd"), "map": ("map_mssd", "map_mspd")}
 _RECALL = re.compile(r"(?P<error>[^@]+)(?:@(?P<share>[0-9]*\.?[0-9]+)d?)?")
 
@@ -59,7 +61,8 @@ def _metric(name: str) -> Metric:
     raise BopkitError(f"there is no metric {name!r}", f"Choose from {choices}.")
 
 
-def with_means(scores: Mapping[str, float]) -> dict[str, float]:
+def with_means(scores: Mapping[str, Score]) -> dict[str, Score]:
     """With BOP19's `ar` and BOP24's `map`, where all their parts are there."""
     whole = {name: parts for name, parts in _MEANS.items() if all(part in scores for part in parts)}
-    return {**scores, **{name: sum(scores[part] for part in parts) / len(parts) for name, parts in whole.items()}}
+    means = {name: np.mean([scores[part] for part in parts], axis=0) for name, parts in whole.items()}
+    return {**scores, **means}

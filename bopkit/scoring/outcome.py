@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.geometry.arrays import Array, Floats, Ints
+from bopkit.geometry.arrays import Array, Bools, Floats, Ints
 from bopkit.scoring.metrics import SHARES, with_means
 from bopkit.scoring.plan import Rules
 
@@ -16,7 +16,8 @@ _RECALL_LEVELS = np.linspace(0, 1, 101)
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    targets: Ints  # scene, image, object, index in scene_gt, and whether it has an estimate
+    targets: Ints  # scene, image, object, and index in scene_gt
+    answered: Bools  # whether each target has an estimate
     recalls: Floats  # for each target and recall metric
     proxy_costs: Floats  # for each target, two numbers to sort by
     sought: Ints  # scene and object of each instance that a detector has to find
@@ -25,6 +26,7 @@ class Outcome:
     verdicts: Ints  # for each detection, precision metric and threshold: 1 right, 0 wrong, -1 left out
     estimates: Ints  # its row, and the nearest instance's index in scene_gt
     errors: Floats  # for each of those, and each kind
+    strays: Ints  # the rows of estimates whose image is not in its scene
 
     @classmethod
     def joined(cls, parts: Iterable["Outcome"]) -> "Outcome":
@@ -44,7 +46,7 @@ class Outcome:
                 for obj_id, count in zip(*np.unique(self.sought[sought, 1], return_counts=True), strict=True)
             ]
             scores |= zip((each.name for each in rules.precisions), np.mean(per_object, axis=0).tolist(), strict=True)
-        return with_means(scores)
+        return {name: float(score) for name, score in with_means(scores).items()}
 
 
 def _average_precision(verdicts: Ints, sought: int) -> Floats:
@@ -64,6 +66,7 @@ class Rows:
 
     def __init__(self) -> None:
         self.targets: list[Sequence[int]] = []
+        self.answered: list[bool] = []
         self.recalls: list[Sequence[float]] = []
         self.proxy_costs: list[Array] = []
         self.sought: list[Sequence[int]] = []
@@ -72,13 +75,15 @@ class Rows:
         self.verdicts: list[Array] = []
         self.estimates: list[Sequence[int]] = []
         self.errors: list[Sequence[float]] = []
+        self.strays: list[int] = []
 
     def outcome(self, rules: Rules) -> Outcome:
         def table(rows: list[Any], kind: type, *shape: int) -> Array:
             return np.array(rows, kind).reshape(len(rows), *shape)
 
         return Outcome(
-            table(self.targets, np.int64, 5),
+            table(self.targets, np.int64, 4),
+            table(self.answered, bool),
             table(self.recalls, float, len(rules.recalls)),
             table(self.proxy_costs, float, 2),
             table(self.sought, np.int64, 2),
@@ -87,4 +92,5 @@ class Rows:
             table(self.verdicts, np.int8, len(rules.precisions), len(SHARES)),
             table(self.estimates, np.int64, 2),
             table(self.errors, float, len(rules.errors)),
+            table(self.strays, np.int64),
         )

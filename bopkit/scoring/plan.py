@@ -92,11 +92,12 @@ def plan_jobs(
     targets: Mapping[int, Targets] | None,
     searched: Mapping[int, Targets] | None,
 ) -> Iterator[Job]:
+    """Each scene as runs of images that have about equally many with estimates. The runs cover every image id."""
     scene_ids = np.ascontiguousarray(estimates.ids[:, 0])
     for scene in scenes:
         first, last = np.searchsorted(scene_ids, (scene.scene_id, scene.scene_id + 1)).tolist()
         im_ids = estimates.ids[first:last, 1]
-        distinct = np.unique(im_ids[im_ids >= 0])
+        distinct = np.unique(im_ids)
         parts = np.array_split(distinct, np.clip(len(distinct) // _LEAST_IMAGES, 1, _MOST_PARTS))
         for low, high in pairwise([0, *(int(part[0]) for part in parts[1:]), 2**62]):
             start, stop = (first + np.searchsorted(im_ids, (low, high))).tolist()

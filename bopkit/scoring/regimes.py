@@ -9,6 +9,7 @@ import numpy as np
 from bopkit.converters.grids import AUTO
 from bopkit.geometry.arrays import Bools, Floats, Ints
 from bopkit.scoring.breakdown import Labels, in_order
+from bopkit.scoring.metrics import with_means
 from bopkit.scoring.outcome import Outcome
 from bopkit.scoring.plan import Rules
 from bopkit.storage.documents import Document
@@ -28,20 +29,29 @@ class _Sweep:
     @classmethod
     def of(cls, outcome: Outcome, labels: Labels) -> "_Sweep":
         scenes_and_objects = outcome.targets[:, [0, 2]]
-        columns, keys = np.zeros(len(outcome.targets), int), outcome.targets[:, :5].copy()
+        columns, sequences, brightness = np.zeros((3, len(outcome.targets)), int)
         by_setting = labels.groups(("rgb", "exposure", "depth_mode"), scenes_and_objects)
         settings = sorted(by_setting, key=lambda setting: in_order(setting[::-1]))
         for column, setting in enumerate(settings):
             columns[by_setting[setting]] = column
-        for number, (values, rows) in enumerate(labels.groups(("sequence", "brightness"), scenes_and_objects).items()):
-            keys[rows, 0], keys[rows, 4] = number, values[1]
-        views, view_rows = np.unique(keys, axis=0, return_inverse=True)
-        return cls((view_rows.ravel(), columns), views[:, 2], views[:, 4], settings)
+        by_light = labels.groups(("sequence", "brightness"), scenes_and_objects)
+        for number, ((_, level), rows) in enumerate(by_light.items()):
+            sequences[rows], brightness[rows] = number, level
+        _, im_ids, obj_ids, gt_indices = outcome.targets.T
+        keys = np.column_stack([sequences, im_ids, obj_ids, gt_indices])
+        _, firsts, views = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        return cls((views.ravel(), columns), obj_ids[firsts], brightness[firsts], settings)
 
     def table(self, values: Floats, absent: float) -> Floats:
         table = np.full((len(self.obj_ids), len(self.settings)), absent)
         table[self.cells] = values
         return table
+
+    def mean_over(self, table: Floats, columns: Bools) -> Floats:
+        """For each view, over those of these settings that it has: one that was not captured is no miss."""
+        counts = self.table(np.ones(len(self.cells[0])), 0.0)[:, columns].sum(axis=1)
+        means: Floats = table[:, columns].sum(axis=1) / np.maximum(counts, 1)
+        return means
 
     def columns(self) -> tuple[Bools, Bools, Bools]:
         """Which are auto-exposure, which are manual, and which have the default depth mode."""
@@ -71,36 +81,35 @@ def has_regimes(labels: Labels) -> bool:
 def regimes(outcome: Outcome, rules: Rules, labels: Labels) -> list[Document]:
     """A row for each metric, and in it for each object, each brightness and everything."""
     sweep = _Sweep.of(outcome, labels)
-    everything = np.ones(len(sweep.obj_ids), bool)
-    parts: list[tuple[Document, Bools]] = [
-        *(
-            ({"object": labels.shown("object", each)}, sweep.obj_ids == each)
-            for each in np.unique(sweep.obj_ids).tolist()
-        ),
-        *(({"brightness": each}, sweep.brightness == each) for each in np.unique(sweep.brightness).tolist()),
-        ({}, everything),
-    ]
     costs = [sweep.table(column, np.inf) for column in outcome.proxy_costs.T] if rules.with_proxy else None
+    by_metric: dict[str, Floats] = dict(zip((each.name for each in rules.recalls), outcome.recalls.T, strict=True))
     report: list[Document] = []
-    for metric, recalls in zip(rules.recalls, outcome.recalls.T, strict=True):
+    for metric, recalls in with_means(by_metric).items():
         table = sweep.table(recalls, 0.0)
         fixed = _fixed_choices(sweep, table)
         chosen = dict(_chosen_scores(sweep, table, fixed, costs))
-        for conditions, views in parts:
-            scores = {name: float(sweep.mean(values, views)) for name, values in chosen.items()}
-            gains = {name: score - scores[BASELINE] for name, score in scores.items() if name != BASELINE}
-            agreed = {name: sweep.settings[each[views][0]] for name, each in fixed.items() if np.ptp(each[views]) == 0}
-            settings = {name: {"rgb": rgb, "depth_mode": mode} for name, (rgb, _, mode) in agreed.items()}
-            report.append(
-                {
-                    "metric": metric.name,
-                    "conditions": conditions,
-                    "scores": scores,
-                    "gains": gains,
-                    "settings": settings,
-                }
-            )
+        for conditions, views in _parts(sweep, labels):
+            report.append({"metric": metric, "conditions": conditions, **_summary(sweep, chosen, fixed, views)})
     return report
+
+
+def _parts(sweep: _Sweep, labels: Labels) -> Iterator[tuple[Document, Bools]]:
+    for obj_id in np.unique(sweep.obj_ids).tolist():
+        yield {"object": labels.shown("object", obj_id)}, sweep.obj_ids == obj_id
+    for level in np.unique(sweep.brightness).tolist():
+        yield {"brightness": level}, sweep.brightness == level
+    yield {}, np.ones(len(sweep.obj_ids), bool)
+
+
+def _summary(sweep: _Sweep, chosen: dict[str, Floats], fixed: dict[str, Ints], views: Bools) -> Document:
+    """A fixed regime's setting is named where all these views share it."""
+    scores = {name: float(sweep.mean(values, views)) for name, values in chosen.items()}
+    shared = {name: sweep.settings[each[views][0]] for name, each in fixed.items() if np.ptp(each[views]) == 0}
+    return {
+        "scores": scores,
+        "gains": {name: score - scores[BASELINE] for name, score in scores.items() if name != BASELINE},
+        "settings": {name: {"rgb": rgb, "depth_mode": mode} for name, (rgb, _, mode) in shared.items()},
+    }
 
 
 def _fixed_choices(sweep: _Sweep, table: Floats) -> dict[str, Ints]:
@@ -122,8 +131,8 @@ def _chosen_scores(
     yield BASELINE, table[:, is_auto & is_default].max(axis=1, initial=0)
     yield "Depth-Only", table[:, is_auto].max(axis=1, initial=0)
     yield "RGB-Only", table[:, is_manual & is_default].max(axis=1, initial=0)
-    yield "Rand", table[:, is_manual].mean(axis=1)
-    yield "Rand-With-AE", table[:, is_manual | is_auto].mean(axis=1)
+    yield "Rand", sweep.mean_over(table, is_manual)
+    yield "Rand-With-AE", sweep.mean_over(table, is_manual | is_auto)
     for name, columns in fixed.items():
         yield name, table[views, columns]
     yield "Oracle-Dynamic", table[:, is_manual].max(axis=1)

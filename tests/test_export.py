@@ -264,7 +264,8 @@ def test_bop_toolkits_scripts_run_on_a_dataset_that_it_does_not_know(dataset, tm
     (tmp_path / "half_bopkitdemo-val-new.csv").write_text("\n".join(rows))
     folders = ["--results_path", tmp_path, "--eval_path", tmp_path, "--num_workers=1"]
     # One threshold each: the script starts a process for every one.
-    errors = [{"n_top": -1, "type": name, "correct_th": [[th]]} for name, th in dict(vsd=0.2, mssd=0.2, mspd=5).items()]
+    limits = {"vsd": 0.2, "mssd": 0.2, "mspd": 5}
+    errors = [{"n_top": -1, "type": name, "correct_th": [[limit]]} for name, limit in limits.items()]
     errors[0] |= {"vsd_deltas": {}, "vsd_taus": [0.2], "vsd_normalized_by_diameter": True}
     run(
         f"errors={errors}",

@@ -60,7 +60,8 @@ def time_masks(out: Path, scene: Path, python: str, env: dict[str, str]) -> str:
         for each, mask in pairs
         if mask.any() and np.count_nonzero(each.patch.depth_mm) == each.area
     ]
-    return f"least IoU of {len(whole)} masks inside the image circle: {min((a & b).sum() / (a | b).sum() for a, b in whole):.4f}"
+    least = min((a & b).sum() / (a | b).sum() for a, b in whole)
+    return f"least IoU of {len(whole)} masks inside the image circle: {least:.4f}"
 
 
 def main() -> None:

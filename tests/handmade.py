@@ -25,7 +25,8 @@ def write_json(path, document):
 
 def write_image(path, shape=(HEIGHT, WIDTH, 3), dtype=np.uint8):
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.random.default_rng(0).integers(1, 250, shape).astype(dtype)).save(path)
+    rng = np.random.default_rng(list("/".join(path.parts[-4:]).encode()))  # so that no split repeats another's
+    Image.fromarray(rng.integers(1, 250, shape).astype(dtype)).save(path)
 
 
 def write_scene(folder, sensor="", im_ids=IM_IDS):
@@ -72,7 +73,7 @@ def write_dataset(root, sensors=("",)):
     for folder in ("models", "models_eval"):
         write_json(root / folder / "models_info.json", {obj_id: {"diameter": 50.0} for obj_id in OBJ_IDS})
         for obj_id in OBJ_IDS:
-            (root / folder / f"obj_{obj_id:06d}.ply").write_text(_TRIANGLE)
+            (root / folder / f"obj_{obj_id:06d}.ply").write_text(_TRIANGLE.replace("-15 20 0", f"-15 20 0.{obj_id}"))
     views = [{"scene_id": scene_id, "im_id": im_id} for scene_id in SPLITS["test"] for im_id in IM_IDS]
     targets = [{**view, "obj_id": obj_id, "inst_count": 1} for view in views for obj_id in OBJ_IDS]
     write_json(root / "test_targets_bop19.json", targets)

@@ -34,6 +34,7 @@ OFFICIAL_ERRORS = {
     "tudl-render": {("no-models", "models", 1)},
     "ipd-multicam": {
         ("missing-model", "models_eval/obj_000000.ply", 10),
+        ("model-info-mismatch", "models/models_info.json", 2),  # the minima of objects 1 and 11 are truly wrong
         *(("missing-file", f"train_pbr/000000/rgb_cam{n}", 1) for n in (1, 2, 3)),
         *(("missing-file", f"train_pbr/000000/scene_camera_cam{n}.json", 1) for n in (1, 2, 3)),
     },
@@ -41,7 +42,7 @@ OFFICIAL_ERRORS = {
 
 
 @pytest.mark.parametrize("name", OFFICIAL_ERRORS)
-def test_official_data_is_faulted_only_for_what_the_excerpt_lacks(shared, name):
+def test_official_data_is_faulted_only_for_what_is_absent_or_wrong(shared, name):
     findings = validate(shared / "bop" / name, full=True, workers=1).findings
     faults = {(found.code, found.path, found.count) for found in findings if found.severity != "note"}
     assert faults == OFFICIAL_ERRORS[name]

@@ -2,8 +2,8 @@
 
 import shutil
 
-import numpy as np
 import pytest
+from PIL import Image
 
 from bopkit.checks.codes import CODES
 from bopkit.pipeline.validate import validate
@@ -15,6 +15,7 @@ SCENE = "test/000001"
 CAMERA, GT, INFO, COCO = (f"{SCENE}/scene_{kind}.json" for kind in ("camera", "gt", "gt_info", "gt_coco"))
 RGB, DEPTH, MASK = f"{SCENE}/rgb/000003.png", f"{SCENE}/depth/000003.png", f"{SCENE}/mask/000003_000001.png"
 MANIFEST, TARGETS = "splits/train.json", "test_targets_bop19.json"
+MESH, MODELS_INFO = "models/obj_000002.ply", "models/models_info.json"
 FISHEYE = {
     "image_width": WIDTH,
     "image_height": HEIGHT,
@@ -37,6 +38,10 @@ def move(source, path):
 
 def rewrite(path, change):
     return lambda root: (root / path).write_bytes(change((root / path).read_bytes()))
+
+
+def recoded(path, mode):
+    return lambda root: Image.open(root / path).convert(mode).save(root / path)
 
 
 def image(path, *arguments):
@@ -91,7 +96,8 @@ IN_LISTINGS = [
     ("duplicate-id", f"{SCENE}/rgb/3.png", copy(RGB, f"{SCENE}/rgb/3.png")),
     ("duplicate-id", "test/1", copy(SCENE, "test/1")),
     ("invalid-json", GT, rewrite(GT, lambda data: data[:-9])),
-    ("invalid-json", GT, put(GT, "3", 0, "cam_t_m2c", 0, value=float("nan"))),
+    ("not-finite", f"{GT}#/3/0/cam_t_m2c/0", put(GT, "3", 0, "cam_t_m2c", 0, value=float("nan"))),
+    ("json-lines", GT, rewrite(GT, lambda data: data + b"\n" + data + b"\n")),
     ("invalid-json", CAMERA, rewrite(CAMERA, lambda data: b"")),
     ("invalid-json", "models/models_info.json", rewrite("models/models_info.json", lambda data: data * 2)),
     ("invalid-json", "dataset_info.json", rewrite("dataset_info.json", lambda data: b"\xff" + data)),
@@ -125,13 +131,18 @@ IN_LISTINGS = [
     ("gt-info-count", f"{INFO}#/3", put(INFO, "3", 1, value=...)),
     ("unknown-object", f"{GT}#/3/1/obj_id", put(GT, "3", 1, "obj_id", value=9)),
     ("unknown-object", f"{TARGETS}#/2", put(TARGETS, 2, "obj_id", value=9)),
-    ("bad-rotation", f"{GT}#/7/1/cam_R_m2c", put(GT, "7", 1, "cam_R_m2c", value=[-x for x in ROTATION])),
+    ("mirrored-rotation", f"{GT}#/7/1/cam_R_m2c", put(GT, "7", 1, "cam_R_m2c", value=[-x for x in ROTATION])),
     (
-        "bad-rotation",
+        "scaled-rotation",
         f"{GT}#/0/0/cam_R_m2c",
         put(GT, "0", 0, "cam_R_m2c", value=[1.02 * x for x in ROTATION]),
     ),
     ("bad-rotation", f"{CAMERA}#/3/cam_R_w2c", put(CAMERA, "3", "cam_R_w2c", value=[1e300] * 9)),
+    (
+        "bad-symmetry",
+        f"{MODELS_INFO}#/1/symmetries_discrete/0",
+        put(MODELS_INFO, "1", "symmetries_discrete", value=[[2] * 16]),
+    ),
     ("placeholder-pose", f"{GT}#/3/0/cam_R_m2c", put(GT, "3", 0, "cam_R_m2c", value=[-1] * 9)),
     ("bad-intrinsics", f"{CAMERA}#/3/cam_K", put(CAMERA, "3", "cam_K", 4, value=-21)),
     (
@@ -163,7 +174,7 @@ IN_LISTINGS = [
     ("manifest-count", f"{MANIFEST}#/scenes/1/samples", put(MANIFEST, "scenes", 1, "samples", value=2)),
     ("manifest-duplicate-scene", f"{MANIFEST}#/scenes/2", repeat_first(MANIFEST, "scenes")),
     ("manifest-absent-scene", f"{MANIFEST}#/scenes/1", remove("train/000001")),
-    ("manifest-unlisted-scene", "train/000005", copy(SCENE, "train/000005")),
+    ("manifest-unlisted-scene", "train/000005", copy("train/000000", "train/000005")),
     ("manifest-unlisted-scene", "train", remove(MANIFEST)),
     ("manifest-without-split", MANIFEST, remove("train")),
     ("target-absent-image", f"{TARGETS}#/2", put(TARGETS, 2, "im_id", value=9)),
@@ -185,12 +196,18 @@ IN_IMAGES = [
     ("image-size", RGB, steps(remove("camera.json"), image(RGB, (6, 8, 3)))),
     ("image-size", MASK, steps(put(CAMERA, "3", "cam_K", 2, value=7), image(MASK, (WIDTH, HEIGHT)))),
     ("depth-format", DEPTH, image(DEPTH, (HEIGHT, WIDTH))),
-    ("mask-format", MASK, image(MASK)),
+    ("mask-format", MASK, recoded(MASK, "RGB")),
+    ("train-test-leak", RGB, copy(RGB, "train/000000/rgb/000007.png")),
+    ("broken-mesh", MESH, rewrite(MESH, lambda data: data[:-12])),
+    ("model-info-mismatch", f"{MODELS_INFO}#/2/diameter", put(MODELS_INFO, "2", "diameter", value=60)),
     ("colour-format", RGB, image(RGB, (HEIGHT, WIDTH, 4))),
 ]
 TESTED_ELSEWHERE = {"check-crashed", "bad-shard-manifest", "file-size", "file-checksum", "unlisted-shard"}
 TESTED_ELSEWHERE |= {code for codes, _ in ALL.values() for code in codes}
 TESTED_ELSEWHERE |= {"behind-camera", "frame-offset", "stray-pose", "poses-miss-masks", "poses-miss-depth"}
+TESTED_ELSEWHERE |= {"duplicate-mesh", "false-symmetry", "target-count", "shard-count", "shard-index", "broken-tar"}
+TESTED_ELSEWHERE |= {"duplicate-sample", "dotted-key", "scattered-sample", "incomplete-sample"}
+TESTED_ELSEWHERE |= {"bad-run-lengths", "inverted-run-lengths"}
 TESTED_ELSEWHERE |= {"nothing-in-view", "stale-gt-info"}
 TESTED_ELSEWHERE |= {"grid-incomplete", "grid-not-within", "grid-shared-setting", "grid-shared-pose"}
 
@@ -244,7 +261,7 @@ HARMLESS = {
     "an escaped colon": rewrite(GT, lambda data: data.replace(b"[{", b'[{"note":"\\u003a",', 1)),
     "clutter": steps(copy(RGB, f"{SCENE}/rgb/.DS_Store"), copy(RGB, f"{SCENE}/mask/Thumbs.db")),
     "bytes after the image": rewrite(RGB, lambda data: data + b"\0" * 20),
-    "a one-bit mask": image(MASK, (HEIGHT, WIDTH), np.bool_),
+    "a one-bit mask": recoded(MASK, "1"),
     "no targets in a file": rewrite(TARGETS, lambda data: b"[]"),
 }
 

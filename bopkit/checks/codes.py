@@ -79,7 +79,8 @@ CODES = {
     "mirrored-rotation": Code(
         "error",
         "A rotation matrix mirrors.",
-        "Look for one negated or two swapped axes. Left-handed poses, such as Unity's, need the same axis negated in both camera and model.",
+        "Look for one negated or two swapped axes. "
+        "Left-handed poses, such as Unity's, need the same axis negated in both camera and model.",
     ),
     "bad-rotation": Code(
         "error",

@@ -80,10 +80,12 @@ def _files(folder: Folder) -> tuple[Array, Array]:
 def on_both_sides(folders: list[Folder]) -> list[Folder]:
     """Keep the files whose mark is in training and outside it."""
     none = np.zeros(0, np.uint64)
-    sides = ([_files(each)[1] for each in folders if each.is_training == side] for side in (True, False))
-    if not len(
-        shared := np.setdiff1d(np.intersect1d(*(np.concatenate([none, *side]) for side in sides)), [np.uint64(0)])
-    ):
+    training, others = (
+        np.concatenate([none, *(_files(each)[1] for each in folders if each.is_training == side)])
+        for side in (True, False)
+    )
+    shared = np.intersect1d(training[training > 0], others)
+    if not len(shared):
         return []
     kept = []
     for folder in folders:

@@ -10,7 +10,7 @@ from bopkit.checks.registry import Findings
 from bopkit.checks.subjects import Dataset, dataset_check
 from bopkit.errors import some
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.poses import is_rotation, rigid
+from bopkit.geometry.poses import is_rotation, turn_about
 from bopkit.storage.documents import Document
 
 _TRIED_ANGLES = np.radians([45, 100, 180])  # no few-fold symmetry fits them all
@@ -78,11 +78,7 @@ def symmetries(info: Document) -> Iterator[tuple[str, list[Floats] | None]]:
     for index, entry in enumerate(info.get("symmetries_continuous", ())):
         axis, offset_mm = np.array(entry["axis"], float), np.array(entry["offset"], float)
         length = np.linalg.norm(axis)
-        moves = [_turn(axis / length, offset_mm, angle) for angle in _TRIED_ANGLES] if 0 < length < np.inf else None
+        moves = (
+            [turn_about(axis / length, offset_mm, angle) for angle in _TRIED_ANGLES] if 0 < length < np.inf else None
+        )
         yield f"symmetries_continuous/{index}", moves
-
-
-def _turn(axis: Floats, offset_mm: Floats, angle: float) -> Floats:
-    cross = np.cross(np.eye(3), axis)
-    rotation = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
-    return rigid(rotation, offset_mm - rotation @ offset_mm)

@@ -33,11 +33,11 @@ def demo(
     _announce(f"$ bopkit convert {raw} {dataset}")
     convert(raw, dataset, workers=workers)
     _announce(f"$ bopkit validate {dataset}")
-    validate(dataset, workers=workers)
+    validate(str(dataset), workers=workers)
     _announce(f"$ bopkit shard {dataset} {shards}")
     shard(dataset, shards, workers=workers)
     _announce(f"$ bopkit info {shards}")
-    info(shards)
+    info(str(shards))
     split = min(path.stem for path in (shards / "splits").iterdir())
     _announce(f">>> next(iter(bopkit.load({str(shards)!r}, {split!r})))")
     for name, value in next(iter(bopkit.load(shards, split))).items():

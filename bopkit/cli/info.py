@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from bopkit.cli.common import AsJson
-
-_Rows = list[dict[str, Any]]
+from bopkit.cli.tables import plain_text, show_table
 
 
 def info(
@@ -23,10 +22,12 @@ def info(
         typer.echo(json.dumps(about, indent=2))
         return
     kind = "shard folder" if about["kind"] == "shards" else "BOP dataset"
-    typer.echo(_text(f"{about['name']}: {kind}, licence {about['license'] or 'not stated'}"))
+    typer.echo(plain_text(f"{about['name']}: {kind}, licence {about['license'] or 'not stated'}"))
     for rows in (_splits(about), _conditions(about), _objects(about)):
         if table := list(rows):
-            _show(table)
+            show_table(table)
+    sampled = "; distances are from a seeded sample" if about["distances_are_sampled"] else ""
+    typer.echo(f"\nSpreads are the least, the three quartiles and the most{sampled}.")
 
 
 def _splits(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -52,28 +53,12 @@ def _conditions(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def _objects(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for entry in about["objects"]:
         counts = {f"in {split}": count for split, count in entry["instances"].items()}
-        yield {"object": str(entry["id"]), "name": entry["name"] or "", **counts}
+        spreads = {
+            "distance, mm": _spread(entry["distance_mm"], ".0f"),
+            "visible": _spread(entry["visib_fract"], ".0%"),
+        }
+        yield {"object": str(entry["id"]), "name": entry["name"] or "", **counts, **spreads}
 
 
-def _text(value: object) -> str:
-    """Without the control characters that a terminal would obey."""
-    text = f"{value:,}" if isinstance(value, int) else str(value)
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def _show(rows: _Rows) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in rows[0]:
-        is_number = any(isinstance(row[name], int) for row in rows)
-        table.add_column(_text(name), justify="right" if is_number else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(_text, row.values()))
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 1000  # a pipe has no edge to fold at
-    console.line()
-    console.print(table)
+def _spread(quartiles: dict[str, float] | None, form: str) -> str:
+    return " / ".join(format(value, form) for value in quartiles.values()) if quartiles else ""

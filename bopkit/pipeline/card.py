@@ -20,4 +20,4 @@ def card(folder: StrPath) -> list[str]:
     require_finished(root)
     if not is_shard_folder(root):
         raise BopkitError("this is not a shard folder", "Give the folder that `bopkit shard` wrote.", root)
-    return write_card(root, read_facts(root, read_manifest(root), info(root)))
+    return write_card(root, read_facts(root, read_manifest(root), info(root, distances=False)))

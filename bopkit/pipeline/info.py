@@ -3,17 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bopkit.bop import description, layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SceneTable
+from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array
 from bopkit.pipeline.executor import Executor
 from bopkit.pipeline.shard_folders import open_shard_folder
+from bopkit.pipeline.spread import Spreads, to_four_digits
 from bopkit.remote.address import is_remote
 from bopkit.shards import views
 from bopkit.shards.index import NO_GROUND_TRUTH, read_index
@@ -22,6 +26,7 @@ from bopkit.storage.documents import Document
 from bopkit.storage.files import StrPath
 
 _BATCH = 512
+_SAMPLED_IMAGES = 2000
 
 
 @dataclass(slots=True)
@@ -31,6 +36,8 @@ class _Tally:
     annotated: int = 0
     sensors: set[str] = field(default_factory=set)
     fields: set[str] = field(default_factory=set)
+    distances_mm: Spreads = field(default_factory=Spreads)
+    visibility: Spreads = field(default_factory=Spreads)
 
     def add(self, other: "_Tally") -> None:
         self.samples.update(other.samples)
@@ -38,12 +45,21 @@ class _Tally:
         self.annotated += other.annotated
         self.sensors |= other.sensors
         self.fields |= other.fields
+        self.distances_mm.merge(other.distances_mm)
+        self.visibility.merge(other.visibility)
+
+    def add_distances(self, obj_ids: Array, translations_mm: ArrayLike) -> None:
+        self.distances_mm.add(obj_ids, to_four_digits(np.linalg.norm(np.reshape(translations_mm, (-1, 3)), axis=1)))
+
+    def add_visibility(self, obj_ids: Array, shares: ArrayLike) -> None:
+        self.visibility.add(obj_ids, np.round(np.array(shares, float), 3))
 
 
-def info(path: StrPath) -> dict[str, Any]:
+def info(path: StrPath, *, distances: bool = True) -> dict[str, Any]:
     """The splits, conditions and objects of a BOP dataset or a shard folder, as plain JSON values.
 
-    `path` may be the hf://datasets/ or http(s) address of a shard folder. No tar is read.
+    `path` may be the hf://datasets/ or http(s) address of a shard folder.
+    Only `distances` read tars: a seeded sample of each split's poses, and none from a remote folder.
     """
     if not (is_remote(path) or is_shard_folder(path)):
         root = Path(path)
@@ -53,7 +69,10 @@ def info(path: StrPath) -> dict[str, Any]:
         manifest = folder.manifest
         folder.fetch_descriptions(manifest["splits"])
         tallies = {split: _tally_shards(folder.root, manifest, split) for split in manifest["splits"]}
+        is_read = distances and not folder.remote
+        is_whole = [is_read and _sample_distances(folder.root, split, tally) for split, tally in tallies.items()]
         described = _describe("shards", folder.root, folder.dataset_info(), tallies, folder.model_ids())
+        described["distances_are_sampled"] = is_read and not all(is_whole)
     for name, split in described["splits"].items():
         sizes = [manifest["files"][shard["path"]]["size"] for shard in manifest["splits"][name]["shards"]]
         split.update(shards=len(sizes), size_bytes=sum(sizes))
@@ -67,6 +86,7 @@ def _describe(
         "name": about["name"],
         "license": about.get("license"),
         "kind": kind,
+        "distances_are_sampled": False,
         "splits": {name: _describe_split(root, name, tally) for name, tally in tallies.items()},
         "objects": _describe_objects(about, tallies, model_ids),
     }
@@ -80,13 +100,31 @@ def _count(values: Array) -> Counter[int]:
 def _tally_shards(root: Path, manifest: Document, split: str) -> _Tally:
     samples, instances, *_ = read_index(root, manifest, split)
     entry = manifest["splits"][split]
-    return _Tally(
+    tally = _Tally(
         samples=_count(samples["scene_id"]),
         instances=_count(instances["obj_id"]),
         annotated=int(np.count_nonzero(samples["instances"] != NO_GROUND_TRUTH)),
         sensors=set(entry["sensors"]),
         fields=set(entry["fields"]),
     )
+    tally.add_visibility(instances["obj_id"], instances["visib_fract"])
+    return tally
+
+
+def _sample_distances(root: Path, split: str, tally: _Tally) -> bool:
+    """Returns whether that was every pose."""
+    from bopkit.loader.dataset import load
+
+    if not tally.instances:
+        return True
+    try:
+        data = load(root, split, fields=[], camera=sorted(tally.sensors), shuffle=True)
+        samples = [each for each in islice(data, _SAMPLED_IMAGES) if "cam_t_m2c" in each]
+    except BopkitError:  # as in a partial download, whose counts are still worth showing
+        return False
+    if samples:
+        tally.add_distances(*(np.concatenate([each[key] for each in samples]) for key in ("obj_id", "cam_t_m2c")))
+    return len(data) <= _SAMPLED_IMAGES
 
 
 def _tally_dataset(root: Path) -> dict[str, _Tally]:
@@ -104,13 +142,22 @@ def _tally_scene(scene: SceneFolder) -> _Tally:
     for sensor in tally.sensors:
         tally.samples += Counter({scene.scene_id: len(views.image_ids(scene, sensor))})
         if (path := scene.path / layout.scene_file("gt", sensor)).exists():
-            table = SceneTable(path, "gt")
-            im_ids = list(table.entries)
-            tally.annotated += len(im_ids)
-            for start in range(0, len(im_ids), _BATCH):
-                images = table.parse(im_ids[start : start + _BATCH])
-                tally.instances.update(int(pose["obj_id"]) for poses in images for pose in poses)
+            _tally_poses(tally, SceneTable(path, "gt"), scene.path / layout.scene_file("gt_info", sensor))
     return tally
+
+
+def _tally_poses(tally: _Tally, table: SceneTable, info_path: Path) -> None:
+    infos, im_ids = SceneTable(info_path, "gt_info") if info_path.exists() else None, list(table.entries)
+    tally.annotated += len(im_ids)
+    for batch in (im_ids[start : start + _BATCH] for start in range(0, len(im_ids), _BATCH)):
+        poses = [pose for image in table.parse(batch) for pose in image]
+        obj_ids = np.array([pose["obj_id"] for pose in poses], int)
+        tally.instances.update(_count(obj_ids))
+        tally.add_distances(obj_ids, [pose["cam_t_m2c"] for pose in poses])
+        if infos and all(im_id in infos.entries for im_id in batch):
+            shares = [entry["visib_fract"] for image in infos.parse(batch) for entry in image]
+            if len(shares) == len(poses):  # `validate` says if not
+                tally.add_visibility(obj_ids, shares)
 
 
 def _describe_split(root: Path, name: str, tally: _Tally) -> dict[str, Any]:
@@ -144,12 +191,16 @@ def _numbers_first(value: Any) -> tuple[bool, Any]:
 
 def _describe_objects(about: Document, tallies: dict[str, _Tally], model_ids: Iterable[int]) -> list[dict[str, Any]]:
     names = {entry["id"]: entry["name"] for entry in about["objects"]} if "format_version" in about else {}
-    seen = {obj_id for tally in tallies.values() for obj_id in tally.instances}
+    total = _Tally()
+    for tally in tallies.values():
+        total.add(tally)
     return [
         {
             "id": obj_id,
             "name": names.get(obj_id),
             "instances": {split: tally.instances[obj_id] for split, tally in tallies.items()},
+            "distance_mm": total.distances_mm.describe(obj_id),
+            "visib_fract": total.visibility.describe(obj_id),
         }
-        for obj_id in sorted({*names, *seen, *model_ids})
+        for obj_id in sorted({*names, *total.instances, *model_ids})
     ]

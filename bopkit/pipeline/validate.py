@@ -21,7 +21,7 @@ from bopkit.storage.output import require_finished
 
 _SHARED_BY_SCENES = ("translation-units", "behind-camera")
 _IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
-_UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "nothing-in-view")
+_UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "stray-pose", "nothing-in-view")
 _SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-gt-info")
 _WRONG_GT_INFO = ("label-order", "frame-offset", "stale-gt-info")
 _UNREAD = (

@@ -62,16 +62,14 @@ def draw_overlay(
     *,
     depth_mm: Floats | None = None,
     scale: float = 1.0,
+    estimates: Sequence[Posed] = (),
 ) -> Array:
     """A copy of an RGB picture, `scale` times its size, with some of `LAYERS` drawn over it.
 
     The camera, the masks and the depth have the picture's size. The residual is measured minus rendered depth.
+    `estimates` are outlined whatever the layers, and have no part in them.
     """
-    patches = [
-        (render_depth(each.mesh, each.cam_T_model, camera), each.colour)
-        for each in objects
-        if camera and each.mesh and {"outlines", "residual"} & set(layers) and np.isfinite(each.cam_T_model).all()
-    ]
+    patches = _rendered(objects, camera) if {"outlines", "residual"} & set(layers) else []
     filled = picture.copy()
     if depth_mm is not None and "depth" in layers:
         filled = _ramp(depth_mm, depth_range_mm(depth_mm), DEPTH_RAMP) * (depth_mm > 0)[..., None]
@@ -83,7 +81,7 @@ def draw_overlay(
         _fill_residual(filled, depth_mm, [patch for patch, _ in patches])
 
     canvas = _Canvas(filled, scale)
-    for patch, colour in patches if "outlines" in layers else ():
+    for patch, colour in (patches if "outlines" in layers else []) + _rendered(estimates, camera):
         canvas.outline(patch, colour)
     for each in objects:
         if "boxes" in layers and each.box is not None and min(each.box[2:]) >= 0:
@@ -98,6 +96,14 @@ def draw_overlay(
             for tip_mm, colour in zip(length_mm * np.eye(3), _AXES, strict=True):
                 canvas.line(_projected(np.stack([np.zeros(3), tip_mm]), each.cam_T_model, camera), colour)
     return canvas.pixels
+
+
+def _rendered(objects: Sequence[Posed], camera: Camera | None) -> list[tuple[DepthPatch, Colour]]:
+    return [
+        (render_depth(each.mesh, each.cam_T_model, camera), each.colour)
+        for each in objects
+        if camera and each.mesh and np.isfinite(each.cam_T_model).all()
+    ]
 
 
 class _Canvas:

@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from socketserver import ThreadingTCPServer
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
 from bopkit.annotation import overlay
@@ -19,8 +19,11 @@ from bopkit.checks.findings import Picture
 from bopkit.errors import BopkitError
 from bopkit.storage.documents import dumps
 from bopkit.viewer.catalogue import describe_dataset, describe_split, open_store
-from bopkit.viewer.shot import relative
+from bopkit.viewer.shot import Shot, relative
 from bopkit.viewer.validation import Validation
+
+if TYPE_CHECKING:
+    from bopkit.viewer.results import Results
 
 _LONGEST_PX = 4096
 _JSON = "application/json"
@@ -41,10 +44,11 @@ class Viewer(ThreadingTCPServer):
     allow_reuse_address = sys.platform != "win32"  # where it would share a port that is in use
     request_queue_size = 64
 
-    def __init__(self, path: Path, port: int = 0) -> None:
+    def __init__(self, path: Path, port: int = 0, results: "Results | None" = None) -> None:
+        self._results = results
         self.store = open_store(path)
         self.validation = Validation(self.store.root)
-        self._shot = lru_cache(2)(self.store.shot)
+        self._shot = lru_cache(2)(self._read_shot)
         self._lock = Lock()  # the renderer's tables are not for sharing, and one frame at a time bounds the memory
         page = (files("bopkit.viewer") / "page").iterdir()
         self._page = {f"/{file.name}": file for file in page if Path(file.name).suffix in _TYPES}
@@ -77,13 +81,22 @@ class Viewer(ThreadingTCPServer):
             layers, size = query.get("layers", "").split(","), min(_number(query, "size"), _LONGEST_PX)
             return "image/jpeg", self._shot(_place(query)).jpeg(layers, size, _object(query))
 
+    def _read_shot(self, place: Picture) -> Shot:
+        shot = self.store.shot(place)
+        if self._results:
+            self._results.add_to(shot, place)
+        return shot
+
     def _document(self, route: str, query: Mapping[str, str]) -> Any:
         store, split = self.store, query.get("split", "")
         match route:
             case "/api/dataset":
                 ramps = {"depth": overlay.DEPTH_RAMP, "residual": overlay.RESIDUAL_RAMP}
-                legends = {"layers": overlay.LAYERS, "ramps": ramps, "residual_range_mm": overlay.RESIDUAL_RANGE_MM}
+                layers = [*overlay.LAYERS, "estimates"] if self._results else overlay.LAYERS
+                legends = {"layers": layers, "ramps": ramps, "residual_range_mm": overlay.RESIDUAL_RANGE_MM}
                 return {**describe_dataset(store.root), "kind": store.kind, "splits": store.splits, **legends}
+            case "/api/results":
+                return self._results and self._results.describe()
             case "/api/split":
                 return describe_split(store, split)
             case "/api/images":

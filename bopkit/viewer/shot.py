@@ -1,9 +1,9 @@
 """One camera's view of one moment, as far as it can be read, and its picture."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import imagecodecs
@@ -17,10 +17,12 @@ from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera, Fisheye
 from bopkit.geometry.masks import Mask
+from bopkit.geometry.mesh import Mesh
 from bopkit.model import Instance
 from bopkit.storage.documents import Document
 
 _MOST_ENLARGED = 4
+_TRUTH_COLOUR, _ESTIMATE_COLOUR = (80, 255, 120), (255, 70, 220)
 
 
 def relative(text: str, root: Path) -> str:
@@ -40,6 +42,14 @@ def noting(problems: list[str]) -> Iterator[None]:
             problems.append(str(error))
 
 
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    obj_id: int
+    cam_T_model: Floats
+    score: float
+    mssd: float | None  # in diameters; None if the image has no such object
+
+
 @dataclass(slots=True)
 class Shot:
     """Its parts agree in size. Those that do not, or cannot be read, are left out and named in `problems`."""
@@ -48,6 +58,7 @@ class Shot:
     camera: Camera | None = None
     depth_mm: Floats | None = None
     objects: list[tuple[Instance, Posed]] = field(default_factory=list)
+    estimates: list[tuple[Estimate, Posed]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     def set_picture(self, pixels: Array) -> None:
@@ -67,14 +78,23 @@ class Shot:
             self.depth_mm = depth_mm
 
     def add(self, instance: Instance, mask: Mask | None, models: Mapping[int, Path]) -> None:
-        mesh = None
-        with noting(self.problems):
-            if instance.obj_id not in models:
-                raise DataError(f"object {instance.obj_id} has no mesh in models/", "It is shown without an outline.")
-            mesh = cached_mesh(models[instance.obj_id])
+        mesh = self._mesh(instance.obj_id, models)
         mask = mask if mask is not None and self._fits("mask", mask.shape) else None
         box = (instance.info or {}).get("bbox_visib")
         self.objects.append((instance, Posed(instance.cam_T_model, mesh, object_colour(instance.obj_id), mask, box)))
+
+    def compare(self, estimates: Sequence[Estimate], models: Mapping[int, Path]) -> None:
+        """Colour then tells truth from estimate, and not one object from another."""
+        self.objects = [(instance, replace(posed, colour=_TRUTH_COLOUR)) for instance, posed in self.objects]
+        for each in estimates:
+            self.estimates.append((each, Posed(each.cam_T_model, self._mesh(each.obj_id, models), _ESTIMATE_COLOUR)))
+
+    def _mesh(self, obj_id: int, models: Mapping[int, Path]) -> Mesh | None:
+        with noting(self.problems):
+            if obj_id not in models:
+                raise DataError(f"object {obj_id} has no mesh in models/", "It is shown without an outline.")
+            return cached_mesh(models[obj_id])
+        return None
 
     def _fits(self, what: str, shape: tuple[int, ...]) -> bool:
         if self.picture is None or shape == self.picture.shape[:2]:
@@ -100,6 +120,10 @@ class Shot:
                 }
                 for instance, posed in self.objects
             ],
+            "estimates": [
+                {"id": each.obj_id, "colour": posed.colour, "score": each.score, "mssd": each.mssd}
+                for each, posed in self.estimates
+            ],
             "problems": [relative(problem, root) for problem in self.problems],
         }
 
@@ -108,6 +132,9 @@ class Shot:
         if self.picture is None:
             raise DataError(self.problems[0])
         objects = [posed for instance, posed in self.objects if obj_id in (None, instance.obj_id)]
+        estimates = [posed for each, posed in self.estimates if "estimates" in layers and obj_id in (None, each.obj_id)]
         scale = min(longest_px / max(self.picture.shape[:2]), _MOST_ENLARGED)
-        pixels = draw_overlay(self.picture, self.camera, objects, layers, depth_mm=self.depth_mm, scale=scale)
+        pixels = draw_overlay(
+            self.picture, self.camera, objects, layers, depth_mm=self.depth_mm, scale=scale, estimates=estimates
+        )
         return bytes(imagecodecs.jpeg8_encode(pixels, level=quality, subsampling="444"))

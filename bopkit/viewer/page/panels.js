@@ -9,14 +9,16 @@ const LAYERS = {
   masks: ["Masks", "m", (frame) => frame.objects.some((each) => each.has_mask)],
   depth: ["Depth", "d", (frame) => frame.depth_range_mm],
   residual: ["Depth residual", "r", (frame) => frame.depth_range_mm && LAYERS.outlines[2](frame)],
+  estimates: ["Estimates", "e", (frame) => frame.lens && frame.estimates?.length],
 };
 
 export const layerOfKey = (key) => Object.keys(LAYERS).find((name) => LAYERS[name][1] === key);
 export const conditionText = (value) => String(value ?? "none");
+export const errorText = (mssd) => (mssd == null ? "no truth" : mssd.toFixed(3));
 const rgb = (colour) => `rgb(${colour})`;
 const length = (mm) => (mm == null ? "–" : `${mm.toLocaleString("en", { maximumSignificantDigits: 4 })} mm`);
 
-function objectName(dataset, id) {
+export function objectName(dataset, id) {
   const name = dataset.objects.find((each) => each.id === id)?.name;
   return name ? `${id} ${name}` : `object ${id}`;
 }
@@ -77,13 +79,19 @@ export function showLayers({ dataset, state }, frame, toggle) {
 
 export function showDetails({ dataset, scene }, frame) {
   const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, ...[cell].flat())));
-  const rows = (frame?.objects ?? []).map(({ id, colour, distance_mm, visib_fract }) => {
+  const named = (id, colour) => {
     const swatch = element("span", { className: "swatch" });
     swatch.style.background = rgb(colour);
+    return [swatch, objectName(dataset, id)];
+  };
+  const rows = (frame?.objects ?? []).map(({ id, colour, distance_mm, visib_fract }) => {
     const visible = visib_fract == null ? "–" : `${Math.round(100 * visib_fract)}%`;
-    return row("td", [[swatch, objectName(dataset, id)], length(distance_mm), visible]);
+    return row("td", [named(id, colour), length(distance_mm), visible]);
   });
   $("objects").replaceChildren(row("th", rows.length ? ["", "distance", "visible"] : ["No poses"]), ...rows);
+  const estimates = (frame?.estimates ?? []).map(({ id, colour, score, mssd }) =>
+    row("td", [named(id, colour), score.toFixed(2), errorText(mssd)]));
+  $("estimates").replaceChildren(estimates.length ? row("th", ["estimates", "score", "MSSD"]) : "", ...estimates);
   const facts = [["size", frame?.size?.join(" × ")], ["lens", frame?.lens], ["sequence", scene?.sequence]];
   $("facts").replaceChildren(
     ...[...facts, ...Object.entries(scene?.conditions ?? {})]

@@ -1,9 +1,10 @@
 import { $, api, distinct, element, link, pictureUrl, readState } from "./common.js";
 import { showFindings } from "./findings.js";
 import { conditionText, layerOfKey, showChoices, showDetails, showLayers } from "./panels.js";
+import { placeAfter, results, showRanking, worstPlace } from "./results.js";
 import { gridRows, isSweep } from "./sweep.js";
 
-const DEFAULT_LAYERS = "outlines,axes";
+const DEFAULT_LAYERS = results ? "outlines,estimates" : "outlines,axes";
 const dataset = await api("dataset");
 const splits = new Map();
 let view = null; // what is on the screen
@@ -91,6 +92,7 @@ async function update(move) {
   view = { dataset, state, all, scenes, cameras, scene, images, index };
   showChoices(view, go);
   showPosition(view);
+  if (results) showRanking(view);
   const frame = scene && await api("frame", state).catch(({ message }) => ({ objects: [], problems: [message] }));
   const notes = [...dataset.problems, ...problems, ...(frame?.problems ?? [])];
   $("problems").replaceChildren(...notes.map((text) => element("p", {}, text)));
@@ -154,7 +156,8 @@ function onKey(event) {
   };
   if (isArrow) request(moves[event.key]);
   else if (event.key === "g") toggleGrid();
-  else if (layerOfKey(event.key)) toggleLayer(layerOfKey(event.key));
+  else if (results && view && /^[np]$/.test(event.key)) go(placeAfter({ ...view, state: readState() }, event.key === "n" ? 1 : -1));
+  else if (dataset.layers.includes(layerOfKey(event.key))) toggleLayer(layerOfKey(event.key));
   else return;
   event.preventDefault();
 }
@@ -177,5 +180,5 @@ $("validate").onclick = () => showFindings("POST");
 addEventListener("keydown", onKey);
 addEventListener("hashchange", () => request());
 addEventListener("resize", () => request());
-request();
+go(location.hash ? {} : worstPlace());
 showFindings();

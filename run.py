@@ -31,7 +31,7 @@ def install(extra: str) -> None:
 def main(arguments: list[str]) -> int:
     if arguments[:1] == ["test"]:
         install("test")
-        return subprocess.call([PYTHON, "-m", "pytest", *arguments[1:]], cwd=ROOT)
+        return subprocess.call([PYTHON, "-m", "pytest", "-n", "auto", "--dist", "loadfile", *arguments[1:]], cwd=ROOT)
     install("all")
     return subprocess.call([PYTHON, "-m", "bopkit", *arguments])
 

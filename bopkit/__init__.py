@@ -9,10 +9,15 @@ from bopkit.version import VERSION as __version__
 if TYPE_CHECKING:
     from bopkit.loader.dataset import load
     from bopkit.pipeline.annotate import annotate
+    from bopkit.pipeline.card import card
     from bopkit.pipeline.convert import convert
     from bopkit.pipeline.evaluate import evaluate
+    from bopkit.pipeline.export import export
     from bopkit.pipeline.info import info
     from bopkit.pipeline.init import init
+    from bopkit.pipeline.merge import merge
+    from bopkit.pipeline.publish import publish
+    from bopkit.pipeline.pull import pull
     from bopkit.pipeline.refine import refine
     from bopkit.pipeline.shard import shard
     from bopkit.pipeline.undistort import undistort

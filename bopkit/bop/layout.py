@@ -126,6 +126,8 @@ def require_dataset(root: Path) -> dict[str, list[SceneFolder]]:
     hint = "Give the folder that holds the splits, such as test/000001/scene_gt.json."
     if (root / "capture.toml").exists():
         hint = "It is a raw capture: run `bopkit convert` on it first."
+    if (root / "manifest.json").exists():
+        hint = "It is a shard folder: `bopkit pull` turns it into one."
     raise BopkitError("this is not a BOP dataset: it has no scene folders", hint, root)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import bopkit
-from bopkit.cli.common import ProgressBar, Workers, show_warnings
+from bopkit.cli.common import ProgressBar, Scheduler, Workers, show_warnings
 from bopkit.errors import counted
 
 
@@ -18,10 +18,13 @@ def annotate(
         typer.Option(metavar="MM", help="How far behind the measured depth a surface is still visible."),
     ] = 15.0,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Add masks, gt_info, COCO files, models_info and targets to a BOP dataset."""
     with ProgressBar() as progress:
-        result = bopkit.annotate(dataset, overwrite=overwrite, delta_mm=delta, workers=workers, progress=progress)
+        result = bopkit.annotate(
+            dataset, overwrite=overwrite, delta_mm=delta, workers=workers, scheduler=scheduler, progress=progress
+        )
     show_warnings(result.warnings)
     if result.images:
         typer.echo(f"Labelled {counted(result.images, 'image')}.")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import bopkit
-from bopkit.cli.common import Jpeg, ProgressBar, Splits, Where, Workers, parse_where, show_warnings
+from bopkit.cli.common import Jpeg, ProgressBar, Scheduler, Splits, Where, Workers, parse_where, show_warnings
 from bopkit.cli.validate import show_report
 from bopkit.errors import counted
 
@@ -28,6 +28,7 @@ def convert(
     undistort: Annotated[bool, typer.Option(help="Write the pinhole version of fisheye frames too.")] = True,
     jpeg: Jpeg = False,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Turn a raw capture into a complete BOP dataset, and check it."""
     with ProgressBar() as progress:
@@ -42,6 +43,7 @@ def convert(
             undistort=undistort,
             jpeg=jpeg,
             workers=workers,
+            scheduler=scheduler,
             progress=progress,
         )
     show_conversion(result, out)

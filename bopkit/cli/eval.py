@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bopkit.cli.common import AsJson, ProgressBar, Workers, show_warnings
+from bopkit.cli.common import AsJson, ProgressBar, Scheduler, Workers, show_warnings
 from bopkit.cli.tables import Rows, as_csv, as_markdown, show_table
 from bopkit.errors import BopkitError, counted
 
@@ -47,6 +47,7 @@ def eval(
     form: Annotated[Form, typer.Option("--format", case_sensitive=False, help="Of what is printed.")] = Form.table,
     as_json: AsJson = False,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Score pose estimates by BOP's rules, or by the dataset's protocol."""
     from bopkit.pipeline.evaluate import evaluate
@@ -68,6 +69,7 @@ def eval(
             errors=errors is not None,
             plot=plot,
             workers=workers,
+            scheduler=scheduler,
             progress=progress,
         )
     if errors:

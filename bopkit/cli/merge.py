@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import bopkit
-from bopkit.cli.common import ProgressBar, Workers
+from bopkit.cli.common import ProgressBar, Scheduler, Workers
 from bopkit.cli.convert import show_conversion
 
 
@@ -17,8 +17,11 @@ def merge(
         bool, typer.Option("--renumber-objects", help="Give a new id to an object whose id another mesh has.")
     ] = False,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Join several BOP datasets into one, and check it."""
     with ProgressBar() as progress:
-        result = bopkit.merge(datasets, out, renumber_objects=renumber_objects, workers=workers, progress=progress)
+        result = bopkit.merge(
+            datasets, out, renumber_objects=renumber_objects, workers=workers, scheduler=scheduler, progress=progress
+        )
     show_conversion(result, out)

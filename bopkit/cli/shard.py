@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bopkit.cli.common import ProgressBar, Workers, show_warnings
+from bopkit.cli.common import ProgressBar, Scheduler, Workers, show_warnings
 from bopkit.errors import counted
 
 
@@ -21,6 +21,7 @@ def shard(
         float | None, typer.Option(metavar="MB", help="About the largest size of a tar.", show_default="500")
     ] = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Write a BOP dataset as WebDataset tars, ready to publish."""
     from tqdm import tqdm
@@ -36,6 +37,7 @@ def shard(
             seed=seed,
             shard_size_mb=shard_size_mb,
             workers=workers,
+            scheduler=scheduler,
             progress=progress,
         )
     show_warnings(summary.warnings)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bopkit.cli.common import AsJson, ProgressBar, Workers
+from bopkit.cli.common import AsJson, ProgressBar, Scheduler, Workers
 from bopkit.errors import counted
 from bopkit.remote.address import is_remote, parse_address
 
@@ -36,6 +36,7 @@ def validate(
     ] = None,
     as_json: AsJson = False,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Check a BOP dataset or a shard folder."""
     from bopkit.pipeline.validate import validate
@@ -49,6 +50,7 @@ def validate(
             select=select or (),
             ignore=ignore or (),
             workers=workers,
+            scheduler=scheduler,
             progress=progress,
         )
     if as_json:

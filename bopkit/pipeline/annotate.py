@@ -61,6 +61,7 @@ def annotate(
     overwrite: bool = False,
     delta_mm: float = DEFAULT_DELTA_MM,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Annotation:
     """Add masks, scene_gt_info, COCO files, models_info and targets. Files that exist stay unless `overwrite`."""
@@ -71,7 +72,7 @@ def annotate(
     info = read_dataset_info(root)
     settings = Settings(root.resolve(), layout.main_models(root.resolve()), delta_mm, overwrite)
     result = Annotation()
-    with locked(root), Executor(workers, progress) as executor:
+    with locked(root), Executor(workers, progress, scheduler) as executor:
         measures = bool(settings.models) and (overwrite or not (root / layout.LABEL_ACCURACY).exists())
         views = list(executor.map("Reading", partial(_inspect, overwrite, measures), list(_views(root, splits))))
         views = [view for view in views if view.images]

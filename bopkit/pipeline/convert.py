@@ -42,6 +42,7 @@ def convert(
     undistort: bool = True,
     jpeg: bool = False,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Conversion:
     """Write the capture in `raw` as a BOP dataset in `out`. A repeat does only what is missing or changed.
@@ -59,7 +60,7 @@ def convert(
             return read_datasets([raw], subset, fixes)
         return read_capture(raw, survey, Options(settling_check, undistort, jpeg))
 
-    return write_checked(read, [raw], Path(out), Executor(workers, progress))
+    return write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))
 
 
 def write_checked(

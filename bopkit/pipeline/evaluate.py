@@ -44,6 +44,7 @@ def evaluate(
     errors: bool = False,
     plot: StrPath | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Score one or more files of pose estimates. docs/eval.md describes the options and the report."""
@@ -103,7 +104,7 @@ def evaluate(
 
 def _score(rules: Rules, jobs: Sequence[Job], workers: int | None, progress: Progress | None) -> Outcome:
     is_heavy = sum(len(job.estimates) for job in jobs) * (10 if rules.needs_depth else 1) > _MANY_ESTIMATES
-    with Executor(workers, progress) as executor:
+    with Executor(workers, progress, scheduler) as executor:
         score = partial(score_job, rules)
         return Outcome.joined(executor.map("Scoring", score, jobs, size=lambda job: len(job.estimates), heavy=is_heavy))
 

@@ -19,21 +19,34 @@ Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]
 
 _WORKER_START_S = 0.25
+_RECOUNT_S = 2.0  # a cluster's workers come and go
 _TASKS_AHEAD = 4  # for each worker; bounds the memory that waiting tasks and results take
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
 
 class Executor:
-    """Maps functions over tasks in worker processes, which start only when the work is worth them."""
+    """Maps functions over tasks in worker processes, which start only when the work is worth them.
 
-    def __init__(self, workers: int | None = None, progress: Progress | None = None) -> None:
+    With the address of a Dask `scheduler`, every task goes there. Dask repeats the tasks of a worker that it
+    loses, so a task must do no harm when it runs twice.
+    """
+
+    def __init__(
+        self, workers: int | None = None, progress: Progress | None = None, scheduler: str | None = None
+    ) -> None:
         if workers is not None and workers < 1:
             raise BopkitError(f"workers is {workers}", "Give 1 or more.")
-        self._workers = workers
+        if workers and scheduler:
+            raise BopkitError("--workers and --scheduler exclude each other", "The cluster decides how many there are.")
+        self._workers, self._scheduler = workers, scheduler
         self._progress = progress or (lambda stage, done, total: None)
         self._pool: Any = None
 
     def __enter__(self) -> Self:
+        if self._scheduler:
+            from bopkit.pipeline.cluster import Cluster
+
+            self._pool = Cluster(self._scheduler)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -102,11 +115,13 @@ class Executor:
     def _run_in_workers(
         self, function: Callable[[Task], Result], tasks: Iterator[Task]
     ) -> Iterator[tuple[Task, Result]]:
-        assert self._workers is not None
         running: deque[tuple[Task, Future[Result]]] = deque()
+        recount_at = 0.0
         try:
             while True:
-                for task in islice(tasks, self._workers * _TASKS_AHEAD - len(running)):
+                if time.monotonic() >= recount_at:
+                    workers, recount_at = self._workers or self._pool.workers() or 1, time.monotonic() + _RECOUNT_S
+                for task in islice(tasks, max(0, workers * _TASKS_AHEAD - len(running))):
                     running.append((task, self._pool.submit(function, task)))
                 if not running:
                     return

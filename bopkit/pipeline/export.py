@@ -15,7 +15,7 @@ from bopkit.exports.contents import Files, Original
 from bopkit.exports.plan import Part, Plan, Workspace
 from bopkit.exports.source import Source, choose_view
 from bopkit.pipeline.executor import Executor, Progress
-from bopkit.pipeline.shard import _require_known_privacy, _require_portable
+from bopkit.pipeline.shard import require_known_privacy, require_portable
 from bopkit.shards.manifest import is_shard_folder
 from bopkit.shards.views import require_distinct
 from bopkit.storage.digest import digest
@@ -76,7 +76,7 @@ def _select(
     if unknown := [split for split in named if split not in scenes]:
         raise BopkitError(f"there is no split {some(unknown)}", f"Choose from {some(scenes, 20)}.", root)
     if not named:
-        _require_known_privacy(root, scenes.keys())
+        require_known_privacy(root, scenes.keys())
     withheld = frozenset(split for split in scenes if not named and is_private(root, split))
     views, warnings = {}, []
     for split in (split for split in scenes if split in named or not named):
@@ -84,7 +84,7 @@ def _select(
             warnings.append(f"left out the ground truth of {split}, which is private; --split {split} exports it")
             if target not in _TAKE_UNLABELLED:
                 continue
-        _require_portable(root, [f"{split}/{layout.scene_file('gt', '')}"])
+        require_portable(root, [f"{split}/{layout.scene_file('gt', '')}"])
         require_distinct(scenes[split])
         choose = partial(choose_view, sensor, target not in _TAKE_FISHEYES)
         chosen = list(executor.map(f"listing {split}", choose, scenes[split]))

@@ -17,11 +17,12 @@ def merge(
     *,
     renumber_objects: bool = False,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Conversion:
     """Scenes are renumbered after those of the datasets before them, and objects are matched by their meshes."""
     roots = [] if isinstance(datasets, str) else list(map(Path, datasets))
     if len(roots) < 2:
         raise BopkitError("merging takes two or more datasets", "Give them, and then the folder to write.")
-    executor = Executor(workers, progress)
+    executor = Executor(workers, progress, scheduler)
     return write_checked(lambda _: read_datasets(roots, Subset(), (), renumber_objects), roots, Path(out), executor)

@@ -68,6 +68,7 @@ def shard(
     seed: int = 0,
     shard_size_mb: float | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> ShardSummary:
     """Write `dataset` as BOP-webdataset tars, with a manifest, an index and a card, into `shards`.
@@ -88,7 +89,7 @@ def shard(
     variants = {name: groups.variants(read_manifest(root, name)) if grouped else {} for name in scenes}
     if grouped and not any(variants.values()):
         raise BopkitError("only a sweep with several settings can be grouped", "Leave out --grouped.", root)
-    with claim_output(Path(shards), "shard", root) as output, Executor(workers, progress) as executor:
+    with claim_output(Path(shards), "shard", root) as output, Executor(workers, progress, scheduler) as executor:
         form = _Form(seed, shard_bytes, codec)
         splits = [
             _plan_split(folders, form, variants[name], output.scratch, executor) for name, folders in scenes.items()
@@ -115,14 +116,14 @@ def _find_scenes(root: Path) -> dict[str, list[SceneFolder]]:
     if manifest.is_shard_folder(root):
         raise BopkitError("this is a shard folder already", "Give the BOP dataset first.", root)
     splits = layout.require_dataset(root)
-    _require_known_privacy(root, splits.keys())
+    require_known_privacy(root, splits.keys())
     for name, scenes in splits.items():
         scene_entries(root, name)
         views.require_distinct(scenes)
     return splits
 
 
-def _require_known_privacy(root: Path, splits: Collection[str]) -> None:
+def require_known_privacy(root: Path, splits: Collection[str]) -> None:
     """A private split that has lost its folder may be the folder that has no manifest."""
     described = [name.removesuffix(".json") for name in list_names(root / layout.SPLITS) if name.endswith(".json")]
     private = {
@@ -172,7 +173,7 @@ def _write(
     jobs = [job for split in splits for job in split.tars]
     jobs += [writer.index_job(s.name, s.sensors, [job.step for job in s.tars]) for s in splits]
     jobs += writer.copy_jobs(root)
-    _require_portable(root, [path for job in jobs for path in job.step.recipes])
+    require_portable(root, [path for job in jobs for path in job.step.recipes])
     recipe = digest(seed, validation, [job.step for job in jobs], [split.fields for split in splits])
     last = Step("manifest", recipe, dict.fromkeys((manifest.MANIFEST, manifest.CROISSANT, manifest.PREVIEW), recipe))
     due = [job for job in jobs if not output.journal.is_current(job.step.name, job.step.key)]
@@ -210,7 +211,7 @@ def _write_extras(folder: Path, draft: Document) -> dict[str, Document]:
     return {name: {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()} for name, data in contents.items()}
 
 
-def _require_portable(root: Path, paths: list[str]) -> None:
+def require_portable(root: Path, paths: list[str]) -> None:
     draft = {"format_version": 1, "splits": {}, "files": {path: {"size": 0, "sha256": "0" * 64} for path in paths}}
     schemas.require("shard_manifest", draft, root, "Rename it without a colon or a backslash.")
 

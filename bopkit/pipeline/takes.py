@@ -158,7 +158,6 @@ def write_batch(place: Workplace, batch: BatchPlan) -> None:
         writer.write_masks(job)
         entries.append(list(writer.entries(job, job.image_name(layout.picture_modality(job.frame.images)))))
     place.journal.finish(step, {"entries": entries, "accuracy": writer.accuracy.state()})
-    (place.scratch / batch.name).unlink()
 
 
 def write_scene_files(place: Workplace, plan: TakePlan) -> None:

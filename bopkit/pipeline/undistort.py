@@ -40,12 +40,17 @@ class _Source:
 
 
 def undistort(
-    dataset: StrPath, *, jpeg: bool = False, workers: int | None = None, progress: Progress | None = None
+    dataset: StrPath,
+    *,
+    jpeg: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
 ) -> Undistortion:
     """Add rgb_undist/, its scene files and its labels beside each fisheye camera. What exists stays."""
     root = Path(dataset)
     splits = layout.require_dataset(root)
-    with locked(root), Executor(workers, progress) as executor:
+    with locked(root), Executor(workers, progress, scheduler) as executor:
         views = [(scene, sensor) for scene in chain.from_iterable(splits.values()) for sensor in scene.sensors()]
         sources = [source for source in executor.map("Reading", _find_source, views) if source]
         if not sources:

@@ -44,6 +44,7 @@ def validate(
     select: str | Iterable[str] = (),
     ignore: str | Iterable[str] = (),
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Check a BOP dataset or a shard folder. Faults in the data are findings; they never raise.
@@ -56,7 +57,7 @@ def validate(
     if quick and full:
         raise BopkitError("--quick and --full exclude each other", "Choose one.")
     selected, ignored = parse_codes(select), parse_codes(ignore)
-    with Executor(workers, progress) as executor:
+    with Executor(workers, progress, scheduler) as executor:
         report = _check(path, executor, quick, full)
     return replace(report, strict=strict).narrowed(selected, ignored)
 

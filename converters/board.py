@@ -180,7 +180,7 @@ def objects_on_board(config: Config, objects: Catalogue, sequence: RawSequence) 
     """board_T_source, from the frame of the user's mesh, for each object that stands on the board in a sequence."""
     sections = config.section("objects")
     placed = {}
-    for obj_id in _named_objects(config, objects, sequence) or [_only_placed_object(config, objects, sequence)]:
+    for obj_id in named_objects(config, objects, sequence) or [_only_placed_object(config, objects, sequence)]:
         name = objects.names[obj_id]
         if "board_T_model" not in sections[name]:
             cause = f"board_T_model is not set, and {sequence.name} has this object on the board"
@@ -189,7 +189,7 @@ def objects_on_board(config: Config, objects: Catalogue, sequence: RawSequence) 
     return placed
 
 
-def _named_objects(config: Config, objects: Catalogue, sequence: RawSequence) -> list[int]:
+def named_objects(config: Config, objects: Catalogue, sequence: RawSequence) -> list[int]:
     cell = sequence.conditions.get("object")
     text = "" if cell is None else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
     if (obj_id := objects.find(text)) is not None:  # a name may hold a +

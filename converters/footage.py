@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from bopkit.converters.config import Config
 from bopkit.converters.formats import depth as depth_files
 from bopkit.converters.formats.pictures import PICTURE_SUFFIXES, Picture
+from bopkit.converters.formats.video import VIDEO_SUFFIXES, Video, VideoFrame
 from bopkit.converters.lens import Lens
 from bopkit.converters.listing import child, files_by_stem, number_names
 from bopkit.converters.sequences import RawSequence
@@ -86,11 +87,24 @@ def depth_paths(folder: Path | None) -> dict[str, str]:
     return paths
 
 
+def find_video(folder: Path) -> str | None:
+    """rgb.mp4 or the like. Other videos in a folder are mostly previews."""
+    names = [name for name in list_names(folder) if name.lower() in {f"rgb{suffix}" for suffix in VIDEO_SUFFIXES}]
+    if len(names) > 1:
+        raise DataError(f"there is both {names[0]} and {names[1]}", "Keep one of them here.", folder)
+    return str(folder / names[0]) if names else None
+
+
 def read_image_folders(
-    config: Config, sequence: RawSequence, encoding: DepthEncoding, excluded: Collection[str]
+    config: Config, sequence: RawSequence, encoding: DepthEncoding, excluded: Collection[str], video: Video | None
 ) -> Footage:
-    """rgb/ and depth/, paired by stem. The files of excluded frames are not looked at."""
+    """rgb/ or the video, and depth/, paired by stem. The files of excluded frames are not looked at."""
     colours = files_by_stem(child(sequence.folder, "rgb"), PICTURE_SUFFIXES)
+    warnings = []
+    if video:
+        colours = dict.fromkeys(map(str, range(video.frames)), video.file.path)
+        if video.frames < video.announced:
+            warnings.append(f"{video.file.path}: only {video.frames} of its {video.announced} frames could be decoded")
     depths = depth_paths(child(sequence.folder, "depth"))
     numbers = number_names(colours, excluded)
     if not numbers:
@@ -100,7 +114,10 @@ def read_image_folders(
         hint = "Files in rgb/ and depth/ are paired by their name's stem. exclude.txt leaves frames out."
         raise DataError(f"frame {lacking}", hint, sequence.folder)
     orientation = config.camera_section(sequence.name).get("exif_orientation")
-    pictures = {stem: Picture.of(InputFile.at(colours[stem]), orientation) for stem in numbers}
+    pictures: dict[str, Picture | VideoFrame] = {
+        stem: VideoFrame(video, number) if video else Picture.of(InputFile.at(colours[stem]), orientation)
+        for stem, number in numbers.items()
+    }
     shape = next(iter(pictures.values())).shape
     shots = []
     for stem, picture in pictures.items():
@@ -111,5 +128,6 @@ def read_image_folders(
         config.lens(sequence.name, shape),
         shots,
         encoding.depth_scale,
+        warnings,
         left_out=frozenset(colours.keys() - numbers.keys()),
     )

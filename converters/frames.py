@@ -1,4 +1,4 @@
-"""The `frames` rig: each sequence is a folder of images or a recording, and becomes one scene."""
+"""The `frames` rig: each sequence is a folder of images, a video or a recording, and becomes one scene."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -8,7 +8,8 @@ from pathlib import Path
 from bopkit.converters import posing
 from bopkit.converters.board import Board, locate_board
 from bopkit.converters.config import Config
-from bopkit.converters.footage import Footage, depth_paths, read_image_folders, survey_depth
+from bopkit.converters.footage import Footage, depth_paths, find_video, read_image_folders, survey_depth
+from bopkit.converters.formats.video import Video, measure_video
 from bopkit.converters.lens import Lens
 from bopkit.converters.listing import child
 from bopkit.converters.objects import Catalogue, read_objects
@@ -18,10 +19,11 @@ from bopkit.converters.sequences import RawSequence, overlooked_folders, read_se
 from bopkit.errors import DataError
 from bopkit.model import Capture, Frame, Image, Options, Scene, Survey
 from bopkit.storage.documents import Document
+from bopkit.storage.files import InputFile
 
 
 def is_sequence(folder: Path) -> bool:
-    return bool(child(folder, "rgb") or child(folder, POSES_FILE) or find_recording(folder))
+    return bool(child(folder, "rgb") or child(folder, POSES_FILE) or find_recording(folder) or find_video(folder))
 
 
 def read(config: Config, survey: Survey, options: Options) -> Capture:
@@ -47,7 +49,7 @@ def reference_footage(config: Config, survey: Survey) -> list[tuple[RawSequence,
 
 
 def _read_sequences(config: Config) -> list[RawSequence]:
-    return read_sequences(config, is_sequence, "rgb/ or a RealSense recording")
+    return read_sequences(config, is_sequence, "rgb/, rgb.mp4 or a RealSense recording")
 
 
 def _footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Callable[[], Footage]:
@@ -57,8 +59,19 @@ def _footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Ca
         read_all = partial(read_recording, config, sequence, recording)
     else:
         encoding = survey_depth(config, list(depth_paths(child(sequence.folder, "depth")).values()), survey)
-        read_all = partial(read_image_folders, config, sequence, encoding, posing.read_excluded(sequence.folder))
+        excluded, video = posing.read_excluded(sequence.folder), _survey_video(config, sequence, survey)
+        read_all = partial(read_image_folders, config, sequence, encoding, excluded, video)
     return partial(_without_excluded, sequence, read_all)
+
+
+def _survey_video(config: Config, sequence: RawSequence, survey: Survey) -> Video | None:
+    """Images in rgb/ come first, since they are often the video's, picked by hand."""
+    path = None if child(sequence.folder, "rgb") else find_video(sequence.folder)
+    if path is None:
+        return None
+    file = InputFile.at(path)
+    (measure,) = survey("Counting frames", measure_video, [file])
+    return Video.of(file, measure, config.camera_section(sequence.name).get("exif_orientation"))
 
 
 def _without_excluded(sequence: RawSequence, read_all: Callable[[], Footage]) -> Footage:

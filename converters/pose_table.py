@@ -28,9 +28,8 @@ def read_poses(path: Path, stems: Collection[str], config: Config, objects: Cata
     table = read_table(path, ["frame", "object", *TRANSLATION])
     if not table.lines:
         return {}
-    cam_T_sources = _in_opencv_axes(
-        config, poses.rigid(_rotations(table), table.numbers(TRANSLATION) * config.mm_per_unit("pose"))
-    )
+    declared = poses.rigid(_rotations(table), table.numbers(TRANSLATION) * config.mm_per_unit("pose"))
+    cam_T_sources = in_opencv_axes(config, declared, config.section("poses").get("direction") == "camera_to_model")
     instances: dict[str, list[Instance]] = defaultdict(list)
     for row, (frame, name) in enumerate(zip(table.columns["frame"], table.columns["object"], strict=True)):
         stem, obj_id = _find_stem(frame, stems), objects.find(name.removesuffix(".0"))
@@ -84,7 +83,6 @@ def _rotations(table: Table) -> Floats:
     return rotations
 
 
-def _in_opencv_axes(config: Config, declared: Floats) -> Floats:
-    section = config.section("poses")
-    cam_T_source = poses.invert(declared) if section.get("direction") == "camera_to_model" else declared
-    return poses.OPENCV_T_OPENGL @ cam_T_source if section.get("axes") == "opengl" else cam_T_source
+def in_opencv_axes(config: Config, declared: Floats, is_inverse: bool) -> Floats:
+    cam_T_source = poses.invert(declared) if is_inverse else declared
+    return poses.OPENCV_T_OPENGL @ cam_T_source if config.section("poses").get("axes") == "opengl" else cam_T_source

@@ -1,4 +1,4 @@
-"""Giving a sequence's frames their poses, from poses.csv or from a board, and their supplied masks."""
+"""Giving a sequence's frames their poses, from poses.csv, matrix files or a board, and their supplied masks."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bopkit.converters import pose_files
 from bopkit.converters.board import Board, objects_on_board, read_board
 from bopkit.converters.config import Config
 from bopkit.converters.formats.pictures import PICTURE_SUFFIXES
@@ -20,6 +21,7 @@ from bopkit.converters.pose_table import POSES_FILE, read_poses
 from bopkit.converters.sequences import RawSequence
 from bopkit.converters.supplied_masks import attach_masks
 from bopkit.errors import DataError, counted, some
+from bopkit.geometry.arrays import Floats
 from bopkit.model import Instance
 from bopkit.storage.documents import Document
 
@@ -52,12 +54,24 @@ def idle_exclusions(folder: Path, excluded: frozenset[str], stems: Collection[st
     return [f"{folder / EXCLUDE_FILE}: {cause}"] if idle else []
 
 
+def supplied_poses(folder: Path) -> Path | None:
+    """The file or folder that holds a sequence's poses."""
+    names = POSES_FILE, pose_files.POSES_FOLDER, pose_files.CAMERA_POSES_FOLDER
+    found = list(filter(None, (child(folder, name) for name in names)))
+    if len(found) > 1:
+        raise DataError(f"both {found[0].name} and {found[1].name} could hold the poses", "Keep one of them.", folder)
+    return found[0] if found else None
+
+
 def board_for(config: Config, sequence: RawSequence) -> Board | None:
     """The board, if that is where the sequence's poses come from."""
-    if child(sequence.folder, POSES_FILE):
+    if supplied_poses(sequence.folder):
         return None
     if "board" not in config.values:
-        hint = "Add it, or a [board] to capture.toml. A file with only a header says that no object is in view."
+        hint = (
+            "Add it, poses/ or camera_poses/, or a [board] to capture.toml. "
+            "A file with only a header says that no object is in view."
+        )
         raise DataError(f"there is no {POSES_FILE}", hint, sequence.folder)
     return read_board(config)
 
@@ -81,10 +95,14 @@ def pose_frames(
     sightings: Mapping[str, Document] | None,
 ) -> Posed:
     """Poses and masks of `excluded` frames are passed over. `sightings` has `locate_board`'s results, if any."""
-    if sightings is None:
-        posed = _from_table(config, objects, sequence, stems, excluded)
-    else:
+    source = supplied_poses(sequence.folder)
+    if source is None:
+        assert sightings is not None
         posed = _from_board(config, objects, sequence, sightings)
+    elif source.name.lower() == POSES_FILE:
+        posed = _from_table(config, objects, source, stems, excluded)
+    else:
+        posed = _from_files(config, objects, sequence, source, stems, excluded)
     if folder := child(sequence.folder, "masks") or child(sequence.folder, "mask"):
         left_out = excluded | (set(stems) - posed.instances.keys())
         posed.instances.update(attach_masks(folder, posed.instances, left_out, lens))
@@ -92,10 +110,8 @@ def pose_frames(
 
 
 def _from_table(
-    config: Config, objects: Catalogue, sequence: RawSequence, stems: Sequence[str], excluded: frozenset[str]
+    config: Config, objects: Catalogue, path: Path, stems: Sequence[str], excluded: frozenset[str]
 ) -> Posed:
-    path = child(sequence.folder, POSES_FILE)
-    assert path is not None
     rows = read_poses(path, excluded.union(stems), config, objects)
     posed = Posed({stem: tuple(rows.get(stem, ())) for stem in stems})
     if rows and (empty := [stem for stem in stems if stem not in rows]):
@@ -103,6 +119,34 @@ def _from_table(
             f"{path}: no row for {counted(len(empty), 'frame')} ({some(empty)}), taken to show no object"
         )
     return posed
+
+
+def _from_files(
+    config: Config,
+    objects: Catalogue,
+    sequence: RawSequence,
+    folder: Path,
+    stems: Sequence[str],
+    excluded: frozenset[str],
+) -> Posed:
+    if folder.name.lower() == pose_files.POSES_FOLDER:
+        posed = Posed(pose_files.read_object_poses(config, objects, sequence, folder, stems, excluded))
+    else:
+        posed, placed = Posed({}), pose_files.objects_in_world(config, objects, sequence)
+        for stem, cam_T_world in pose_files.read_camera_poses(config, folder, stems, excluded).items():
+            posed.instances[stem] = tuple(
+                Instance(obj_id, cam_T_world @ world_T_model) for obj_id, world_T_model in placed.items()
+            )
+            posed.extras[stem] = _world_extras(cam_T_world)
+    if not posed.instances:
+        raise DataError("no frame has a pose", "Add FRAME.txt or FRAME.npy for each frame.", folder)
+    if lost := [stem for stem in stems if stem not in posed.instances]:
+        posed.warnings.append(f"{folder}: left out {counted(len(lost), 'frame')} without a pose ({some(lost)})")
+    return posed
+
+
+def _world_extras(cam_T_world: Floats) -> dict[str, Any]:
+    return {"cam_R_w2c": cam_T_world[:3, :3].ravel().tolist(), "cam_t_w2c": cam_T_world[:3, 3].tolist()}
 
 
 def _from_board(config: Config, objects: Catalogue, sequence: RawSequence, sightings: Mapping[str, Document]) -> Posed:
@@ -117,11 +161,7 @@ def _from_board(config: Config, objects: Catalogue, sequence: RawSequence, sight
             Instance(obj_id, cam_T_board @ board_T_source @ objects.source_T_model[obj_id])
             for obj_id, board_T_source in placed.items()
         )
-        posed.extras[stem] = {
-            "cam_R_w2c": cam_T_board[:3, :3].ravel().tolist(),
-            "cam_t_w2c": cam_T_board[:3, 3].tolist(),
-            "board_reprojection_px": sighting["reprojection_px"],
-        }
+        posed.extras[stem] = {**_world_extras(cam_T_board), "board_reprojection_px": sighting["reprojection_px"]}
     if not posed.instances:
         cause = f"no frame shows a usable board (frame {lost[0].replace('  #', ':')})"
         raise DataError(cause, "Check [board] and [camera] in capture.toml.", sequence.folder)

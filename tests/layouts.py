@@ -46,6 +46,14 @@ def frames(raw, meshes, matrix, shots):
     save(raw / "capture.toml", config)
 
 
+def sweep(raw, *arguments):
+    frames(raw, *arguments)
+    for kind, setting in {"rgb": "AE", "depth": "0"}.items():
+        (raw / "a/B50" / kind).mkdir(parents=True)
+        (raw / "a" / kind).rename(raw / "a/B50" / kind / setting)
+    save(raw / "capture.toml", 'rig = "sweep"\n' + (raw / "capture.toml").read_text())
+
+
 def foundationpose(raw, meshes, matrix, shots, colours="rgb", mesh="mesh/textured_simple.obj"):
     save(raw / mesh, in_metres(meshes[1]))
     save(raw / "cam_K.txt", matrix)

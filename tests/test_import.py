@@ -72,11 +72,11 @@ def assert_contract(out, has_depth=True, keeps_frame=True):
             np.testing.assert_allclose(read_image(scene / f"depth/{im_id:06d}.png") * camera["depth_scale"], depth)
 
 
-@pytest.mark.parametrize("layout", [layouts.frames, *layouts.IMPORTED])
+@pytest.mark.parametrize("layout", [layouts.frames, layouts.sweep, *layouts.IMPORTED])
 def test_every_layout_of_one_scene_gives_the_same_dataset(layout, raw):
     write(layout, raw)
     result, out = convert(raw)
-    assert_contract(out, layout is not layouts.pvnet, layout is not layouts.frames)
+    assert_contract(out, layout is not layouts.pvnet, layout in layouts.IMPORTED)
     assert result.report.ok and not result.warnings
     is_estimate = layout in (layouts.foundationpose, layouts.bundlesdf, layouts.objectdatasettools)
     assert ("estimates" in read_json(out / "dataset_info.json")["labels"]["poses"]) == is_estimate

@@ -81,7 +81,9 @@ def evaluate(
         folders = [root, Path(model_folder.info.path).parents[1]]
         rules = replace(rules, usual_shape=defaults.usual_shape(folders, scenes[0], sensor, warnings))
     estimates = read_results(paths, split, {scene.scene_id for scene in scenes}, model_folder.diameters_mm, warnings)
-    outcome = _score(rules, list(plan_jobs(scenes, estimates, targets, searched)), workers, progress)
+    outcome = _score(
+        rules, list(plan_jobs(scenes, estimates, targets, searched)), Executor(workers, progress, scheduler)
+    )
     if not (whole := breakdown(outcome, rules, labels, ())):
         raise DataError(f"{split} has nothing to score", "No instance in it is a target.", root)
     report: dict[str, Any] = {
@@ -102,9 +104,9 @@ def evaluate(
     return report | {"warnings": warnings}
 
 
-def _score(rules: Rules, jobs: Sequence[Job], workers: int | None, progress: Progress | None) -> Outcome:
+def _score(rules: Rules, jobs: Sequence[Job], executor: Executor) -> Outcome:
     is_heavy = sum(len(job.estimates) for job in jobs) * (10 if rules.needs_depth else 1) > _MANY_ESTIMATES
-    with Executor(workers, progress, scheduler) as executor:
+    with executor:
         score = partial(score_job, rules)
         return Outcome.joined(executor.map("Scoring", score, jobs, size=lambda job: len(job.estimates), heavy=is_heavy))
 

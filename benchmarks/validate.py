@@ -74,6 +74,7 @@ def time_quick(data: Path, root: Path, scenes: int, frames: int, with_peer: bool
 def time_full(data: Path, folder: Path, frames: int) -> None:
     plain, annotated = folder / "plain", folder / "annotated"
     sets.lmo(data, plain, frames)
+    (plain / "test_targets_bop19.json").unlink()  # it has one object of each image, which validate rejects
 
     def fresh_copy() -> None:
         shutil.rmtree(annotated, ignore_errors=True)

@@ -1,7 +1,6 @@
 """eval on the LM-O benchmark set beside bop_toolkit's eval_bop19_pose, and on all of SenseShift6D's Test-Var."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -37,8 +36,6 @@ def time_lmo(data: Path, folder: Path, toolkit: Toolkit) -> str:
     ours = bopkit.evaluate(root, results)["overall"]  # which also compiles the loops
     options = ("--result_filenames", SUBMISSION, "--results_path", results.parent, "--eval_path", folder / "eval")
     script = toolkit.checkout / "scripts/eval_bop19_pose.py"
-    # The script starts its steps as plain `python`, which has to be the toolkit's.
-    os.environ["PATH"] = os.pathsep.join([str(Path(toolkit.python).absolute().parent), os.environ["PATH"]])
     peer = toolkit.run((script, *options, "--renderer_type", "vispy", "--num_workers", 2), datasets=folder)
     show("lmo: eval", median_of(3, lambda: None, (*BOPKIT, "eval", root, results)), peer)
     call = python_call(f"bopkit.evaluate({str(root)!r}, {str(results)!r})")

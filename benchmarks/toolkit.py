@@ -1,6 +1,7 @@
 """The commands that run an installed bop_toolkit on one of the benchmark's sets."""
 
 import argparse
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,8 @@ class Toolkit:
 
     def run(self, *commands: Command, datasets: Path | None = None) -> Timing:
         env = {"PYTHONPATH": str(self.checkout), "EGL_PLATFORM": "surfaceless", "BOP_PATH": str(datasets)}
+        # Some scripts start their steps as plain `python`.
+        env["PATH"] = os.pathsep.join([str(Path(self.python).absolute().parent), os.environ["PATH"]])
         return run(*((self.python, *command) for command in commands), env=env)
 
     def annotate(self, root: Path, size: tuple[int, int]) -> Timing:

@@ -62,8 +62,9 @@ def read_capture(raw: Path, survey: Survey, options: Options) -> Capture:
     if layout := published_layout(raw):
         capture = layout.read(raw, survey, options)
         return _with_private_splits(capture, find_config(raw)) if child(raw, CAPTURE_FILE) else capture
-    if not child(raw, CAPTURE_FILE) and not find_scenes(raw):
-        looked_for = "".join(f"\n  {module.LOOKS_FOR}" for module in _layouts(True))
+    if not child(raw, CAPTURE_FILE):
+        layouts = [*(module.LOOKS_FOR for module in _layouts(True)), "BOP's scene folders, such as test/000001/"]
+        looked_for = "".join(f"\n  {each}" for each in layouts)
         hint = f"`bopkit init {raw}` writes one for you to complete. These were looked for:{looked_for}"
         raise BopkitError(f"there is no {CAPTURE_FILE}, and no layout that bopkit knows", hint, raw)
     config = find_config(raw)

@@ -11,7 +11,7 @@ import bopkit
 from bopkit.demo.frames import write_capture
 from tests import mistakes, truth
 from tests.support import edit_json, read_json, run_cli, tree_hashes, writable_copy
-from tests.test_sweep import write_sweep
+from tests.sweeps import write_sweep
 
 PLANTS = mistakes.OF_POSES | mistakes.OF_MESHES | mistakes.OF_DEPTH
 

@@ -15,7 +15,7 @@ import pytest
 import bopkit
 from tests import fisheye_truth, truth
 from tests.support import tree_hashes
-from tests.test_sweep import write_sweep
+from tests.sweeps import write_sweep
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="the test forks, to start each run in no time"),

@@ -4,8 +4,8 @@ import webdataset
 
 import bopkit
 from tests.support import output_files, read_json, run_cli, tree_hashes
+from tests.sweeps import save, write_sweep
 from tests.test_load_epochs import assert_same_samples
-from tests.test_sweep import save, write_sweep
 from tests.truth import HEIGHT, WIDTH, write_raw
 
 GRID = ((9, 39, 156), (16, 48), (0, 1, 2), (16, 48))

@@ -9,7 +9,7 @@ import bopkit
 from bopkit.pipeline import pull_plan
 from tests.shard_data import assert_same, write_mixed, write_scene
 from tests.support import edit_json, output_files, read_json, run_cli, tree_hashes, tree_times, writable_copy
-from tests.test_sweep import write_sweep
+from tests.sweeps import write_sweep
 
 
 @pytest.fixture(scope="module")

@@ -270,3 +270,16 @@ HARMLESS = {
 def test_no_false_alarm(root, change):
     change(root)
     assert outcome(root) == outcome(root, full=True) == []
+
+
+def test_black_frames_in_two_splits_are_no_leak(root):
+    for path in (RGB, "train/000000/rgb/000007.png"):
+        Image.new("RGB", (WIDTH, HEIGHT)).save(root / path)
+    assert outcome(root) == []
+
+
+def test_one_missing_target_is_a_fault_only_in_our_own_dataset(root):
+    edit_json(root / TARGETS, lambda targets: targets.pop())
+    assert [code for code, *_ in outcome(root, quick=True)] == ["target-count"]
+    remove("dataset_info.json")(root)
+    assert outcome(root, quick=True) == []

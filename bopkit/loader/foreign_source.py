@@ -26,24 +26,14 @@ from bopkit.loader.sources import Source
 from bopkit.shards import views
 from bopkit.shards.index import INSTANCE, instance_rows
 from bopkit.shards.runs import is_inverted
-from bopkit.shards.scan import scan_tar
+from bopkit.shards.scan import find_tars, scan_tar
 from bopkit.storage.digest import digest
-from bopkit.storage.files import InputFile, list_folders, list_names, write_bytes
+from bopkit.storage.files import InputFile, write_bytes
 
 _VALIDATE = "Run `bopkit validate` on the folder."
 _ROW = np.dtype(
     [("shard", "u4"), ("offset", "u8"), ("size", "u8"), ("scene_id", "i8"), ("im_id", "i8"), ("sensor", "u2")]
 )
-
-
-def tar_folders(root: Path) -> dict[str, Path]:
-    """By split: the folder itself if it holds tars, or else its subfolders that do."""
-    folders = [root] if _tars(root) else [root / name for name in list_folders(root)]
-    return {folder.name: folder for folder in folders if _tars(folder)}
-
-
-def _tars(folder: Path) -> list[Path]:
-    return [folder / name for name in list_names(folder) if name.endswith(".tar")]
 
 
 class ForeignAddress(NamedTuple):
@@ -106,7 +96,7 @@ def _listing(path: Path) -> Any:
 class ForeignSource(Source):
     def __init__(self, folder: Path) -> None:
         self.location, self.scenes, self.object_names = str(folder), {}, {}
-        self._tars = list(map(str, _tars(folder)))
+        self._tars = list(map(str, find_tars(folder)[folder]))
         kinds: set[str] = set()
         self.sensors, tables, keys = [], [], []
         for shard, path in enumerate(self._tars):

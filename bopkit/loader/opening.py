@@ -6,13 +6,14 @@ from typing import Any
 
 from bopkit.bop import layout
 from bopkit.errors import BopkitError, some
-from bopkit.loader.foreign_source import ForeignSource, tar_folders
+from bopkit.loader.foreign_source import ForeignSource
 from bopkit.loader.scene_source import SceneSource
 from bopkit.loader.selection import require_known
 from bopkit.loader.shard_source import ShardSource
 from bopkit.loader.sources import Source
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import is_shard_folder, read_manifest
+from bopkit.shards.scan import find_tars
 from bopkit.storage.files import StrPath
 from bopkit.storage.output import require_finished
 
@@ -28,7 +29,7 @@ def open_source(
     if is_shard_folder(root):
         manifest = read_manifest(root)
         return ShardSource(root, manifest, _chosen(split, list(manifest["splits"]), root), str(root))
-    if not layout.find_scenes(root) and (folders := tar_folders(root)):
+    if not layout.find_scenes(root) and (folders := {folder.name: folder for folder in find_tars(root)}):
         return ForeignSource(folders[_chosen(split, list(folders), root)])
     splits = layout.require_dataset(root)
     return SceneSource(root, splits[_chosen(split, list(splits), root)])

@@ -42,7 +42,7 @@ class Cluster:
     def __init__(self, address: str) -> None:
         try:
             from distributed import Client
-            from distributed.comm import resolve_address
+            from distributed.comm.addressing import resolve_address
         except ImportError:
             raise BopkitError("a scheduler needs Dask", 'Install bopkit with the extra "dask".') from None
         try:

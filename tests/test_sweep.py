@@ -17,6 +17,7 @@ from tests.sweeps import (
     BIAS_MM,
     GRIDS,
     LIGHTS,
+    SENSESHIFT6D,
     save,
     scenes,
     write_pose,

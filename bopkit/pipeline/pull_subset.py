@@ -1,6 +1,5 @@
 """Choosing the scenes to pull, and making the manifests and targets fit them."""
 
-import math
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -9,11 +8,11 @@ from typing import Any
 import msgspec
 
 from bopkit.bop import layout
+from bopkit.bop.grids import remaining_grid
 from bopkit.errors import BopkitError, DataError
 from bopkit.loader.selection import as_list, require_known
 from bopkit.storage.documents import Document
 
-_AXES = ("brightness", "rgb", "depth_mode")
 _TARGETS = re.compile(r"test_targets_(?:multiview_)?bop[0-9]+(?:_(.+))?\.json")
 
 SceneIds = Mapping[str, Collection[int]]  # by split
@@ -56,7 +55,6 @@ def _as_stored(value: Any, known: list[Any]) -> Any:
 
 
 def narrowed_manifests(manifests: Mapping[str, Document], pulled: SceneIds) -> dict[str, Document]:
-    """A sweep's grid shrinks to what is left, and makes no promise that has stopped holding."""
     kept = {
         split: [scene for scene in manifest["scenes"] if scene["scene_id"] in pulled[split]]
         for split, manifest in manifests.items()
@@ -64,23 +62,12 @@ def narrowed_manifests(manifests: Mapping[str, Document], pulled: SceneIds) -> d
     narrowed: dict[str, Document] = {}
     for split, scenes in kept.items():
         manifest = {**manifests[split], "samples": sum(scene["samples"] for scene in scenes), "scenes": scenes}
-        if grid := manifest.get("grid"):
-            cells = _cells(scenes)
-            sequences, *values = ({cell[place] for cell in cells} for place in range(1 + len(_AXES)))
-            axes = {
-                axis: [each for each in grid[axis] if each in left] for axis, left in zip(_AXES, values, strict=True)
-            }
-            manifest["grid"] = {**grid, **axes}
-            if grid.get("within") in kept and not cells <= _cells(kept[grid["within"]]):
-                manifest["grid"]["within"] = None
-            if len(cells) != math.prod(map(len, (sequences, *values))):
+        if "grid" in manifest:
+            manifest["grid"] = remaining_grid(manifest["grid"], split, kept)
+            if manifest["grid"] is None:
                 del manifest["grid"]
         narrowed[split] = manifest
     return narrowed
-
-
-def _cells(scenes: list[Document]) -> set[tuple[object, ...]]:
-    return {(scene.get("sequence"), *map(scene["conditions"].get, _AXES)) for scene in scenes}
 
 
 def target_splits(name: str, splits: Collection[str], is_ours: bool) -> list[str]:

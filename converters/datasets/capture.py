@@ -1,12 +1,12 @@
 """One or more BOP datasets as a capture."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from bopkit.bop import layout
+from bopkit.bop.grids import AXES, remaining_grid
 from bopkit.bop.layout import SceneFolder
 from bopkit.converters.datasets.objects import join_objects, read_objects
 from bopkit.converters.datasets.repairs import parse_fixes
@@ -16,7 +16,6 @@ from bopkit.errors import BopkitError, some
 from bopkit.model import Capture, ObjectModel, Scene, Split, Take
 from bopkit.storage.documents import Document
 
-_GRID_AXES = ("brightness", "rgb", "depth_mode")
 _OWN_KEYS = ("scene_id", "samples", "sequence", "conditions")
 
 
@@ -42,7 +41,7 @@ def read_datasets(
         for folder, entry in source.scenes.items():
             if folder in chosen:
                 scenes.append(_renamed(folder, entry, first_id, name if len(sources) > 1 else None))
-                is_sweep = all(axis in entry["conditions"] for axis in _GRID_AXES)  # whose scenes share files
+                is_sweep = all(axis in entry["conditions"] for axis in AXES)  # whose scenes share files
                 groups[entry["sequence"] if is_sweep else folder].append((folder, scenes[-1]))
         takes += (partial(read_take, changes, group) for group in groups.values())
     splits = {split: _split(split, sources, scenes) for split in {scene.split for scene in scenes}}
@@ -65,23 +64,12 @@ def _renamed(folder: SceneFolder, entry: Document, first_id: int, dataset: str |
 
 def _split(name: str, sources: Sequence[Source], scenes: Sequence[Scene]) -> Split:
     manifests = [source.manifests[name] for source in sources if name in source.manifests]
-    grids = [manifest.get("grid") for manifest in manifests]
-    grid = _remaining_grid(grids[0], name, scenes) if grids[0] and grids.count(grids[0]) == len(grids) else None
+    grid, *others = (manifest.get("grid") for manifest in manifests)
+    kept = defaultdict(list)
+    for scene in scenes:
+        kept[scene.split].append({"sequence": scene.sequence, "conditions": scene.conditions})
+    grid = remaining_grid(grid, name, kept) if grid and all(other == grid for other in others) else None
     return Split(manifests[0].get("title", ""), grid, any(name in source.private for source in sources))
-
-
-def _remaining_grid(grid: Document, split: str, scenes: Sequence[Scene]) -> Document | None:
-    """None if what is left is no longer every combination."""
-    own = [scene for scene in scenes if scene.split == split]
-    present = {axis: {scene.conditions.get(axis) for scene in own} for axis in _GRID_AXES}
-    if set(Counter(scene.sequence for scene in own).values()) != {math.prod(map(len, present.values()))}:
-        return None
-    within = grid.get("within") if any(scene.split == grid.get("within") for scene in scenes) else None
-    return {
-        **grid,
-        **{axis: [each for each in grid[axis] if each in present[axis]] for axis in present},
-        "within": within,
-    }
 
 
 def _values(documents: Iterable[Document], key: str) -> list[str | None]:

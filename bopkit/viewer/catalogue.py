@@ -38,9 +38,15 @@ def describe_split(store: Store, split: str) -> Document:
     entries: dict[int, Document] = {}
     with noting(problems):
         entries = description.scene_entries(store.root, split)
-    scenes = []
+    scenes, is_private = [], False
+    with noting(problems):
+        is_private = description.is_private(store.root, split)
     for scene_id, sensors in store.scenes(split).items():
         entry = entries.get(scene_id, {})
         known = {name: entry.get(name) for name in ("samples", "sequence")}
         scenes.append({"id": scene_id, "cameras": sensors, "conditions": entry.get("conditions", {}), **known})
-    return {"scenes": scenes, "problems": [relative(problem, store.root) for problem in problems]}
+    return {
+        "scenes": scenes,
+        "private": is_private,
+        "problems": [relative(problem, store.root) for problem in problems],
+    }

@@ -16,7 +16,7 @@ from bopkit.checks.findings import Picture
 from bopkit.errors import BopkitError, DataError
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes
-from bopkit.viewer.shot import Shot, noting
+from bopkit.viewer.shot import Shot, inside, noting
 
 _OPEN_SCENES = 4
 
@@ -28,7 +28,7 @@ class _Pose(msgspec.Struct):
 class _Stream:
     """One camera in one scene. Unlike `SensorReader`, it reads each file whatever is wrong with the others."""
 
-    def __init__(self, scene: SceneFolder, sensor: str) -> None:
+    def __init__(self, root: Path, scene: SceneFolder, sensor: str) -> None:
         self.problems: list[str] = []
         self.tables: dict[str, SceneTable] = {}
         self.files: dict[str, dict[tuple[int, ...], str]] = {}
@@ -37,7 +37,7 @@ class _Stream:
             path = scene.path / layout.scene_file(kind, sensor)
             if kind == "camera" or path.exists():
                 with noting(self.problems):
-                    self.tables[kind] = SceneTable(path, kind)
+                    self.tables[kind] = SceneTable(inside(root, path), kind)
         for kind, name in self._folders.items():
             with noting(self.problems):
                 self.files[kind] = image_names(scene.path / name)
@@ -80,7 +80,7 @@ class SceneFolders:
         scene = self._scenes.get(split, {}).get(scene_id)
         if scene is None or sensor not in ("", *scene.sensors(), *scene.image_folders()):
             raise BopkitError(f"{split} has no scene {scene_id} with this camera")
-        return self._stream(scene, sensor)
+        return self._stream(self.root, scene, sensor)
 
     def im_ids(self, split: str, scene_id: int, sensor: str, obj_id: int | None) -> list[int]:
         stream = self._open(split, scene_id, sensor)
@@ -91,21 +91,21 @@ class SceneFolders:
 
     def shot(self, place: Picture) -> Shot:
         stream, im_id = self._open(place.split, place.scene_id, place.sensor), place.im_id
-        shot = Shot(problems=list(stream.problems))
+        shot = Shot(self.root, problems=list(stream.problems))
         cameras, poses, infos = (stream.entry(kind, im_id, shot.problems) for kind in ("camera", "gt", "gt_info"))
         images = {kind: path for kind in layout.MODALITIES if (path := stream.file(kind, im_id))}
         with noting(shot.problems):
             if not images:
                 raise DataError(f"image {im_id} has no picture", path=layout.scene_path(place.split, place.scene_id))
             path = images[layout.picture_modality(images)]
-            shot.set_picture(decode_image(read_bytes(path), path))
+            shot.set_picture(decode_image(read_bytes(inside(self.root, path)), path))
         for camera in cameras:
             shot.set_camera(camera)
             if path_of_depth := images.get("depth"):
                 with noting(shot.problems):
                     if "depth_scale" not in camera:
                         raise DataError(f"image {im_id} has depth but no depth_scale", "The depth is not drawn.")
-                    depth = without_alpha(decode_image(read_bytes(path_of_depth), path_of_depth))
+                    depth = without_alpha(decode_image(read_bytes(inside(self.root, path_of_depth)), path_of_depth))
                     shot.set_depth(np.multiply(depth, camera["depth_scale"], dtype=np.float32))
         if infos and poses and len(infos) != len(poses):
             shot.problems.append(f"gt_info has {len(infos)} entries for {len(poses)} poses. Boxes are not drawn.")
@@ -113,7 +113,7 @@ class SceneFolders:
             mask = None
             if file := stream.file("mask_visib", im_id, index) or stream.file("mask", im_id, index):
                 with noting(shot.problems):
-                    mask = decode_mask(read_bytes(file), file)
+                    mask = decode_mask(read_bytes(inside(self.root, file)), file)
             info = infos[index] if len(infos) == len(poses) else None
             shot.add(replace(instance_from_entry(pose), info=info), mask, self._models)
         return shot

@@ -102,7 +102,7 @@ class Viewer(ThreadingTCPServer):
             case "/api/images":
                 return store.im_ids(split, _number(query, "scene"), query.get("camera", ""), _object(query))
             case "/api/frame":
-                return self._shot(_place(query)).describe(store.root)
+                return self._shot(_place(query)).describe()
         raise BopkitError("there is no such page")
 
 

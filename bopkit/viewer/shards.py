@@ -59,7 +59,7 @@ class ShardFolder:
         return sorted(opened.samples["im_id"][rows].tolist())
 
     def shot(self, place: Picture) -> Shot:
-        shot = Shot()
+        shot = Shot(self.root)
         with noting(shot.problems):
             if place.im_id not in self.im_ids(place.split, place.scene_id, place.sensor, None):
                 raise BopkitError(f"scene {place.scene_id} has no image {place.im_id}")

@@ -32,6 +32,13 @@ def relative(text: str, root: Path) -> str:
     return text
 
 
+def inside(root: Path, path: Path) -> Path:
+    """A dataset from elsewhere may hold links to this machine's own files. `root` is resolved."""
+    if not Path(os.path.realpath(path)).is_relative_to(root):
+        raise DataError("a link leads out of the dataset", "Put the file itself there to see it.", path)
+    return path
+
+
 @contextmanager
 def noting(problems: list[str]) -> Iterator[None]:
     """Keep what is wrong with one file, so that the others are still shown."""
@@ -54,6 +61,7 @@ class Estimate:
 class Shot:
     """Its parts agree in size. Those that do not, or cannot be read, are left out and named in `problems`."""
 
+    root: Path
     picture: Array | None = None
     camera: Camera | None = None
     depth_mm: Floats | None = None
@@ -93,7 +101,7 @@ class Shot:
         with noting(self.problems):
             if obj_id not in models:
                 raise DataError(f"object {obj_id} has no mesh in models/", "It is shown without an outline.")
-            return cached_mesh(models[obj_id])
+            return cached_mesh(inside(self.root, models[obj_id]))
         return None
 
     def _fits(self, what: str, shape: tuple[int, ...]) -> bool:
@@ -103,7 +111,7 @@ class Shot:
         with noting(self.problems):
             raise DataError(f"the {what} is {size}, but the picture is {own}", "It is not drawn.")
 
-    def describe(self, root: Path) -> Document:
+    def describe(self) -> Document:
         return {
             "size": None if self.picture is None else self.picture.shape[1::-1],
             "lens": self.camera and ("fisheye" if isinstance(self.camera, Fisheye) else "pinhole"),
@@ -124,7 +132,7 @@ class Shot:
                 {"id": each.obj_id, "colour": posed.colour, "score": each.score, "mssd": each.mssd}
                 for each, posed in self.estimates
             ],
-            "problems": [relative(problem, root) for problem in self.problems],
+            "problems": [relative(problem, self.root) for problem in self.problems],
         }
 
     def jpeg(self, layers: Collection[str], longest_px: int, obj_id: int | None = None, quality: int = 92) -> bytes:

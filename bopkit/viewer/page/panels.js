@@ -77,7 +77,7 @@ export function showLayers({ dataset, state }, frame, toggle) {
   ].filter(Boolean));
 }
 
-export function showDetails({ dataset, scene }, frame) {
+export function showDetails({ dataset, scene, isPrivate }, frame) {
   const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, ...[cell].flat())));
   const named = (id, colour) => {
     const swatch = element("span", { className: "swatch" });
@@ -88,7 +88,7 @@ export function showDetails({ dataset, scene }, frame) {
     const visible = visib_fract == null ? "–" : `${Math.round(100 * visib_fract)}%`;
     return row("td", [named(id, colour), length(distance_mm), visible]);
   });
-  $("objects").replaceChildren(row("th", rows.length ? ["", "distance", "visible"] : ["No poses"]), ...rows);
+  $("objects").replaceChildren(row("th", rows.length ? ["", "distance", "visible"] : [isPrivate ? "This split's poses are private" : "No poses"]), ...rows);
   const estimates = (frame?.estimates ?? []).map(({ id, colour, score, mssd }) =>
     row("td", [named(id, colour), score.toFixed(2), errorText(mssd)]));
   $("estimates").replaceChildren(estimates.length ? row("th", ["estimates", "score", "MSSD"]) : "", ...estimates);

@@ -35,6 +35,6 @@ export function showRanking(view) {
     return element("a", { href, className: isShown ? "fact current" : "fact" }, name, errorText(error));
   });
   $("ranking").replaceChildren(...(rows.length ? rows : [`No estimate passes these filters. They are of ${results.split}.`]));
-  $("recall").textContent = `MSSD in diameters. Average recall ${results.recall.toFixed(3)}.`;
+  $("recall").textContent = `MSSD in diameters · AR ${results.recall.toFixed(3)}.`;
   $("results").hidden = false;
 }

@@ -5,7 +5,10 @@ import { placeAfter, results, showRanking, worstPlace } from "./results.js";
 import { gridRows, isSweep } from "./sweep.js";
 
 const DEFAULT_LAYERS = results ? "outlines,estimates" : "outlines,axes";
-const dataset = await api("dataset");
+const dataset = await api("dataset").catch((error) => {
+  showMessage(error.message);
+  throw error;
+});
 const splits = new Map();
 let view = null; // what is on the screen
 let pending = null; // the latest request that waits for it; a held key never builds a queue
@@ -28,6 +31,11 @@ async function request(move = {}) {
     await update(next).catch((error) => showMessage(error.message));
   }
   isBusy = document.body.ariaBusy = false;
+}
+
+// Every press counts, though the frames between them may not be shown.
+function step(name, by) {
+  request({ [name]: (pending?.[name] ?? 0) + by });
 }
 
 function showMessage(text) {
@@ -59,7 +67,7 @@ async function findScene({ split, camera, object }, scenes, start, direction) {
 
 async function locate(state, scenes, { byImages = 0, byScenes = 0 }) {
   const start = startingScene(scenes, state.scene) + byScenes;
-  let found = await findScene(state, scenes, start, byScenes || 1);
+  let found = await findScene(state, scenes, start, Math.sign(byScenes) || 1);
   const last = found.images.length - 1;
   const nearest = found.images.findIndex((id) => id >= Number(state.image ?? 0));
   const from = nearest < 0 ? last : nearest;
@@ -79,22 +87,24 @@ async function update(move) {
   if (!dataset.splits.includes(state.split)) state.split = dataset.splits[0];
   if (!view) showChoices({ dataset, state, all: [], scenes: [], cameras: [] }, go); // the split may fail to open
   if (!splits.has(state.split)) splits.set(state.split, await api("split", { split: state.split }));
-  const { scenes: all, problems } = splits.get(state.split);
+  const { scenes: all, problems, private: isPrivate } = splits.get(state.split);
   const cameras = distinct(all.flatMap((scene) => scene.cameras));
   if (!cameras.includes(state.camera)) state.camera = cameras[0];
   const filters = Object.entries(state).filter(([key]) => key.startsWith("where."));
   const scenes = all.filter((scene) => scene.cameras.includes(state.camera)
     && filters.every(([key, value]) => conditionText(scene.conditions[key.slice("where.".length)]) === value));
   const { scene, images, index } = await locate(state, scenes, move);
-  if (location.hash !== asked) return;
+  if (location.hash !== asked || (!scene && pending)) return;
+  const missed = move.isLink && scene && state.scene && state.image && !(state.scene == scene.id && state.image == images[index])
+    ? [`Scene ${state.scene} has no image ${state.image} to show. This is the nearest.`] : [];
   if (scene) Object.assign(state, { scene: String(scene.id), image: String(images[index]) });
   history.replaceState(null, "", link({ ...state, camera: state.camera || null }));
-  view = { dataset, state, all, scenes, cameras, scene, images, index };
+  view = { dataset, state, all, scenes, cameras, scene, images, index, isPrivate };
   showChoices(view, go);
   showPosition(view);
   if (results) showRanking(view);
   const frame = scene && await api("frame", state).catch(({ message }) => ({ objects: [], problems: [message] }));
-  const notes = [...dataset.problems, ...problems, ...(frame?.problems ?? [])];
+  const notes = [...missed, ...dataset.problems, ...problems, ...(frame?.problems ?? [])];
   $("problems").replaceChildren(...notes.map((text) => element("p", {}, text)));
   showLayers(view, frame, toggleLayer);
   showDetails(view, frame);
@@ -134,7 +144,6 @@ function fitGrid([width, height]) {
   const columns = Math.max(...[...rows].map((row) => row.cells.length)) - 1;
   const cellHeight = Math.max(($("stage").clientHeight - 34) / (rows.length - 1) - 6, 60);
   $("grid").style.width = `min(100%, ${90 + columns * (cellHeight * width / height + 6)}px)`;
-  $("grid").style.margin = "auto";
   for (const picture of $("grid").querySelectorAll("img")) picture.style.aspectRatio = width / height;
 }
 
@@ -146,16 +155,16 @@ function toggleLayer(name) {
 const toggleGrid = () => $("sweep").hidden || go({ grid: readState().grid ? null : 1 });
 
 function onKey(event) {
-  const isArrow = event.key.startsWith("Arrow");
   if (event.ctrlKey || event.metaKey || event.altKey || event.target === $("image")) return;
   if (event.target.matches("select") && !/Arrow(Left|Right)/.test(event.key)) return;
   const stride = event.shiftKey ? 10 : 1;
   const moves = {
-    ArrowLeft: { byImages: -stride }, ArrowRight: { byImages: stride },
-    ArrowUp: { byScenes: -1 }, ArrowDown: { byScenes: 1 },
+    ArrowLeft: ["byImages", -stride], ArrowRight: ["byImages", stride],
+    ArrowUp: ["byScenes", -1], ArrowDown: ["byScenes", 1],
   };
-  if (isArrow) request(moves[event.key]);
-  else if (event.key === "g") toggleGrid();
+  if (event.key in moves) {
+    if (!(event.repeat && pending)) step(...moves[event.key]);
+  } else if (event.key === "g") toggleGrid();
   else if (results && view && /^[np]$/.test(event.key)) go(placeAfter({ ...view, state: readState() }, event.key === "n" ? 1 : -1));
   else if (dataset.layers.includes(layerOfKey(event.key))) toggleLayer(layerOfKey(event.key));
   else return;
@@ -170,15 +179,16 @@ function zoomAt({ offsetX, offsetY }) {
 
 $("name").textContent = dataset.name;
 document.title = `${dataset.name} · bopkit view`;
-$("previous").onclick = () => request({ byImages: -1 });
-$("next").onclick = () => request({ byImages: 1 });
+$("previous").onclick = () => step("byImages", -1);
+$("next").onclick = () => step("byImages", 1);
 $("slider").oninput = () => go({ image: view.images[$("slider").value] });
 $("image").onchange = () => go({ image: $("image").value });
 $("sweep").onclick = toggleGrid;
 $("picture").onclick = zoomAt;
 $("validate").onclick = () => showFindings("POST");
 addEventListener("keydown", onKey);
-addEventListener("hashchange", () => request());
+addEventListener("hashchange", () => request({ isLink: true }));
 addEventListener("resize", () => request());
-go(location.hash ? {} : worstPlace());
+if (location.hash) request({ isLink: true });
+else go(worstPlace());
 showFindings();

@@ -151,3 +151,9 @@ class Survey(Protocol):
     @property
     def keep(self) -> Callable[[Image], None]:
         """For `measure` to call on an image whose source it has just decoded, so the writer need not again."""
+
+
+def condition_key(value: object) -> str:
+    """The same for each way to type a condition's value. Cards and sequences.csv say "yes" where JSON says "true"."""
+    text = str(value).lower()
+    return {"true": "yes", "false": "no"}.get(text, text)

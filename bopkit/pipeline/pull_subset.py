@@ -11,6 +11,7 @@ from bopkit.bop import layout
 from bopkit.bop.grids import remaining_grid
 from bopkit.errors import BopkitError, DataError
 from bopkit.loader.selection import as_list, require_known
+from bopkit.model import condition_key
 from bopkit.storage.documents import Document
 
 _TARGETS = re.compile(r"test_targets_(?:multiview_)?bop[0-9]+(?:_(.+))?\.json")
@@ -49,6 +50,9 @@ def matching_scenes(
 def _as_stored(value: Any, known: list[Any]) -> Any:
     """On a command line, numbers and truth values are text too."""
     if isinstance(value, str) and value not in known:
+        for stored in known:
+            if condition_key(stored) == condition_key(value):
+                return stored
         with suppress(ValueError):
             return msgspec.json.decode(value.lower(), type=int | float | bool | None)
     return value

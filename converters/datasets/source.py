@@ -8,6 +8,7 @@ from typing import Any
 from bopkit.bop import description, layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.errors import BopkitError, some
+from bopkit.model import condition_key
 from bopkit.storage.documents import Document
 
 
@@ -50,16 +51,12 @@ def chosen_scenes(sources: Iterable[Source], subset: Subset) -> set[SceneFolder]
     _require_known("condition", subset.where, [name for conditions in entries.values() for name in conditions])
     chosen = {scene for scene in entries if not subset.splits or scene.split in subset.splits}
     for name, values in subset.where.items():
-        wanted = [_spelt(each) for each in (values if isinstance(values, list | tuple | set) else [values])]
-        _require_known(name, wanted, [_spelt(conditions.get(name)) for conditions in entries.values()])
-        chosen = {scene for scene in chosen if _spelt(entries[scene].get(name)) in wanted}
+        wanted = [condition_key(each) for each in (values if isinstance(values, list | tuple | set) else [values])]
+        _require_known(name, wanted, [condition_key(conditions.get(name)) for conditions in entries.values()])
+        chosen = {scene for scene in chosen if condition_key(entries[scene].get(name)) in wanted}
     if not chosen:
         raise BopkitError("no scene meets all of these conditions", "`bopkit info` lists what each split has.")
     return chosen
-
-
-def _spelt(value: object) -> str:
-    return str(value).lower()
 
 
 def _require_known(noun: str, wanted: Iterable[str], known: Iterable[str]) -> None:

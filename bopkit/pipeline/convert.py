@@ -12,14 +12,13 @@ from bopkit.converters.datasets.capture import read_datasets
 from bopkit.converters.datasets.source import Subset
 from bopkit.converters.listing import child
 from bopkit.converters.registry import published_layout, read_capture
-from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Survey
 from bopkit.pipeline.batches import JournalledSurvey
 from bopkit.pipeline.executor import Executor, Progress
 from bopkit.pipeline.validate import check_dataset
 from bopkit.pipeline.writer import write_dataset
 from bopkit.storage.files import StrPath
-from bopkit.storage.output import claim_output
+from bopkit.storage.output import claim_output, require_folder
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +49,7 @@ def convert(
     `raw` may be a BOP dataset itself. Then `splits`, `where` and `stride` choose a subset, and `fixes` repair it.
     """
     raw, fixes = Path(raw), list(fixes)
-    if not raw.is_dir():
-        raise BopkitError("no such folder", "Give the folder that holds capture.toml.", raw)
+    require_folder(raw, "Give the folder that holds capture.toml.")
     subset = Subset([splits] if isinstance(splits, str) else list(splits), where or {}, stride)
     is_changed = bool(subset.splits or where or stride != 1 or fixes)
 

@@ -23,10 +23,17 @@ from bopkit.storage.journal import Journal
 STATE = ".bopkit"
 
 
+def require_folder(folder: Path, hint: str = "Check the path.") -> None:
+    if folder.is_dir():
+        return
+    if {"hf:", "http:", "https:"} & set(folder.parts):  # the address is not shown, since it may hold a password
+        raise BopkitError("this command takes a folder, not an address", "`bopkit pull` fetches a dataset into one.")
+    raise BopkitError("no such folder", hint, folder)
+
+
 def require_finished(folder: Path) -> None:
     """Refuse a folder that is not there, or that a run has not finished writing."""
-    if not folder.is_dir():
-        raise BopkitError("no such folder", "Check the path.", folder)
+    require_folder(folder)
     if (folder / STATE / "staging").exists():
         raise BopkitError(
             "the command that writes this folder has not finished", "Repeat it, and it continues.", folder

@@ -156,7 +156,11 @@ CODES = {
     "mesh-units": Code("error", "A mesh is not in millimetres.", "Scale the mesh and its models_info to millimetres."),
     "mesh-axes": Code("error", "A mesh's axes are swapped or flipped against its poses.", "Export it again unturned."),
     "mesh-origin": Code("error", "A mesh's origin is not the one that its poses refer to.", "Move the mesh back."),
-    "translation-units": Code("error", "cam_t_m2c is not in millimetres.", "Scale it to millimetres."),
+    "translation-units": Code(
+        "error",
+        "cam_t_m2c is not in millimetres.",
+        "Scale it to millimetres, as `bopkit convert --fix translation=FACTOR` does, and validate again.",
+    ),
     "transposed-rotation": Code("error", "cam_R_m2c is written column by column.", "Write it row by row."),
     "inverted-pose": Code("error", "The poses go from camera to model.", "Invert them."),
     "opengl-axes": Code("error", "The poses are for OpenGL's camera axes.", "Negate the second and third rows."),

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tqdm import tqdm
+
 from bopkit.checks.findings import Finding, finding
 from bopkit.checks.report import Report, in_order
 from bopkit.checks.tars import Contents, Tar, check_tar
@@ -59,8 +61,8 @@ def _check(folder: RemoteFolder, executor: Executor, quick: bool, full: bool) ->
         samples += count_samples(tars)
     if not full:
         checked += [f"the SHA-256 of {counted(len(small), 'file')} besides the tars", "the index against the manifest"]
-        gigabytes = sum(manifest["files"][name]["size"] for name in intact - small) / 1e9
-        inside = f"the checksums and content of the tars (add --full, which downloads {gigabytes:,.2f} GB)"
+        size = tqdm.format_sizeof(sum(manifest["files"][name]["size"] for name in intact - small), "B")
+        inside = f"the checksums and content of the tars (add --full, which downloads {size})"
         return Report(findings, checked, [inside, _UNLISTED, POSES])
     checked += [f"the SHA-256 of {counted(len(intact), 'file')}", describe_inside(samples, quick, full)]
     checked.append("the tars against the manifest, the index and key_to_shard.json")

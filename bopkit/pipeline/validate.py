@@ -96,7 +96,7 @@ def check_dataset(root: Path, executor: Executor, *, quick: bool, full: bool = F
     checked = [f"annotations and file listings of {images} in {scenes}"]
     not_checked = []
     if quick:
-        not_checked += ["the content of meshes and image files, and whether poses fit it (leave out --quick)"]
+        not_checked += ["meshes, image content and whether poses fit them (run `bopkit validate`, without --quick)"]
     else:
         findings += _check_images(summaries, executor, full)
         files = counted(sum(summary.file_count for summary in summaries), "image file")

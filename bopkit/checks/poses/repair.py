@@ -1,6 +1,8 @@
 """The `convert` command that undoes the mistakes that were named."""
 
 import shlex
+import subprocess
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -42,7 +44,8 @@ def repair_command(
             return None
         fixes.append(_scoped(fix, paths, everywhere))
     out = root.resolve().with_name(f"{root.resolve().name}-fixed")
-    return shlex.join(["bopkit", "convert", str(root), str(out), *(word for fix in fixes for word in ("--fix", fix))])
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join  # cmd.exe knows no single quotes
+    return join(["bopkit", "convert", str(root), str(out), *(word for fix in fixes for word in ("--fix", fix))])
 
 
 def _scene_fixes(correction: Correction) -> Iterator[str]:

@@ -44,7 +44,7 @@ def reading_image(path: StrPath) -> Iterator[None]:
         raise DataError(f"cannot read this image: {cause}", "Replace the file, or leave its frame out.", path) from None
 
 
-def _require_sane_size(width: int, height: int) -> None:
+def require_sane_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ValueError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
 
@@ -54,7 +54,7 @@ def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
     with reading_image(path), open(path, "rb", buffering=0) if data is None else io.BytesIO(data) as file:
         start = file.read(png.START_BYTES)
         if mode := png.bare_mode(start):  # a sixth of Pillow's time, and a sweep has 200,000 of them
-            _require_sane_size(*png.declared_size(start))
+            require_sane_size(*png.declared_size(start))
             return ImageHeader("PNG", mode, *png.declared_size(start), 1)
     import PIL.Image
 
@@ -63,7 +63,7 @@ def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
         warnings.catch_warnings(action="ignore"),
         PIL.Image.open(path if data is None else io.BytesIO(data), formats=_FORMATS) as image,
     ):
-        _require_sane_size(*image.size)
+        require_sane_size(*image.size)
         # Asking a PNG that has shown no EXIF would decode it, in case there is some at the end.
         orientation = image.getexif().get(_EXIF_ORIENTATION, 1) if "exif" in image.info else 1
         image_format = "JPEG" if image.format == "MPO" else str(image.format)
@@ -74,10 +74,10 @@ def decode_image(data: bytes, path: StrPath) -> Array:
     """The pixels as stored: (H, W) or (H, W, channels), in RGB order, never rotated."""
     with reading_image(path):
         if data.startswith(png.SIGNATURE):
-            _require_sane_size(*png.declared_size(data))
+            require_sane_size(*png.declared_size(data))
             return png.decode(data) if png.plain_mode(data) else imagecodecs.png_decode(data)
         if form := tiff.own_form(data):
-            _require_sane_size(form.width, form.height)
+            require_sane_size(form.width, form.height)
             return tiff.decode(data, form)
         header = read_header(path, data)
         if header.format == "JPEG" and header.mode != "CMYK":
@@ -108,7 +108,7 @@ def decode_mask(data: bytes, path: StrPath) -> Mask:
     """Every pixel that is not black is set."""
     if png.plain_mode(data) == "L":
         with reading_image(path):
-            _require_sane_size(*png.declared_size(data))
+            require_sane_size(*png.declared_size(data))
             return png.decode_mask(data)
     pixels = without_alpha(decode_image(data, path))
     return Mask.from_pixels((pixels if pixels.ndim == 2 else pixels.max(axis=2)) != 0)

@@ -11,6 +11,7 @@ from bopkit.geometry.arrays import Array
 from bopkit.storage.files import StrPath, read_bytes
 
 MAX_FILE_BYTES = 1 << 30
+MAX_PLACED_FACES = 50_000_000  # about what a PLY of that size holds
 MAX_COORDINATE = 1e12  # far past any object, and its square still fits a float32
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import PIL.Image
 
 from bopkit.bop import png
-from bopkit.bop.images import as_rgb8, reading_image
+from bopkit.bop.images import as_rgb8, reading_image, require_sane_size
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.corners import distinct_rows, mesh_from_corners
 from bopkit.geometry.mesh import Mesh
@@ -68,6 +68,7 @@ def _read_texture(path: Path) -> bytes:
 
 def texture_pixels(image: PIL.Image.Image) -> Array:
     """RGB pixels alone, so that no metadata is carried over."""
+    require_sane_size(*image.size)
     return as_rgb8(np.asarray(image if image.mode == "I;16" else image.convert("RGB")))
 
 

@@ -4,13 +4,14 @@ import io
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
 import zstandard
 from numpy.lib import format as npy
 
-from bopkit.errors import DataError
+from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array
 from bopkit.shards.manifest import RESTORE, index_file, read_verified
 from bopkit.storage.documents import Document
@@ -31,6 +32,7 @@ INSTANCE = np.dtype([("obj_id", "<u4"), ("visib_fract", "<f4")])
 PART = np.dtype([("offset", "<u8"), ("size", "<u4"), ("crc32", "<u4")])  # two for each sample: colour, depth
 TABLES = {"samples": SAMPLE, "instances": INSTANCE, "parts": PART}
 NO_GROUND_TRUTH = -1  # in `instances`
+MAX_TABLE_BYTES = 1 << 30  # unpacked: 25 million samples, or 134 million instances
 _PIECE = 1 << 24
 
 
@@ -42,12 +44,18 @@ def encode_index(tables: Iterable[tuple[np.dtype[Any], int, Iterable[Array]]]) -
     """The file in pieces, from each array's type, length and pieces."""
     compressor = zstandard.ZstdCompressor(level=3, write_checksum=True).compressobj()
     for dtype, count, parts in tables:
+        if count * dtype.itemsize > MAX_TABLE_BYTES:
+            raise BopkitError(f"the split's index has {_over_limit(count)}", "Divide the split into several.")
         header = io.BytesIO()
         npy.write_array_header_1_0(header, {"descr": dtype.descr, "fortran_order": False, "shape": (count,)})
         yield compressor.compress(header.getvalue())
         for part in parts:
             yield compressor.compress(part.tobytes())
     yield compressor.flush()
+
+
+def _over_limit(count: int) -> str:
+    return f"a table of {count:,} rows, which is over the limit of {MAX_TABLE_BYTES >> 30} GiB"
 
 
 def read_index(root: Path, manifest: Document, split: str) -> Iterator[Array]:
@@ -70,7 +78,13 @@ def read_index(root: Path, manifest: Document, split: str) -> Iterator[Array]:
 
 
 def _read_array(stream: IO[bytes], dtype: np.dtype[Any], count: int) -> Array:
-    if npy.read_magic(stream) != (1, 0) or npy.read_array_header_1_0(stream) != ((count,), False, dtype):
+    if int(count) * dtype.itemsize > MAX_TABLE_BYTES:
+        raise ValueError(f"it has {_over_limit(count)}")
+    try:
+        header = npy.read_array_header_1_0(stream) if npy.read_magic(stream) == (1, 0) else None
+    except (SyntaxError, TokenError, TypeError):  # NumPy reads the header as Python
+        header = None
+    if header != ((count,), False, dtype):
         raise ValueError("its arrays are not those that the manifest describes")
     data = bytearray()  # grows with what is really there, whatever the header claims
     while missing := int(count) * dtype.itemsize - len(data):

@@ -29,7 +29,10 @@ def decode_masks(data: bytes | memoryview, count: int) -> Iterator[Mask]:
 
 def read_runs(data: bytes | memoryview, count: int) -> Iterator[tuple[list[int], int, int]]:
     """Runs, height and width. Raises ValueError unless there are `count` masks that each fill a sane image."""
-    masks = _DECODER.decode(data)
+    try:
+        masks = _DECODER.decode(data)
+    except RecursionError:
+        raise ValueError("values are nested too deeply") from None
     if masks.keys() != set(range(count)):
         raise ValueError(f"the masks are not those of {count} poses")
     for index in range(count):

@@ -1,5 +1,6 @@
 """Walking the headers of a tar, whoever wrote it."""
 
+import io
 import re
 import tarfile
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from bopkit.storage.files import StrPath, list_folders, list_names
 
 _KEY_AND_NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
 _METADATA = re.compile(r"__[^/]*__($|/)")
+_MAX_HEADER_BYTES = 1 << 20
 _COPY_AGAIN = "Copy or download the file again."
 
 
@@ -20,6 +22,15 @@ class Member(NamedTuple):
     name: str  # in lower case
     offset: int  # of its data
     size: int
+
+
+class _Headers(io.BufferedReader):
+    """tarfile reads a long name or extended header in one piece, of whatever size is claimed."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is None or not 0 <= size <= _MAX_HEADER_BYTES:
+            raise ValueError(f"a header is over the limit of {_MAX_HEADER_BYTES >> 20} MiB")
+        return super().read(size)
 
 
 def find_tars(path: Path) -> dict[Path, list[Path]]:
@@ -39,7 +50,7 @@ def scan_tar(path: StrPath, start: int = 0) -> Iterator[Member]:
     Raises DataError on reaching a place where the tar is cut short or damaged, and OSError if it cannot be read.
     `start` is the offset of a header.
     """
-    with open(path, "rb") as file:
+    with _Headers(io.FileIO(path)) as file:
         length = file.seek(0, 2)
         file.seek(start)
         try:
@@ -50,7 +61,7 @@ def scan_tar(path: StrPath, start: int = 0) -> Iterator[Member]:
                 parts = _KEY_AND_NAME.fullmatch(entry.name)
                 if parts and entry.isreg() and not _METADATA.match(entry.name):
                     yield Member(parts[1], parts[2].lower(), entry.offset_data, entry.size)
-        except (tarfile.TarError, ValueError) as error:
+        except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
             raise DataError(f"this is not a whole, uncompressed tar: {error}", _COPY_AGAIN, path) from None
         # tarfile takes a bad header, or the end of the file, for the end of the archive.
         file.seek(archive.offset)

@@ -13,6 +13,10 @@ from bopkit.storage.files import StrPath, read_bytes, write_bytes
 # A parsed JSON object.
 Document = Mapping[str, Any]
 
+MAX_DEPTH = 100  # BOP's files have 6 levels; writing, pickling and checking a value all recurse
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
 
 def dumps(value: Any) -> bytes:
     """Compact JSON. NumPy arrays must be C-contiguous."""
@@ -31,7 +35,7 @@ def read_json_bytes(path: StrPath) -> bytes:
 
 def parse_json(data: bytes, path: StrPath) -> Any:
     try:
-        return orjson.loads(data)
+        document = orjson.loads(data)
     except orjson.JSONDecodeError as error:
         raise DataError(
             f"not valid JSON ({error.msg})",
@@ -39,6 +43,25 @@ def parse_json(data: bytes, path: StrPath) -> Any:
             path,
             f"line {error.lineno}, column {error.colno}",
         ) from None
+    if not _looks_shallow(data) and _is_too_deep(document):
+        raise DataError(f"values are nested too deeply, over the limit of {MAX_DEPTH} levels", "Flatten them.", path)
+    return document
+
+
+def _looks_shallow(data: bytes) -> bool:
+    """Much quicker than walking the values, but a stray bracket in a string makes it say no."""
+    brackets = data.translate(_AS_SQUARE, _NOT_BRACKETS)
+    for _ in range(MAX_DEPTH):
+        brackets = brackets.replace(b"[]", b"")
+    return not brackets
+
+
+def _is_too_deep(document: Any) -> bool:
+    level = [document]
+    for _ in range(MAX_DEPTH):
+        inner = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
+        level = [item for item in inner if isinstance(item, dict | list)]
+    return bool(level)
 
 
 def read_json(path: StrPath, schema: str) -> Any:

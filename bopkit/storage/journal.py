@@ -19,8 +19,9 @@ import zstandard
 from bopkit.storage.documents import dumps
 from bopkit.storage.files import list_names, partial_path, remove, write_bytes
 
+MAX_ENTRY_BYTES = 1 << 30  # unpacked; a step has about 100 bytes for each file
 _EDITABLE = re.compile(r"\.(json|ply)$|/mask")
-_OUTSIDE = re.compile(r"^/|\\|:|(^|/)\.\.(/|$)", re.MULTILINE)
+_OUTSIDE = re.compile(r"^/|\\|:|\x00|(^|/)\.\.(/|$)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,11 +101,21 @@ class Journal:
 
     def _read(self, name: str) -> dict[str, Any] | None:
         try:
-            entry: dict[str, Any] = orjson.loads(zstandard.decompress((self.folder / name).read_bytes()))
+            data = (self.folder / name).read_bytes()
+            entry = (
+                orjson.loads(zstandard.decompress(data))
+                if zstandard.frame_content_size(data) <= MAX_ENTRY_BYTES
+                else None
+            )
         except (FileNotFoundError, zstandard.ZstdError, orjson.JSONDecodeError):
             return None
-        # A journal that came with a download must not reach outside its folder.
-        return None if _OUTSIDE.search("\n".join(entry["recipes"])) else entry
+        match entry:
+            # A journal that came with a download must not reach outside its folder.
+            case {"key": _, "finished": _, "result": _, "recipes": dict(paths)} if not _OUTSIDE.search(
+                "\n".join(paths)
+            ):
+                return dict(entry)
+        return None
 
     def _write(self, step: Step, finished: bool, result: Any) -> None:
         entry = {"key": step.key, "finished": finished, "recipes": step.recipes, "result": result}

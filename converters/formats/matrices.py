@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def read_numbers(path: StrPath, counts: Sequence[int]) -> Floats:
         else:
             lines = (line.partition("#")[0] for line in read_text(Path(path)).splitlines())
             numbers = np.array(" ".join(lines).replace(",", " ").replace(";", " ").split(), float)
-    except (ValueError, TypeError, EOFError, AttributeError, MemoryError):
+    except (ValueError, TypeError, EOFError, AttributeError, MemoryError, OverflowError, SyntaxError, TokenError):
         raise DataError("this holds something other than numbers", hint, path) from None
     if numbers.size not in counts:
         raise DataError(f"it holds {numbers.size} numbers, not {' or '.join(map(str, counts))}", hint, path)

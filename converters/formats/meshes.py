@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 
 from bopkit.bop import png
-from bopkit.bop.mesh_files import reading_mesh, require_surface
+from bopkit.bop.mesh_files import MAX_PLACED_FACES, reading_mesh, require_surface
 from bopkit.bop.ply import read_whole_ply
 from bopkit.bop.textures import join_parts, texture_pixels
 from bopkit.converters.formats.obj import read_obj
@@ -85,6 +85,10 @@ def _read_glb(path: Path) -> tuple[Mesh, list[str]]:
             for edge in loaded["graph"]:
                 graph.update(**edge)
             placed = [(loaded["geometry"][graph[node][1]], graph[node][0]) for node in graph.nodes_geometry]
+        # A small file can place one part any number of times.
+        if sum(np.size(part.get("faces", ())) for part, _ in placed) > 3 * MAX_PLACED_FACES:
+            raise DataError(f"the mesh is over the limit of {MAX_PLACED_FACES:,} faces", "Export fewer parts.", path)
+        with _parsing("GLB"):
             parts = [_glb_part(part, scene_T_part) for part, scene_T_part in placed if "faces" in part]
             outside = [image["uri"] for image in document.get("images", ()) if "uri" in image]
         if not parts:

@@ -35,7 +35,7 @@ def read_obj(path: Path) -> tuple[Mesh, list[str]]:
     with reading_mesh(path) as data:
         lists, faces, libraries = _parse(data)
         vertices = _numbers(lists["v"], 3)
-        corners = {name: np.array(own.corners).reshape(-1, 3) - 1 for name, own in faces.items()}
+        corners = {name: np.array(own.corners, np.int64).reshape(-1, 3) - 1 for name, own in faces.items()}
         require_surface(vertices, np.concatenate([np.empty((0, 3), int), *corners.values()])[:, 0])
         colors = None
         if all(len(row.split()) >= 6 for row in lists["v"]):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import imagecodecs
 import numpy as np
 
-from bopkit.bop.images import ComputedImage, as_rgb8, decode_image
+from bopkit.bop.images import MAX_PIXELS, ComputedImage, as_rgb8, decode_image
 from bopkit.converters.formats.rosbag import Fields, Place, read_message, reading_recording
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
@@ -60,7 +60,10 @@ class RecordedImage(ComputedImage):
     def _decompressed(self, fields: Fields) -> Array:
         method, data = fields.text(), bytes(fields.blob())
         if "zstd" in method:  # for the formats that PNG cannot hold
-            return self._unpacked(np.frombuffer(imagecodecs.zstd_decode(data), np.uint8).reshape(self.shape[0], -1))
+            room = bytearray(8 * min(self.shape[0] * self.shape[1], MAX_PIXELS))  # twice the widest pixel, for padding
+            return self._unpacked(
+                np.frombuffer(imagecodecs.zstd_decode(data, out=room), np.uint8).reshape(self.shape[0], -1)
+            )
         return decode_image(data[_DEPTH_PREFIX_BYTES:] if "compressedDepth" in method else data, self.file.path)
 
     def _unpacked(self, rows: Array) -> Array:

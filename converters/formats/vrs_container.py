@@ -42,6 +42,8 @@ def damaged(cause: str) -> DataError:
 
 def read_payload(file: BinaryIO, record: Record, most: int = _MAX_PAYLOAD_BYTES) -> bytes:
     """The first `most` bytes, for which no more is read than the compression needs."""
+    if record.full_size > _MAX_PAYLOAD_BYTES:
+        raise damaged(f"the record at byte {record.offset:,} is over the limit of {_MAX_PAYLOAD_BYTES >> 20} MiB")
     most = min(most, record.full_size)
     file.seek(record.offset)
     try:
@@ -49,7 +51,7 @@ def read_payload(file: BinaryIO, record: Record, most: int = _MAX_PAYLOAD_BYTES)
             with zstandard.ZstdDecompressor().stream_reader(file, closefd=False) as reader:
                 return reader.read(most)
         if record.compression == _LZ4:
-            return bytes(imagecodecs.lz4f_decode(file.read(record.size)))[:most]
+            return bytes(imagecodecs.lz4f_decode(file.read(record.size), out=bytearray(record.full_size)))[:most]
     except (zstandard.ZstdError, imagecodecs.Lz4fError):
         raise damaged(f"the record at byte {record.offset:,} cannot be decompressed") from None
     return file.read(most)
@@ -108,7 +110,8 @@ class Container:
         """How many records the file should have; 0 if it does not say."""
         if not self._index or not (index := self._record_at(self._index)).size or index.version != _CLASSIC_INDEX:
             return 0
-        index = index._replace(compression=0, full_size=index.size)  # only the entries after the counts are compressed
+        # Only the entries after the counts are compressed.
+        index = index._replace(compression=0, full_size=min(index.size, _MAX_PAYLOAD_BYTES))
         streams = int.from_bytes(read_payload(self.file, index, 4), "little")
         if streams > len(self.formats):
             raise damaged("its index does not match its streams")

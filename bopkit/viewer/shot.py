@@ -28,7 +28,7 @@ _TRUTH_COLOUR, _ESTIMATE_COLOUR = (80, 255, 120), (255, 70, 220)
 def relative(text: str, root: Path) -> str:
     """Without the place of the dataset on this machine."""
     for folder in sorted({str(root.resolve()), os.path.abspath(root)}, key=len, reverse=True):
-        text = text.replace(folder + os.sep, "").replace(folder, ".")
+        text = text.replace(folder + os.sep, "").replace(folder, Path(folder).name)
     return text
 
 

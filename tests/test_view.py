@@ -1,5 +1,6 @@
 """The viewer's server and both pages, the pages in real Chromium."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -17,9 +18,10 @@ from bopkit.checks.findings import Finding, Picture
 from bopkit.checks.report import Report
 from bopkit.viewer.findings import frames_of
 from bopkit.viewer.report import write_html
+from bopkit.viewer.results import Results
 from bopkit.viewer.server import Viewer
 from tests.handmade import write_dataset, write_image, write_json, write_scene
-from tests.support import edit_json, run_cli
+from tests.support import edit_json, read_json, run_cli
 
 MARKUP = '<img src=x onerror="document.title=1"> & co'
 FRAME = "split=test&scene=1&image=3"
@@ -51,8 +53,8 @@ def root(tmp_path):
 
 
 @contextmanager
-def serving(root):
-    with Viewer(root) as viewer:
+def serving(root, results=None):
+    with Viewer(root, results=results) as viewer:
         Thread(target=viewer.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield viewer.url
@@ -212,3 +214,69 @@ def test_the_report_is_one_bounded_file_without_local_paths_or_private_poses(pag
     expect(page.locator("section").first).to_contain_text("480 more findings")
     expect(page.locator("figcaption")).to_have_text([f"test, scene 1, image {n}" for n in (0, 3, 7)])
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [64] * 3
+
+
+def test_a_link_out_of_the_dataset_is_not_followed(root, tmp_path):
+    write_image(tmp_path / "private.png")
+    (root / "test/000001/rgb/000003.png").unlink()
+    (root / "test/000001/rgb/000003.png").symlink_to(tmp_path / "private.png")
+    with serving(root) as url:
+        status, body = fetch(url, f"/picture?{FRAME}&size=64")
+    assert status == 404 and b"leads out of the dataset" in body
+
+
+def test_a_fisheye_opens_and_private_poses_are_explained(page, root, tmp_path):
+    lens = {"image_width": 16, "image_height": 12, "projection_model_type": "CameraModelType.FISHEYE624"}
+    camera = {"cam_model": {**lens, "projection_params": [20, 8, 6] + [0] * 12}, "depth_scale": 1}
+    for scene in (root / "test").iterdir():
+        edit_json(scene / "scene_camera.json", lambda cameras: cameras.update(dict.fromkeys(cameras, camera)))
+    edit_json(root / "splits/test.json", lambda split: split.update(private_ground_truth=True))
+    bopkit.shard(root, tmp_path / "shards", workers=1)
+    with serving(tmp_path / "shards") as url:
+        page.goto(f"{url}#{FRAME}")
+        expect(page.locator("#picture")).to_be_visible()
+        expect(page.locator("#facts")).to_contain_text("fisheye")
+        expect(page.locator("#objects")).to_contain_text("private")
+
+
+@pytest.fixture
+def estimates(shared, tmp_path):
+    """LM-O's poses of object 5, right but for 90 mm in its second image and 30 mm in its first."""
+    truth = read_json(shared / "bop/lmo/test/000002/scene_gt.json")
+    im_ids, lines = list(truth)[:3], ["scene_id,im_id,obj_id,score,R,t,time"]
+    for im_id, off_mm in zip(im_ids, (30, 90, 0), strict=True):
+        pose = next(pose for pose in truth[im_id] if pose["obj_id"] == 5)
+        x, y, z = pose["cam_t_m2c"]
+        lines.append(f"2,{im_id},5,1,{' '.join(map(str, pose['cam_R_m2c']))},{x + off_mm} {y} {z},1")
+    (path := tmp_path / "method_lmo-test.csv").write_text("\n".join(lines))
+    return path, im_ids
+
+
+def test_estimates_are_drawn_worst_first(page, shared, estimates):
+    root, (path, im_ids) = shared / "bop/lmo", estimates
+    with serving(root, Results(root, [path])) as url:
+        page.goto(url)
+        for place in (1, 0, 2):
+            shows(page, f"test / scene 2 / image {im_ids[place]}")
+            page.keyboard.press("n")
+        picture = f"/picture?split=test&scene=2&image={im_ids[1]}&size=200&layers="
+        assert fetch(url, f"{picture}estimates") != fetch(url, picture)
+
+
+def test_the_command_serves_results(shared, estimates):
+    root = shared / "bop/lmo"
+    command = [sys.executable, "-m", "bopkit", "view", root, "--no-open", "--results", estimates[0]]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(word for word in process.stdout.readline().split() if word.startswith("http://127.0.0.1:"))
+            errors = [row[3] for row in json.loads(fetch(url, "/api/results")[1])["ranking"]]
+        finally:
+            process.terminate()
+    diameter_mm = read_json(root / "models_eval/models_info.json")["5"]["diameter"]
+    assert errors == pytest.approx([90 / diameter_mm, 30 / diameter_mm, 0], abs=1e-3)
+
+
+def test_results_need_a_dataset(root, tmp_path):
+    bopkit.shard(root, tmp_path / "shards", workers=1)
+    with pytest.raises(bopkit.BopkitError, match="scored on a BOP dataset"):
+        Results(tmp_path / "shards", [tmp_path / "results.csv"])

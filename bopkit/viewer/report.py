@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 
 from bopkit.annotation.overlay import RESIDUAL_RANGE_MM
@@ -90,7 +91,8 @@ def _section(group: Document, pictures: _Pictures) -> Iterator[str]:
     if group["unlisted"]:
         yield f'<p class="dim">And {counted(group["unlisted"], "more finding")}; --json lists them all.</p>'
     places = list(dict.fromkeys(Picture(**frame) for found in group["findings"] for frame in found["frames"]))
-    if figures := "".join(pictures.figure(place, group["layers"]) for place in places[:_PICTURES_OF_A_CODE]):
+    drawn = filter(None, (pictures.figure(place, group["layers"]) for place in places))
+    if figures := "".join(islice(drawn, _PICTURES_OF_A_CODE)):
         yield f'<div class="figures">{figures}</div><p class="dim">{_KEYS[group["layers"][-1]]}</p>'
     yield "</section>"
 

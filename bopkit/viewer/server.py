@@ -88,6 +88,9 @@ class Viewer(ThreadingTCPServer):
         return shot
 
     def _document(self, route: str, query: Mapping[str, str]) -> Any:
+        if route == "/api/dataset":  # so that reloading the page shows files that were mended
+            self.store = open_store(self.store.root)
+            self._shot.cache_clear()
         store, split = self.store, query.get("split", "")
         match route:
             case "/api/dataset":

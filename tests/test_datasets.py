@@ -96,6 +96,20 @@ def test_the_hint_is_the_command_that_repairs(right, tmp_path, name):
         assert len(set(differing_columns)) <= 1  # one edge lies exactly on pixel centres, where rounding decides
 
 
+@pytest.mark.parametrize("name", ["opengl", "transposed", "blender camera"])
+def test_another_convention_in_metres_is_repaired_at_once(right, tmp_path, name):
+    def to_metres(table):
+        for entry in (entry for entries in table.values() for entry in entries):
+            entry["cam_t_m2c"] = [value / 1000 for value in entry["cam_t_m2c"]]
+
+    root = shutil.copytree(right, tmp_path / "data")
+    PLANTS[name][1](root, np.random.default_rng(15))
+    for scene in mistakes.scenes(root):
+        edit_json(scene / "scene_gt.json", to_metres)
+    _, fixed = follow_the_hint(root)
+    assert np.allclose(all_poses(fixed), all_poses(right), atol=1e-6)
+
+
 def test_a_mistake_in_one_scene_is_repaired_only_there(right, tmp_path):
     root = shutil.copytree(right, tmp_path / "data")
     PLANTS["opengl"][1](root, None)

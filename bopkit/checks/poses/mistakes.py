@@ -131,11 +131,14 @@ def scene_corrections(views: Sequence[View]) -> Iterator[Correction]:
     """For mistakes that all objects share, the likelier first."""
     yield from (Correction(mesh_scale=1000), Correction(translation_scale=1000))
     yield from (Correction(mesh_scale=10), Correction(translation_scale=10))
-    yield from (Correction(from_opengl=True), Correction(transposes=True), Correction(inverts=True))
-    yield Correction(inverts=True, from_opengl=True)
+    conventions = [Correction(from_opengl=True), Correction(transposes=True), Correction(inverts=True)]
+    conventions.append(Correction(inverts=True, from_opengl=True))
+    yield from conventions
     for factor in (0.001, 0.1):
         yield from (Correction(mesh_scale=factor), Correction(translation_scale=factor))
     yield from (Correction(mesh_scale=factor, translation_scale=factor) for factor in (1000.0, 10.0))
+    # Tools with another convention, such as Blender, mostly work in metres as well.
+    yield from (replace(each, translation_scale=1000) for each in conventions)
     for step in (1, -1):
         if any(step in sighting.neighbours for view in views for sighting in view.sightings):
             yield Correction(frame_step=step)

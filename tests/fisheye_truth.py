@@ -60,7 +60,7 @@ def write_published(root, scenes=(("train", 3), ("val", 41), ("test", 185))):
     ]
     (root / "models").mkdir(parents=True)
     trimesh.creation.box(bounds=BOXES["brick"]).export(root / "models/obj_06.ply")
-    info = {"diameter": 98.995, "symmetries_discrete": [np.diag([-1, -1, 1, 1]).ravel().tolist()]}
+    info = {"diameter": 98.995, "symmetries_discrete": [pose(np.diag([-1, -1, 1]), (100, 40, 0)).ravel().tolist()]}
     (root / "models/modles_info.json").write_text(json.dumps({"6": info}))
     picture = PIL.Image.fromarray(np.rint(128 + 60 * fisheye_rays()[0].clip(-2, 2)).astype(np.uint8))
     gt = [{"obj_id": 6, "cam_R_m2c": p[:3, :3].ravel().tolist(), "cam_t_m2c": p[:3, 3].tolist()} for p in poses]

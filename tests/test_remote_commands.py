@@ -56,7 +56,7 @@ def test_info_is_the_same_as_for_the_folder_and_reads_no_tar(hub, tmp_path):
     (tmp_path / "dataset/models/obj_000009.ply").write_text("ply")
     bopkit.shard(tmp_path / "dataset", tmp_path / "shards", workers=1)
     hub.put_folder(REPO, tmp_path / "shards")
-    local = bopkit.info(tmp_path / "shards")
+    local = bopkit.info(tmp_path / "shards", distances=False)
     assert [each["id"] for each in local["objects"]] == [1, 2, 3, 7, 9]
     assert json.loads(run_cli("info", ADDRESS, "--json", check=True).stdout) == local
     assert bopkit.info(hub.serve_folder(tmp_path / "shards")) == local

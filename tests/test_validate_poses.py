@@ -100,7 +100,8 @@ def test_the_fix_and_the_worst_frames_are_given(generated, tmp_path):
     assert np.abs(np.array(found.hint.split("(")[1].split(")")[0].split(", "), float) - (0, -25, 30)).max() < 1
     assert found.path.startswith("models/") and found.count == 1 and found.pictures
     (found,) = codes_after(generated, tmp_path / "other", mistakes.depth_scale(4))[1]
-    assert (found.hint, found.count) == ("Multiply depth_scale by 0.25.", 3)
+    assert found.hint.startswith("Multiply depth_scale by 0.25.") and found.hint.endswith("--fix depth=0.25")
+    assert found.count == 3
 
 
 def test_full_finds_the_one_bad_pose_and_an_unknown_mistake_gets_no_name(generated, tmp_path):

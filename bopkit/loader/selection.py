@@ -11,6 +11,7 @@ from bopkit.errors import BopkitError, some
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.loader.items import Items, group_items, instance_items
 from bopkit.loader.sources import Source
+from bopkit.model import condition_key
 
 _MOST_LISTED = 60
 
@@ -68,7 +69,8 @@ class Selection:
         chosen = np.ones(len(source.table), bool)
         for name, value in self.where.items():
             values = {scene_id: scene["conditions"].get(name) for scene_id, scene in source.scenes.items()}
-            wanted = as_list(value)
+            spelt = {condition_key(each): each for each in values.values()}
+            wanted = [spelt.get(condition_key(each), each) for each in as_list(value)]
             require_known(name, wanted, dict.fromkeys(values.values()), source.location)
             chosen &= np.isin(source.table["scene_id"], [each for each in values if values[each] in wanted])
         return chosen

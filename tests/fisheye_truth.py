@@ -81,9 +81,9 @@ def write_published(root, scenes=(("train", 3), ("val", 41), ("test", 185))):
             )
             for im_id in (0, 7):
                 mask.save(scene / f"mask/{im_id:06d}_{index:06d}.png")
-        picture.putpixel((0, 0), (scene_id % 256, 0, 0))  # outside the image circle; no split may repeat another's
+        own = picture.point(lambda level, step=split != "train": level + step)  # or training would leak into the rest
         for im_id in (0, 7):
-            picture.save(scene / f"rgb/{im_id:06d}.png")
+            own.save(scene / f"rgb/{im_id:06d}.png")
         for kind, entry in tables.items():
             (scene / f"scene_{kind}.json").write_text(json.dumps({"0": entry, "7": entry}))
     return poses

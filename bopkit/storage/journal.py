@@ -102,19 +102,15 @@ class Journal:
     def _read(self, name: str) -> dict[str, Any] | None:
         try:
             data = (self.folder / name).read_bytes()
-            entry = (
-                orjson.loads(zstandard.decompress(data))
-                if zstandard.frame_content_size(data) <= MAX_ENTRY_BYTES
-                else None
-            )
+            if zstandard.frame_content_size(data) > MAX_ENTRY_BYTES:
+                return None
+            entry = orjson.loads(zstandard.decompress(data))
         except (FileNotFoundError, zstandard.ZstdError, orjson.JSONDecodeError):
             return None
         match entry:
-            # A journal that came with a download must not reach outside its folder.
-            case {"key": _, "finished": _, "result": _, "recipes": dict(paths)} if not _OUTSIDE.search(
-                "\n".join(paths)
-            ):
-                return dict(entry)
+            case {"key": _, "finished": _, "result": _, "recipes": dict(paths)}:
+                # A journal that came with a download must not reach outside its folder.
+                return None if _OUTSIDE.search("\n".join(paths)) else dict(entry)
         return None
 
     def _write(self, step: Step, finished: bool, result: Any) -> None:

@@ -81,7 +81,7 @@ def write_published(root, scenes=(("train", 3), ("val", 41), ("test", 185))):
             )
             for im_id in (0, 7):
                 mask.save(scene / f"mask/{im_id:06d}_{index:06d}.png")
-        own = picture.point(lambda level, step=split != "train": level + step)  # or training would leak into the rest
+        own = picture.point(lambda level, step=split == "train": level + step)  # or training would leak into the rest
         for im_id in (0, 7):
             own.save(scene / f"rgb/{im_id:06d}.png")
         for kind, entry in tables.items():

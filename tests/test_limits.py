@@ -210,6 +210,8 @@ def test_clutter_in_every_folder_changes_nothing(tmp_path):
         bopkit.convert(raw, dataset, workers=1)
         touch(dataset)
         bopkit.convert(raw, dataset, workers=1)
+        for path in [*dataset.glob("*/*/mask*/[0-9]*.png"), *dataset.glob("*/*/scene_gt_info.json")]:
+            path.unlink()
         bopkit.annotate(dataset, workers=1)
         bopkit.shard(dataset, shards, workers=1)
         touch(shards)

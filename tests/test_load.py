@@ -87,7 +87,7 @@ def test_where_and_camera_select(source):
         ({"fields": ["masks"]}, "'rgb', 'gray', 'depth', 'mask', 'mask_visib'"),
         ({"camera": "top"}, "'', 'left', 'right', 'wide'"),
         ({"where": {"smoke": 1}}, "no condition 'smoke'. Choose from 'gain', 'light'"),
-        ({"where": {"gain": "5"}}, "Choose from 5, 10, 15, 20"),
+        ({"where": {"gain": 7}}, "Choose from 5, 10, 15, 20"),
     ],
 )
 def test_unknown_names_list_the_valid_ones(source, choice, message):

@@ -46,6 +46,13 @@ def _assemble(width: int, height: int, bits: int, colour_type: int, deflated: by
     return b"".join((SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", deflated), *_chunk(b"IEND", b"")))
 
 
+def _deflate(rows: Array) -> bytes:
+    """ISA-L's output depends on its own address in memory, unless the first few bytes are a block of their own."""
+    data, stream = rows.reshape(-1).data, isal_zlib.compressobj(1)
+    start = stream.compress(data[:16]) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
+    return b"".join((start, stream.compress(data[16:]), stream.flush()))
+
+
 def encode(pixels: Array) -> bytes:
     """Encode grey (H, W) or colour (H, W, 3) pixels of uint8 or uint16."""
     height, width = pixels.shape[:2]
@@ -55,7 +62,7 @@ def encode(pixels: Array) -> bytes:
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     colour_type = _GREY if pixels.ndim == 2 else _RGB
-    return _assemble(width, height, 8 * pixels.itemsize, colour_type, isal_zlib.compress(filtered.data, 1))
+    return _assemble(width, height, 8 * pixels.itemsize, colour_type, _deflate(filtered))
 
 
 def encode_mask(mask: Mask) -> bytes:
@@ -63,7 +70,7 @@ def encode_mask(mask: Mask) -> bytes:
     height, width = mask.shape
     rows = np.zeros((height, 1 + width), np.uint8)
     np.negative(mask.crop.view(np.uint8), out=rows[:, 1:][mask.window.slices])
-    return _assemble(width, height, 8, _GREY, isal_zlib.compress(rows.data, 1))
+    return _assemble(width, height, 8, _GREY, _deflate(rows))
 
 
 def plain_mode(data: bytes) -> str | None:

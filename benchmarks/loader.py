@@ -16,13 +16,15 @@ from benchmarks import sets
 from benchmarks.measure import Timing, parser, python_call, run, table
 from bopkit.shards import index
 
-# Each prints its rate over a whole pass that follows a short one, so that imports do not count.
+# Each prints its rate over whole passes for three seconds, after a short one, so that imports do not count.
 _TIMED = """
 import itertools, sys, time
 folder, split, workers = sys.argv[1], sys.argv[2], int(sys.argv[3])
 {setup}
 list(itertools.islice(one_pass(), 8))
-start, count = time.perf_counter(), sum(one_pass())
+start, count = time.perf_counter(), 0
+while time.perf_counter() - start < 3:
+    count += sum(one_pass())
 print(count / (time.perf_counter() - start))
 """
 _OURS = """
@@ -112,12 +114,14 @@ def time_set(name: str, data: Path, folder: Path, toolkit: Path) -> None:
         peers = [
             rate(each + THROUGH_TORCH, folder / "None", split, workers, toolkit) for each in (_WEBDATASET, DATASETS)
         ]
-        ours = [rate(_OURS, folder / str(codec), split, workers, toolkit) for codec in (None, "zstd")]
-        cells = [*(f"{each:.0f}" for each in peers), *(f"{each:.0f} ({each / max(peers):.1f}x)" for each in ours)]
-        print(
-            f"| {name} | {workers} | {' | '.join(cells)} | {sizes[1].size_bytes / sizes[0].size_bytes:.2f} |",
-            flush=True,
-        )
+        rows = {f"{workers} workers": _OURS}
+        if not workers:
+            rows = {"bare": _OURS, "threads=1": _OURS.replace("shuffle=True", "shuffle=True, threads=1")}
+        for how, setup in rows.items():
+            ours = [rate(setup, folder / str(codec), split, workers, toolkit) for codec in (None, "zstd")]
+            cells = [*(f"{each:.0f}" for each in peers), *(f"{each:.0f} ({each / max(peers):.1f}x)" for each in ours)]
+            growth = sizes[1].size_bytes / sizes[0].size_bytes
+            print(f"| {name} | {how} | {' | '.join(cells)} | {growth:.2f} |", flush=True)
     shutil.rmtree(folder)
 
 
@@ -145,7 +149,7 @@ def main() -> None:
     arguments.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     options = arguments.parse_args()
     toolkit = options.toolkit.resolve()
-    with table(options.scratch, "set | workers | webdataset | datasets | bopkit | with zstd | zstd's bytes") as scratch:
+    with table(options.scratch, "set | how | webdataset | datasets | bopkit | with zstd | zstd's bytes") as scratch:
         for name in options.sets:
             time_set(name, options.data, scratch / name, toolkit)
         timing = first_of_a_million(options.data, scratch / "big")

@@ -93,3 +93,26 @@ def test_libtiff_reads_our_tiffs_as_we_do(dtype, shape):
     assert tiff.own_form(data)
     np.testing.assert_array_equal(imagecodecs.tiff_decode(data), pixels)
     np.testing.assert_array_equal(decode_image(data, "a.tiff"), pixels)
+
+
+@pytest.mark.parametrize("row_filter", ["NONE", "SUB", "UP", "AVG", "PAETH", "ALL"])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((401, 433), np.uint8), ((301, 333), np.uint16), ((301, 333, 3), np.uint8)]
+)
+def test_images_decode_under_every_row_filter_and_keep_their_memory(row_filter, shape, dtype):
+    rng = np.random.default_rng(6)
+    images = [rng.integers(0, np.iinfo(dtype).max, shape, dtype) for _ in range(3)]
+    files = [bytes(imagecodecs.png_encode(each, filter=imagecodecs.PNG.FILTER[row_filter])) for each in images]
+    parts = [decode_image(data, "image")[1:].T for data in (*files, *map(tiff.encode, images))]
+    for part, image in zip(parts, images * 2, strict=True):
+        np.testing.assert_array_equal(part, image[1:].T)
+
+
+def test_a_masks_bytes_do_not_depend_on_where_the_encoder_lies_in_memory():
+    """Left to itself, ISA-L hashes its own address into the first match."""
+    mask = Mask.from_crop((24, 32), np.ones((9, 9), bool))
+    neighbours, files = [], set()
+    for step in range(30_000):
+        neighbours += np.empty(1500 + step % 700, np.uint8), np.empty(80_000 * (step % 4 == 0), np.uint8)
+        files.add(png.encode_mask(mask))
+    assert len(files) == 1

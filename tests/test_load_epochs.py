@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -202,3 +203,13 @@ def test_the_documented_webdataset_recipes_work(folder, monkeypatch):
     np.testing.assert_array_equal(stock["masks"], ours["mask_visib"])
     np.testing.assert_array_equal(gt_pose(stock["gt"][0])[:3, 3], ours["cam_t_m2c"][0])
     assert next(iter(names["for_ddp"]))["rgb"].shape == ours["rgb"].shape
+
+
+def test_threads_change_nothing_and_the_transform_stays_in_the_callers_thread(folder):
+    def marked(sample):
+        return sample["key"], sample["rgb"].sum(), sample["mask"].sum(), threading.get_ident()
+
+    passes = [list(load(folder / "shards", fields=None, threads=count, transform=marked)) for count in (1, 3)]
+    assert passes[0] == passes[1] and len(passes[0]) == 82
+    with pytest.raises(bopkit.BopkitError, match="threads is 0"):
+        load(folder / "shards", threads=0)

@@ -128,3 +128,38 @@ def test_the_documented_training_example_runs_and_resumes(shards, tmp_path, monk
     for names in (first, again):
         exec(next(code for code in DOCS if "dataloader" in code), names)
     assert first["loss"].isfinite() and "loss" not in again
+
+
+def flipped(sample):
+    return sample | {"rgb": sample["rgb"].transpose(2, 0, 1), "mask": sample["mask"][..., ::-1]}
+
+
+@pytest.mark.parametrize("transform", [None, flipped])
+def test_what_the_loop_keeps_of_a_batch_is_never_written_over(shards, transform):
+    data = load(shards, fields=None, transform=transform)
+    loader, kept = dataloader(data, 2, 2, persistent_workers=True), []
+    next(iter(loader))  # leaves batches under way
+    for step, batch in enumerate(loader):
+        assert batch["rgb"].is_contiguous()
+        if step % 3 == 0:
+            kept.append((batch["key"][1], batch["rgb"][1, 2:].numpy(), batch["depth"][1], batch["mask"][1][:, 5:]))
+        else:
+            batch["depth"].fill_(-1), batch["mask"][0].fill_(True)
+    for key, rgb, depth, masks in kept:
+        np.testing.assert_array_equal(rgb, data[key]["rgb"][2:])
+        np.testing.assert_array_equal(depth, data[key]["depth"])
+        np.testing.assert_array_equal(masks, data[key]["mask"][:, 5:])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_a_forked_process_keeps_its_batch_while_the_loop_goes_on(shards):
+    data, context = load(shards, fields=["rgb"]), multiprocessing.get_context("fork")
+    batches, is_over, expected = iter(dataloader(data, 2, 1)), context.Event(), data[0]["rgb"].copy()
+    held = [next(batches)["rgb"].numpy()]
+    child = context.Process(target=lambda: sys.exit(not (is_over.wait(60) and np.array_equal(held[0][0], expected))))
+    child.start()
+    held.clear()
+    assert sum(1 for _ in batches) == 40
+    is_over.set()
+    child.join()
+    assert child.exitcode == 0

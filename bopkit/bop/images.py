@@ -1,7 +1,6 @@
 """Decoding image files, and the `Image`s that stand for files or are computed."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -60,7 +59,6 @@ def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
 
     with (
         reading_image(path),
-        warnings.catch_warnings(action="ignore"),
         PIL.Image.open(path if data is None else io.BytesIO(data), formats=_FORMATS) as image,
     ):
         require_sane_size(*image.size)

@@ -7,6 +7,7 @@ Masks are nearly empty, and deflate dominates the cost of every image: ISA-L and
 import struct
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -14,11 +15,12 @@ from isal import isal_zlib
 
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
+from bopkit.storage import memory
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER = struct.Struct(">IIBBBBB")  # width, height, bits, colour type, compression, filter, interlace
 _GREY, _RGB = 0, 2
-_FILTER_UP = 2
+_FILTER_NONE, _FILTER_SUB, _FILTER_UP = range(3)
 START_BYTES = 41  # up to the type of the second chunk
 _MODES = {
     bytes((*kind, 0, 0, 0)): mode for kind, mode in {(8, _GREY): "L", (16, _GREY): "I;16", (8, _RGB): "RGB"}.items()
@@ -92,7 +94,7 @@ def _inflate(data: bytes) -> Array:
     """The rows of a plain PNG, each after the byte that names its filter."""
     (width, height), pixel_bytes = declared_size(data), data[24] // 8 * (3 if data[25] == _RGB else 1)
     deflated = b"".join(chunk[8:-4] for kind, chunk in chunks(data) if kind == b"IDAT")
-    rows = np.empty((height, 1 + width * pixel_bytes), np.uint8)
+    rows = memory.array((height, 1 + width * pixel_bytes), np.uint8)
     if len(imagecodecs.deflate_decode(deflated, out=rows.reshape(-1).data)) != rows.size:
         raise ValueError("it has too few pixels")
     return rows
@@ -119,14 +121,18 @@ def decode_mask(data: bytes) -> Mask:
 
 def _unfilter(rows: Array, data: bytes) -> Array:
     """The pixels of some of the file's inflated rows, taking the row above them to be empty."""
-    width, bits, colour_type, filters = declared_size(data)[0], data[24], data[25], rows[:, 0]
-    if filters.any() and (filters != _FILTER_UP).any():  # libpng is quick at these once nothing is left to inflate
-        stored = bytes(imagecodecs.deflate_encode(rows.reshape(-1).data, level=0))  # type: ignore[arg-type]
-        return imagecodecs.png_decode(_assemble(width, len(rows), bits, colour_type, stored))
-    values = rows[:, 1:].copy()
-    if filters.any():
-        for above, row in pairwise(values):
+    width, bits, colour_type = declared_size(data)[0], data[24], data[25]
+    filters, pixel_bytes = set(rows[:, 0].tobytes()), rows[:, 1:].reshape(len(rows), width, -1)
+    if filters == {_FILTER_SUB}:  # as OpenCV writes
+        values = imagecodecs.delta_decode(pixel_bytes, axis=1, out=memory.array(pixel_bytes.shape, np.uint8))
+    elif filters in ({_FILTER_NONE}, {_FILTER_UP}):
+        values = memory.array(pixel_bytes.shape, np.uint8)
+        values[:] = pixel_bytes
+        for above, row in pairwise(values if _FILTER_UP in filters else ()):
             row += above
-    if bits == 16:
-        return values.view(">u2").astype(np.uint16)
-    return values.reshape(len(rows), width, 3) if colour_type == _RGB else values
+    else:  # libpng is quick at the others once nothing is left to inflate
+        stored: Any = imagecodecs.deflate_encode(rows.reshape(-1).data, level=0)  # type: ignore[arg-type]
+        return imagecodecs.png_decode(_assemble(width, len(rows), bits, colour_type, stored))
+    if colour_type == _RGB:
+        return values
+    return values.view(">u2")[..., 0].astype(np.uint16) if bits == 16 else values[..., 0]

@@ -1,13 +1,14 @@
 """Baseline TIFF with zstd and the horizontal predictor. Written by hand, since libtiff's bytes are not repeatable."""
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
 import zstandard
 
 from bopkit.geometry.arrays import Array
+from bopkit.storage import memory
 
 SIGNATURES = (b"II*\0", b"MM\0*")
 _SHORT, _LONG = 3, 4
@@ -67,7 +68,8 @@ def own_form(data: bytes) -> Form | None:
 
 def decode(data: bytes, form: Form) -> Array:
     """In little more than half the time that libtiff takes."""
-    pixels = np.empty(form[:2] if form.channels == 1 else form[:3], f"<u{form.bits // 8}")
-    if len(imagecodecs.zstd_decode(data[_DATA_AT:], out=pixels.reshape(-1).view(np.uint8).data)) != pixels.nbytes:
+    pixels = memory.array(form[:2] if form.channels == 1 else form[:3], f"<u{form.bits // 8}")
+    compressed: Any = memoryview(data)[_DATA_AT:]
+    if len(imagecodecs.zstd_decode(compressed, out=pixels.reshape(-1).view(np.uint8).data)) != pixels.nbytes:
         raise ValueError("it has too few pixels")
     return imagecodecs.delta_decode(pixels, axis=1, out=pixels)

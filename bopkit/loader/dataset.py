@@ -14,7 +14,7 @@ from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array
 from bopkit.loader import order
 from bopkit.loader.crops import Crop
-from bopkit.loader.decoder import Decoder
+from bopkit.loader.decoder import Decoder, usable_threads
 from bopkit.loader.items import Items
 from bopkit.loader.opening import open_source, running_distributed
 from bopkit.loader.progress import Position, read_state
@@ -58,7 +58,7 @@ class Dataset:
             self._find(which) if isinstance(which, str) else int(self.shares()[self.rank][operator.index(which)])
             for which in several
         )
-        return list(self.decoder.decode(self.tickets(items)))
+        return list(replace(self.decoder, threads=1).decode(self.tickets(items)))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the passes that follow. A state that was loaded for this very epoch still holds."""
@@ -156,6 +156,7 @@ def load(
     crop_margin: float = 1.5,
     groups: bool = False,
     transform: Callable[[Any], Any] | None = None,
+    threads: int | None = None,
     cache: StrPath | None = None,
     cache_gb: float = 50,
 ) -> Dataset:
@@ -169,17 +170,21 @@ def load(
     crop: yield each visible instance instead, cut out at this size in pixels.
     groups: yield a list of all of a sweep's samples of one pose and brightness instead.
     transform: applied to each item, in the worker process if there is one.
+    threads: how many decode ahead where there are no workers. By default the usable cores, up to 4.
     cache, cache_gb: a folder that keeps what is downloaded, and its limit.
     """
     if crop is not None and not (isinstance(crop, int | np.integer) and 0 < crop <= 1 << 13):
         raise BopkitError(f"crop is {crop!r}", "Give the side of a square in pixels, a whole number from 1 to 8192.")
     if crop is not None and (groups or not crop_margin > 0):
         raise BopkitError("cannot crop so", "Give a crop_margin above 0, and no groups.")
+    if threads is not None and not (isinstance(threads, int) and threads > 0):
+        raise BopkitError(f"threads is {threads!r}", "Give 1 or more.")
     if not isinstance(where or {}, Mapping):
         raise BopkitError(f"where is {where!r}", 'Give a dict, such as {"brightness": [5, 25]}.')
     opened = open_source(source, split, cache, cache_gb, across_ranks=True)
     wanted = opened.fields if fields is None else as_list(fields)
     require_known("field", wanted, opened.fields, opened.location)
     items = Selection(camera, where or {}, objects, min_visibility).items(opened, crop is not None, groups)
-    decoder = Decoder(wanted, None if crop is None else Crop(int(crop), crop_margin), groups, transform)
+    cut = None if crop is None else Crop(int(crop), crop_margin)
+    decoder = Decoder(wanted, cut, groups, transform, usable_threads() if threads is None else threads)
     return Dataset(opened, items, decoder, bool(shuffle), operator.index(seed), *_rank_and_world_size(rank, world_size))

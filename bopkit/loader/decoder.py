@@ -1,12 +1,24 @@
 """Turning tickets into items. This is all that a worker process gets, so it needs no index."""
 
+import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
+from bopkit.bop.layout import MODALITIES
 from bopkit.loader.crops import Crop, cut_instance
 from bopkit.loader.sample import build_sample
-from bopkit.loader.sources import Address, Ticket
+from bopkit.loader.sources import Ticket
+
+_MOST_THREADS = 4  # the codecs run side by side, but a quarter of a sample's time holds Python's lock
+
+
+def usable_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_THREADS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,21 +27,50 @@ class Decoder:
     crop: Crop | None
     groups: bool
     transform: Callable[[Any], Any] | None
+    threads: int = 1
+    packs_masks: bool = False  # leaves them as `MaskStack`s, unless a crop or a transform needs their pixels
 
     def decode(self, tickets: Iterable[Ticket]) -> Iterator[Any]:
-        last: tuple[Address, ...] = ()
-        samples: list[Any] = []
-        for ticket in tickets:
-            if ticket.instance is None or ticket.addresses != last:
-                shared: dict[object, Any] | None = {} if self.groups else None
-                pairs = zip(ticket.addresses, ticket.conditions, strict=True)
-                samples = [build_sample(address.open(), self.fields, own, shared) for address, own in pairs]
-                last = ticket.addresses
-            item = samples if self.groups else samples[0]
-            if self.crop and ticket.instance is not None:
-                item = cut_instance(samples[0], ticket.instance, self.crop)
-            yield self.transform(item) if self.transform else item
+        """The transform runs in the caller's thread and in order, so that its random numbers can be repeated."""
+        by_image = (list(own) for _, own in groupby(tickets, _image_of)) if self.crop else ([each] for each in tickets)
+        has_images = not set(self.fields).isdisjoint(MODALITIES)
+        is_threaded = self.threads > 1 and has_images and not self.groups  # a group can take a gigabyte
+        for items in _in_threads(self._items, by_image, self.threads) if is_threaded else map(self._items, by_image):
+            yield from map(self.transform, items) if self.transform else items
 
     def __getitems__(self, tickets: list[Ticket]) -> list[Any]:
         """How torch asks for a batch."""
         return list(self.decode(tickets))
+
+    def _items(self, tickets: list[Ticket]) -> list[Any]:
+        """Of tickets that share their addresses."""
+        shared: dict[object, Any] | None = {} if self.groups else None
+        packs = self.packs_masks and not (self.crop or self.transform)
+        pairs = zip(tickets[0].addresses, tickets[0].conditions, strict=True)
+        samples: list[Any] = [build_sample(address.open(), self.fields, own, shared, packs) for address, own in pairs]
+        if self.crop:
+            return [cut_instance(samples[0], each.instance or 0, self.crop) for each in tickets]
+        return [samples] if self.groups else samples
+
+
+def _image_of(ticket: Ticket) -> object:
+    return ticket.addresses
+
+
+def _in_threads(function: Callable[[Any], Any], tasks: Iterator[Any], threads: int) -> Iterator[Any]:
+    """Like `map`, a few results ahead. If the tasks end in an error, the results before it still come."""
+    running: deque[Future[Any]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        while True:
+            try:
+                running.append(pool.submit(function, next(tasks)))
+            except Exception as end:
+                yield from (future.result() for future in running)
+                if isinstance(end, StopIteration):
+                    return
+                raise
+            if len(running) > threads + 1:
+                yield running.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
@@ -12,9 +11,10 @@ from bopkit.bop.layout import MASK_KINDS
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Bools, Floats, Ints
 from bopkit.geometry.masks import Mask
+from bopkit.loader.mask_stacks import MaskStack
+from bopkit.storage import memory
 from bopkit.storage.documents import Document
 
-_MOST_MASK_PIXELS = 1 << 33  # of one sample; 500 objects in a 4K frame have half as many
 _POSES = {"obj_id": (np.int64, ()), "cam_R_m2c": (np.float64, (3, 3)), "cam_t_m2c": (np.float64, (3,))}
 _VISIBILITY = {
     "bbox_obj": (np.float64, (4,)),
@@ -71,7 +71,11 @@ class StoredView:
 
 
 def build_sample(
-    view: StoredView, fields: Collection[str], conditions: Document, group: dict[object, Any] | None = None
+    view: StoredView,
+    fields: Collection[str],
+    conditions: Document,
+    group: dict[object, Any] | None = None,
+    packs_masks: bool = False,
 ) -> Sample:
     """`group` keeps the images that the samples of a sweep's group share."""
     decoded = {} if group is None else group
@@ -87,7 +91,7 @@ def build_sample(
         for field in fields:
             variant = field, conditions.get(_VARIES_WITH.get(field, ""))
             if variant not in decoded:
-                decoded[variant] = _decode(view, field)
+                decoded[variant] = _decode(view, field, packs_masks)
             if decoded[variant] is not None:
                 sample[field] = decoded[variant]
     except (ValueError, KeyError, TypeError) as error:
@@ -98,12 +102,15 @@ def build_sample(
     return result
 
 
-def _decode(view: StoredView, field: str) -> Array | None:
+def _decode(view: StoredView, field: str, packs_masks: bool) -> Array | MaskStack | None:
     if field in view.images:
         return _image(view, field)
     if field in MASK_KINDS and view.gt == []:
         return np.zeros((0, *_image_shape(view)), bool)
-    return _stack(view.masks[field](), len(view.gt)) if field in view.masks and view.gt else None
+    if field not in view.masks or not view.gt:
+        return None
+    stack = MaskStack.of(view.masks[field](), len(view.gt))
+    return stack if packs_masks else stack.pixels()
 
 
 def _labels(view: StoredView) -> dict[str, Any]:
@@ -132,7 +139,9 @@ def _image(view: StoredView, modality: str) -> Array:
             raise ValueError(f"its {modality} image is in colour")
         pixels = pixels[..., 0]
     if modality == "depth":
-        return np.multiply(pixels, view.camera["depth_scale"], dtype=np.float32)
+        depth_mm = memory.array(pixels.shape, np.float32)
+        np.multiply(pixels, view.camera["depth_scale"], dtype=np.float32, out=depth_mm)
+        return depth_mm
     return np.ascontiguousarray(pixels)
 
 
@@ -140,17 +149,3 @@ def _image_shape(view: StoredView) -> tuple[int, int]:
     name, read = view.images[next((m for m in ("rgb", "gray") if m in view.images), None) or min(view.images)]
     header = read_header(name, read())
     return header.height, header.width
-
-
-def _stack(masks: Iterable[Mask], count: int) -> Bools:
-    """Fresh zeros cost nothing until they are touched, so only each mask's window is written."""
-    rest = iter(masks)
-    first = next(rest)
-    if count * first.shape[0] * first.shape[1] > _MOST_MASK_PIXELS:
-        raise ValueError(f"its masks are over the limit of {_MOST_MASK_PIXELS:,} pixels in all")
-    stack = np.zeros((count, *first.shape), bool)
-    for layer, mask in zip(stack, chain([first], rest), strict=True):
-        if mask.shape != first.shape:
-            raise ValueError("its masks differ in size")
-        layer[mask.window.slices] = mask.crop
-    return stack

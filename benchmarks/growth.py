@@ -1,16 +1,33 @@
 """How each command's time and memory grow with the number of frames. The images are tiny, so bookkeeping shows."""
 
+import json
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
 import trimesh
 
-from benchmarks.measure import BOPKIT, parser, python_call, run, table
+import bopkit
+from benchmarks.measure import BOPKIT, Command, parser, python_call, run, table
+from benchmarks.streaming import served
 
 SHORT_SCENE_FRAMES, LONG_SCENES = 20, 2
+FISHEYE = {
+    "image_width": 32,
+    "image_height": 24,
+    "projection_model_type": "CameraModelType.FISHEYE624",
+    "projection_params": [30, 16, 12, 0.4, *[0] * 11],
+}
+FIRST_PAGE = """
+from bopkit.viewer.server import Viewer
+viewer, place = Viewer(__import__("pathlib").Path({!r})), dict(split="test", scene="0", image="0", size="640")
+for route in ("/api/dataset", "/api/split", "/api/images", "/api/frame", "/picture"):
+    viewer.answer(route, place)
+"""
 CONFIG = """
+license = "cc0-1.0"
 [units]
 model = "mm"
 pose = "mm"
@@ -46,29 +63,68 @@ def write_capture(raw: Path, scenes: int, frames_each: int) -> Path:
     return results
 
 
-def time_size(folder: Path, scenes: int, frames_each: int) -> None:
-    raw, dataset, shards = folder / "raw", folder / "dataset", folder / "shards"
-    results = write_capture(raw, scenes, frames_each)
-    commands = [
-        (*BOPKIT, "convert", raw, dataset),
-        (*BOPKIT, "validate", dataset),
-        (*BOPKIT, "shard", dataset, shards),
-        python_call(f"sum(1 for _ in bopkit.load({str(shards)!r}, 'test', shuffle=True))"),
-        (*BOPKIT, "pull", shards, folder / "pulled"),
-        (*BOPKIT, "eval", dataset, results),
-    ]
-    print(f"| {scenes:,} x {frames_each:,} | {' | '.join(str(run(command)) for command in commands)} |", flush=True)
+def strip_labels(dataset: Path) -> None:
+    for path in [*dataset.glob("test/*/mask*"), *dataset.glob("test/*/scene_gt_*")]:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def make_fisheye(dataset: Path) -> None:
+    strip_labels(dataset)
+    for path in dataset.glob("test/*/scene_camera.json"):
+        shutil.rmtree(path.with_name("depth"))
+        path.write_text(json.dumps({key: {"cam_model": FISHEYE} for key in json.loads(path.read_text())}))
+
+
+def jobs(folder: Path, results: Path, in_python: bool) -> Iterator[tuple[str, Command]]:
+    """In an order in which each finds its input."""
+    raw, dataset, shards, pulled, merged = (str(folder / name) for name in ("raw", "bop", "shards", "pulled", "merged"))
+
+    def job(name: str, call: str, *words: object) -> tuple[str, Command]:
+        return name, python_call(f"bopkit.{call}") if in_python else (*BOPKIT, *name.split(), *words)
+
+    yield job("convert", f"convert({raw!r}, {dataset!r})", raw, dataset)
+    for name in ("capture.toml", "sequences.csv"):
+        Path(raw, name).unlink()
+    yield job("init", f"init({raw!r})", raw)
+    yield job("validate", f"validate({dataset!r})", dataset)
+    yield job("info", f"info({dataset!r})", dataset)
+    yield "view", python_call(FIRST_PAGE.format(dataset).strip())
+    yield job("eval", f"evaluate({dataset!r}, {str(results)!r})", dataset, results)
+    yield job("export --for yolo", f"export({dataset!r}, 'yolo')", dataset)
+    yield job("shard", f"shard({dataset!r}, {shards!r})", dataset, shards)
+    yield job("card", f"card({shards!r})", shards)
+    yield job("publish", f"publish({shards!r}, 'lab/new')", shards, "lab/new")
+    yield "load", python_call(f"sum(1 for _ in bopkit.load({shards!r}, 'test', shuffle=True))")
+    yield job("pull", f"pull({shards!r}, {pulled!r})", shards, pulled)
+    write_capture(folder / "more/raw", 1, 2)
+    bopkit.convert(folder / "more/raw", more := str(folder / "more/bop"))
+    yield job("merge", f"merge([{pulled!r}, {more!r}], {merged!r})", pulled, more, merged)
+    strip_labels(Path(pulled))
+    yield job("annotate", f"annotate({pulled!r})", pulled)
+    make_fisheye(Path(merged))
+    yield job("undistort", f"undistort({merged!r})", merged)
+
+
+def time_size(folder: Path, scenes: int, frames_each: int, in_python: bool) -> None:
+    results = write_capture(folder / "raw", scenes, frames_each)
+    with served() as hub:
+        for name, command in jobs(folder, results, in_python):
+            size, interface = f"{scenes:,} x {frames_each:,}", "Python" if in_python else "command"
+            print(f"| {size} | {name} | {interface} | {run(command, env=hub)} |", flush=True)
     shutil.rmtree(folder)
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--frames", type=int, nargs="+", default=[1000, 10_000, 100_000])
+    arguments.add_argument("--scenes", nargs="+", choices=["long", "short"], default=["long", "short"])
+    arguments.add_argument("--python", action="store_true", help="call the functions, and not the commands")
     options = arguments.parse_args()
-    with table(options.scratch, "scenes x frames | convert | validate | shard | load | pull | eval") as scratch:
+    with table(options.scratch, "scenes x frames | job | through | time and memory") as scratch:
         for frames in options.frames:
-            time_size(scratch / "long", LONG_SCENES, frames // LONG_SCENES)
-            time_size(scratch / "short", frames // SHORT_SCENE_FRAMES, SHORT_SCENE_FRAMES)
+            for kind in options.scenes:
+                scenes = LONG_SCENES if kind == "long" else frames // SHORT_SCENE_FRAMES
+                time_size(scratch / kind, scenes, frames // scenes, options.python)
 
 
 if __name__ == "__main__":

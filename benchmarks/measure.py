@@ -34,12 +34,12 @@ def python_call(code: str) -> Command:
 
 def run(*commands: Command, env: dict[str, str] | None = None) -> Timing:
     """Run commands one after another, sampling the memory of every process they start."""
-    peak, finished = 0, threading.Event()
+    peak, finished, servers = 0, threading.Event(), set(psutil.Process().children(recursive=True))
 
     def sample() -> None:
         nonlocal peak
         while not finished.wait(0.2):
-            for child in psutil.Process().children(recursive=True):
+            for child in set(psutil.Process().children(recursive=True)) - servers:
                 with suppress(psutil.Error):
                     peak = max(peak, child.memory_info().rss)
 

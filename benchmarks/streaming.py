@@ -25,16 +25,17 @@ def one_pass():
 """
 
 
-def serve(shards: Path, parent: Connection) -> None:
+def serve(shards: Path | None, parent: Connection) -> None:
     with HubServer() as hub:
-        hub.put_folder(REPO, shards)
-        hub.delay_s = DELAY_S
-        parent.send(hub.environment())
+        if shards:
+            hub.put_folder(REPO, shards)
+            hub.delay_s = DELAY_S
+        parent.send(hub.environment() | {"HF_TOKEN": hub.token})
         parent.recv()
 
 
 @contextmanager
-def served(shards: Path) -> Iterator[dict[str, str]]:
+def served(shards: Path | None = None) -> Iterator[dict[str, str]]:
     """The stand-in in a process of its own. Gives the environment that leads to it."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()

@@ -1,6 +1,6 @@
 """The errors that users are meant to read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 
@@ -46,3 +46,12 @@ def some(items: Iterable[object], most: int = 5) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def require_known(
+    noun: str, wanted: Iterable[object], valid: Collection[object], path: str | PathLike[str] | None = None
+) -> None:
+    for name in wanted:
+        if name not in list(valid):
+            hint = f"Choose from {some(map(repr, valid), 60)}." if valid else "It has none."
+            raise BopkitError(f"there is no {noun} {name!r}", hint, path)

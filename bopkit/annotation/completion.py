@@ -11,7 +11,7 @@ from bopkit.annotation.frame_writer import FrameWriter
 from bopkit.annotation.scene_files import ImageEntries
 from bopkit.bop import layout, records
 from bopkit.bop.images import StoredImage, read_header
-from bopkit.bop.scenes import ImageRecord
+from bopkit.bop.scenes import ImageRecord, require_depth_scale
 from bopkit.errors import DataError, located
 from bopkit.model import Frame, Image
 from bopkit.storage.documents import Document, read_json
@@ -53,17 +53,16 @@ def complete_batch(settings: Settings, batch: Sequence[Located]) -> tuple[list[I
 
 def _frame(settings: Settings, item: Located) -> Frame:
     record, folder = item.record, settings.root / item.scene_path
+    require_depth_scale(record, folder)
     with located(folder / layout.scene_file("camera", record.sensor), f"image {record.im_id}"):
         shape = image_shape(settings.root, record)
         frame = records.stored_frame(replace(record, masks={}) if settings.overwrite else record, shape)
-        return replace(frame, images=depth_image(record), depth_mode=item.depth_mode)
+        return replace(frame, images=_depth_image(record), depth_mode=item.depth_mode)
 
 
-def depth_image(record: ImageRecord) -> dict[str, Image]:
+def _depth_image(record: ImageRecord) -> dict[str, Image]:
     if "depth" not in record.images:
         return {}
-    if "depth_scale" not in record.camera:
-        raise DataError("there is depth but no depth_scale", "Add it: the millimetres for each step.")
     return {"depth": StoredImage(InputFile.at(record.images["depth"]))}
 
 

@@ -59,6 +59,12 @@ class ImageRecord:
     masks: dict[str, list[str | None]]  # by kind, for the folders that exist; None where a file does not
 
 
+def require_depth_scale(record: ImageRecord, scene: Path) -> None:
+    if "depth" in record.images and "depth_scale" not in record.camera:
+        path, hint = scene / layout.scene_file("camera", record.sensor), "Add it: the millimetres for each step."
+        raise DataError("there is depth but no depth_scale", hint, path, f"image {record.im_id}")
+
+
 def image_names(folder: Path) -> dict[tuple[int, ...], str]:
     """A folder's images, by image id and, for masks, instance index."""
     names = {}

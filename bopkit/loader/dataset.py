@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.errors import BopkitError
+from bopkit.bop.conditions import as_list
+from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.arrays import Array
 from bopkit.loader import order
 from bopkit.loader.crops import Crop
@@ -18,7 +19,7 @@ from bopkit.loader.decoder import Decoder, usable_threads
 from bopkit.loader.items import Items
 from bopkit.loader.opening import open_source, running_distributed
 from bopkit.loader.progress import Position, read_state
-from bopkit.loader.selection import Selection, as_list, require_known
+from bopkit.loader.selection import Selection
 from bopkit.loader.sources import Source, Ticket
 from bopkit.storage.files import StrPath
 

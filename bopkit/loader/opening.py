@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from bopkit.bop import layout
-from bopkit.errors import BopkitError, some
+from bopkit.errors import BopkitError, require_known, some
 from bopkit.loader.foreign_source import ForeignSource
 from bopkit.loader.scene_source import SceneSource
-from bopkit.loader.selection import require_known
 from bopkit.loader.shard_source import ShardSource
 from bopkit.loader.sources import Source
 from bopkit.remote.address import is_remote

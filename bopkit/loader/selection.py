@@ -1,31 +1,17 @@
 """Choosing samples by camera, condition, object and visibility, from the index alone."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from bopkit.bop.conditions import as_list, matching
 from bopkit.bop.layout import undistorted_sensor
-from bopkit.errors import BopkitError, some
+from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.loader.items import Items, group_items, instance_items
 from bopkit.loader.sources import Source
-from bopkit.model import condition_key
-
-_MOST_LISTED = 60
-
-
-def as_list(value: Any) -> list[Any]:
-    """One choice or several."""
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-
-
-def require_known(noun: str, wanted: Iterable[Any], valid: Collection[Any], location: str) -> None:
-    for name in wanted:
-        if name not in list(valid):
-            hint = f"Choose from {some(map(repr, valid), _MOST_LISTED)}." if valid else "It has none."
-            raise BopkitError(f"there is no {noun} {name!r}", hint, location)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,16 +50,9 @@ class Selection:
         return chosen
 
     def _by_conditions(self, source: Source) -> Bools:
-        names = sorted({name for scene in source.scenes.values() for name in scene["conditions"]})
-        require_known("condition", self.where, names, source.location)
-        chosen = np.ones(len(source.table), bool)
-        for name, value in self.where.items():
-            values = {scene_id: scene["conditions"].get(name) for scene_id, scene in source.scenes.items()}
-            spelt = {condition_key(each): each for each in values.values()}
-            wanted = [spelt.get(condition_key(each), each) for each in as_list(value)]
-            require_known(name, wanted, dict.fromkeys(values.values()), source.location)
-            chosen &= np.isin(source.table["scene_id"], [each for each in values if values[each] in wanted])
-        return chosen
+        scenes = {scene_id: scene["conditions"] for scene_id, scene in source.scenes.items()}
+        chosen = matching(scenes, self.where, source.location)
+        return np.isin(source.table["scene_id"], list(chosen)) if self.where else np.ones(len(source.table), bool)
 
     def _by_instance(self, source: Source, instances: Array, must_show: bool) -> Bools:
         if not len(instances):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bopkit.bop.conditions import as_list
 from bopkit.bop.layout import find_scenes
 from bopkit.checks.report import Report
 from bopkit.converters.config import CAPTURE_FILE
@@ -50,7 +51,7 @@ def convert(
     """
     raw, fixes = Path(raw), list(fixes)
     require_folder(raw, "Give the folder that holds capture.toml.")
-    subset = Subset([splits] if isinstance(splits, str) else list(splits), where or {}, stride)
+    subset = Subset(as_list(splits), where or {}, stride)
     is_changed = bool(subset.splits or where or stride != 1 or fixes)
 
     def read(survey: Survey) -> Capture:

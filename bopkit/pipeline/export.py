@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from bopkit.bop import layout
+from bopkit.bop.conditions import as_list
 from bopkit.bop.description import is_private
 from bopkit.errors import BopkitError, some
 from bopkit.exports.contents import Files, Original
@@ -60,7 +61,7 @@ def export(
         raise BopkitError("this is a shard folder", "Make a BOP dataset of it with `bopkit pull` first.", root)
     folder = Path(root.parent / f"{root.name}-{target}" if out is None else out).resolve()
     with Executor(workers, progress) as executor:
-        source, warnings = _select(root, target, [splits] if isinstance(splits, str) else splits, sensor, executor)
+        source, warnings = _select(root, target, as_list(splits), sensor, executor)
         with claim_output(folder, f"export --for {target}", root) as output:
             workspace = Workspace(folder, output.scratch / "plan", executor.map)
             plan: Plan = import_module(f"bopkit.exports.{target}").plan(source, workspace)

@@ -13,9 +13,9 @@ import numpy as np
 
 from bopkit.annotation.coco import coco_header
 from bopkit.bop import layout
+from bopkit.bop.conditions import as_list
 from bopkit.bop.description import read_manifest
-from bopkit.errors import BopkitError
-from bopkit.loader.selection import as_list, require_known
+from bopkit.errors import BopkitError, require_known
 from bopkit.loader.shard_source import ShardSource
 from bopkit.pipeline import pull_subset
 from bopkit.pipeline.executor import Executor, Progress

@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from bopkit.bop import layout
+from bopkit.bop.conditions import matching, require_some
 from bopkit.bop.grids import remaining_grid
-from bopkit.errors import BopkitError, DataError
-from bopkit.loader.selection import as_list, require_known
-from bopkit.model import condition_key
+from bopkit.errors import DataError
 from bopkit.storage.documents import Document
 
 _TARGETS = re.compile(r"test_targets_(?:multiview_)?bop[0-9]+(?:_(.+))?\.json")
@@ -27,35 +25,9 @@ def matching_scenes(
     scenes: Mapping[str, Mapping[int, Document]], where: Mapping[str, Any], location: str
 ) -> dict[str, set[int]]:
     """By split. A condition or a value has to occur in one of the splits, not in each."""
-    described = [scene["conditions"] for own in scenes.values() for scene in own.values()]
-    require_known("condition", where, sorted({name for conditions in described for name in conditions}), location)
-    wanted = {}
-    for name, values in where.items():
-        known = dict.fromkeys(conditions[name] for conditions in described if name in conditions)
-        wanted[name] = [_as_stored(value, list(known)) for value in as_list(values)]
-        require_known(name, wanted[name], known, location)
-    chosen = {
-        split: {
-            scene_id
-            for scene_id, scene in own.items()
-            if all(scene["conditions"].get(name, ...) in values for name, values in wanted.items())
-        }
-        for split, own in scenes.items()
-    }
-    if not any(chosen.values()):
-        raise BopkitError("no scene meets all these conditions", "`bopkit info` lists what there is.", location)
-    return chosen
-
-
-def _as_stored(value: Any, known: list[Any]) -> Any:
-    """On a command line, numbers and truth values are text too."""
-    if isinstance(value, str) and value not in known:
-        for stored in known:
-            if condition_key(stored) == condition_key(value):
-                return stored
-        with suppress(ValueError):
-            return msgspec.json.decode(value.lower(), type=int | float | bool | None)
-    return value
+    every = {(split, key): scene["conditions"] for split, own in scenes.items() for key, scene in own.items()}
+    chosen = require_some(matching(every, where, location), location)
+    return {split: {key for key in own if (split, key) in chosen} for split, own in scenes.items()}
 
 
 def narrowed_manifests(manifests: Mapping[str, Document], pulled: SceneIds) -> dict[str, Document]:

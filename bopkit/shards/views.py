@@ -6,7 +6,7 @@ from itertools import pairwise
 from bopkit.bop import layout
 from bopkit.bop.images import decode_mask
 from bopkit.bop.layout import SceneFolder
-from bopkit.bop.scenes import ImageRecord, SceneTable
+from bopkit.bop.scenes import ImageRecord, SceneTable, require_depth_scale
 from bopkit.errors import DataError
 from bopkit.geometry.masks import Mask
 from bopkit.storage.files import read_bytes
@@ -54,9 +54,7 @@ def require_whole(record: ImageRecord, scene: SceneFolder) -> None:
     if not record.images:
         hint = f"Put it in {layout.with_sensor('rgb', sensor)}/, or remove its entries from the scene files."
         raise DataError(f"image {im_id} has no picture", hint, camera_file)
-    if "depth" in record.images and "depth_scale" not in record.camera:
-        hint = "Add it: the millimetres for each step of the depth image."
-        raise DataError(f"image {im_id} has depth but no depth_scale", hint, camera_file)
+    require_depth_scale(record, scene.path)
     if any(pose["obj_id"] > _LARGEST_OBJ_ID for pose in record.gt or ()):
         cause = f"image {im_id} has an obj_id over the limit of {_LARGEST_OBJ_ID:,}"
         raise DataError(cause, "Renumber the object.", scene.path / layout.scene_file("gt", sensor))

@@ -8,7 +8,7 @@ from typing import Any
 from bopkit.bop import layout
 from bopkit.bop.images import StoredImage, read_header
 from bopkit.bop.layout import SceneFolder
-from bopkit.bop.scenes import ImageRecord, SensorReader
+from bopkit.bop.scenes import ImageRecord, SensorReader, require_depth_scale
 from bopkit.converters import published
 from bopkit.converters.datasets.repairs import Fix, factors_at, repaired_pose
 from bopkit.converters.formats.pictures import Picture
@@ -58,9 +58,7 @@ def _frame(record: ImageRecord, folder: SceneFolder, changes: Changes) -> Frame:
         raise DataError(
             "it has no image file", "Restore it, or remove its entries.", folder.path, f"image {record.im_id}"
         )
-    if "depth" in record.images and "depth_scale" not in record.camera:
-        path, hint = folder.path / layout.scene_file("camera", record.sensor), "Add the millimetres for each step."
-        raise DataError("there is depth but no depth_scale", hint, path, f"image {record.im_id}")
+    require_depth_scale(record, folder.path)
     images: dict[str, Image] = {
         modality: (Picture.of if modality == "rgb" else StoredImage)(InputFile.at(path))
         for modality, path in record.images.items()

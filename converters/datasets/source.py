@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bopkit.bop import description, layout
+from bopkit.bop.conditions import matching, require_some
 from bopkit.bop.layout import SceneFolder
-from bopkit.errors import BopkitError, some
-from bopkit.model import condition_key
+from bopkit.errors import BopkitError, require_known
 from bopkit.storage.documents import Document
 
 
@@ -47,20 +47,6 @@ def chosen_scenes(sources: Iterable[Source], subset: Subset) -> set[SceneFolder]
     entries = {scene: entry["conditions"] for source in sources for scene, entry in source.scenes.items()}
     if subset.stride < 1:
         raise BopkitError(f"the stride is {subset.stride}", "Give 1 or more.")
-    _require_known("split", subset.splits, [scene.split for scene in entries])
-    _require_known("condition", subset.where, [name for conditions in entries.values() for name in conditions])
-    chosen = {scene for scene in entries if not subset.splits or scene.split in subset.splits}
-    for name, values in subset.where.items():
-        wanted = [condition_key(each) for each in (values if isinstance(values, list | tuple | set) else [values])]
-        _require_known(name, wanted, [condition_key(conditions.get(name)) for conditions in entries.values()])
-        chosen = {scene for scene in chosen if condition_key(entries[scene].get(name)) in wanted}
-    if not chosen:
-        raise BopkitError("no scene meets all of these conditions", "`bopkit info` lists what each split has.")
-    return chosen
-
-
-def _require_known(noun: str, wanted: Iterable[str], known: Iterable[str]) -> None:
-    valid = dict.fromkeys(known)
-    for name in wanted:
-        if name not in valid:
-            raise BopkitError(f"there is no {noun} {name!r}", f"Choose from {some(valid, 60)}." if valid else "")
+    require_known("split", subset.splits, dict.fromkeys(scene.split for scene in entries))
+    chosen = matching(entries, subset.where)
+    return require_some({scene for scene in chosen if not subset.splits or scene.split in subset.splits})

@@ -1,0 +1,48 @@
+"""Choosing scenes by their conditions, the same way in `convert`, `pull` and `load`."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+
+from bopkit.errors import BopkitError, require_known
+from bopkit.model import Conditions, condition_key
+from bopkit.storage.files import StrPath
+
+Key = TypeVar("Key")
+
+
+def as_list(value: Any) -> list[Any]:
+    """One choice or several."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def matching(scenes: Mapping[Key, Conditions], where: Mapping[str, Any], location: StrPath | None = None) -> set[Key]:
+    """`where` has a value or several for each condition, and each has to occur in some scene."""
+    require_known("condition", where, sorted({name for own in scenes.values() for name in own}), location)
+    chosen = set(scenes)
+    for name, values in where.items():
+        known = list(dict.fromkeys(own.get(name) for own in scenes.values()))
+        wanted = [_as_stored(value, known) for value in as_list(values)]
+        require_known(name, wanted, known, location)
+        chosen = {key for key in chosen if scenes[key].get(name) in wanted}
+    return chosen
+
+
+def require_some(chosen: set[Key], location: StrPath | None = None) -> set[Key]:
+    if not chosen:
+        raise BopkitError("no scene meets all these conditions", "`bopkit info` lists what there is.", location)
+    return chosen
+
+
+def _as_stored(value: Any, known: list[Any]) -> Any:
+    """On a command line, numbers and truth values are text too."""
+    if value in known:
+        return value
+    for stored in known:
+        if condition_key(stored) == condition_key(value):
+            return stored
+    with suppress(ValueError):
+        return msgspec.json.decode(str(value).lower(), type=int | float | bool | None)
+    return value

@@ -1,0 +1,55 @@
+"""What a second worker gains, for each command that takes a cluster."""
+
+import json
+import shutil
+from functools import partial
+from pathlib import Path
+
+from benchmarks import sets
+from benchmarks.measure import BOPKIT, Command, parser, run, table
+
+
+def write_results(dataset: Path, results: Path) -> None:
+    """Every true pose, 5 mm off."""
+    rows = []
+    for scene in dataset.glob("*/000*"):
+        for im_id, entries in json.loads((scene / "scene_gt.json").read_text()).items():
+            for gt in entries:
+                rotation, position = " ".join(map(str, gt["cam_R_m2c"])), [str(each + 3) for each in gt["cam_t_m2c"]]
+                rows.append(f"{int(scene.name)},{im_id},{gt['obj_id']},1,{rotation},{' '.join(position)},-1\n")
+    results.write_text("".join(rows))
+
+
+def compare(job: str, words: Command, out: Path | None = None, original: Path | None = None) -> None:
+    """`out` is removed before each run, or made a fresh copy of `original`."""
+    timings = []
+    for workers in (1, 2):
+        if out:
+            shutil.rmtree(out, ignore_errors=True)
+        if out and original:
+            shutil.copytree(original, out)
+        timings.append(run((*BOPKIT, *job.split(), *words, "--workers", workers)))
+    print(f"| {job} | {timings[0]} | {timings[1]} | {timings[0].seconds / timings[1].seconds:.2f}x |", flush=True)
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--frames", type=int, default=2000, help="of LM-O; there are a tenth as many fisheye frames")
+    options = arguments.parse_args()
+    with table(options.scratch, "job | 1 worker | 2 workers | ratio") as scratch:
+        plain, raw, dataset, out, results = map(partial(Path, scratch), ("plain", "raw", "bop", "out", "results.csv"))
+        sets.lmo(options.data, plain, options.frames)
+        sets.as_raw(plain, raw)
+        compare("annotate", [out], out, plain)
+        compare("convert", [raw, dataset], dataset)
+        compare("validate --full", [dataset])
+        compare("shard", [dataset, out], out)
+        write_results(dataset, results)
+        compare("eval", [dataset, results])
+        sets.write_ego_capture(options.data, scratch / "ego", options.frames // 10)
+        run((*BOPKIT, "convert", scratch / "ego", scratch / "fisheye", "--no-undistort"))
+        compare("undistort", [out], out, scratch / "fisheye")
+
+
+if __name__ == "__main__":
+    main()

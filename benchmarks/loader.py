@@ -1,6 +1,5 @@
 """Samples a second with every field decoded, beside webdataset with bop_toolkit's decode_sample and `datasets`."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -9,12 +8,10 @@ import sys
 from pathlib import Path
 
 import cv2
-import numpy as np
 
 import bopkit
 from benchmarks import sets
-from benchmarks.measure import Timing, parser, python_call, run, table
-from bopkit.shards import index
+from benchmarks.measure import parser, table
 
 # Each prints its rate over whole passes for three seconds, after a short one, so that imports do not count.
 _TIMED = """
@@ -125,24 +122,6 @@ def time_set(name: str, data: Path, folder: Path, toolkit: Path) -> None:
     shutil.rmtree(folder)
 
 
-def first_of_a_million(data: Path, folder: Path, samples: int = 1_300_000) -> Timing:
-    """A real shard folder whose index is repeated to EgoXtreme's length."""
-    sets.lmo(data, folder / "dataset", 16)
-    bopkit.annotate(folder / "dataset")
-    bopkit.shard(folder / "dataset", folder / "shards")
-    manifest = json.loads((folder / "shards/manifest.json").read_text())
-    rows = np.resize(next(index.read_index(folder / "shards", manifest, "test")), samples)
-    instances = np.zeros(rows["instances"].sum(), index.INSTANCE)
-    encoded = b"".join(index.encode_index((table.dtype, len(table), [table]) for table in (rows, instances)))
-    (folder / "shards/test/index.zst").write_bytes(encoded)
-    manifest["files"]["test/index.zst"] = {"size": len(encoded), "sha256": hashlib.sha256(encoded).hexdigest()}
-    manifest["splits"]["test"]["samples"] = manifest["splits"]["test"]["shards"][0]["samples"] = samples
-    (folder / "shards/manifest.json").write_text(json.dumps(manifest))
-    first = f"next(iter(data := bopkit.load({str(folder / 'shards')!r}, 'test', shuffle=True)))"
-    steady = python_call(f"{first}; [each for each, _ in zip(map(len, data), range(200))]")
-    return Timing(run(python_call(first)).seconds, run(steady).peak_mb)
-
-
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--toolkit", type=Path, required=True, help="a checkout of bop_toolkit")
@@ -152,8 +131,6 @@ def main() -> None:
     with table(options.scratch, "set | how | webdataset | datasets | bopkit | with zstd | zstd's bytes") as scratch:
         for name in options.sets:
             time_set(name, options.data, scratch / name, toolkit)
-        timing = first_of_a_million(options.data, scratch / "big")
-    print(f"\nThe first of 1.3 million samples, from a new process: {timing}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -32,6 +33,14 @@ def compare(job: str, words: Command, out: Path | None = None, original: Path | 
     print(f"| {job} | {timings[0]} | {timings[1]} | {timings[0].seconds / timings[1].seconds:.2f}x |", flush=True)
 
 
+def machines_limit(command: Command) -> None:
+    """Two runs that share nothing, side by side, against the two in turn."""
+    alone = run(command)
+    with ThreadPoolExecutor(2) as threads:
+        together = max(timing.seconds for timing in threads.map(run, [command] * 2))
+    print(f"| two runs of eval | {2 * alone.seconds:.2f} s | {together:.2f} s | {2 * alone.seconds / together:.2f}x |")
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--frames", type=int, default=2000, help="of LM-O; there are a tenth as many fisheye frames")
@@ -46,6 +55,7 @@ def main() -> None:
         compare("shard", [dataset, out], out)
         write_results(dataset, results)
         compare("eval", [dataset, results])
+        machines_limit((*BOPKIT, "eval", dataset, results, "--workers", 1))
         sets.write_ego_capture(options.data, scratch / "ego", options.frames // 10)
         run((*BOPKIT, "convert", scratch / "ego", scratch / "fisheye", "--no-undistort"))
         compare("undistort", [out], out, scratch / "fisheye")

@@ -1,10 +1,13 @@
 """Decoding image files, and the `Image`s that stand for files or are computed."""
 
 import io
+import logging
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import PurePath
+from threading import current_thread, main_thread
 from typing import NamedTuple
 
 import imagecodecs
@@ -21,6 +24,7 @@ MAX_PIXELS = 1 << 27  # 134 million; an 8K frame has 33
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")
 _EXIF_ORIENTATION = 0x0112
+logging.getLogger("PIL").addHandler(logging.NullHandler())  # or it prints what the error says anyway
 
 
 class ImageHeader(NamedTuple):
@@ -59,6 +63,7 @@ def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
 
     with (
         reading_image(path),
+        _quiet_pillow(),
         PIL.Image.open(path if data is None else io.BytesIO(data), formats=_FORMATS) as image,
     ):
         require_sane_size(*image.size)
@@ -66,6 +71,11 @@ def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
         orientation = image.getexif().get(_EXIF_ORIENTATION, 1) if "exif" in image.info else 1
         image_format = "JPEG" if image.format == "MPO" else str(image.format)
         return ImageHeader(image_format, image.mode, *image.size, orientation)
+
+
+def _quiet_pillow() -> AbstractContextManager[object]:
+    """Warning filters belong to the whole process, so other threads must leave them alone."""
+    return warnings.catch_warnings(action="ignore") if current_thread() is main_thread() else nullcontext()
 
 
 def decode_image(data: bytes, path: StrPath) -> Array:

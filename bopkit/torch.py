@@ -8,13 +8,12 @@ from typing import Any
 
 from bopkit.errors import BopkitError
 from bopkit.loader.dataset import Dataset
-from bopkit.loader.decoder import Decoder
 from bopkit.loader.sources import Ticket
 
 try:
     from torch.utils.data import DataLoader
 
-    from bopkit.loader.collation import collate, collate_for_sending
+    from bopkit.loader.collation import LoaderCollate, collate
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("bopkit.torch needs PyTorch: pip install torch", name="torch") from error
 
@@ -45,23 +44,31 @@ class _Batches:
 class _Decoding:
     """To torch, a dataset whose indices are tickets. A spawned worker gets the decoder, and not the index."""
 
-    def __init__(self, data: Dataset, decoder: Decoder) -> None:
-        self._data, self._decoder, self.__getitems__ = data, decoder, decoder.__getitems__
+    def __init__(self, data: Dataset) -> None:
+        self._data, self.decoder = data, replace(data.decoder, threads=1)
 
     def __len__(self) -> int:
         return len(self._data)
 
+    def __getitems__(self, tickets: list[Ticket]) -> list[Any]:
+        return self.decoder.__getitems__(tickets)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return copy, (self._decoder,)
+        return copy, (self.decoder,)
 
 
 class Loader(DataLoader[Any]):
     """A DataLoader that tells its dataset what the training loop has been given."""
 
     batch_sampler: Any
+    dataset: Any
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        with self.batch_sampler.data.one_pass() as (_, advance):
+        data = self.batch_sampler.data
+        threads = 1 if self.num_workers else data.decoder.threads
+        packs_masks = isinstance(self.collate_fn, LoaderCollate)
+        self.dataset.decoder = replace(data.decoder, threads=threads, packs_masks=packs_masks)
+        with data.one_pass() as (_, advance):
             for batch in super().__iter__():
                 advance(self.batch_sampler.batch_size)
                 yield batch
@@ -87,7 +94,6 @@ def dataloader(
     if batch_size < 1:
         raise BopkitError(f"batch_size is {batch_size}", "Give 1 or more.")
     batches = _Batches(data, batch_size, drop_last)
-    decoder = replace(data.decoder, threads=1, packs_masks=collate_fn is None) if num_workers else data.decoder
-    decoding: Any = _Decoding(data, decoder)
-    collate_fn = collate_fn or (collate_for_sending if num_workers else collate)
+    decoding: Any = _Decoding(data)
+    collate_fn = collate_fn or LoaderCollate(are_crops=data.decoder.crop is not None)
     return Loader(decoding, batch_sampler=batches, num_workers=num_workers, collate_fn=collate_fn, **options)

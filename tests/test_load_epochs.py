@@ -213,3 +213,8 @@ def test_threads_change_nothing_and_the_transform_stays_in_the_callers_thread(fo
     assert passes[0] == passes[1] and len(passes[0]) == 82
     with pytest.raises(bopkit.BopkitError, match="threads is 0"):
         load(folder / "shards", threads=0)
+
+
+def test_a_transform_cannot_end_a_pass_silently(folder):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(load(folder / "shards", transform=lambda sample: next(iter(()))))

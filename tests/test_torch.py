@@ -163,3 +163,50 @@ def test_a_forked_process_keeps_its_batch_while_the_loop_goes_on(shards):
     is_over.set()
     child.join()
     assert child.exitcode == 0
+
+
+def test_a_batch_that_was_sent_on_is_never_written_over(shards):
+    data, queue, kept = load(shards, fields=["rgb"]), torch.multiprocessing.SimpleQueue(), []
+    for step, batch in enumerate(dataloader(data, 2, 1)):
+        if step < 6:
+            kept.append(batch["rgb"].numpy() if step % 2 else None)
+            queue.put(batch["rgb"])
+    for step, view in enumerate(kept):
+        np.testing.assert_array_equal(queue.get()[0], data[2 * step]["rgb"])
+        assert view is None or np.array_equal(view[0], data[2 * step]["rgb"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it looks into /dev/shm")
+def test_the_file_system_strategy_leaves_no_shared_memory_behind(shards):
+    script = f"""
+import glob, torch, bopkit, bopkit.torch
+torch.multiprocessing.set_sharing_strategy("file_system")
+batches = iter(bopkit.torch.dataloader(bopkit.load({str(shards)!r}, "train", fields=["rgb"]), 8, 1))
+next(batches)
+(worker,) = torch.multiprocessing.active_children()
+print(sum(1 for _ in batches), glob.glob(f"/dev/shm/torch_{{worker.pid}}_*"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "10 []"
+
+
+def few_keys(sample):
+    return {key: sample[key] for key in ("rgb", "cam_R_m2c", "mask")}
+
+
+def as_list(sample):
+    return [sample["rgb"], sample["obj_id"]]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_usual_transforms_of_crops_are_stacked(shards, workers):
+    batch = next(iter(dataloader(load(shards, fields=None, crop=16, transform=few_keys), 5, workers)))
+    assert (batch["cam_R_m2c"].shape, batch["mask"].shape) == ((5, 3, 3), (5, 16, 16))
+    images, labels = next(iter(dataloader(load(shards, fields=None, crop=16, transform=as_list), 5, workers)))
+    assert (images.shape, labels.shape) == ((5, 16, 16, 3), (5,))
+
+
+def test_a_batch_shares_nothing_with_its_samples(shards):
+    sample = load(shards, fields=None)[0]
+    batch = collate([sample, sample | {"mask": sample["mask"][:1][::-1]}])
+    batch["mask"][0].zero_()
+    assert sample["mask"].any() and batch["mask"][1].any()

@@ -1,14 +1,14 @@
 """Items into a batch of tensors."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 
 from bopkit.bop.layout import MASK_KINDS
-from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
 from bopkit.loader import handover
 from bopkit.loader.mask_stacks import MaskStack
@@ -20,20 +20,27 @@ def collate(items: Sequence[Any]) -> Any:
 
     Values that differ in shape, or that some samples lack, stay lists too.
     """
-    return _batch(items, is_sent=False)
+    return _batch(items, are_crops=False, is_sent=False)
 
 
-def collate_for_sending(items: Sequence[Any]) -> Any:
-    """What arrives in the training process as `collate(items)`. Tensors are made there: sending one is slow."""
-    return _batch(items, is_sent=True)
+@dataclass(frozen=True, slots=True)
+class LoaderCollate:
+    """`collate` for `dataloader`. A worker leaves making the tensors to the training process: sending one is slow."""
+
+    are_crops: bool
+
+    def __call__(self, items: Sequence[Any]) -> Any:
+        return _batch(items, self.are_crops, is_sent=get_worker_info() is not None)
 
 
-def _batch(items: Sequence[Any], is_sent: bool) -> Any:
-    if isinstance(items[0], list):  # a sweep's groups
-        return [_batch(group, is_sent) for group in items]
-    if not isinstance(items[0], Mapping):
+def _batch(items: Sequence[Any], are_crops: bool, is_sent: bool) -> Any:
+    first = items[0]
+    if isinstance(first, list) and all(isinstance(each, Mapping | tuple | list) for each in first):  # a sweep's groups
+        return [_batch(group, are_crops, is_sent) for group in items]
+    if not isinstance(first, Mapping):
         return default_collate(list(items))
-    per_instance = () if "gt_index" in items[0] else INSTANCE_KEYS
+    is_one_instance = are_crops or "gt_index" in first or np.isscalar(first.get("obj_id"))
+    per_instance = () if is_one_instance else INSTANCE_KEYS
     keys = dict.fromkeys(key for item in items for key in item)
     return {key: _column(key, [item.get(key) for item in items], key in per_instance, is_sent) for key in keys}
 
@@ -48,9 +55,12 @@ def _column(key: str, values: list[Any], is_per_instance: bool, is_sent: bool) -
     if are_numbers and len({(value.dtype, value.shape[is_per_instance:]) for value in values}) == 1:
         arrays = values if is_per_instance else [value[None] for value in values]
         shape, dtype = (sum(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype
-        joined, sent = handover.reserve(key, shape, dtype) if is_sent else (np.empty(shape, dtype),) * 2
+        if is_sent:
+            joined, tensor = handover.reserve(key, shape, dtype)
+        else:
+            tensor = torch.from_numpy(joined := np.empty(shape, dtype))
         np.concatenate(arrays, out=joined)
-        return finished(_split, sent, list(map(len, values))) if is_per_instance else finished(torch.from_numpy, sent)
+        return finished(_split, tensor, list(map(len, values))) if is_per_instance else tensor
     if all(isinstance(value, int | float) for value in values):
         return finished(default_collate, values)
     if not is_per_instance and all(torch.is_tensor(value) and value.shape == values[0].shape for value in values):
@@ -66,9 +76,10 @@ def _packed(masks: Any) -> Any:
 
 
 def _own_tensor(value: Any) -> Any:
-    value = value.pixels() if isinstance(value, MaskStack) else value
-    return torch.from_numpy(np.ascontiguousarray(value)) if isinstance(value, np.ndarray) else value
+    if isinstance(value, MaskStack):
+        return torch.from_numpy(value.pixels())
+    return torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
 
 
-def _split(joined: Array, lengths: list[int]) -> list[torch.Tensor]:
-    return list(torch.split(torch.from_numpy(joined), lengths))
+def _split(joined: torch.Tensor, lengths: list[int]) -> list[torch.Tensor]:
+    return list(joined.split_with_sizes(lengths))

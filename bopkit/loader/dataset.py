@@ -91,6 +91,7 @@ class Dataset:
     def one_pass(self) -> Iterator[tuple[Array, Callable[[int], None]]]:
         """This rank's items, and a function to call as they are handed over. The next pass is whole again."""
         start = self._reached = self._start
+        whole = Position()  # made now, since an unfinished pass may end while Python shuts down
 
         def advance(count: int) -> None:
             self._reached = replace(self._reached, taken=self._reached.taken + count)
@@ -99,7 +100,7 @@ class Dataset:
             yield self.shares()[self.rank], advance
         finally:
             if self._start is start:  # unless a state has been loaded meanwhile
-                self._start = Position()
+                self._start = whole
 
     def tickets(self, items: Iterable[int]) -> Iterator[Ticket]:
         return self._source.fetched(map(self._ticket, items))

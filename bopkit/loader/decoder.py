@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import groupby
+from threading import current_thread, main_thread
 from typing import Any
 
 from bopkit.bop.layout import MODALITIES
@@ -33,14 +34,19 @@ class Decoder:
     def decode(self, tickets: Iterable[Ticket]) -> Iterator[Any]:
         """The transform runs in the caller's thread and in order, so that its random numbers can be repeated."""
         by_image = (list(own) for _, own in groupby(tickets, _image_of)) if self.crop else ([each] for each in tickets)
-        has_images = not set(self.fields).isdisjoint(MODALITIES)
-        is_threaded = self.threads > 1 and has_images and not self.groups  # a group can take a gigabyte
+        is_threaded = self._gains_from_threads()
         for items in _in_threads(self._items, by_image, self.threads) if is_threaded else map(self._items, by_image):
-            yield from map(self.transform, items) if self.transform else items
+            for item in items:
+                yield self.transform(item) if self.transform else item
 
     def __getitems__(self, tickets: list[Ticket]) -> list[Any]:
         """How torch asks for a batch."""
         return list(self.decode(tickets))
+
+    def _gains_from_threads(self) -> bool:
+        """A group can take a gigabyte, and a pool refuses work for a thread that outlives the main one."""
+        has_images = not set(self.fields).isdisjoint(MODALITIES)
+        return self.threads > 1 and has_images and not self.groups and current_thread() is main_thread()
 
     def _items(self, tickets: list[Ticket]) -> list[Any]:
         """Of tickets that share their addresses."""
@@ -73,4 +79,4 @@ def _in_threads(function: Callable[[Any], Any], tasks: Iterator[Any], threads: i
             if len(running) > threads + 1:
                 yield running.popleft().result()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(wait=False)

@@ -1,29 +1,31 @@
 """Shared memory through which a DataLoader's worker hands over large arrays.
 
-Fresh shared pages cost about as much as decoding the images that fill them, so a block is filled again once
-the training process has dropped every tensor that lies in it. Its first byte says when that is.
+Fresh shared pages cost about as much as decoding the images that fill them, so on Linux a block is filled again once
+no other process has it. The kernel knows when that is: each handle that is sent holds a lock, which lasts until the
+last copy of it has gone, also after a fork or when the tensor was sent on.
 """
 
 import math
+import mmap
 import os
-import weakref
+import sys
 from collections import defaultdict, deque
 from collections.abc import Callable
+from multiprocessing import reduction
 from typing import Any
 
 import numpy as np
 import torch
+from torch.multiprocessing import get_sharing_strategy, reductions
 
 from bopkit.geometry.arrays import Array
 
-_FREE, _IN_USE, _GIVEN_UP = range(3)
-_HEADER_BYTES = 64  # keeps the array aligned
+_HAS_BLOCKS = sys.platform == "linux" and hasattr(os, "memfd_create")  # some builds of Python lack it
+if _HAS_BLOCKS:
+    import fcntl
+
 _SMALL_BYTES = 1 << 16  # quicker through the pipe
 _MOST_BLOCKS = 8  # for one column; a loop that keeps its batches must not use up a worker's file handles
-_blocks: defaultdict[str, deque[torch.Tensor]] = defaultdict(lambda: deque(maxlen=_MOST_BLOCKS))
-_forks: list[None] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lambda: _forks.append(None))
 
 
 class OnArrival:
@@ -36,42 +38,52 @@ class OnArrival:
         return self._call
 
 
-def reserve(column: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Array | OnArrival]:
-    """An array to fill, and what to send in its place."""
+class _Block:
+    def __init__(self, size: int) -> None:
+        self._file = os.fdopen(os.memfd_create("bopkit"), "r+b", buffering=0)
+        self._file.truncate(size)
+        self.memory = mmap.mmap(self._file.fileno(), size)
+
+    def __del__(self) -> None:
+        self._file.close()
+
+    def is_free(self) -> bool:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        fcntl.flock(self._file, fcntl.LOCK_UN)
+        return True
+
+    def lend(self) -> OnArrival:
+        """What arrives as the block's storage."""
+        with open(f"/proc/self/fd/{self._file.fileno()}", "r+b", buffering=0) as own:  # a dup would share our lock
+            fcntl.flock(own, fcntl.LOCK_SH)
+            handle = reduction.DupFd(own.fileno())
+        return OnArrival(reductions.rebuild_storage_fd, torch.UntypedStorage, handle, len(self.memory))
+
+
+_blocks: defaultdict[str, deque[_Block]] = defaultdict(lambda: deque(maxlen=_MOST_BLOCKS))
+
+
+def reserve(column: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, torch.Tensor | OnArrival]:
+    """An array to fill, and what to send for it to arrive as a tensor."""
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALL_BYTES:
-        return (small := np.empty(shape, dtype)), small
-    block = _take_block(column, size)
-    return _body(block, size).view(dtype).reshape(shape), OnArrival(_receive, block, size, shape, dtype)
+        return (small := np.empty(shape, dtype)), OnArrival(torch.from_numpy, small)
+    if not _HAS_BLOCKS or get_sharing_strategy() != "file_descriptor":  # type: ignore[no-untyped-call]
+        tensor = _tensor_in(torch.UntypedStorage._new_shared(size), shape, dtype)  # type: ignore[no-untyped-call]
+        return tensor.numpy(), tensor
+    block = _free_block(_blocks[column], size)
+    return np.ndarray(shape, dtype, block.memory), OnArrival(_tensor_in, block.lend(), shape, dtype)
 
 
-def _take_block(column: str, size: int) -> torch.Tensor:
-    own = _blocks[column]
-    for _ in range(len(own)):
-        block = own.popleft()
-        state = block.numpy()[0]
-        if state == _FREE and len(block) >= _HEADER_BYTES + size:
-            break
-        if state == _IN_USE:
-            own.append(block)
-    else:
-        block = torch.empty(_HEADER_BYTES + size, dtype=torch.uint8).share_memory_()  # type: ignore[no-untyped-call]
-    block.numpy()[0] = _IN_USE
-    own.append(block)
-    return block
+def _free_block(blocks: deque[_Block], size: int) -> _Block:
+    if block := next(filter(_Block.is_free, blocks), None):
+        blocks.remove(block)
+    blocks.append(block if block and len(block.memory) >= size else _Block(size))
+    return blocks[-1]
 
 
-def _body(block: torch.Tensor, size: int) -> Array:
-    """Every view of it keeps it alive."""
-    return np.frombuffer(block.numpy().data, np.uint8, size, _HEADER_BYTES)
-
-
-def _receive(block: torch.Tensor, size: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    body = _body(block, size)
-    weakref.finalize(body, _release, block, len(_forks)).atexit = False
-    return body.view(dtype).reshape(shape)
-
-
-def _release(block: torch.Tensor, forks_before: int) -> None:
-    """A process that was forked meanwhile sees the same memory, and may still be reading it."""
-    block.numpy()[0] = _FREE if len(_forks) == forks_before else _GIVEN_UP
+def _tensor_in(storage: torch.UntypedStorage, shape: tuple[int, ...], dtype: np.dtype[Any]) -> torch.Tensor:
+    return torch.from_numpy(np.empty(0, dtype)).set_(storage)[: math.prod(shape)].view(shape)

@@ -18,7 +18,7 @@ def array(shape: tuple[int, ...], dtype: DTypeLike, cleared: bool = False) -> ND
     try:
         memory = left.pop()
     except IndexError:
-        memory = np.empty(1 << size.bit_length(), np.uint8)
+        memory, cleared = np.zeros(1 << size.bit_length(), np.uint8), False  # free until it is touched
     used = np.frombuffer(memory.data, np.uint8, size)  # every view of it keeps it alive
     weakref.finalize(used, left.append, memory).atexit = False
     if cleared:

@@ -66,8 +66,20 @@ def test_an_ego_card_counts_frames_once_and_calls_a_residual_a_residual(tmp_path
     describe(tmp_path / "bop", rig="ego")
     card = card_of(tmp_path)
     assert "6 frames in 3 takes" in card and "| position (mm) | 3 | 1.25 | 4.00 |" in card
-    assert "| scenario | sports | 3 | 6 |\n| light | low | 2 | 5 |" in card and "| smoke | yes | 1 | 3 |" in card
+    assert "| scenario | sports | 12 | 3 | 6 |\n| light | low | 10 | 2 | 5 |" in card
+    assert "| smoke | yes | 6 | 1 | 3 |" in card and card.count("| condition |") == 1
     assert "not the accuracy" in card and "no measurement of its labels' accuracy" in card
+
+
+@pytest.mark.parametrize(
+    ("name", "title", "is_shown"),
+    [("val", "Validation", False), ("test_var", "Test-Var", False), ("test_var", "Test-Var (partial)", True)],
+)
+def test_a_title_is_shown_if_it_says_more_than_the_name(tmp_path, name, title, is_shown):
+    write_scene(tmp_path / "bop", name, 1, [1])
+    scenes = [{"scene_id": 1, "samples": 1, "conditions": {}}]
+    save_json(tmp_path / f"bop/splits/{name}.json", {"name": name, "title": title, "samples": 1, "scenes": scenes})
+    assert ("| title |" in card_of(tmp_path)) == is_shown
 
 
 @pytest.mark.parametrize(

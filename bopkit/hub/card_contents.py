@@ -1,6 +1,7 @@
 """The card's account of what the dataset holds, and of how to load and cite it."""
 
 import json
+import re
 from collections import Counter, defaultdict
 
 from tqdm import tqdm
@@ -8,8 +9,18 @@ from tqdm import tqdm
 from bopkit.errors import counted, some
 from bopkit.hub.card_facts import Facts
 from bopkit.hub.card_metadata import hub_splits, tar_pattern
-from bopkit.hub.card_rigs import ego, sweep
-from bopkit.hub.card_text import as_code, as_paragraphs, as_text, condition_text, fill, joined, section, table
+from bopkit.hub.card_rigs import ego, sweep, takes_and_frames
+from bopkit.hub.card_text import (
+    as_code,
+    as_paragraphs,
+    as_text,
+    condition_text,
+    fill,
+    joined,
+    numbers_first,
+    section,
+    table,
+)
 from bopkit.shards.manifest import PREVIEW
 
 _MOST_VALUES = 32  # of one condition
@@ -40,7 +51,7 @@ def _splits(facts: Facts) -> str:
         rows.append(
             [
                 name,
-                split["title"] if split["title"].lower() != name.lower() else None,
+                _telling_title(name, split["title"]),
                 ", ".join(facts.manifest["splits"][name]["fields"]),
                 ", ".join(sensor or "main" for sensor in split["sensors"]) if any(split["sensors"]) else None,
                 split["scenes"],
@@ -57,6 +68,14 @@ def _splits(facts: Facts) -> str:
     return section("## Splits", table(header, rows, text_columns=4), note)
 
 
+def _telling_title(name: str, title: str) -> str | None:
+    """None if it only spells out the name."""
+    plain_name, plain_title = (
+        re.sub(r"[\W_]", "", each.lower()).replace("validation", "val") for each in (name, title)
+    )
+    return None if plain_title == plain_name else title
+
+
 def _conditions(facts: Facts) -> str:
     splits = facts.counts["splits"]
     found: dict[str, dict[object, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
@@ -66,13 +85,17 @@ def _conditions(facts: Facts) -> str:
                 found[condition][entry["value"]][name] += entry["samples"]
     rows = []
     for condition, values in found.items():
-        order = sorted(values, key=lambda each: (0, each) if isinstance(each, int | float) else (1, str(each)))
-        shown = [(condition_text(value), values[value]) for value in order[:_MOST_VALUES]]
+        order = sorted(values, key=numbers_first)
+        shown = [(condition_text(value), [value]) for value in order[:_MOST_VALUES]]
         if rest := order[_MOST_VALUES:]:
-            shown.append((f"{len(rest):,} more", sum((values[value] for value in rest), Counter[str]())))
-        rows += [[condition, value, *(samples.get(name) for name in splits)] for value, samples in shown]
-    samples = table(["condition", "value", *splits], rows, text_columns=2)
-    return section("## Conditions", samples and "Samples in each split:", samples)
+            shown.append((f"{len(rest):,} more", rest))
+        for text, own in shown:
+            samples = sum((values[value] for value in own), Counter[str]())
+            recorded = takes_and_frames(facts, condition, set(own)) if facts.is_ego else (None, None)
+            rows.append([condition, text, *map(samples.get, splits), *recorded])
+    text = f"Samples in each split{', and the takes and frames that they come from' if facts.is_ego else ''}:"
+    header = ["condition", "value", *splits, "takes", "frames"]
+    return section("## Conditions", text, table(header, rows, text_columns=2)) if rows else ""
 
 
 def _objects(facts: Facts) -> str:

@@ -34,6 +34,10 @@ class Facts:
     accuracy: Document
 
     @property
+    def is_ego(self) -> bool:
+        return self.about.rig == "ego"
+
+    @property
     def fields(self) -> set[str]:
         return {field for split in self.manifest["splits"].values() for field in split["fields"]}
 

@@ -1,14 +1,13 @@
 """The card's sections for sweeps and for egocentric recordings."""
 
-from collections import defaultdict
+from collections.abc import Collection
 from statistics import median
 
 from bopkit.errors import counted
 from bopkit.hub.card_facts import Facts
-from bopkit.hub.card_text import condition_text, section, table
+from bopkit.hub.card_text import section, table
 from bopkit.storage.documents import Document
 
-_EGO_CONDITIONS = ("scenario", "light", "smoke")
 _RESIDUALS = {"residual_mm": "position (mm)", "residual_deg": "rotation (degrees)"}
 
 
@@ -32,20 +31,19 @@ def sweep(facts: Facts) -> str:
 
 def ego(facts: Facts) -> str:
     scenes = _scenes(facts)
-    if facts.about.rig != "ego" or not scenes:
+    if not (facts.is_ego and scenes):
         return ""
-    rows = []
-    for condition in _EGO_CONDITIONS:
-        by_value = defaultdict(list)
-        for scene in scenes:
-            if condition in scene["conditions"]:
-                by_value[condition_text(scene["conditions"][condition])].append(scene)
-        rows += [[condition, value, *_takes_and_frames(by_value[value])] for value in sorted(by_value)]
-    takes, frames = _takes_and_frames(scenes)
+    takes, frames = _recorded(scenes)
     text = f"{counted(frames, 'frame')} in {counted(takes, 'take')}, from a head-worn camera."
     if any("undist" in split["sensors"] for split in facts.manifest["splits"].values()):
         text += " The camera `undist` is a pinhole version of the same frames, which count once here."
-    return section("## Egocentric recordings", text, table(["condition", "value", "takes", "frames"], rows, 2))
+    return section("## Egocentric recordings", text)
+
+
+def takes_and_frames(facts: Facts, condition: str, values: Collection[object]) -> tuple[int, int]:
+    """Of the scenes that have one of these values."""
+    described = (scene for scene in _scenes(facts) if condition in scene["conditions"])
+    return _recorded([scene for scene in described if scene["conditions"][condition] in values])
 
 
 def alignment(facts: Facts) -> str:
@@ -66,6 +64,6 @@ def _scenes(facts: Facts) -> list[Document]:
     return [{**scene, "split": name} for name, listing in facts.listings.items() for scene in listing.get("scenes", ())]
 
 
-def _takes_and_frames(scenes: list[Document]) -> tuple[int, int]:
+def _recorded(scenes: list[Document]) -> tuple[int, int]:
     takes = {(scene["split"], scene.get("sequence", scene["scene_id"])) for scene in scenes}
     return len(takes), sum(scene["samples"] for scene in scenes)

@@ -38,6 +38,13 @@ def test_the_tables_show_names_as_they_are(tmp_path):
     assert ["train", "light", "low", "2", "10"] in [line.split() for line in text.splitlines()]
 
 
+def test_progress_counts_the_scenes_of_all_splits(tmp_path):
+    write_mixed(tmp_path)
+    steps = []
+    bopkit.info(tmp_path, workers=1, progress=lambda *step: steps.append(step))
+    assert steps == [("reading scenes", done, 5) for done in range(6)]
+
+
 def test_annotations_without_images_are_counted(shared):
     dataset = shared / "bop/ipd-multicam"
     tables = [read_json(path) for path in dataset.glob("train_pbr/*/scene_gt_cam?.json")]

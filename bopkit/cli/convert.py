@@ -51,9 +51,11 @@ def convert(
 
 def show_conversion(result: "Conversion", out: Path) -> None:
     show_warnings(result.warnings)
-    splits = ", ".join(f"{split} {samples:,}" for split, samples in result.samples.items())
-    work = f"worked on {counted(result.frames_written, 'frame')}" if result.frames_written else "no frame has changed"
-    typer.echo(f"{out}: {counted(sum(result.samples.values()), 'sample')} ({splits}); {work}.")
+    splits = ", ".join(f"{split} {frames:,}" for split, frames in result.samples.items())
+    work = "no frame has changed"
+    if result.frames_written:
+        work = f"worked on {counted(result.frames_written, 'sample')} (one for each camera of a frame)"
+    typer.echo(f"{out}: {counted(sum(result.samples.values()), 'frame')} ({splits}); {work}.")
     show_report(result.report)
     if not result.report.ok:
         raise typer.Exit(1)

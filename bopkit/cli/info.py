@@ -6,18 +6,20 @@ from typing import Annotated, Any
 
 import typer
 
-from bopkit.cli.common import AsJson
+from bopkit.cli.common import AsJson, ProgressBar, Workers
 from bopkit.cli.tables import plain_text, show_table
 
 
 def info(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A BOP dataset, or a shard folder or its address.")],
     as_json: AsJson = False,
+    workers: Workers = None,
 ) -> None:
     """Show the splits, conditions and objects of a dataset or a shard folder."""
     from bopkit.pipeline.info import info as describe
 
-    about = describe(path)
+    with ProgressBar() as progress:
+        about = describe(path, workers=workers, progress=progress)
     if as_json:
         typer.echo(json.dumps(about, indent=2))
         return
@@ -27,7 +29,8 @@ def info(
         if table := list(rows):
             show_table(table)
     sampled = "; distances are from a seeded sample" if about["distances_are_sampled"] else ""
-    typer.echo(f"\nSpreads are the least, the three quartiles and the most{sampled}.")
+    typer.echo("\nA sample is one camera's view of one frame.")
+    typer.echo(f"Spreads are the least, the three quartiles and the most{sampled}.")
 
 
 def _splits(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -44,10 +47,12 @@ def _splits(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _conditions(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    from bopkit.hub.card_text import condition_text
+
     for name, split in about["splits"].items():
         for condition, entries in split["conditions"].items():
             for entry in entries:
-                yield {"split": name, "condition": condition, **entry, "value": str(entry["value"])}
+                yield {"split": name, "condition": condition, **entry, "value": condition_text(entry["value"])}
 
 
 def _objects(about: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SceneTable
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array
-from bopkit.pipeline.executor import Executor
+from bopkit.hub.card_text import numbers_first
+from bopkit.pipeline.executor import Executor, Progress
 from bopkit.pipeline.shard_folders import open_shard_folder
-from bopkit.pipeline.spread import Spreads, to_four_digits
+from bopkit.pipeline.spread import Spreads, count_values, to_four_digits
 from bopkit.remote.address import is_remote
 from bopkit.shards import views
 from bopkit.shards.index import NO_GROUND_TRUTH, read_index
@@ -55,7 +56,9 @@ class _Tally:
         self.visibility.add(obj_ids, np.round(np.array(shares, float), 3))
 
 
-def info(path: StrPath, *, distances: bool = True) -> dict[str, Any]:
+def info(
+    path: StrPath, *, distances: bool = True, workers: int | None = None, progress: Progress | None = None
+) -> dict[str, Any]:
     """The splits, conditions and objects of a BOP dataset or a shard folder, as plain JSON values.
 
     `path` may be the hf://datasets/ or http(s) address of a shard folder.
@@ -63,7 +66,8 @@ def info(path: StrPath, *, distances: bool = True) -> dict[str, Any]:
     """
     if not (is_remote(path) or is_shard_folder(path)):
         root = Path(path)
-        tallies = _tally_dataset(root)
+        with Executor(workers, progress) as executor:
+            tallies = _tally_dataset(root, executor)
         return _describe("dataset", root, description.read_dataset_info(root), tallies, layout.main_models(root))
     with open_shard_folder(path) as folder:
         manifest = folder.manifest
@@ -88,21 +92,16 @@ def _describe(
         "kind": kind,
         "distances_are_sampled": False,
         "splits": {name: _describe_split(root, name, tally) for name, tally in tallies.items()},
-        "objects": _describe_objects(about, tallies, model_ids),
+        "objects": _describe_objects(description.object_names(root), tallies, model_ids),
     }
-
-
-def _count(values: Array) -> Counter[int]:
-    distinct, counts = np.unique(values, return_counts=True)
-    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
 def _tally_shards(root: Path, manifest: Document, split: str) -> _Tally:
     samples, instances, *_ = read_index(root, manifest, split)
     entry = manifest["splits"][split]
     tally = _Tally(
-        samples=_count(samples["scene_id"]),
-        instances=_count(instances["obj_id"]),
+        samples=count_values(samples["scene_id"]),
+        instances=count_values(instances["obj_id"]),
         annotated=int(np.count_nonzero(samples["instances"] != NO_GROUND_TRUTH)),
         sensors=set(entry["sensors"]),
         fields=set(entry["fields"]),
@@ -127,13 +126,11 @@ def _sample_distances(root: Path, split: str, tally: _Tally) -> bool:
     return len(data) <= _SAMPLED_IMAGES
 
 
-def _tally_dataset(root: Path) -> dict[str, _Tally]:
-    tallies = {}
-    with Executor() as executor:
-        for split, scenes in layout.require_dataset(root).items():
-            tallies[split] = _Tally()
-            for tally in executor.map(split, _tally_scene, scenes):
-                tallies[split].add(tally)
+def _tally_dataset(root: Path, executor: Executor) -> dict[str, _Tally]:
+    splits = layout.require_dataset(root)
+    scenes, tallies = list(chain.from_iterable(splits.values())), {split: _Tally() for split in splits}
+    for scene, tally in zip(scenes, executor.map("reading scenes", _tally_scene, scenes), strict=True):
+        tallies[scene.split].add(tally)
     return tallies
 
 
@@ -152,7 +149,7 @@ def _tally_poses(tally: _Tally, table: SceneTable, info_path: Path) -> None:
     for batch in (im_ids[start : start + _BATCH] for start in range(0, len(im_ids), _BATCH)):
         poses = [pose for image in table.parse(batch) for pose in image]
         obj_ids = np.array([pose["obj_id"] for pose in poses], int)
-        tally.instances.update(_count(obj_ids))
+        tally.instances.update(count_values(obj_ids))
         tally.add_distances(obj_ids, [pose["cam_t_m2c"] for pose in poses])
         if infos and all(im_id in infos.entries for im_id in batch):
             shares = [entry["visib_fract"] for image in infos.parse(batch) for entry in image]
@@ -179,18 +176,15 @@ def _describe_split(root: Path, name: str, tally: _Tally) -> dict[str, Any]:
         "sensors": sorted(tally.sensors),
         "fields": sorted(tally.fields),
         "conditions": {
-            condition: [values[value] for value in sorted(values, key=_numbers_first)]
+            condition: [values[value] for value in sorted(values, key=numbers_first)]
             for condition, values in conditions.items()
         },
     }
 
 
-def _numbers_first(value: Any) -> tuple[bool, Any]:
-    return (False, value) if isinstance(value, int | float) else (True, str(value))
-
-
-def _describe_objects(about: Document, tallies: dict[str, _Tally], model_ids: Iterable[int]) -> list[dict[str, Any]]:
-    names = {entry["id"]: entry["name"] for entry in about["objects"]} if "format_version" in about else {}
+def _describe_objects(
+    names: dict[int, str], tallies: dict[str, _Tally], model_ids: Iterable[int]
+) -> list[dict[str, Any]]:
     total = _Tally()
     for tally in tallies.values():
         total.add(tally)

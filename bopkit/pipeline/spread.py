@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,7 @@ class Spreads:
     def add(self, obj_ids: Array, values: Array) -> None:
         is_known = np.isfinite(values)
         for obj_id in np.unique(obj_ids[is_known]).tolist():
-            distinct, counts = np.unique(values[is_known & (obj_ids == obj_id)], return_counts=True)
-            self.counts.setdefault(obj_id, Counter()).update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
+            self.counts.setdefault(obj_id, Counter()).update(count_values(values[is_known & (obj_ids == obj_id)]))
 
     def merge(self, other: "Spreads") -> None:
         for obj_id, counts in other.counts.items():
@@ -32,6 +32,11 @@ class Spreads:
         values, counts = zip(*sorted(self.counts[obj_id].items()), strict=True)
         ranks = np.cumsum(counts)
         return {name: values[np.searchsorted(ranks, share * ranks[-1])] for name, share in _QUANTILES.items()}
+
+
+def count_values(values: Array) -> Counter[Any]:
+    distinct, counts = np.unique(values, return_counts=True)
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
 def to_four_digits(values: Array) -> Array:

@@ -11,6 +11,11 @@ from bopkit.cli.info import info
 from bopkit.cli.shard import shard
 from bopkit.cli.validate import validate
 
+_SWEEP_NOTE = """
+The demo darkens one frame of pose 2 on purpose, to show the warning about settling.
+Its capture.toml declares small grids, in place of protocol = "senseshift6d" and its 625 combinations.
+To score by that protocol, give `bopkit eval` --metrics senseshift6d."""
+
 
 class Rig(StrEnum):
     frames = "frames"
@@ -32,12 +37,14 @@ def demo(
     raw, dataset, shards = prepare_capture(folder, rig.value), folder / "dataset", folder / "shards"
     _announce(f"$ bopkit convert {raw} {dataset}")
     convert(raw, dataset, workers=workers)
+    if rig is Rig.sweep:
+        typer.echo(_SWEEP_NOTE)
     _announce(f"$ bopkit validate {dataset}")
     validate(str(dataset), workers=workers)
     _announce(f"$ bopkit shard {dataset} {shards}")
     shard(dataset, shards, workers=workers)
     _announce(f"$ bopkit info {shards}")
-    info(str(shards))
+    info(str(shards), workers=workers)
     split = min(path.stem for path in (shards / "splits").iterdir())
     _announce(f">>> next(iter(bopkit.load({str(shards)!r}, {split!r})))")
     for name, value in next(iter(bopkit.load(shards, split))).items():

@@ -29,7 +29,7 @@ _SEQUENCES = {
 CONFIG = f"""\
 name = "bopkit-ego-demo"
 license = "cc0-1.0"
-description = "A bat and two cans seen through simulated Aria glasses, rendered by `bopkit demo`."
+description = "A bat and two cans seen through simulated Aria glasses, rendered by bopkit's demo."
 rig = "ego"
 protocol = "egoxtreme"
 

@@ -20,7 +20,7 @@ _SEQUENCES = {
 _CONFIG = f"""\
 name = "bopkit-demo"
 license = "cc0-1.0"
-description = "Three shapes on a table, rendered by `bopkit demo`."
+description = "Three shapes on a table, rendered by bopkit's demo."
 labels = "exact, because the images are rendered"
 rig = "frames"
 

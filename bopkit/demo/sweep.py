@@ -44,8 +44,10 @@ depth_mode = {modes}
 _CONFIG = f"""\
 name = "bopkit-sweep-demo"
 license = "cc0-1.0"
-description = "A bracket on a turntable under several lights and sensor settings, rendered by `bopkit demo`."
+description = "A bracket on a turntable under several lights and sensor settings, rendered by bopkit's demo."
 rig = "sweep"
+# protocol = "senseshift6d" would ask for all 625 of that benchmark's combinations, so the [grids] below
+# declare four small splits of the same names. `bopkit eval --metrics senseshift6d` scores them its way.
 
 [units]
 model = "mm"

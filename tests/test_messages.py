@@ -1,5 +1,6 @@
 """What one command shows or suggests works when it is typed into another."""
 
+import shlex
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 import bopkit
 from bopkit.checks.poses import repair
 from bopkit.demo.frames import write_capture
+from bopkit.viewer.findings import describe_report
+from bopkit.viewer.report import write_html
 from tests.support import edit_json, run_cli
 
 
@@ -32,6 +35,23 @@ def test_where_takes_a_value_as_the_card_or_info_shows_it(made, tmp_path, typed)
     bopkit.pull(made / "shards", tmp_path / "pulled", where={"smoke": typed}, workers=1)
     for out in ("cut", "pulled"):
         assert [path.stem for path in (tmp_path / out / "splits").iterdir()] == ["a"]
+
+
+def test_info_words_a_condition_as_the_card_does(made):
+    rows = [line.split()[:3] for line in run_cli("info", made / "dataset").stdout.splitlines()]
+    assert ["a", "smoke", "yes"] in rows and ["b", "smoke", "no"] in rows
+
+
+def test_the_viewers_repair_command_works_anywhere_and_the_reports_has_no_path(made, tmp_path):
+    root = tmp_path / "ann's data"
+    bopkit.convert(made / "dataset", root, fixes=["transposed"], workers=1)
+    report = bopkit.validate(root, workers=1)
+    (group,) = (each for each in describe_report(report, root, is_local=True)["groups"] if each["severity"] == "error")
+    words = shlex.split(group["findings"][0]["hint"].partition("run: ")[2])
+    assert run_cli(*words[1:], "--workers", 1, cwd=made).returncode == 0 and (tmp_path / "ann's data-fixed").is_dir()
+    write_html(tmp_path / "report.html", root, report)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "bopkit convert DATASET NEW_FOLDER --fix transposed" in page and str(tmp_path) not in page
 
 
 @pytest.mark.parametrize("words", [("convert", "out"), ("shard", "out"), ("eval", "results.csv"), ("card",)])

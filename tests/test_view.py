@@ -117,7 +117,9 @@ def test_the_command_serves_until_it_is_ended(root, tmp_path):
 
 def test_keys_filters_and_links(page, root):
     edit_json(root / "dataset_info.json", lambda info: info.update(name=MARKUP, objects=[{"id": 1, "name": MARKUP}]))
-    edit_json(root / "splits/test.json", lambda split: split["scenes"][1].update(conditions={MARKUP: MARKUP}))
+    edit_json(
+        root / "splits/test.json", lambda split: split["scenes"][1].update(conditions={MARKUP: MARKUP, "wet": True})
+    )
     edit_json(root / "test/000002/scene_gt.json", lambda gt: [gt[key].pop() for key in ("0", "3")])
     with serving(root) as url:
         page.goto(url)
@@ -137,6 +139,7 @@ def test_keys_filters_and_links(page, root):
         expect(page.locator("#picture")).to_be_visible()
         for panel in ("#name", "#objects", "#facts"):
             expect(page.locator(panel)).to_contain_text(MARKUP)
+        expect(page.locator("#facts")).to_contain_text("wetyes")
         page.goto(f"{url}#split=train&camera=side&scene=1&image=5")
         shows(page, "train / scene 1 / image 7")
         expect(page.locator("#problems")).to_contain_text("no image 5")

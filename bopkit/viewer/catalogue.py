@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bopkit.bop import description, layout
-from bopkit.errors import BopkitError
+from bopkit.errors import require_known
 from bopkit.shards.manifest import is_shard_folder
 from bopkit.storage.documents import Document
 from bopkit.viewer.folders import SceneFolders
@@ -20,20 +20,18 @@ def open_store(path: Path) -> Store:
 
 def describe_dataset(root: Path) -> Document:
     problems: list[str] = []
-    about: Document = {"name": root.resolve().name}
+    name, names = root.resolve().name, {}
     with noting(problems):
-        about = description.read_dataset_info(root)
-    names = {each["id"]: each["name"] for each in about["objects"]} if "format_version" in about else {}
+        name, names = description.read_dataset_info(root)["name"], description.object_names(root)
     return {
-        "name": str(about["name"]),
+        "name": str(name),
         "objects": [{"id": each, "name": names.get(each)} for each in sorted({*names, *layout.main_models(root)})],
         "problems": [relative(problem, root) for problem in problems],
     }
 
 
 def describe_split(store: Store, split: str) -> Document:
-    if split not in store.splits:
-        raise BopkitError(f"there is no split {split!r}")
+    require_known("split", [split], store.splits)
     problems: list[str] = []
     entries: dict[int, Document] = {}
     with noting(problems):

@@ -10,8 +10,10 @@ from bopkit.checks.report import Report
 from bopkit.storage.documents import Document
 from bopkit.viewer.shot import relative
 
-MOST_LISTED = 20  # findings of one code
+_MOST_LISTED = 20  # findings of one code
 _MOST_FRAMES = 4
+_LONGEST_TEXT = 2000
+_REPAIR = "run: bopkit convert "  # then the dataset, a new folder, and each --fix
 _SCENE = r"(?P<split>[^/]+)/(?P<scene>[0-9]{1,18})/"
 _SENSOR = r"(?:_(?P<sensor>[\w-]+))?"
 _IMAGE = r"/(?P<image>[0-9]{1,18})"
@@ -40,7 +42,8 @@ def _layers(code: str) -> list[str]:
     return ["outlines", "axes", "masks", "boxes"]
 
 
-def describe_report(report: Report, root: Path) -> Document:
+def describe_report(report: Report, root: Path, *, is_local: bool) -> Document:
+    """A command to run keeps its paths on a page that `is_local`. Nothing else tells where the dataset is."""
     by_code: dict[str, list[Finding]] = {}
     for found in report.findings:
         by_code.setdefault(found.code, []).append(found)
@@ -49,9 +52,9 @@ def describe_report(report: Report, root: Path) -> Document:
             "code": code,
             "severity": findings[0].severity,
             "count": sum(found.count for found in findings),
-            "unlisted": len(findings[MOST_LISTED:]),
+            "unlisted": len(findings[_MOST_LISTED:]),
             "layers": _layers(code),
-            "findings": [_describe(found, root) for found in findings[:MOST_LISTED]],
+            "findings": [_describe(found, root, is_local) for found in findings[:_MOST_LISTED]],
         }
         for code, findings in by_code.items()
     ]
@@ -61,10 +64,15 @@ def describe_report(report: Report, root: Path) -> Document:
     }
 
 
-def _describe(found: Finding, root: Path) -> Document:
+def _describe(found: Finding, root: Path, is_local: bool) -> Document:
     place = f"{found.path} at {found.pointer}" if found.pointer else found.path
-    texts = {"place": place, "message": found.message, "hint": found.hint}
-    return {name: relative(text, root)[:2000] for name, text in texts.items()} | {
+    advice, run, command = found.hint.partition(_REPAIR)
+    if not is_local:
+        command = re.sub(r"(?s)^.*?(?= --fix )", "DATASET NEW_FOLDER", command)
+    return {
+        "place": relative(place, root)[:_LONGEST_TEXT],
+        "message": relative(found.message, root)[:_LONGEST_TEXT],
+        "hint": relative(advice, root)[:_LONGEST_TEXT] + run + command,
         "count": found.count,
         "frames": list(map(asdict, frames_of(found))),
     }

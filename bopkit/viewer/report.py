@@ -33,7 +33,7 @@ _KEYS = {
 
 def write_html(path: Path, root: Path, report: Report) -> None:
     """The file needs no other, runs no script, and does not tell where the dataset is."""
-    described, pictures = describe_report(report, root), _Pictures(root)
+    described, pictures = describe_report(report, root, is_local=False), _Pictures(root)
     name = escape(describe_dataset(root)["name"])
     style = "".join((files("bopkit.viewer") / "page" / each).read_text("utf-8") for each in ("base.css", "report.css"))
     digest = b64encode(hashlib.sha256(style.encode()).digest()).decode()

@@ -9,7 +9,7 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.bop.records import instance_from_entry
 from bopkit.checks.findings import Picture
-from bopkit.errors import BopkitError
+from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.masks import Mask
 from bopkit.loader.dataset import load
 from bopkit.model import Instance
@@ -38,8 +38,7 @@ class ShardFolder:
         self._split = lru_cache(1)(lambda split: _Split(root, manifest, split))
 
     def _open(self, split: str) -> _Split:
-        if split not in self.splits:
-            raise BopkitError(f"there is no split {split!r}")
+        require_known("split", [split], self.splits)
         return self._split(split)
 
     def scenes(self, split: str) -> dict[int, list[str]]:

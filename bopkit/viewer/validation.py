@@ -30,7 +30,8 @@ class Validation:
     def _collect(self, process: subprocess.Popen[bytes]) -> None:
         output, errors = process.communicate()
         try:
-            self.status = {"state": "done", **describe_report(msgspec.json.decode(output, type=Report), self._root)}
+            report = msgspec.json.decode(output, type=Report)
+            self.status = {"state": "done", **describe_report(report, self._root, is_local=True)}
         except ValueError:
             last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
             self.status = {"state": "failed", "message": relative(last_line, self._root) or "validate was stopped."}

@@ -14,6 +14,7 @@ const LAYERS = {
 
 export const layerOfKey = (key) => Object.keys(LAYERS).find((name) => LAYERS[name][1] === key);
 export const conditionText = (value) => String(value ?? "none");
+const yesOrNo = (text) => (text === "true" ? "yes" : text === "false" ? "no" : text);
 export const errorText = (mssd) => (mssd == null ? "no truth" : mssd.toFixed(3));
 const rgb = (colour) => `rgb(${colour})`;
 const length = (mm) => (mm == null ? "–" : `${mm.toLocaleString("en", { maximumSignificantDigits: 4 })} mm`);
@@ -41,7 +42,7 @@ export function showChoices({ dataset, state, all, scenes, cameras }, go) {
   const cleared = Object.fromEntries(Object.keys(state).filter((key) => key !== "layers").map((key) => [key, null]));
   const conditions = distinct(all.flatMap((scene) => Object.keys(scene.conditions))).map((name) => {
     const values = distinct(all.map((scene) => conditionText(scene.conditions[name])));
-    return values.length > 1 ? choice(name, `where.${name}`, [[null], ...values.map((value) => [value, value])]) : "";
+    return values.length > 1 ? choice(name, `where.${name}`, [[null], ...values.map((value) => [value, yesOrNo(value)])]) : "";
   });
   refill("choices", [
     choice("split", "split", dataset.splits.map((name) => [name, name]), cleared),
@@ -96,6 +97,6 @@ export function showDetails({ dataset, scene, isPrivate }, frame) {
   $("facts").replaceChildren(
     ...[...facts, ...Object.entries(scene?.conditions ?? {})]
       .filter(([, value]) => value != null)
-      .map(([name, value]) => element("p", { className: "fact" }, element("span", { className: "dim" }, name), String(value))),
+      .map(([name, value]) => element("p", { className: "fact" }, element("span", { className: "dim" }, name), yesOrNo(String(value)))),
   );
 }

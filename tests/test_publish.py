@@ -2,15 +2,18 @@
 
 import hashlib
 import os
+import re
 import shutil
 import ssl
 import time
 import traceback
+from pathlib import Path
 
 import pytest
 
 import bopkit
 from bopkit.hub import release, session, upload
+from bopkit.hub.card import with_repo
 from tests.shard_data import save_json, write_scene
 from tests.support import edit_json, run_cli, tree_hashes
 
@@ -69,6 +72,12 @@ def publish(folder, **options):
     return bopkit.publish(folder, REPO, workers=1, **options)
 
 
+def published(folder):
+    """What the Hub should hold: the folder, with the repo's name in its card."""
+    card = with_repo((folder / "README.md").read_bytes().decode(), REPO).encode()
+    return tree_hashes(folder) | {"README.md": hashlib.sha256(card).hexdigest()}
+
+
 def on_hub(hub, revision="main"):
     return {name: key for name, key in hub.hashes(REPO, revision).items() if name != ".gitattributes"}
 
@@ -84,7 +93,7 @@ def uploads(hub):
 def test_command_publishes_privately_and_datasets_loads_it(hub, copy, tmp_path):
     import datasets
 
-    truth = tree_hashes(copy)
+    truth = published(copy)
     (copy / "notes.txt").write_text("mine")
     (copy / "train/extra.tar").write_text("mine")
     dry = run_cli("publish", copy, REPO, "--dry-run")
@@ -101,12 +110,32 @@ def test_command_publishes_privately_and_datasets_loads_it(hub, copy, tmp_path):
         assert sorted(len(row["gt.json"]) for row in rows) == [0, 2]
 
 
+def test_the_published_snippets_read_from_the_repo(hub, copy, tmp_path, monkeypatch):
+    from huggingface_hub import hf_hub_download
+
+    def card_of(repo):
+        bopkit.publish(copy, repo, workers=1)
+        return Path(hf_hub_download(repo, "README.md", repo_type="dataset", cache_dir=tmp_path)).read_text("utf-8")
+
+    before, card = tree_hashes(copy), card_of(REPO)
+    assert tree_hashes(copy) == before
+    monkeypatch.chdir(tmp_path)
+    for snippet in re.findall(r"```python\n(.*?)```", card, re.DOTALL)[:2]:
+        exec(snippet, names := {})
+        assert names["source"].endswith(REPO) and names["sample"]
+
+    (copy / "README.md").write_text(card, "utf-8", newline="\r\n")  # a downloaded copy
+    assert REPO not in card_of("lab/other") and bopkit.card(copy) == []
+    (copy / "README.md").write_text(edited := card.replace("With bopkit", "With our tool"), "utf-8")
+    assert card_of("lab/third") == edited
+
+
 def test_next_release_removes_only_our_files_and_a_repeat_writes_nothing(hub, old, new, route):
     publish(old)
     hub.put_file(REPO, "train/theirs.tar", b"theirs")
     hub.page_size, steps = 3, []
     summary = publish(new, progress=lambda *step: steps.append(step))
-    assert on_hub(hub) == tree_hashes(new) | {"train/theirs.tar": hashlib.sha256(b"theirs").hexdigest()}
+    assert on_hub(hub) == published(new) | {"train/theirs.tar": hashlib.sha256(b"theirs").hexdigest()}
     assert summary.removed == ["train/shard-000002.tar"] and summary.commit == hub.repos[REPO].history[-1]
     assert steps[-1] == ("uploading", summary.sent_bytes, summary.sent_bytes)
     hub.requests.clear()
@@ -119,7 +148,7 @@ def test_next_release_removes_only_our_files_and_a_repeat_writes_nothing(hub, ol
     ids=["fatal", "busy", "answer lost"],
 )
 def test_failure_at_every_request(hub, old, new, route, effects):
-    before, after = tree_hashes(old), tree_hashes(new)
+    before, after = tree_hashes(old), published(new)
 
     def start():
         hub.reset()
@@ -148,13 +177,13 @@ def test_thousands_of_shards(hub, copy):
         copy / "manifest.json", lambda m: m["files"].update(dict.fromkeys(names, m["files"]["train/shard-000000.tar"]))
     )
     hub.put_folder("lab/parts", copy.parent / "empty", private=True)
-    hub.repos[REPO].stored.add(tree_hashes(copy)[names[0]])  # spares the test 2,000 uploads
+    hub.repos[REPO].stored.add(published(copy)[names[0]])  # spares the test 2,000 uploads
     hub.fault("/commit/", status=400, skip=15)
     with pytest.raises(bopkit.BopkitError):
         publish(copy)
     assert on_hub(hub) == {}
     publish(copy)
-    assert on_hub(hub) == tree_hashes(copy) and len(hub.repos[REPO].history) == 2
+    assert on_hub(hub) == published(copy) and len(hub.repos[REPO].history) == 2
     assert sum("/commit/" in path for path in writes(hub)) == 21 + 1 and len(hub.requests) < 150
 
 
@@ -167,7 +196,7 @@ def test_xet(hub, old, new, route, monkeypatch, v2):
     hub.fault("/commit/", status=503)
     publish(new)
     assert any("xet-write-token" in each.path for each in hub.requests) and not uploads(hub)
-    assert on_hub(hub).keys() == tree_hashes(new).keys() and (on_hub(hub) == tree_hashes(new)) != v2
+    assert on_hub(hub).keys() == published(new).keys() and (on_hub(hub) == published(new)) != v2
     hub.requests.clear()
     assert publish(new).sent == [] and not writes(hub)
 
@@ -176,7 +205,7 @@ def test_someone_commits_during_the_upload(hub, old, new, route):
     publish(old)
     hub.fault("/commit/", before=lambda: hub.put_file(REPO, "train/shard-000000.tar", b"theirs"))
     publish(new)
-    assert on_hub(hub) == tree_hashes(new)
+    assert on_hub(hub) == published(new)
     assert {pull["status"] for pull in hub.repos[REPO].pulls} <= {"merged", "closed"}
 
 
@@ -283,6 +312,19 @@ def test_cards_written_on_the_hub(hub, old, new, tmp_path, route):
     assert publish(new).warnings == []
     commit = hub.put_file(REPO, "README.md", b"edited")
     assert commit in publish(new, dry_run=True).warnings[0]
+
+
+def test_a_card_that_ends_in_a_rule_is_not_taken_for_an_empty_one(hub, new, tmp_path):
+    hub.put_folder(REPO, tmp_path, private=True)
+    hub.put_file(REPO, "README.md", b"---\nlicense: mit\n---\nMy text.\n\n---\n")
+    with pytest.raises(bopkit.BopkitError, match="did not publish"):
+        publish(new)
+
+
+def test_an_unfinished_folder_is_called_one(copy):
+    os.renames(copy / "manifest.json", copy / ".bopkit/staging/manifest.json")
+    with pytest.raises(bopkit.BopkitError, match="has not finished"):
+        publish(copy)
 
 
 def test_file_changes_during_the_upload(hub, copy):

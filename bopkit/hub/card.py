@@ -17,7 +17,11 @@ from bopkit.shards.manifest import CARD
 from bopkit.storage.files import read_bytes, write_bytes
 
 _METADATA = "metadata"
-_FRONT_MATTER = re.compile(r"\ufeff?\s*---\s*?\n(.*?)^---\s*?$", re.DOTALL | re.MULTILINE)
+FRONT_MATTER = re.compile(r"\ufeff?\s*---\s*?\n(.*?)^---\s*?$", re.DOTALL | re.MULTILINE)
+_SNIPPET_SOURCES = {  # the lines of loading.md or of a published card, and what they are on the Hub
+    r'source = "[^"]*"  # (or )?the path .*': 'source = "hf://datasets/{}"  # or the path of a downloaded copy',
+    r'(?:import os\n)?(import datasets\s+)source = (".*"|.*  # the path .*)': r'\1source = "{}"',
+}
 
 
 def write_card(folder: Path, facts: Facts) -> list[str]:
@@ -47,8 +51,23 @@ def write_card(folder: Path, facts: Facts) -> list[str]:
     return warnings
 
 
+def with_repo(card: str, repo: str) -> str:
+    """The card as it is published: its snippets read from the repo, unless the author has edited them."""
+    if not (found := _marks("loading").search(card)):
+        return card
+    block = found[2].replace("\r\n", "\n")
+    for pattern, line in _SNIPPET_SOURCES.items():
+        block = re.sub(pattern, line.format(repo), block)
+    return _update(card, "loading", block) or card
+
+
+def has_text(card: str) -> bool:
+    front = FRONT_MATTER.match(card)
+    return bool(card[front.end() if front else 0 :].strip())
+
+
 def _authors_keys(card: str) -> list[str]:
-    front = _FRONT_MATTER.match(card)
+    front = FRONT_MATTER.match(card)
     return re.findall(r"^(\w+) *:", _marks(_METADATA).sub("", front[1]), re.MULTILINE) if front else []
 
 

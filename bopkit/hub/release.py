@@ -12,11 +12,12 @@ from bopkit.bop.description import is_private, read_dataset_info
 from bopkit.checks.findings import Finding
 from bopkit.checks.shards import ListedFile, check_listing
 from bopkit.errors import BopkitError, DataError, some
+from bopkit.hub.card import FRONT_MATTER, with_repo
 from bopkit.shards.manifest import CARD, MANIFEST, RESTORE, is_shard_folder, key_to_shard_file, read_manifest
 from bopkit.storage.documents import Document
-from bopkit.storage.files import read_bytes
+from bopkit.storage.files import read_bytes, write_bytes
+from bopkit.storage.output import require_finished
 
-FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)\n---\s*", re.DOTALL)
 _FOLDER_ENTRIES = 10_000
 _FILE_BYTES = 500 * 10**9
 _ADVISED_FILES = 100_000
@@ -38,8 +39,9 @@ class Release:
             raise BopkitError("this file changed while it was being published", "Repeat the command.", self.root / path)
 
 
-def read_release(root: Path, public: bool) -> Release:
-    """Makes every check but the checksums, which take long."""
+def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
+    """Makes every check but the checksums, which take long. The card that names the repo goes into `scratch`."""
+    require_finished(root)
     if not is_shard_folder(root):
         raise BopkitError("this is not a shard folder", "Give a folder that `bopkit shard` wrote.", root)
     manifest = read_manifest(root)
@@ -48,8 +50,10 @@ def read_release(root: Path, public: bool) -> Release:
     warnings = [f"{found.path} is not in {MANIFEST}, so it is left out" for found in findings]
     if not (root / CARD).is_file():
         raise DataError("the card is missing", "Run `bopkit card`.", root / CARD)
-    files = {file.path: file for file in (_measure(root, CARD), _measure(root, MANIFEST), *listed)}
-    modified_ns = {path: (root / path).stat().st_mtime_ns for path in files}
+    modified_ns = {path: (root / path).stat().st_mtime_ns for path in (CARD, MANIFEST, *manifest["files"])}
+    card = with_repo(read_bytes(root / CARD).decode(errors="surrogateescape"), repo)
+    write_bytes(scratch / CARD, card.encode(errors="surrogateescape"))
+    files = {file.path: file for file in (_measure(scratch, CARD), _measure(root, MANIFEST), *listed)}
     warnings += _check_limits(root, files)
     private_splits = [split for split in manifest["splits"] if is_private(root, split)]
     if exposed := splits_with_ground_truth(manifest, private_splits):

@@ -10,7 +10,8 @@ from huggingface_hub.utils._http import hf_raise_for_status
 
 from bopkit.checks.shards import ListedFile
 from bopkit.errors import BopkitError, DataError, some
-from bopkit.hub.release import FRONT_MATTER, Release
+from bopkit.hub.card import has_text
+from bopkit.hub.release import Release
 from bopkit.shards.manifest import CARD, MANIFEST
 from bopkit.storage.documents import Document, parse_json
 
@@ -82,7 +83,7 @@ class Repo:
         tree = self.tree(commit)
         earlier = self.manifest(commit) if MANIFEST in tree else None
         ours = {CARD, MANIFEST, *earlier["files"]} if earlier else set()
-        if not earlier and CARD in tree and FRONT_MATTER.fullmatch(self._read(CARD, commit).decode(errors="replace")):
+        if not earlier and CARD in tree and not has_text(self._read(CARD, commit).decode(errors="replace")):
             ours.add(CARD)  # a repo made in a browser starts with a card that has no text
         send = self.lacking(release, tree)
         if taken := [path for path in send if path in tree and path not in ours]:

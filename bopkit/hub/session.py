@@ -16,13 +16,13 @@ from huggingface_hub.utils import _http
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from bopkit.errors import BopkitError
+from bopkit.remote.transfer import PASSING, asked_wait_s
 
 Result = TypeVar("Result")
 
 TIMEOUT_S = 90  # of silence; the Hub gives a commit 60
 PAUSES_S = (1, 2, 4, 8, 16, 32)
-_LONGEST_WAIT_S = 600
-_PASSING = (408, 412, 429, 500, 502, 503, 504)  # 412: the branch has moved, maybe by our own late commit
+_PASSING = (*PASSING, 412)  # 412: the branch has moved, maybe by our own late commit
 _REPEAT = "Repeat the command; it sends only what is missing."
 
 
@@ -70,7 +70,7 @@ def persist(repo: str, attempt: Callable[[], Result], advance: Callable[[], int]
             failures = count()
         if (failure := next(failures)) == len(PAUSES_S):
             raise BopkitError(f"publishing stopped ({trouble})", _REPEAT, repo)
-        time.sleep(min(max(wait_s, PAUSES_S[failure]), _LONGEST_WAIT_S))
+        time.sleep(max(wait_s, PAUSES_S[failure]))
 
 
 def _diagnose(error: BaseException, repo: str) -> tuple[str, float]:
@@ -80,11 +80,10 @@ def _diagnose(error: BaseException, repo: str) -> tuple[str, float]:
     if isinstance(error, OfflineModeIsEnabled):
         raise BopkitError("HF_HUB_OFFLINE is set", "Unset it.", repo) from None
     if isinstance(error, HfHubHTTPError):
-        status, headers = error.response.status_code, error.response.headers
+        status = error.response.status_code
         if status not in _PASSING:
             raise _refusal(status, error.server_message or "", repo) from None
-        quota = _http.parse_ratelimit_headers(headers) if status == 429 else None
-        return f"HTTP {status}", _http._parse_retry_after(headers) or (quota.reset_in_seconds if quota else 0)
+        return f"HTTP {status}", asked_wait_s(error.response)
     if isinstance(error, httpx2.HTTPError | json.JSONDecodeError):
         return f"no usable answer: {type(error).__name__}", 0
     if isinstance(error, ValueError):

@@ -98,9 +98,10 @@ class Uploader:
         return commit.oid
 
     def _addition(self, path: str, stack: ExitStack) -> CommitOperationAdd:
-        source = self._release.root.absolute() / path
+        file = self._release.files[path]
+        source = file.root.absolute() / path
         addition = CommitOperationAdd(path, source)  # given a stream, it would hash the file once more
-        addition.upload_info.sha256 = bytes.fromhex(self._release.files[path].sha256)
+        addition.upload_info.sha256 = bytes.fromhex(file.sha256)
         addition.path_or_fileobj = stack.enter_context(_WatchedFile(source, partial(self._reached, path)))
         return addition
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 from huggingface_hub import get_token
@@ -15,9 +16,9 @@ from bopkit.hub.release import read_release, require_sound
 from bopkit.hub.repo import Repo
 from bopkit.hub.session import persist, quiet_client
 from bopkit.pipeline.executor import Executor, Progress
+from bopkit.remote.address import REPO_NAME
 from bopkit.storage.files import StrPath
 
-_REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _TAG = re.compile(r"(?!main$|.*\.\.|.*\.lock$)\w([\w.+-]*\w)?", re.ASCII)
 
 
@@ -49,12 +50,12 @@ def publish(
     `dry_run` makes every check and changes nothing. `progress` counts bytes.
     """
     _require_arguments(repo, gated, tag)
-    release = read_release(Path(folder), public)
-    if not get_token():
-        raise BopkitError("you are not logged in to the Hub", "Run `hf auth login`, or set HF_TOKEN.")
-    remote, uploading = Repo(repo), partial(progress or (lambda *_: None), "uploading")
-    publisher = Publisher(remote, release, Terms(public, gated, tag), uploading)
-    with quiet_client():
+    with TemporaryDirectory(prefix="bopkit-") as scratch, quiet_client():
+        release = read_release(Path(folder), repo, public, Path(scratch))
+        if not get_token():
+            raise BopkitError("you are not logged in to the Hub", "Run `hf auth login`, or set HF_TOKEN.")
+        remote, uploading = Repo(repo), partial(progress or (lambda *_: None), "uploading")
+        publisher = Publisher(remote, release, Terms(public, gated, tag), uploading)
         changes, warnings = persist(repo, publisher.plan)
         with Executor(workers, progress) as executor:
             results = executor.map("checking", check_checksum, release.files.values(), size=lambda file: file.size)
@@ -72,7 +73,7 @@ def publish(
 
 
 def _require_arguments(repo: str, gated: str | None, tag: str | None) -> None:
-    if not _REPO.fullmatch(repo):
+    if not re.fullmatch(REPO_NAME, repo, re.ASCII):
         raise BopkitError("the repo's name is not OWNER/NAME", "Write it like my-lab/my-dataset.")
     if gated not in (None, "auto", "manual"):
         raise BopkitError(f"there is no gating {gated!r}", 'Give "auto" or "manual".')

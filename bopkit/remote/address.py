@@ -8,7 +8,8 @@ from bopkit.errors import BopkitError
 
 # One slash is enough, since pathlib makes that of two.
 _SCHEME = re.compile(r"(hf|https?):[/\\]+(.*)", re.IGNORECASE | re.DOTALL)
-_REPO = re.compile(r"datasets/(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>.+?))?/?")
+REPO_NAME = r"\w[\w.-]*/\w[\w.-]*"
+_REPO = re.compile(rf"datasets/(?P<repo>{REPO_NAME})(?:@(?P<revision>.+?))?/?")
 
 
 def is_remote(source: object) -> bool:

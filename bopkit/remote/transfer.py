@@ -17,7 +17,7 @@ from bopkit.shards.manifest import MANIFEST
 
 PAUSES_S = (0.25, 0.5, 1, 2, 4, 8, 16)  # between tries that bring nothing
 _LONGEST_WAIT_S = 600  # the Hub's quotas are for five minutes
-_PASSING = (408, 429, 500, 502, 503, 504)
+PASSING = (408, 429, 500, 502, 503, 504)
 PUBLISH_AGAIN = "It was changed or damaged on the server, and has to be published again."
 
 
@@ -51,7 +51,7 @@ class Transfer:
         """
         url, position, failures = self._address.url(name, revision), start, 0
         while True:
-            reached, wait_s = position, None
+            reached, wait_s = position, 0.0
             try:
                 with self._request(url, position, stop) as response:
                     if response.is_success:
@@ -67,10 +67,10 @@ class Transfer:
                         if stop is None or position == stop:
                             return
                         trouble = "the answer is cut short"
-                    elif self._direct.pop(url, None) and response.status_code not in _PASSING:
+                    elif self._direct.pop(url, None) and response.status_code not in PASSING:
                         continue  # a signed address has expired
-                    elif response.status_code in _PASSING:
-                        trouble, wait_s = f"HTTP {response.status_code}", _asked_wait_s(response)
+                    elif response.status_code in PASSING:
+                        trouble, wait_s = f"HTTP {response.status_code}", asked_wait_s(response)
                     else:
                         raise self._refusal(response, name)
                     patient = True
@@ -84,7 +84,7 @@ class Transfer:
                     f"cannot get {name} ({trouble})", "Check the connection and repeat.", self._address.shown
                 )
             if failures:
-                time.sleep(max(PAUSES_S[failures - 1], min(wait_s or 0, _LONGEST_WAIT_S)))
+                time.sleep(max(PAUSES_S[failures - 1], wait_s))
 
     def _request(self, url: str, start: int, stop: int | None) -> AbstractContextManager[httpx2.Response]:
         headers = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
@@ -139,11 +139,11 @@ class Transfer:
         return BopkitError(cause, hint, address.shown)
 
 
-def _asked_wait_s(response: httpx2.Response) -> float | None:
+def asked_wait_s(response: httpx2.Response) -> float:
+    """How long the server asks to be left alone, within reason."""
     asked = response.headers.get("Retry-After", "")
-    if asked.isdigit():
-        return float(asked)
-    with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(asked).timestamp() - time.time())
     reset = re.search(r"\bt=([0-9]+)", response.headers.get("RateLimit", ""))
-    return float(reset[1]) if reset and response.status_code == 429 else None
+    wait_s = float(reset[1]) if reset and response.status_code == 429 else 0.0
+    with suppress(ValueError):
+        wait_s = float(asked) if asked.isdigit() else parsedate_to_datetime(asked).timestamp() - time.time()
+    return min(max(wait_s, 0), _LONGEST_WAIT_S)

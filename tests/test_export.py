@@ -116,8 +116,8 @@ def test_a_failed_export_is_absent_and_a_repeat_finishes_it(dataset):
 
 def test_refusals(dataset):
     for options, words in [
-        ({"target": "pvnet"}, "Choose from bop_toolkit"),
-        ({"target": "yolo", "splits": "tset"}, "no split tset"),
+        ({"target": "pvnet"}, "Choose from 'bop_toolkit'"),
+        ({"target": "yolo", "splits": "tset"}, "no split 'tset'"),
         ({"target": "yolo", "sensor": "left"}, "no camera 'left'"),
         ({"target": "yolo", "out": dataset / "yolo"}, "overlaps"),
         ({"target": "yolo", "out": export(dataset, "gdrnpp").folder}, "did not write"),

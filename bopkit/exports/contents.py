@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,8 +15,7 @@ from bopkit.storage.files import StrPath, read_bytes
 _SUFFIXES = {"PNG": ".png", "JPEG": ".jpg"}
 
 
-@dataclass(frozen=True, slots=True)
-class Original:
+class Original(NamedTuple):  # a dataclass takes several times as long to pickle and to digest
     """A file of the dataset. Unlike an `InputFile`, it stays equal when it gains a hard link."""
 
     path: str

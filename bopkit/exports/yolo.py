@@ -1,12 +1,11 @@
 """Ultralytics YOLO: one dataset of boxes and one of segments."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 import cv2
 import numpy as np
 import yaml
-from scipy.spatial import KDTree
 
 from bopkit.bop.images import decode_mask
 from bopkit.errors import DataError
@@ -16,6 +15,8 @@ from bopkit.exports.source import Source, View, is_visible, picture, visible_mas
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
 from bopkit.shards.views import sample_key
+
+_Instances = tuple[tuple[int, Original], ...]  # each one's class and visible mask
 
 _TASKS = ("detect", "segment")
 _SPECK_PX = 4  # depth noise leaves holes and islands of up to this area
@@ -44,11 +45,11 @@ def _scene_files(classes: dict[int, int], view: View) -> Files:
         masks, poses = visible_masks(record, view.scene.path), record.gt or []
         if unknown := {pose["obj_id"] for pose in poses} - classes.keys():
             raise DataError(f"object {min(unknown)} has no model", "Run `bopkit validate`.", view.scene.path)
-        instances = [
+        instances = tuple(
             (classes[pose["obj_id"]], Original.at(masks[index]))
             for index, pose in enumerate(poses)
             if is_visible(record, index)
-        ]
+        )
         name = f"{view.scene.split}/{sample_key(record.scene_id, record.im_id, '')}"
         suffix, image = colour_image(picture(record), allow_jpeg=True)
         for task in _TASKS:
@@ -57,12 +58,16 @@ def _scene_files(classes: dict[int, int], view: View) -> Files:
     return files
 
 
-def _labels(task: str, instances: list[tuple[int, Original]]) -> Iterator[bytes]:
-    for number, file in instances:
-        mask = decode_mask(as_bytes(file), file.path)
-        if not mask.window.is_empty:
-            fractions = (_box(mask) if task == "detect" else outline(mask)) / mask.shape[::-1]
-            yield f"{number} {' '.join(f'{value:.6f}' for value in fractions.ravel())}\n".encode()
+def _labels(task: str, instances: _Instances) -> Iterator[bytes]:
+    for number, mask in _masks(instances):
+        fractions = (_box(mask) if task == "detect" else outline(mask)) / mask.shape[::-1]
+        yield f"{number} {' '.join(f'{value:.6f}' for value in fractions.ravel().tolist())}\n".encode()
+
+
+@lru_cache(1)  # an image's two label files are written one after the other
+def _masks(instances: _Instances) -> list[tuple[int, Mask]]:
+    masks = ((number, decode_mask(as_bytes(file), file.path)) for number, file in instances)
+    return [(number, mask) for number, mask in masks if not mask.window.is_empty]
 
 
 def _box(mask: Mask) -> Array:
@@ -76,6 +81,8 @@ def outline(mask: Mask) -> Array:
     largest, *others = sorted(contours, key=cv2.contourArea, reverse=True)
     polygon: Array = largest[:, 0]
     for ring in (contour[:, 0] for contour in others if cv2.contourArea(contour) > _SPECK_PX):
+        from scipy.spatial import KDTree
+
         distances, nearest = map(np.asarray, KDTree(ring).query(polygon))
         here = distances.argmin()
         there = nearest[here]

@@ -2,17 +2,19 @@
 
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from io import BufferedReader
+from itertools import islice
 from pathlib import Path
 
 from bopkit.bop import layout
 from bopkit.bop.conditions import as_list
 from bopkit.bop.description import is_private
-from bopkit.errors import BopkitError, some
-from bopkit.exports.contents import Files, Original
+from bopkit.errors import BopkitError, require_known
+from bopkit.exports.contents import Content, Original
 from bopkit.exports.plan import Part, Plan, Workspace
 from bopkit.exports.source import Source, choose_view
 from bopkit.pipeline.executor import Executor, Progress
@@ -20,13 +22,14 @@ from bopkit.pipeline.shard import require_known_privacy, require_portable
 from bopkit.shards.manifest import is_shard_folder
 from bopkit.shards.views import require_distinct
 from bopkit.storage.digest import digest
-from bopkit.storage.files import StrPath, link_or_copy, read_bytes, replacing, write_bytes
+from bopkit.storage.files import StrPath, link_or_copy, replacing, write_bytes
 from bopkit.storage.journal import Journal, Step
 from bopkit.storage.output import Output, claim_output
 
 TARGETS = ("bop_toolkit", "gdrnpp", "gigapose", "foundationpose", "yolo")  # each is a module of bopkit.exports
 _TAKE_FISHEYES = ("yolo",)
 _TAKE_UNLABELLED = ("gigapose",)
+_SPOOLED_TOGETHER = 1024  # files
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +57,7 @@ def export(
     A private split's ground truth is exported only if `splits` names it. A repeat writes only what has changed.
     """
     target = target.lower().replace("-", "_")
-    if target not in TARGETS:
-        raise BopkitError(f"there is no export for {target!r}", f"Choose from {', '.join(TARGETS)}.")
+    require_known("export for", [target], TARGETS)
     root = Path(dataset).resolve()
     if is_shard_folder(root):
         raise BopkitError("this is a shard folder", "Make a BOP dataset of it with `bopkit pull` first.", root)
@@ -74,8 +76,7 @@ def _select(
     root: Path, target: str, named: Sequence[str], sensor: str | None, executor: Executor
 ) -> tuple[Source, list[str]]:
     scenes = layout.require_dataset(root)
-    if unknown := [split for split in named if split not in scenes]:
-        raise BopkitError(f"there is no split {some(unknown)}", f"Choose from {some(scenes, 20)}.", root)
+    require_known("split", named, scenes, root)
     if not named:
         require_known_privacy(root, scenes.keys())
     withheld = frozenset(split for split in scenes if not named and is_private(root, split))
@@ -128,33 +129,43 @@ def _spool(journal: Journal, spools: Path, task: tuple[str, Part]) -> tuple[int,
     recipes = {path: digest(content) for path, content in files.items()}
     step = Step(name, digest(recipes), recipes)
     if is_due := not journal.is_current(name, step.key):
-        write_bytes(spools / name, pickle.dumps((step, files)))
+        with replacing(spools / name) as spool:
+            pickle.dump(step, spool)
+            items = iter(files.items())
+            while batch := list(islice(items, _SPOOLED_TOGETHER)):
+                pickle.dump(batch, spool)
     return len(files), is_due
 
 
-def _unspool(spools: Path, name: str) -> tuple[Step, Files]:
-    step, files = pickle.loads(read_bytes(spools / name))
-    return step, files
+def _spooled_files(spool: BufferedReader) -> Iterator[tuple[str, Content]]:
+    while spool.peek(1):
+        yield from pickle.load(spool)
 
 
 def _begin(journal: Journal, spools: Path, name: str) -> None:
-    journal.begin(_unspool(spools, name)[0])
+    with open(spools / name, "rb") as spool:
+        journal.begin(pickle.load(spool))
 
 
 def _write_part(journal: Journal, spools: Path, name: str) -> int:
-    step, files = _unspool(spools, name)
-    missing = {path: content for path, content in files.items() if not os.path.exists(journal.root / path)}
-    computed: dict[str, Path] = {}  # by recipe: an image that several folders hold is converted once
-    for path, content in missing.items():
-        destination = journal.root / path
-        if isinstance(content, bytes):
-            write_bytes(destination, content)
-        elif isinstance(content, Original):
-            link_or_copy(content.path, destination)
-        elif (first := computed.setdefault(step.recipes[path], destination)) != destination and path.endswith(".png"):
-            link_or_copy(first, destination)
-        else:
-            with replacing(destination) as file:
-                file.writelines(content())
+    written = 0
+    pictures: dict[str, str] = {}  # by recipe: an image that several folders hold is converted once
+    with open(spools / name, "rb") as spool:
+        step: Step = pickle.load(spool)
+        for path, content in _spooled_files(spool):
+            if os.path.exists(destination := f"{journal.root}/{path}"):
+                continue
+            if isinstance(content, bytes):
+                write_bytes(destination, content)
+            elif isinstance(content, Original):
+                link_or_copy(content.path, destination)
+            elif (
+                path.endswith(".png") and (first := pictures.setdefault(step.recipes[path], destination)) != destination
+            ):
+                link_or_copy(first, destination)
+            else:
+                with replacing(destination) as file:
+                    file.writelines(content())
+            written += 1
     journal.finish(step)
-    return len(missing)
+    return written

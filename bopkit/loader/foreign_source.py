@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
+import msgspec
 import numpy as np
-import orjson
 import zstandard
 from platformdirs import user_cache_path
 
@@ -27,10 +27,13 @@ from bopkit.shards import views
 from bopkit.shards.index import INSTANCE, instance_rows
 from bopkit.shards.runs import is_inverted
 from bopkit.shards.scan import find_tars, scan_tar
+from bopkit.shards.tar import BLOCK
 from bopkit.storage.digest import digest
 from bopkit.storage.files import InputFile, write_bytes
 
 _VALIDATE = "Run `bopkit validate` on the folder."
+_MAX_LISTING_BYTES = 1 << 28  # unpacked; a sample takes about 40
+_Bytes = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 _ROW = np.dtype(
     [("shard", "u4"), ("offset", "u8"), ("size", "u8"), ("scene_id", "i8"), ("im_id", "i8"), ("sensor", "u2")]
 )
@@ -73,23 +76,32 @@ def _the_right_way(view: StoredView, kind: str) -> Iterator[Mask]:
         )
 
 
-def _listing(path: Path) -> Any:
-    """Each sample's key and byte range, and the members' kinds. Kept, since reading the headers takes long."""
+class _Listing(msgspec.Struct):
+    samples: list[tuple[str, _Bytes, _Bytes]]  # key, offset and size
+    kinds: set[str]  # of member
+
+
+def _listing(path: Path) -> _Listing:
+    """Kept, since reading the headers takes long."""
     kept = user_cache_path("bopkit") / "tars" / digest(InputFile.at(path))
-    try:
-        return orjson.loads(zstandard.decompress(kept.read_bytes()))
-    except (OSError, ValueError, zstandard.ZstdError):
-        pass
-    kinds: set[str] = set()
-    samples, end = [], 0
+    with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError, zstandard.ZstdError):
+        if kept.stat().st_size <= _MAX_LISTING_BYTES:
+            data = kept.read_bytes()
+            if zstandard.frame_content_size(data) <= _MAX_LISTING_BYTES:
+                return msgspec.json.decode(zstandard.decompress(data), type=_Listing)
+    listing = _scan(path)
+    with suppress(OSError):  # a read-only home costs only time
+        write_bytes(kept, zstandard.ZstdCompressor(write_checksum=True).compress(msgspec.json.encode(listing)))
+    return listing
+
+
+def _scan(path: Path) -> _Listing:
+    listing, end = _Listing([], set()), 0
     for key, group in itertools.groupby(scan_tar(path), attrgetter("key")):
         members = list(group)
-        start, end = end, -(-(members[-1].offset + members[-1].size) // 512) * 512
-        samples.append((key, start, end - start))
-        kinds.update(member.name.partition(".")[0] for member in members)
-    listing = {"samples": samples, "kinds": sorted(kinds)}
-    with suppress(OSError):  # a read-only home costs only time
-        write_bytes(kept, zstandard.compress(orjson.dumps(listing)))
+        start, end = end, -(-(members[-1].offset + members[-1].size) // BLOCK) * BLOCK
+        listing.samples.append((key, start, end - start))
+        listing.kinds.update(member.name.partition(".")[0] for member in members)
     return listing
 
 
@@ -101,10 +113,10 @@ class ForeignSource(Source):
         self.sensors, tables, keys = [], [], []
         for shard, path in enumerate(self._tars):
             listing = _listing(Path(path))
-            kinds.update(listing["kinds"])
-            rows = [(shard, offset, size, *self._identity(key, path)) for key, offset, size in listing["samples"]]
+            kinds.update(listing.kinds)
+            rows = [(shard, offset, size, *self._identity(key, path)) for key, offset, size in listing.samples]
             tables.append(np.array(rows, _ROW))
-            keys.append(np.array([key.encode() for key, _, _ in listing["samples"]], "S"))
+            keys.append(np.array([key.encode() for key, _, _ in listing.samples], "S"))
         self.table, self._keys = np.concatenate(tables), np.concatenate(keys)
         distinct, counts = np.unique(self._keys, return_counts=True)
         if not len(counts) or counts.max() > 1:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.spatial.transform import Rotation
 
-from bopkit.geometry.arrays import Bools, Floats
+from bopkit.geometry.arrays import Bools, Floats, Ints
 
 # A step is a jump if it departs from the steps around it by more than noise and this acceleration allow.
 _NOISE_MM, _ACCELERATION_MM_S2 = 10.0, 300_000.0
@@ -75,17 +75,20 @@ def find_glitches(times_s: Floats, positions_mm: Floats, rotations: Rotation) ->
         if not paired & {away.before, back.before} and _cancel([away, back]):
             paired |= {away.before, back.before}
             is_glitch[away.after : back.before + 1] = True
+    steps_s = np.diff(times_s)
+    ends = np.r_[0, np.flatnonzero(steps_s > max(_BURST_S, 2 * float(np.median(steps_s)))) + 1, len(times_s)]
     for jump in lasting:
         if jump.before not in paired:
-            is_glitch[_surroundings(times_s, jump)] = True
+            is_glitch[_surroundings(times_s, ends, jump)] = True
     return is_glitch
 
 
-def _surroundings(times_s: Floats, jump: _Jump) -> slice:
-    """The margins of a lasting jump. A body is often misplaced as it is lost or found, so up to there if it is near."""
-    steps_s = np.diff(times_s)
-    ends = np.r_[0, np.flatnonzero(steps_s > max(_BURST_S, 2 * float(np.median(steps_s)))) + 1, len(times_s)]
-    found, lost = ends[ends <= jump.before][-1], ends[ends > jump.after][0]
+def _surroundings(times_s: Floats, ends: Ints, jump: _Jump) -> slice:
+    """The margins of a lasting jump. A body is often misplaced as it is lost or found, so up to there if it is near.
+
+    `ends` are the bounds of the stretches between gaps.
+    """
+    found, lost = ends[np.searchsorted(ends, [jump.before, jump.after], "right") - (1, 0)]
     before_s, after_s = times_s[jump.before], times_s[jump.after]
     start, stop = np.searchsorted(times_s, [before_s - _MARGIN_S, after_s + _MARGIN_S])
     return slice(

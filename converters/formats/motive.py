@@ -2,22 +2,21 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from bopkit.converters.formats.tables import parse_number
-from bopkit.converters.formats.text import read_text
+from bopkit.converters.formats.tables import HEADER_WITHIN_LINES, parse_number
+from bopkit.converters.formats.text import MAX_TRACK_GB, open_text
 from bopkit.errors import DataError, located
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import MM_PER_UNIT, ROTATION_TOLERANCE, rigid
 from bopkit.geometry.trajectories import Trajectory
 
-_HEADER_WITHIN_LINES = 30
 _FRAME_ROW = re.compile(r'\W*frame"? *([,;\t|])', re.IGNORECASE)
 _UNITS = {"meters": "m", "centimeters": "cm", "millimeters": "mm"}
 _EULER_ORDERS = ("XYZ", "XZY", "YXZ", "YZX", "ZXY", "ZYX")  # about the body's own axes, as capitals mean to SciPy
@@ -36,14 +35,14 @@ class _Header:
 
 def read_motive(path: Path, fallback_mm_per_unit: float | None) -> dict[str, Trajectory]:
     """Every rigid body by name, without the samples in which it was lost."""
-    lines = read_text(path).split("\n")
-    with located(path):
-        header = _read_header(lines)
+    with located(path), open_text(path, MAX_TRACK_GB) as file:
+        top = list(islice(file, HEADER_WITHIN_LINES))
+        header = _read_header(top)
         if not header.bodies:
             return {}
         mm_per_unit, rate_hz = _mm_per_unit(header.settings, fallback_mm_per_unit), _rate_hz(header.settings)
         columns = [header.frame_column, *(column for body in header.bodies.values() for column in body)]
-        values = _read_rows(path, lines, header, columns)
+        values = _read_rows(path, chain(top[header.lines :], file), header, columns)
         tracks = {}
         for name, body in header.bodies.items():
             samples = values[:, [columns.index(column) for column in body]]
@@ -60,7 +59,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _read_header(lines: Sequence[str]) -> _Header:
-    matches = [_FRAME_ROW.match(line) for line in lines[:_HEADER_WITHIN_LINES]]
+    matches = [_FRAME_ROW.match(line) for line in lines]
     count, separator = next(((number, match[1]) for number, match in enumerate(matches, 1) if match), (0, ""))
     if not count:
         raise DataError("this is not a Motive export: no row starts with Frame", _EXPORT_HINT)
@@ -114,13 +113,14 @@ def _rate_hz(settings: dict[str, str]) -> float:
     return rate_hz
 
 
-def _read_rows(path: Path, lines: Sequence[str], header: _Header, columns: Sequence[int]) -> Floats:
+def _read_rows(path: Path, lines: Iterable[str], header: _Header, columns: Sequence[int]) -> Floats:
     """(rows, columns) with NaN for blanks, in the order of the first column, which is Frame."""
     separator, needed, rows = header.separator, max(columns) + 1, []
-    for number, line in enumerate(lines[header.lines :], header.lines + 1):
+    for number, ended in enumerate(lines, header.lines + 1):
+        line = ended.removesuffix("\n")
         # The markers' columns, which are most of the file, stay unsplit.
         cells = _cells(line, separator) if '"' in line else line.split(separator, needed)
-        is_cut_short = number == len(lines) and len(cells) <= needed and len(cells) < header.width
+        is_cut_short = line == ended and len(cells) <= needed and len(cells) < header.width
         cells += [""] * (needed - len(cells))
         picked = [cells[column] for column in columns]
         if not is_cut_short and "".join(picked).strip():

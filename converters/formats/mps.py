@@ -1,15 +1,18 @@
 """The SLAM trajectories of Aria's Machine Perception Services."""
 
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bopkit.converters.formats.tables import read_table
-from bopkit.converters.formats.text import read_text
+from bopkit.converters.formats.tables import HEADER_WITHIN_LINES, read_table
+from bopkit.converters.formats.text import MAX_TRACK_GB, open_text
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import MM_PER_UNIT, ROTATION_TOLERANCE, rigid, rotation_from_quat_xyzw
@@ -23,13 +26,15 @@ _ORIGINAL_HINT = "Use the file as MPS wrote it."
 
 def read_mps(path: Path) -> Trajectory:
     """The device's poses by its own clock. Of several unconnected maps, only the one with most poses."""
-    lines = read_text(path).splitlines()
-    frame = "odometry" if any("odometry" in line.lower() for line in lines[:30]) else "world"
-    names = [STAMP, *(f"{part}_{frame}_device" for part in POSE)]
-    uids, values = _read_untouched(lines, _UIDS[frame], names) or _read_resaved(path, _UIDS[frame], names)
+    with open_text(path, MAX_TRACK_GB) as file:
+        top = list(islice(file, HEADER_WITHIN_LINES))
+        frame = "odometry" if any("odometry" in line.lower() for line in top) else "world"
+        names = [STAMP, *(f"{part}_{frame}_device" for part in POSE)]
+        untouched = _read_untouched(top, file, _UIDS[frame], names)
+    uids, values = untouched or _read_resaved(path, _UIDS[frame], names)
     if not len(values):
         raise DataError("the trajectory has no poses", "Check that MPS succeeded for this recording.", path)
-    values = values[np.array(uids) == Counter(uids).most_common(1)[0][0]]
+    values = values[np.array(uids, object) == Counter(uids).most_common(1)[0][0]]
     stamps_us, firsts = np.unique(values[:, 0], return_index=True)
     if len(values) > 10 * len(stamps_us):
         raise DataError(f"{STAMP} hardly changes, as if a spreadsheet had rounded it", _ORIGINAL_HINT, path)
@@ -39,17 +44,21 @@ def read_mps(path: Path) -> Trajectory:
     return Trajectory(stamps_us / 1e6, rigid(rotation_from_quat_xyzw(quats_xyzw), positions_m * MM_PER_UNIT["m"]))
 
 
-def _read_untouched(lines: list[str], uid: str, names: list[str]) -> tuple[Sequence[str], Floats] | None:
-    """Several times quicker than `read_table`, but only for a flawless file."""
-    if len(lines) < 2 or not lines[1]:
+def _read_untouched(
+    top: list[str], rest: Iterator[str], uid: str, names: list[str]
+) -> tuple[Sequence[str], Floats] | None:
+    """Several times quicker and smaller than `read_table`, but only for a flawless file."""
+    if len(top) < 2 or not top[1].strip():
         return None
     with suppress(ValueError):
-        columns = [lines[0].split(",").index(name) for name in (uid, *names)]
-        layout = [("uid", object), ("stamp", object), ("pose", float, len(POSE))]
-        rows = np.loadtxt(lines[1:], layout, delimiter=",", usecols=columns, comments=None, ndmin=1)
-        stamps_us = np.array([int(stamp) for stamp in rows["stamp"]], float)  # older NumPy takes 8.75E+10 for an int
-        if np.isfinite(rows["pose"]).all():
-            return [each.strip('" ') for each in rows["uid"]], np.column_stack([stamps_us, rows["pose"]])
+        columns = [top[0].rstrip("\n").split(",").index(name) for name in (uid, *names)]
+        layout = [("uid", object), ("numbers", float, len(names))]
+        # A stamp such as 8.75E+10 is no int, and is left to `_read_resaved` to refuse.
+        converters: Any = {columns[0]: lambda cell: sys.intern(cell.strip('" ')), columns[1]: int}
+        lines = chain(top[1:], rest)
+        rows = np.loadtxt(lines, layout, delimiter=",", usecols=columns, converters=converters, comments=None, ndmin=1)
+        if np.isfinite(rows["numbers"]).all():
+            return rows["uid"].tolist(), rows["numbers"]
     return None
 
 

@@ -16,7 +16,7 @@ from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Floats
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
-_HEADER_WITHIN_LINES = 30
+HEADER_WITHIN_LINES = 30
 _LEADING_NUMBERS = re.compile(r"\s*[0-9.]+ *([,;\t|]) *[0-9.]+ *\1")
 
 
@@ -76,7 +76,7 @@ def _column_names(row: list[str]) -> list[str]:
 
 def _find_header(text: str, required: Collection[str], path: Path) -> tuple[int, str]:
     """The line of the header, and the separator that splits it best."""
-    for number, line in enumerate(text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES], 1):
+    for number, line in enumerate(text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES], 1):
         for separator in _SEPARATORS:
             # A title may well mention a lone column's name, but is not split by spaces for that.
             if separator == " " and len(required) == 1:

@@ -147,19 +147,21 @@ def _images(file: InputFile, stream: Stream, encodings: Collection[str]) -> list
 def _lens(path: Path, stream: Stream) -> Lens:
     ((camera, model, coefficients),) = stream.intrinsics
     hint = "Calibrate the camera. For the colour camera, [camera] in capture.toml replaces the recording's values."
-    if not (camera.fx > 0 and camera.fy > 0):
-        raise DataError("a stream has no focal length", hint, path)
+    if not (1 <= camera.fx < 1e6 and 1 <= camera.fy < 1e6):
+        raise DataError("a stream has no usable focal length", hint, path)
     if model == "None" or not any(coefficients):
         return Lens(camera)
     if model not in _OPENCV_MODELS:
         raise DataError(f"a stream has the distortion model {model!r}, which bopkit cannot undo", hint, path)
+    if len(coefficients) != 5:
+        raise DataError(f"a stream has {len(coefficients)} distortion coefficients, not 5", hint, path)
     return Lens(camera, coefficients)
 
 
 def _depth_units_mm(path: Path, depth: Stream) -> list[float]:
     # Six digits turn the float32 nearest to 0.001 m into exactly 1 mm.
     units = [float(f"{frame.metres_per_unit * 1000:.6g}") for frame in depth.frames]
-    if not all(unit > 0 for unit in units):
+    if not all(0 < unit < np.inf for unit in units):
         raise DataError("the recording does not state its depth unit", "Record with the RealSense Viewer or SDK.", path)
     return units
 

@@ -1,3 +1,4 @@
+import bz2
 import pickle
 import shutil
 import sqlite3
@@ -13,21 +14,16 @@ import pytest
 import trimesh
 
 import bopkit
-from bopkit.converters.config import Config
-from bopkit.converters.realsense import find_recording, pair_times, read_recording
-from bopkit.converters.sequences import RawSequence
+from bopkit.converters.realsense import find_recording, pair_times
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.alignment import align_depth
 from bopkit.geometry.cameras import Pinhole
+from tests.bags import bag, only_chunk, read, sized
 from tests.support import read_json, tree_hashes
 
 REAL = ["bag/single_depth_color_640x480.bag", "sdk_written/single_depth_color_640x480_converted.db3"]
 SYNTHETIC = ["sdk_written/synthetic_sdk2.56.5.bag", "sdk_written/synthetic_sdk2.59.2.db3"]
 COLOUR, DEPTH = "/device_0/sensor_1/Color_0/", "/device_0/sensor_0/Depth_0/"
-
-
-def read(path, **values):
-    return read_recording(Config(Path("capture.toml"), values), RawSequence("take", path.parent), path)
 
 
 @pytest.fixture
@@ -51,10 +47,6 @@ def replace_text(path, topic, old, new):
     for row, data in sql(path, "SELECT id, data FROM messages WHERE", topic):
         text = data[8:].replace(old.encode(), new.encode())
         sql(path, "UPDATE messages SET data = ? WHERE id = ? AND", topic, data[:4] + sized(text), row)
-
-
-def sized(data):
-    return struct.pack("<I", len(data)) + data
 
 
 def aligned_to_4(data):
@@ -95,6 +87,16 @@ def test_both_containers_give_the_pixels_that_rosbags_reads(shared):
     for name in REAL:
         (shot,) = read(shared / "realsense" / name).shots
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(shot.colour)).decode(), expected)
+
+
+@pytest.mark.parametrize(
+    ("method", "compress"), [(b"none", bytes), (b"bz2", bz2.compress), (b"lz4", imagecodecs.lz4f_encode)]
+)
+def test_every_compression_of_a_bag(copy, method, compress):
+    path = copy(SYNTHETIC[0])
+    chunk = only_chunk(path)
+    path.write_bytes(bag(bytes(compress(chunk)), method, len(chunk)))
+    assert [shot.depth.decode()[24, 32] for shot in read(path).shots] == [700, 701, 702, 703, 704]
 
 
 def move_colour_to_depth_frame_170(path):
@@ -242,6 +244,13 @@ def test_colour_formats(copy, encoding, stored, rgb, is_compressed):
         (lambda path: sql(path, "DELETE FROM messages WHERE", f"{COLOUR}camera_info"), "no intrinsics"),
         (lambda path: replace_text(path, f"{COLOUR}info", "RGB8", "RAW16"), "pixel format 'raw16'"),
         (lambda path: replace_text(path, f"{COLOUR}camera_info", "Inverse Brown Conrady", "Ftheta"), "Ftheta"),
+        (lambda path: replace_text(path, f"{COLOUR}camera_info", "width=", "width=9999999"), "over the limit"),
+        (lambda path: replace_text(path, f"{COLOUR}tf/%", "rotation=", "rotation=7"), "not a rigid transform"),
+        (
+            lambda path: replace_text(path, f"{COLOUR}image/metadata", "timestamp=", "timestamp=1e900;a="),
+            "holds the number",
+        ),
+        (lambda path: replace_text(path, f"{COLOUR}camera_info", ";fy=", ";fy=1e-300;a="), "focal length"),
         (lambda path: Path(f"{path}-wal").write_bytes(b"1"), "not closed"),
     ],
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bopkit.bop.images import MAX_PIXELS, ComputedImage, decode_image, reading_image
+from bopkit.bop.images import ComputedImage, decode_image, reading_image, require_sane_size
 from bopkit.converters.formats.pictures import Picture
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
@@ -36,8 +36,10 @@ def _read_values(file: InputFile) -> Array:
     else:
         values = decode_image(file.read(), file.path)
     depth: Array = values.squeeze()
-    if depth.ndim != 2 or depth.dtype.kind not in "uif" or depth.itemsize == 1 or depth.size > MAX_PIXELS:
+    if depth.ndim != 2 or depth.dtype.kind not in "uif" or depth.itemsize == 1 or not depth.size:
         raise DataError(f"this holds {values.dtype} in the shape {values.shape}", _NOT_DEPTH, file.path)
+    with reading_image(file.path):
+        require_sane_size(*depth.shape[::-1])
     return depth
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import imagecodecs
 import numpy as np
 
-from bopkit.bop.images import MAX_PIXELS, ComputedImage, as_rgb8, decode_image
-from bopkit.converters.formats.rosbag import Fields, Place, read_message, reading_recording
+from bopkit.bop.images import ComputedImage, as_rgb8, decode_image
+from bopkit.converters.formats.rosbag import MAX_MESSAGE_BYTES, Fields, Place, read_message, reading_recording
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.storage.files import InputFile
@@ -55,15 +55,18 @@ class RecordedImage(ComputedImage):
             raise DataError(
                 "an image's size is not that of its intrinsics", "Record at one resolution.", self.file.path
             )
-        return pixels if self.encoding in DEPTH_ENCODINGS else as_rgb8(pixels)
+        if self.encoding not in DEPTH_ENCODINGS:
+            return as_rgb8(pixels)
+        if pixels.ndim != 2 or pixels.dtype != np.uint16:
+            raise DataError("a depth image is not one channel of 16 bits", "Record depth as Z16.", self.file.path)
+        return pixels
 
     def _decompressed(self, fields: Fields) -> Array:
         method, data = fields.text(), bytes(fields.blob())
         if "zstd" in method:  # for the formats that PNG cannot hold
-            room = bytearray(8 * min(self.shape[0] * self.shape[1], MAX_PIXELS))  # twice the widest pixel, for padding
-            return self._unpacked(
-                np.frombuffer(imagecodecs.zstd_decode(data, out=room), np.uint8).reshape(self.shape[0], -1)
-            )
+            room = min(8 * self.shape[0] * self.shape[1], MAX_MESSAGE_BYTES)  # twice the widest pixel, for padding
+            unpacked = np.frombuffer(imagecodecs.zstd_decode(data, out=room), np.uint8)
+            return self._unpacked(unpacked.reshape(self.shape[0], -1))
         return decode_image(data[_DEPTH_PREFIX_BYTES:] if "compressedDepth" in method else data, self.file.path)
 
     def _unpacked(self, rows: Array) -> Array:

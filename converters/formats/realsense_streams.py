@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bopkit.bop.images import require_sane_size
 from bopkit.converters.formats.realsense_pixels import read_raw_image
 from bopkit.converters.formats.rosbag import Fields, Message, Place, read_messages, reading_recording
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Pinhole
-from bopkit.geometry.poses import rotation_from_quat_xyzw
+from bopkit.geometry.poses import is_rotation, rotation_from_quat_xyzw
 
 _STREAM_TOPIC = re.compile(r"(/device_\d+/sensor_\d+/(?:Color|Depth)_\d+)/(.+)")
 _UNIT_TOPIC = re.compile(r"/device_\d+/sensor_\d+/option/Depth[ _]Units/value")
@@ -87,7 +88,7 @@ def _take(stream: Stream, subtopic: str, message: Message, metres_per_unit: floa
     elif subtopic == "info":
         stream.fps, stream.encoding = _profile(message.fields())
     elif subtopic in ("camera_info", "info/camera_info"):
-        stream.intrinsics.add(_intrinsics(message.fields()))
+        stream.intrinsics.add(_checked(_intrinsics(message.fields())))
     elif subtopic.startswith("tf/"):
         stream.reference, stream.stream_T_reference = subtopic, _extrinsics(message.fields())
 
@@ -101,16 +102,22 @@ def _take_image_header(frame: RecordedFrame, fields: Fields) -> None:
 
 def _take_metadata(frame: RecordedFrame, values: dict[str, str]) -> None:
     if "timestamp" in values:
-        frame.timestamp_ns = round(Decimal(values["timestamp"]) * 10**6)
+        frame.timestamp_ns = round(_within_int64(Decimal(values["timestamp"]) * 10**6))
     for key, name in (("Frame number", "number"), ("Actual Exposure", "exposure"), ("Gain Level", "gain")):
         if key in values:
-            setattr(frame, name, int(values[key]))
+            setattr(frame, name, int(_within_int64(Decimal(values[key]))))
     frame.metres_per_unit = float(values.get("depth_units", 0)) or frame.metres_per_unit
+
+
+def _within_int64(number: Decimal) -> Decimal:
+    if abs(number) >= 1 << 63:
+        raise ValueError(f"a frame's metadata holds the number {number:.3g}")
+    return number
 
 
 def _key_values(fields: Fields) -> dict[str, str]:
     if fields.is_ros2:
-        return dict(re.findall(r"([^=;]+)=([^;]*)", fields.text()))
+        return dict(pair.split("=", 1) for pair in fields.text().split(";") if "=" in pair)
     return {fields.text(): fields.text()}
 
 
@@ -139,6 +146,14 @@ def _intrinsics(fields: Fields) -> Intrinsics:
     return Intrinsics(Pinhole(width, height, fx, fy, cx, cy), model, coefficients)
 
 
+def _checked(intrinsics: Intrinsics) -> Intrinsics:
+    camera, _, coefficients = intrinsics
+    require_sane_size(camera.width, camera.height)
+    if min(camera.shape) < 1 or not np.isfinite([*camera.matrix.flat, *coefficients]).all():
+        raise ValueError("its intrinsics are not those of a camera")
+    return intrinsics
+
+
 def _extrinsics(fields: Fields) -> Floats:
     pose = np.eye(4)
     if fields.is_ros2:
@@ -149,4 +164,6 @@ def _extrinsics(fields: Fields) -> Floats:
         pose[:3, 3] = fields.numbers("d", 3)
         pose[:3, :3] = rotation_from_quat_xyzw(np.array(fields.numbers("d", 4)))
     pose[:3, 3] *= 1000
+    if not (np.isfinite(pose).all() and is_rotation(pose[:3, :3])):
+        raise ValueError("its extrinsics are not a rigid transform")
     return pose

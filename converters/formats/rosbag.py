@@ -12,12 +12,14 @@ from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote
 
 import imagecodecs
+import zstandard
 
 from bopkit.errors import BopkitError, DataError
 
 Place = tuple[int, ...]  # .bag: a chunk's position and an offset in it; .db3: a row id
 _BAG_SIGNATURE = b"#ROSBAG V2.0\n"
 _ZSTD_SIGNATURE = b"\x28\xb5\x2f\xfd"
+MAX_MESSAGE_BYTES = 1 << 27  # also of a chunk, which holds about one; a 4K RGBA frame has 33 MB
 _UNFINISHED = "Stop the recording before copying it, and copy all of it."
 
 
@@ -26,7 +28,8 @@ class Fields:
 
     def __init__(self, data: bytes, is_ros2: bool) -> None:
         if is_ros2 and data.startswith(_ZSTD_SIGNATURE):
-            data = bytes(imagecodecs.zstd_decode(data))
+            _within_limit(zstandard.frame_content_size(data))
+            data = zstandard.decompress(data, max_output_size=MAX_MESSAGE_BYTES)
         self.is_ros2, self._data, self._at = is_ros2, memoryview(data)[4 * is_ros2 :], 0
 
     @property
@@ -90,7 +93,7 @@ def read_message(path: str, place: Place) -> Fields:
     position, offset = place
     with open(path, "rb") as file:
         file.seek(position)
-        chunk = _unpack(path, *_bag_record(path, file))
+        chunk = _unpack(*_bag_record(path, file))
     chunk.seek(offset)
     return Fields(_bag_record(path, chunk)[1], is_ros2=False)
 
@@ -107,13 +110,26 @@ def _rosbag1(path: str) -> Any:
     return reader
 
 
+def _within_limit(size: int) -> int:
+    if size > MAX_MESSAGE_BYTES:
+        raise ValueError(f"a chunk or message is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB")
+    return size
+
+
 def _bag_record(path: str, file: BinaryIO) -> tuple[Any, bytes]:
     ros = _rosbag1(path)
-    return ros.Header.read(file), ros.read_bytes(file, ros.read_uint32(file))
+    _within_limit(ros.read_uint32(file))
+    file.seek(-4, os.SEEK_CUR)
+    return ros.Header.read(file), ros.read_bytes(file, _within_limit(ros.read_uint32(file)))
 
 
-def _unpack(path: str, header: Any, data: bytes) -> io.BytesIO:
-    return io.BytesIO(_rosbag1(path).decompressors[header.get_string("compression")](data))
+def _unpack(header: Any, data: bytes) -> io.BytesIO:
+    """To no more than the stated size, which rosbags' decompressors do not look at."""
+    method, size = header.get_string("compression"), _within_limit(header.get_uint32("size"))
+    if method == "none":
+        return io.BytesIO(data)
+    decoders: dict[str, Callable[..., Any]] = {"lz4": imagecodecs.lz4f_decode, "bz2": imagecodecs.bz2_decode}
+    return io.BytesIO(decoders[method](data, out=size))
 
 
 def _bag_records(path: str, file: BinaryIO, end: int) -> Iterator[tuple[int, str, Any, bytes]]:
@@ -130,7 +146,7 @@ def _bag_messages(path: str) -> Iterator[Message]:
         for position, kind, header, data in _bag_records(path, file, _bag_index_position(path, file)):
             if kind != "CHUNK":
                 continue
-            records = _bag_records(path, _unpack(path, header, data), header.get_uint32("size"))
+            records = _bag_records(path, _unpack(header, data), header.get_uint32("size"))
             for offset, kind, header, data in records:
                 if kind == "CONNECTION":
                     topics[header.get_uint32("conn")] = header.get_string("topic")
@@ -155,7 +171,11 @@ def _bag_index_position(path: str, file: BinaryIO) -> int:
 def _open_db3(path: str) -> closing[sqlite3.Connection]:
     # Even read-only, SQLite would put journal files beside a database that is not marked immutable.
     location = quote(path, safe="")
-    return closing(sqlite3.connect(f"file:{location}?immutable=1", uri=True))
+    database = sqlite3.connect(f"file:{location}?immutable=1", uri=True)
+    database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_MESSAGE_BYTES)
+    # A view in the place of a table could make up rows without end.
+    database.set_authorizer(lambda *request: sqlite3.SQLITE_DENY if request[-1] else sqlite3.SQLITE_OK)
+    return closing(database)
 
 
 def _db3_row(database: sqlite3.Connection, row: int) -> Fields:

@@ -21,6 +21,7 @@ from bopkit.converters.sequences import SEQUENCES_FILE, RawSequence, overlooked_
 from bopkit.errors import DataError, counted, located, some
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.interpolation import poses_at
+from bopkit.geometry.pairing import require_one_take
 from bopkit.geometry.poses import MM_PER_UNIT, invert
 from bopkit.geometry.tracking import align
 from bopkit.geometry.trajectories import Trajectory
@@ -142,18 +143,16 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
     never_tracked = [name for name, track in tracks.items() if not len(track.times_s)]
     tracks = {name: track for name, track in tracks.items() if name not in never_tracked}
     recording = read_vrs(folder / _recordings(folder)[0])
-    slam = read_mps(slam_path)
+    slam, times_s = read_mps(slam_path), recording.timestamps_ns / 1e9
     with located(folder):
+        require_one_take(slam, times_s, recording.gyro_times_s, recording.gyro_speeds_rad_s)
         alignment = align(slam, headset)
     conditions = dict(sequence.conditions)
     manual_ms = float(conditions.pop(_OFFSET, None) or 0)
-    times_s = recording.timestamps_ns / 1e9
     world_T_device, has_camera = alignment.world_T_device(times_s)
     cam_T_world = invert(world_T_device @ recording.device_T_cam)
-    mocap_times_s, max_gap_s = (
-        alignment.mocap_times_s(times_s) + manual_ms / 1000,
-        settings.get("max_gap_ms", _MAX_GAP_MS) / 1000,
-    )
+    mocap_times_s = alignment.mocap_times_s(times_s) + manual_ms / 1000
+    max_gap_s = settings.get("max_gap_ms", _MAX_GAP_MS) / 1000
     sampled = {name: poses_at(track, mocap_times_s, max_gap_s) for name, track in tracks.items()}
     lost = {name: has_camera & ~is_tracked for name, (_, is_tracked) in sampled.items()}
     excluded = read_excluded(folder)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 import bopkit
 from bopkit.demo import ego
@@ -10,6 +11,7 @@ from bopkit.demo.motion import START_S, Take
 from bopkit.demo.recordings import SERIAL_NUMBER
 from bopkit.geometry.poses import angle_between_deg, invert, rigid
 from tests.support import output_files, read_json, run_cli, writable_copy
+from tests.test_vrs import add_gyro
 
 TAKE = Take(201, duration_s=12)
 TIMES_S = ego.frame_times_s(TAKE, 12)  # at half past each second
@@ -160,6 +162,24 @@ def test_mocap_of_another_take_is_refused_by_sequence(raw, tmp_path):
     (tmp_path / "other" / "mocap.csv").replace(raw / "swing" / "mocap.csv")
     with pytest.raises(bopkit.DataError, match=r"swing.*another take"):
         convert(raw)
+
+
+def add_gyro_of(raw, take):
+    times_s = START_S + np.arange(12_000) / 1000
+    first, last = (Rotation.from_matrix(take.world_T_head(times_s + lag_s)[:, :3, :3]) for lag_s in (-5e-4, 5e-4))
+    errors = np.random.default_rng(0).normal(0.02, 0.01, (len(times_s), 3))
+    add_gyro(raw / "swing" / "recording.vrs", times_s, (first.inv() * last).as_rotvec() * 1000 + errors)
+
+
+def test_a_recording_of_another_take_at_the_same_times_is_refused(raw):
+    add_gyro_of(raw, Take(202, 12))
+    with pytest.raises(bopkit.DataError, match=r"swing.*another take.*gyroscope"):
+        convert(raw)
+
+
+def test_a_recording_whose_gyroscope_agrees_is_converted(raw, converted):
+    add_gyro_of(raw, TAKE)
+    assert read_json(scene_of(convert(raw)) / "scene_gt.json") == read_json(scene_of(converted[0]) / "scene_gt.json")
 
 
 def test_init_drafts_what_the_rig_needs(raw):

@@ -4,6 +4,8 @@ import pytest
 from bopkit.converters.formats.mps import read_mps
 from bopkit.demo.recordings import write_mps
 from bopkit.errors import DataError
+from bopkit.geometry.pairing import require_one_take
+from bopkit.geometry.trajectories import Trajectory
 
 
 @pytest.fixture
@@ -59,6 +61,21 @@ def test_bad_cells_are_named(tmp_path, lines, old, new, cause):
 def test_a_header_alone_is_refused(tmp_path, lines):
     with pytest.raises(DataError, match="no poses"):
         read(tmp_path, lines[:1])
+
+
+@pytest.mark.parametrize("stride", [1, 20])
+def test_a_real_trajectory_fits_its_own_angular_velocities_only(shared, stride):
+    path = shared / "aria/mps/closed_loop_trajectory.csv"
+    slam, rows = read_mps(path), np.loadtxt(path, delimiter=",", skiprows=1, usecols=(1, 13, 14, 15))[::50]
+    slam = Trajectory(slam.times_s[::stride], slam.world_T_body[::stride])
+    times_s, speeds = rows[:, 0] / 1e6, np.linalg.norm(rows[:, 1:], axis=1)
+    require_one_take(slam, times_s, times_s, speeds)
+    require_one_take(slam, times_s[50:150], times_s[50:150], speeds[50:150])
+    for shift_s in (-5, -2, 0.3, 1, 3, 6):
+        with pytest.raises(DataError, match="gyroscope"):
+            require_one_take(slam, times_s + shift_s, times_s + shift_s, speeds)
+    with pytest.raises(DataError, match=r"covers 149\.2 to 160\.6 s, and the recording 249\.2 to"):
+        require_one_take(slam, times_s + 100, times_s[:0], speeds[:0])
 
 
 def test_round_trip(tmp_path, lines):

@@ -11,6 +11,7 @@ import pytest
 import zstandard
 
 from bopkit.converters.formats.vrs import read_vrs
+from bopkit.converters.formats.vrs_container import RECORD_HEADER
 from bopkit.demo.recordings import SERIAL_NUMBER, write_vrs
 from bopkit.errors import DataError
 from bopkit.geometry.cameras import Fisheye
@@ -22,6 +23,24 @@ POSE = rigid(rotation_from_quat_xyzw(np.array([0.3, 0.1, -0.2, 0.9])), (-4, -12,
 STAMPS = [10**14 + 1, 10**14 + 33_333_334]
 IMAGE = np.zeros((352, 352, 3), np.uint8)
 IMAGE[:96, :160] = 250, 120, 10
+
+
+def add_gyro(path, times_s, rates_rad_s):
+    """Appends an IMU's records, and a description that lists their stream too."""
+    data = bytearray(path.read_bytes())
+    start, end = struct.unpack_from("<qq", data, 32)
+    fields = [{"name": "capture_timestamp_ns", "offset": 0}, {"name": "gyroscope", "offset": 8}]
+    texts = b"".join(
+        struct.pack("<I", len(text)) + text for text in (b"DL:Data:2:0", json.dumps({"data_layout": fields}).encode())
+    )
+    records = [(2, 0, struct.pack("<IiHII", 2, 1202, 1, 0, 1) + texts + data[start + 36 : end])]
+    records += [
+        (1202, 1, struct.pack("<q3f", round(at * 1e9), *rate)) for at, rate in zip(times_s, rates_rad_s, strict=True)
+    ]
+    struct.pack_into("<q", data, 32, len(data))
+    for kind, instance, payload in records:
+        data += RECORD_HEADER.pack(32 + len(payload), 0, kind, 2, 0, instance, 3, 0, 0) + payload
+    path.write_bytes(data)
 
 
 @pytest.fixture
@@ -53,6 +72,18 @@ def test_pixels_are_those_that_pyvrs_finds(shared, written, name):
         stored = np.asarray(PIL.Image.open(io.BytesIO(bytes(record.image_blocks[0]))))
         assert np.array_equal(image.decode(), np.rot90(stored, -1))
         assert record.metadata_blocks[0]["capture_timestamp_ns"] == stamp
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_gyroscope_readings_are_those_that_pyvrs_finds(shared, name):
+    reader = pytest.importorskip("pyvrs").SyncVRSReader(
+        str(shared / "aria" / name), auto_read_configuration_records=True
+    )
+    records = reader.filtered_by_fields(stream_ids={"1202-1"}, record_types={"data"})
+    readings, recording = [record.metadata_blocks[0] for record in records][::50], read_vrs(shared / "aria" / name)
+    assert len(readings) > 1
+    assert recording.gyro_times_s.tolist() == [each["capture_timestamp_ns"] / 1e9 for each in readings]
+    assert recording.gyro_speeds_rad_s == pytest.approx([np.linalg.norm(each["gyroscope"]) for each in readings])
 
 
 def test_round_trip_keeps_all_but_the_serial_number(written):

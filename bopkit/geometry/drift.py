@@ -39,9 +39,8 @@ class Drift:
 
     def at(self, times_s: Floats) -> tuple[Floats, Bools]:
         steps = np.clip(np.searchsorted(self.times_s, times_s, "right") - 1, 0, len(self.is_known) - 1)
-        return np.column_stack([np.interp(times_s, self.times_s, each) for each in self.corrections.T]), self.is_known[
-            steps
-        ]
+        corrections = np.column_stack([np.interp(times_s, self.times_s, each) for each in self.corrections.T])
+        return corrections, self.is_known[steps]
 
 
 def corrections_between(poses: Floats, targets: Floats) -> Floats:

@@ -1,8 +1,11 @@
 """The RGB camera of a Project Aria (Gen 1) recording, turned upright."""
 
+import math
 import re
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +25,9 @@ STORED_T_UPRIGHT = rigid([[0.0, 1.0, 0.0], [-1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
 # By the frames' side: the sensor's pixels that are cropped from each edge, and how many then make one.
 CROP_AND_BINNING = {2880: (0, 1), 1408: (32, 2), 704: (32, 4), 352: (32, 8)}
 _SENSOR_VALID_RADIUS_PX = 1415  # a constant of the glasses, absent from the calibration
+IMU_STREAM = (1202, 1)
+_STAMP = "capture_timestamp_ns"
+_IMU_STRIDE = 50  # of 1,000 readings a second
 _ORIGINAL_HINT = "Use the recording as it comes from Aria Gen 1 glasses."
 
 
@@ -49,13 +55,16 @@ class Recording:
     device_T_cam: Floats
     timestamps_ns: NDArray[np.int64]  # mid-exposure, strictly rising, by the device's clock
     images: Sequence[VrsImage]
+    gyro_times_s: Floats  # of some of the gyroscope's readings; a file that a tool wrote may have none
+    gyro_speeds_rad_s: Floats
 
 
 def read_vrs(path: Path) -> Recording:
     """Lists the frames without decoding any."""
     with located(path), open(path, "rb") as file:
         container = Container(file)
-        frames = _list_frames(container)
+        frame_records, imu_records = _data_records(container)
+        frames, gyro = _list_frames(container, frame_records), _read_gyro(container, imu_records)
         timestamps_ns = sorted(frames)
         first, jpeg_start = frames[timestamps_ns[0]]
         header = read_header(path, read_payload(file, first)[jpeg_start:])
@@ -66,20 +75,54 @@ def read_vrs(path: Path) -> Recording:
     source = InputFile.at(path)
     images = [VrsImage(source, *frames[stamp], header.width) for stamp in timestamps_ns]
     upright = camera.turned_clockwise()
-    return Recording(upright, device_T_cam @ STORED_T_UPRIGHT, np.array(timestamps_ns, np.int64), images)
+    return Recording(upright, device_T_cam @ STORED_T_UPRIGHT, np.array(timestamps_ns, np.int64), images, *gyro)
 
 
-def _list_frames(container: Container) -> dict[int, tuple[Record, int]]:
+def _data_records(container: Container) -> tuple[list[Record], list[Record]]:
+    """All of the RGB camera's, and an even selection of the IMU's."""
+    frames, readings, is_selected = [], [], cycle([True] + [False] * (_IMU_STRIDE - 1))
+    for record in container.records():
+        if record.kind == DATA and record.stream == RGB_STREAM:
+            frames.append(record)
+        elif record.kind == DATA and record.stream == IMU_STREAM and next(is_selected):
+            readings.append(record)
+    return frames, readings
+
+
+def _field_start(formats: Tags, version: int, name: str) -> int:
+    try:
+        fields = orjson.loads(formats[f"DL:Data:{version}:0"])["data_layout"]
+        (start,) = (int(field["offset"]) for field in fields if field["name"] == name)
+    except (KeyError, TypeError, ValueError):
+        raise damaged(f"its records have no {name}") from None
+    return start
+
+
+def _read_gyro(container: Container, records: Sequence[Record]) -> tuple[Floats, Floats]:
+    """When, and how fast the glasses turned then."""
+    starts = {
+        version: [_field_start(container.formats[IMU_STREAM], version, name) for name in (_STAMP, "gyroscope")]
+        for version in {record.version for record in records}
+    }
+    times_s, speeds_rad_s = np.empty((2, len(records)))
+    for index, record in enumerate(records):
+        payload, (stamp_start, gyro_start) = read_payload(container.file, record), starts[record.version]
+        try:
+            times_s[index] = struct.unpack("<q", payload[stamp_start:][:8])[0] / 1e9
+            speeds_rad_s[index] = math.hypot(*struct.unpack("<3f", payload[gyro_start:][:12]))
+        except struct.error:
+            raise damaged(f"the record at byte {record.offset:,} is incomplete") from None
+    return times_s, speeds_rad_s
+
+
+def _list_frames(container: Container, records: Sequence[Record]) -> dict[int, tuple[Record, int]]:
     """By timestamp, each frame's record and where the JPEG starts in it."""
     frames: dict[int, tuple[Record, int]] = {}
-    layouts: dict[int, tuple[int, int]] = {}
-    for record in container.records():
-        if record.stream == RGB_STREAM and record.kind == DATA:
-            if record.version not in layouts:
-                layouts[record.version] = _layout(container.formats[RGB_STREAM], record.version)
-            stamp_start, jpeg_start = layouts[record.version]
-            stamp = read_payload(container.file, record, stamp_start + 8)[stamp_start:]
-            frames.setdefault(int.from_bytes(stamp, "little", signed=True), (record, jpeg_start))
+    layouts = {each: _layout(container.formats[RGB_STREAM], each) for each in {record.version for record in records}}
+    for record in records:
+        stamp_start, jpeg_start = layouts[record.version]
+        stamp = read_payload(container.file, record, stamp_start + 8)[stamp_start:]
+        frames.setdefault(int.from_bytes(stamp, "little", signed=True), (record, jpeg_start))
     if not frames:
         raise DataError("the recording has no RGB frames", "Record with a profile that turns the RGB camera on.")
     return frames
@@ -92,12 +135,7 @@ def _layout(formats: Tags, version: int) -> tuple[int, int]:
         raise DataError("the frames are video (H.265, as from Aria Gen 2), which cannot be read", _ORIGINAL_HINT)
     if not (match := re.fullmatch(r"data_layout/size=(\d+)\+image/jpg(/[^+]*)?", blocks)):
         raise DataError("the RGB frames are not stored as JPEG", "Record with Aria Gen 1 and a JPEG profile.")
-    try:
-        fields = orjson.loads(formats[f"DL:Data:{version}:0"])["data_layout"]
-        (stamp_start,) = (int(field["offset"]) for field in fields if field["name"] == "capture_timestamp_ns")
-    except (KeyError, TypeError, ValueError):
-        raise damaged("its frames have no capture_timestamp_ns") from None
-    return stamp_start, int(match[1])
+    return _field_start(formats, version, _STAMP), int(match[1])
 
 
 def _calibration(tags: Tags, side_px: int) -> tuple[Fisheye, Floats]:

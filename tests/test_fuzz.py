@@ -8,7 +8,10 @@ import io
 import os
 import random
 import re
+import shutil
+import sqlite3
 import tarfile
+from contextlib import closing
 
 import imagecodecs
 import numpy as np
@@ -21,6 +24,7 @@ from bopkit.bop import png, tiff
 from bopkit.bop.images import decode_image, decode_mask, read_header
 from bopkit.bop.metadata import without_metadata
 from bopkit.bop.ply import read_ply
+from bopkit.converters.formats.depth import RescaledDepth, depth_scale_for, measure_depth, png_depth
 from bopkit.converters.formats.matrices import read_pose
 from bopkit.converters.formats.meshes import read_mesh
 from bopkit.converters.formats.motive import read_motive
@@ -32,15 +36,21 @@ from bopkit.errors import BopkitError
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.poses import rigid
 from bopkit.geometry.trajectories import Trajectory
+from bopkit.loader.foreign_source import ForeignSource
 from bopkit.shards import index, runs, tar
 from bopkit.shards.manifest import index_file
 from bopkit.shards.scan import scan_tar
 from bopkit.storage.documents import dumps
+from bopkit.storage.files import InputFile
 from bopkit.storage.journal import Journal
-from tests.test_vrs import CAMERA, IMAGE, POSE, STAMPS
+from tests import bags
+from tests.test_vrs import CAMERA, IMAGE, POSE, STAMPS, add_gyro
+
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
 PIXELS = np.random.default_rng(0).integers(0, 2, (9, 12, 3), np.uint8) * 255
+DEPTH = np.arange(500, 608, dtype=np.uint16).reshape(9, 12)
 POSES = np.array([rigid(POSE[:3, :3], (step, 2, 3)) for step in range(8)])
 WORDS = [*b"0 -1 0.5 nan inf 1e308 1e999 4294967295 \xc2\xb2 null [] {} float list".split(), b"", b"9" * 30, b'"']
 INTEGERS = [bytes(4), b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\x7f\xff\xff\xff", b"\1\0\0\0", b"\0\0\0\x80"]
@@ -104,13 +114,19 @@ def by_tarfile(tar_format):
     return file.getvalue()[:4096]
 
 
-def by_numpy(save):
-    save(file := io.BytesIO(), POSE)
+def by_numpy(save, values=POSE):
+    save(file := io.BytesIO(), values)
     return file.getvalue()
 
 
 def written(write, *arguments):
     return lambda path: (write(path, *arguments), path.read_bytes())[1]
+
+
+def with_gyro(path):
+    write_vrs(path, CAMERA, POSE, STAMPS, [IMAGE, IMAGE])
+    add_gyro(path, np.arange(3.0), np.ones((3, 3)))
+    return path.read_bytes()
 
 
 def index_arrays(_):
@@ -133,6 +149,11 @@ def read_index(root, data, samples=2):
 
 def image(path, data):
     return decode_image(data, path), decode_mask(data, path), read_header(path)
+
+
+def depth(path, _):
+    file = InputFile.at(path)
+    return RescaledDepth(file, 1000, depth_scale_for([measure_depth(1000, file)])).encoded()
 
 
 def mesh(path, _):
@@ -165,6 +186,10 @@ PARSERS = {
     "own.tif": (lambda _: tiff.encode(PIXELS[..., 0].astype(np.uint16)), image),
     "metadata.png": (lambda _: by_pillow("PNG"), lambda _, data: without_metadata(data)),
     "metadata.jpg": (lambda _: by_pillow("JPEG"), lambda _, data: without_metadata(data)),
+    "depth.png": (lambda _: png.encode(DEPTH), lambda path, _: png_depth(InputFile.at(path)).encoded()),
+    "depth.tif": (lambda _: imagecodecs.tiff_encode(DEPTH.astype(np.float32)), depth),
+    "depth.pgm": (lambda _: b"P5 12 9 65535\n" + DEPTH.astype(">u2").tobytes(), depth),
+    "depth.npy": (lambda _: by_numpy(np.save, DEPTH / 1000), depth),
     "text.ply": (lambda _: by_trimesh("ply", encoding="ascii"), ply),
     "binary.ply": (lambda _: by_trimesh("ply"), ply),
     "polygons.ply": (lambda _: POLYGONS, ply),
@@ -184,6 +209,7 @@ PARSERS = {
         written(write_vrs, CAMERA, POSE, STAMPS, [IMAGE, IMAGE]),
         lambda path, _: read_vrs(path).images[-1].decode(),
     ),
+    "gyro.vrs": (with_gyro, lambda path, _: read_vrs(path)),
     "motive.csv": (written(write_motive, 120, 0, {"box": POSES}), lambda path, _: read_motive(path, None)),
     "mps.csv": (written(write_mps, Trajectory(np.arange(8.0), POSES)), lambda path, _: read_mps(path)),
     "table.csv": (
@@ -196,22 +222,104 @@ PARSERS = {
 WORDED_BY_THE_CALLER = ("metadata.png", "metadata.jpg", "sample", "runs")  # which knows the file
 
 
-@pytest.mark.filterwarnings("ignore")
+def count_refusals(attempt, refusal=BopkitError):
+    refused, crashes = 0, {}
+    for seed in range(ROUNDS):
+        try:
+            attempt(random.Random(seed))
+        except refusal:
+            refused += 1
+        except Exception as error:
+            crashes.setdefault(repr(error)[:90], seed)
+    assert not crashes, "\n".join(f"seed {seed}: {error}" for error, seed in crashes.items())
+    return refused
+
+
 @pytest.mark.parametrize("name", PARSERS)
 def test_a_damaged_file_gives_a_result_or_a_message(tmp_path, name):
     (make, read), path = PARSERS[name], tmp_path / name
     valid = bytes(make(path))
     path.write_bytes(valid)
     read(path, valid)
-    refusal = ValueError if name in WORDED_BY_THE_CALLER else BopkitError
-    refused, crashes = 0, {}
-    for seed in range(ROUNDS):
-        path.write_bytes(data := mutated(valid, random.Random(seed)))
-        try:
-            read(path, data)
-        except refusal:
-            refused += 1
-        except Exception as error:
-            crashes.setdefault(repr(error)[:90], seed)
-    assert not crashes, "\n".join(f"seed {seed}: {error}" for error, seed in crashes.items())
+
+    def attempt(rng):
+        path.write_bytes(data := mutated(valid, rng))
+        read(path, data)
+
+    refused = count_refusals(attempt, ValueError if name in WORDED_BY_THE_CALLER else BopkitError)
     assert refused or name == "journal"  # a damaged entry only means that its step is done again
+
+
+def damage_container(original, path, rng):
+    data = original.read_bytes()
+    path.write_bytes(mutated(data, rng) if rng else data)
+
+
+def damage_chunk(original, path, rng):
+    """Inside the compression, at the start of a message."""
+    data = bags.only_chunk(original)
+    if rng:
+        # In place, or nothing after it would be read.
+        at = rng.choice([match.start() for match in re.finditer(rb"op=\x02", data)])
+        length = len(data[at : at + 250])
+        data = data[:at] + mutated(data[at : at + length], rng).ljust(length)[:length] + data[at + length :]
+    path.write_bytes(bags.bag(data))
+
+
+def damage_message(original, path, rng):
+    shutil.copyfile(original, path)
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("PRAGMA synchronous = OFF")
+        if rng:
+            row, data = rng.choice(database.execute("SELECT id, data FROM messages").fetchall())
+            data = data[:4] + bags.sized(mutated(data[8:], rng)) if data.endswith(b"\0") else mutated(data, rng)
+            database.execute("UPDATE messages SET data = ? WHERE id = ?", (data, row))
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("synthetic_sdk2.56.5.bag", damage_container),
+        ("synthetic_sdk2.56.5.bag", damage_chunk),
+        ("synthetic_sdk2.59.2.db3", damage_container),
+        ("synthetic_sdk2.59.2.db3", damage_message),
+    ],
+)
+def test_a_damaged_recording_gives_frames_or_a_message(shared, tmp_path, name, damage):
+    def attempt(rng):
+        damage(shared / "realsense/sdk_written" / name, tmp_path / name, rng)
+        footage = bags.read(tmp_path / name)
+        assert 0 < footage.depth_scale < np.inf
+        for shot in footage.shots:
+            dumps(shot.extras)
+            for image in filter(None, (shot.colour, shot.depth)):
+                assert footage.lens.undistorted(image).decode().shape[:2] == footage.lens.camera.shape
+        return footage.shots
+
+    assert len(attempt(None)) == 5
+    assert count_refusals(attempt)
+
+
+def kept_listing(folder):
+    """A tar that another tool might have written, and the file in which its listing is kept."""
+    (folder / "a.tar").write_bytes(b"".join(tar.pack(f"1_{im_id}", {"rgb.png": b"1"}) for im_id in (7, 8)) + tar.END)
+    ForeignSource(folder)
+    (kept,) = (path for path in (folder / "cache").rglob("*") if path.is_file())
+    return kept
+
+
+def test_a_damaged_listing_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("bopkit.loader.foreign_source.user_cache_path", lambda _: tmp_path / "cache")
+    kept = kept_listing(tmp_path)
+    valid = kept.read_bytes()
+
+    def damaged(rng):
+        kept.write_bytes(mutated(valid, rng))
+        assert ForeignSource(tmp_path).table[["offset", "size", "im_id"]].tolist() == [(0, 1024, 7), (1024, 1024, 8)]
+
+    def rewritten(rng):
+        kept.write_bytes(zstandard.compress(mutated(zstandard.decompress(valid), rng)))
+        ForeignSource(tmp_path).address(0)
+
+    assert not count_refusals(damaged)
+    count_refusals(rewritten)

@@ -1,5 +1,6 @@
 """Input past the limits in docs/limits.md is refused under a memory cap, and clutter in folders changes nothing."""
 
+import bz2
 import io
 import json
 import os
@@ -11,6 +12,7 @@ import sys
 import tarfile
 import zlib
 from pathlib import Path
+from unittest.mock import patch
 
 import imagecodecs
 import numpy as np
@@ -21,17 +23,23 @@ import bopkit
 from bopkit.bop import png, tiff
 from bopkit.bop.images import decode_image
 from bopkit.bop.textures import MeshFolder
+from bopkit.converters.formats.depth import measure_depth
 from bopkit.converters.formats.meshes import read_mesh
+from bopkit.converters.formats.motive import read_motive
+from bopkit.converters.formats.mps import read_mps
+from bopkit.converters.formats.tables import read_table
 from bopkit.converters.formats.vrs_container import Record, read_payload
 from bopkit.errors import BopkitError
+from bopkit.loader.foreign_source import ForeignSource
 from bopkit.shards import index, runs
 from bopkit.shards.scan import scan_tar
 from bopkit.storage.documents import parse_json, read_json
+from bopkit.storage.files import InputFile
 from bopkit.storage.journal import Journal
-from tests import truth
+from tests import bags, truth
 from tests.estimates import at, write_results
 from tests.support import tree_hashes
-from tests.test_fuzz import PIXELS, read_index
+from tests.test_fuzz import PIXELS, kept_listing, read_index
 
 HEADROOM_BYTES = 300 << 20
 CLUTTER = (".DS_Store", "Thumbs.db")
@@ -103,16 +111,60 @@ def long_index(folder):
 
 
 def long_header(folder):
-    entry = tarfile.TarInfo("a")
-    entry.type, entry.size = tarfile.XHDTYPE, 2 << 30
-    list(scan_tar(saved(folder / "a.tar", entry.tobuf(), 3 << 30)))
+    list(scan_tar(saved(folder / "a.tar", header(b"x", 2 << 30), 3 << 30)))
+
+
+def header(kind, size=0, data=b""):
+    entry = tarfile.TarInfo("a.b")
+    entry.type, entry.size = kind, size or len(data)
+    return entry.tobuf(tarfile.GNU_FORMAT) + data + bytes(-len(data) % 512)
+
+
+def slow_tar(*headers):
+    """A few hundred bytes of the wrong headers can keep tarfile busy for ever."""
+    data = b"".join([header(b"0"), *headers, header(b"0"), bytes(1024)])
+    return lambda folder: list(scan_tar(saved(folder / "a.tar", data)))
+
+
+def pax_record(key, value):
+    return b"%07d %b=%b\n" % (len(key) + len(value) + 10, key, value)
+
+
+def lz4_bomb():
+    """A frame with no stated size, and blocks that each unpack to 4 MiB."""
+    block = b"\x1f\0\1\0" + b"\xff" * 16_448 + b"\x27\x50" + bytes(5)
+    return b"\x04\x22\x4d\x18\x60\x70\x73" + bags.sized(block) * 256 + bytes(4)
 
 
 def lz4_record(full_size):
-    # A frame with no stated size, and blocks that each unpack to 4 MiB.
-    block = b"\x1f\0\1\0" + b"\xff" * 16_448 + b"\x27\x50" + bytes(5)
-    data = b"\x04\x22\x4d\x18\x60\x70\x73" + (struct.pack("<I", len(block)) + block) * 256 + bytes(4)
+    data = lz4_bomb()
     return lambda _: len(read_payload(io.BytesIO(data), Record(0, len(data), full_size, (214, 1), 3, 1, 1)))
+
+
+def bag(data, size=None):
+    return lambda folder: bags.read(saved(folder / "a.bag", data(), size))
+
+
+def message(expression, *values):
+    statement = f"CREATE TABLE messages AS SELECT 1 id, 1 topic_id, 0 timestamp, {expression} data"
+    return lambda folder: bags.read(bags.db3(folder / "a.db3", statement, *values))
+
+
+def endless_messages(folder):
+    rows = "WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n) SELECT id, 1 topic_id, 0 timestamp FROM n"
+    bags.read(bags.db3(folder / "a.db3", f"CREATE VIEW messages AS {rows}"))
+
+
+def large_depth(folder):
+    np.lib.format.open_memmap(folder / "a.npy", "w+", np.uint16, (11_600, 11_600))
+    measure_depth(1, InputFile.at(folder / "a.npy"))
+
+
+def large_listing(folder):
+    (folder := folder / "tars").mkdir()
+    with patch("bopkit.loader.foreign_source.user_cache_path", lambda _: folder / "cache"):
+        saved(kept_listing(folder), zstd_bomb())
+        return len(ForeignSource(folder).table)
 
 
 def masks(text):
@@ -147,6 +199,31 @@ CASES = {
     "tar header": (long_header, "over the limit"),
     "VRS record": (lz4_record(1 << 30), "over the limit"),
     "VRS record that unpacks to more": (lz4_record(100), "^100$|cannot be decompressed"),
+    "pax number": (slow_tar(header(b"x", data=pax_record(b"a", b"1" * 10**6))), "extended header is damaged"),
+    "pax records that overlap": (slow_tar(header(b"x", data=b"2 " * 500_000 + b"=")), "extended header is damaged"),
+    "global header": (slow_tar(header(b"g", data=pax_record(b"path", b"a" * 10**6))), "over the limit"),
+    "tar member that leads back": (slow_tar(header(b"S", -512)), "negative size"),
+    "the same, hidden": (
+        slow_tar(header(b"g", data=pax_record(b"size", b"0")), header(b"0"), header(b"0", -512)),
+        "negative size",
+    ),
+    "sparse tar member": (slow_tar(header(b"S")), "sparse file"),
+    "bag header": (bag(lambda: bags.SIGNATURE + b"\0\0\0\x40", 2 << 30), "over the limit"),
+    "bag record": (bag(lambda: bags.SIGNATURE + bags.sized(b"") + b"\0\0\0\x40", 2 << 30), "over the limit"),
+    "bag chunk": (bag(lambda: bags.bag(lz4_bomb(), b"lz4", 1 << 30)), "over the limit"),
+    "lz4 chunk that unpacks to more": (bag(lambda: bags.bag(lz4_bomb(), b"lz4", 100)), r"damaged or cut short \(\w"),
+    "bz2 chunk that unpacks to more": (
+        bag(lambda: bags.bag(bz2.compress(bytes(1 << 20)) * 1024, b"bz2", 100)),
+        r"damaged or cut short \(\w",
+    ),
+    "db3 message": (message("zeroblob(135000000)"), "too big"),
+    "db3 message, unpacked": (message("?", zstd_bomb()), "over the limit"),
+    "db3 without end": (endless_messages, "prohibited|not authorized"),
+    "depth pixels": (large_depth, "over the limit"),
+    "table": (lambda folder: read_table(saved(folder / "a.csv", b"a", 3 << 30), ["a"]), "limit of 2 GB"),
+    "trajectory": (lambda folder: read_mps(saved(folder / "a.csv", b"a", 16 << 30)), "limit of 16 GB"),
+    "Motive export": (lambda folder: read_motive(saved(folder / "a.csv", b"a", 16 << 30), 1), "limit of 16 GB"),
+    "listing": (large_listing, "^2$"),
     "journal": (journal, "^False$"),
 }
 

@@ -1,9 +1,7 @@
 """Scene folders as takes."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from bopkit.bop import layout
 from bopkit.bop.images import StoredImage, read_header
@@ -13,6 +11,7 @@ from bopkit.converters import published
 from bopkit.converters.datasets.repairs import Fix, factors_at, repaired_pose
 from bopkit.converters.formats.pictures import Picture
 from bopkit.errors import DataError
+from bopkit.geometry.cameras import Camera
 from bopkit.model import Frame, Image, Instance, Scene
 from bopkit.storage.files import InputFile
 
@@ -28,54 +27,67 @@ class Changes:
 
 def read_take(changes: Changes, scenes: Sequence[tuple[SceneFolder, Scene]]) -> list[Scene]:
     """Each folder comes with the scene that it becomes, still without frames."""
-    first_paths: dict[tuple[int, int], str] = {}
-
-    def shared(path: Any) -> Any:
-        """One name for a file's hard links, so that the writer links them again."""
-        stat = path and os.stat(path)
-        return first_paths.setdefault((stat.st_dev, stat.st_ino), path) if stat and stat.st_ino else path
-
-    return [replace(scene, frames=_read_frames(changes, folder, scene, shared)) for folder, scene in scenes]
+    return [replace(scene, frames=_Conversion(changes, folder, scene).frames()) for folder, scene in scenes]
 
 
-def _read_frames(changes: Changes, folder: SceneFolder, scene: Scene, shared: Callable[[Any], Any]) -> list[Frame]:
+class _Conversion:
+    """Of one scene folder."""
+
+    def __init__(self, changes: Changes, folder: SceneFolder, scene: Scene) -> None:
+        self._changes, self._folder, self._obj_ids = changes, folder, frozenset(changes.obj_ids)
+        self._factors = factors_at(changes.fixes, layout.scene_path(folder.split, folder.scene_id))
+        self._rescaled = {each for each in self._obj_ids if factors_at(changes.fixes, str(each), of_mesh=True)}
+        self._depth_mode = mode if isinstance(mode := scene.conditions.get("depth_mode"), int) else None
+        self._cameras: dict[Camera, Camera] = {}  # so that a long scene holds each once
+
+    def frames(self) -> list[Frame]:
+        return list(map(self._frame, _kept_records(self._folder, self._changes.stride)))
+
+    def _frame(self, record: ImageRecord) -> Frame:
+        path = self._folder.path
+        if not record.images:
+            raise DataError("it has no image file", "Restore it, or remove its entries.", path, f"image {record.im_id}")
+        require_depth_scale(record, path)
+        images, shape = _read_images(record)
+        frame = published.labelled_frame(record, shape, self._obj_ids, path)
+        instances = frame.instances
+        if instances:
+            is_repaired = bool(self._factors) or any(each.obj_id in self._rescaled for each in instances)
+            if is_repaired and "depth" in images:  # its labels may have been rendered from the mistake
+                instances = tuple(replace(each, mask=None, mask_visib=None, info=None) for each in instances)
+            instances = tuple(map(self._changed, instances))
+        return replace(
+            frame,
+            camera=self._cameras.setdefault(frame.camera, frame.camera),
+            images=images,
+            instances=instances,
+            depth_scale=frame.depth_scale * self._factors.get("depth", 1),
+            depth_mode=self._depth_mode,
+        )
+
+    def _changed(self, instance: Instance) -> Instance:
+        if self._factors:
+            instance = replace(instance, cam_T_model=repaired_pose(instance.cam_T_model, self._factors))
+        obj_id = self._changes.obj_ids[instance.obj_id]
+        return instance if obj_id == instance.obj_id else replace(instance, obj_id=obj_id)
+
+
+def _kept_records(folder: SceneFolder, stride: int) -> Iterator[ImageRecord]:
     readers = [SensorReader(folder, sensor) for sensor in folder.sensors() or [""]]
-    kept = sorted({im_id for reader in readers for im_id in reader.im_ids})[:: changes.stride]
+    kept = sorted({im_id for reader in readers for im_id in reader.im_ids})[::stride]
     if not kept:
         raise DataError("the scene has no frames", "Remove its folder.", folder.path)
-    mode, frames = scene.conditions.get("depth_mode"), []
     for reader in readers:
-        for record in reader.read([im_id for im_id in kept if im_id in reader]):
-            images = {modality: shared(path) for modality, path in record.images.items()}
-            masks = {kind: list(map(shared, paths)) for kind, paths in record.masks.items()}
-            frame = _frame(replace(record, images=images, masks=masks), folder, changes)
-            frames.append(replace(frame, depth_mode=mode if isinstance(mode, int) else None))
-    return frames
+        reader.im_ids = [im_id for im_id in kept if im_id in reader]
+        yield from reader  # which parses a batch at a time
 
 
-def _frame(record: ImageRecord, folder: SceneFolder, changes: Changes) -> Frame:
-    if not record.images:
-        raise DataError(
-            "it has no image file", "Restore it, or remove its entries.", folder.path, f"image {record.im_id}"
-        )
-    require_depth_scale(record, folder.path)
+def _read_images(record: ImageRecord) -> tuple[dict[str, Image], tuple[int, int]]:
+    """Hard links to one file are equal images, so the writer links them again."""
     images: dict[str, Image] = {
         modality: (Picture.of if modality == "rgb" else StoredImage)(InputFile.at(path))
         for modality, path in record.images.items()
     }
     picture = images[modality := layout.picture_modality(images)]
     header = picture.header if isinstance(picture, Picture) else read_header(record.images[modality])
-    frame = published.labelled_frame(record, (header.height, header.width), frozenset(changes.obj_ids), folder.path)
-    factors = factors_at(changes.fixes, layout.scene_path(folder.split, folder.scene_id))
-    is_repaired = bool(factors) or any(
-        factors_at(changes.fixes, str(each.obj_id), of_mesh=True) for each in frame.instances or ()
-    )
-
-    def changed(instance: Instance) -> Instance:
-        if is_repaired and "depth" in images:  # its labels may have been rendered from the mistake
-            instance = replace(instance, mask=None, mask_visib=None, info=None)
-        cam_T_model = repaired_pose(instance.cam_T_model, factors) if factors else instance.cam_T_model
-        return replace(instance, obj_id=changes.obj_ids[instance.obj_id], cam_T_model=cam_T_model)
-
-    instances = None if frame.instances is None else tuple(map(changed, frame.instances))
-    return replace(frame, images=images, instances=instances, depth_scale=frame.depth_scale * factors.get("depth", 1))
+    return images, (header.height, header.width)

@@ -9,7 +9,7 @@ from bopkit.bop import layout, records
 from bopkit.bop.ply import read_ply
 from bopkit.bop.scenes import ImageRecord
 from bopkit.converters.formats.meshes import read_mesh
-from bopkit.errors import DataError, located
+from bopkit.errors import DataError, located, some
 from bopkit.geometry.arrays import Floats
 from bopkit.model import ContinuousSymmetry, Frame, Instance, ObjectModel
 from bopkit.storage.documents import Document, read_json
@@ -19,14 +19,14 @@ _INFO_NAMES = (layout.MODELS_INFO, "modles_info.json")  # the second as EgoXtrem
 
 def read_models(root: Path, names: Mapping[int, str]) -> tuple[list[ObjectModel], list[str]]:
     """The objects in their own frames, with their symmetries and their meshes for scoring."""
-    folder = root / "models"
-    meshes, eval_meshes = layout.find_models(folder), layout.find_models(root / "models_eval")
+    meshes, eval_meshes = layout.main_models(root), layout.find_models(root / "models_eval")
     if not meshes:
-        raise DataError("there is no mesh like obj_000001.ply", "Download the models too.", folder)
-    path = next((folder / name for name in _INFO_NAMES if (folder / name).exists()), None)
-    infos = {int(key): info for key, info in read_json(path, "models_info").items()} if path else {}
+        raise DataError("there is no mesh like obj_000001.ply", "Download the models too.", root / "models")
+    folder, infos = next(iter(meshes.values())).parent, read_model_infos(root)
     models = []
-    warnings = [] if path else [f"{folder}: there is no {layout.MODELS_INFO}, so no object has symmetries"]
+    warnings = [] if infos else [f"{folder}: there is no {layout.MODELS_INFO}, so no object has symmetries"]
+    if others := [name for name in layout.model_folders(root) if name not in (folder.name, "models_eval")]:
+        warnings.append(f"{root}: the meshes are those of {folder.name}, without {some(others)}")
     for obj_id, mesh_path in sorted(meshes.items()):
         mesh, mesh_warnings = read_mesh(mesh_path, 1.0)
         warnings += mesh_warnings
@@ -36,6 +36,13 @@ def read_models(root: Path, names: Mapping[int, str]) -> tuple[list[ObjectModel]
             ObjectModel(obj_id, names.get(obj_id, mesh_path.stem), mesh, discrete, continuous, eval_mesh=eval_mesh)
         )
     return models, warnings
+
+
+def read_model_infos(root: Path) -> dict[int, Document]:
+    """The entries of models_info, from the first folder of models that has one."""
+    paths = (root / folder / name for folder in layout.model_folders(root) for name in _INFO_NAMES)
+    path = next(filter(Path.exists, paths), None)
+    return {int(key): info for key, info in read_json(path, "models_info").items()} if path else {}
 
 
 def symmetries(info: Document) -> tuple[tuple[Floats, ...], tuple[ContinuousSymmetry, ...]]:

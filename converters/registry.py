@@ -1,6 +1,6 @@
 """Choosing the converter for a folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -8,9 +8,12 @@ from types import ModuleType
 
 from bopkit.bop.layout import find_scenes
 from bopkit.converters.config import CAPTURE_FILE, Config, read_config
+from bopkit.converters.datasets import capture as datasets
+from bopkit.converters.datasets.source import Subset
 from bopkit.converters.listing import child
 from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Split, Survey
+from bopkit.storage.output import require_finished
 
 # Modules with `is_sequence(folder)` and `read(config, survey, options)`.
 RIGS = ("frames", "sweep", "ego")
@@ -25,10 +28,19 @@ def converter(name: str) -> ModuleType:
     return import_module(f"bopkit.converters.{name}")
 
 
-def _layouts(with_published: bool) -> Iterator[ModuleType]:
+def _layouts(has_config: bool) -> Iterator[ModuleType]:
+    """In the order in which they are asked. Plain BOP is last, because other layouts are special cases of it."""
+    if not has_config:
+        yield from map(converter, PUBLISHED)
+    yield from map(converter, IMPORTERS)
+    yield from _installed()
+    if not has_config:
+        yield datasets
+
+
+def _installed() -> Iterator[ModuleType]:
     from importlib.metadata import entry_points
 
-    yield from map(converter, PUBLISHED + IMPORTERS if with_published else IMPORTERS)
     for entry in sorted(entry_points(group=_ENTRY_POINTS), key=lambda entry: entry.name):
         hint = f"Repair or uninstall {entry.dist.name if entry.dist else entry.value}."
         try:
@@ -49,22 +61,24 @@ def find_config(raw: Path) -> Config:
     raise BopkitError(f"there is no {CAPTURE_FILE}", hint, raw)
 
 
-def published_layout(raw: Path) -> ModuleType | None:
+def known_layout(raw: Path) -> ModuleType | None:
     """The converter that knows this folder's layout, unless a capture.toml names a rig."""
     path = child(raw, CAPTURE_FILE)
     if path and read_config(path).names_rig:
         return None
-    return next((module for module in _layouts(path is None) if module.recognises(raw)), None)
+    return next((module for module in _layouts(path is not None) if module.recognises(raw)), None)
 
 
-def read_capture(raw: Path, survey: Survey, options: Options) -> Capture:
-    capture: Capture
-    if layout := published_layout(raw):
-        capture = layout.read(raw, survey, options)
+def read_capture(raw: Path, survey: Survey, options: Options, subset: Subset, fixes: Sequence[str]) -> Capture:
+    """Only a BOP dataset can be cut down or repaired, so asking for either says that `raw` is one."""
+    if fixes or not subset.is_whole:
+        return datasets.read_datasets([raw], subset, fixes)
+    if layout := known_layout(raw):
+        capture: Capture = layout.read(raw, survey, options)
         return _with_private_splits(capture, find_config(raw)) if child(raw, CAPTURE_FILE) else capture
     if not child(raw, CAPTURE_FILE):
-        layouts = [*(module.LOOKS_FOR for module in _layouts(True)), "BOP's scene folders, such as test/000001/"]
-        looked_for = "".join(f"\n  {each}" for each in layouts)
+        require_finished(raw)
+        looked_for = "".join(f"\n  {module.LOOKS_FOR}" for module in _layouts(has_config=False))
         hint = f"`bopkit init {raw}` writes one for you to complete. These were looked for:{looked_for}"
         raise BopkitError(f"there is no {CAPTURE_FILE}, and no layout that bopkit knows", hint, raw)
     config = find_config(raw)

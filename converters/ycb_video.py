@@ -97,6 +97,8 @@ def _read_scenes(
     scene_id: int,
     listed: Mapping[str, Collection[int]],
 ) -> list[Scene]:
+    if not stems:
+        raise DataError("the video has no frames", "Download it again, or remove its folder.", folder)
     frames = [_read_frame(settings, folder, stem) for stem in stems]
     for frame in frames:
         published.require_models(frame.instances or (), obj_ids, folder, frame.im_id)

@@ -3,12 +3,21 @@
 Each takes a folder, meshes in millimetres by object id, K, and shots of (colour, depth in mm, poses in mm by id).
 """
 
+import io
 import json
+from functools import lru_cache
 
 import numpy as np
 import PIL.Image
 import scipy.io
 import yaml
+
+
+@lru_cache(32)  # a benchmark repeats a few pictures thousands of times
+def _png(pixels, dtype, shape):
+    file = io.BytesIO()
+    PIL.Image.fromarray(np.frombuffer(pixels, dtype).reshape(shape)).save(file, "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def save(path, content):
@@ -22,13 +31,20 @@ def save(path, content):
     elif path.suffix == ".npy":
         np.save(path, content)
     else:  # PNG data under any name, so that every layout has the same pixels
-        PIL.Image.fromarray(content).save(path, "PNG", compress_level=1)
+        path.write_bytes(_png(content.tobytes(), content.dtype, content.shape))
 
 
 def in_metres(item):
     if hasattr(item, "vertices"):
         return item.copy().apply_scale(0.001)
     return np.hstack([item[:, :3], item[:, 3:] / [[1000], [1000], [1000], [1]]])
+
+
+def _gt(poses):
+    return [
+        {"cam_R_m2c": pose[:3, :3].ravel().tolist(), "cam_t_m2c": pose[:3, 3].tolist(), "obj_id": obj_id}
+        for obj_id, pose in poses.items()
+    ]
 
 
 def frames(raw, meshes, matrix, shots):
@@ -75,12 +91,9 @@ def sixd(raw, meshes, matrix, shots, scene="test/01", steps_per_mm=10):
         save(raw / f"{scene}/rgb/{index:04d}.png", colour)
         save(raw / f"{scene}/depth/{index:04d}.png", depth * steps_per_mm)
         info[index] = {"cam_K": cam_k, "depth_scale": 1 / steps_per_mm}
-        gt[index] = [
-            {"cam_R_m2c": pose[:3, :3].ravel().tolist(), "cam_t_m2c": pose[:3, 3].tolist(), "obj_id": obj_id}
-            for obj_id, pose in poses.items()
-        ]
+        gt[index] = _gt(poses)
     for name, document in {"info": info, "gt": gt}.items():
-        save(raw / f"{scene}/{name}.yml", yaml.dump(document, default_flow_style=None))
+        save(raw / f"{scene}/{name}.yml", yaml.dump(document, Dumper=yaml.CDumper, default_flow_style=None))
 
 
 def linemod_preprocessed(*arguments):
@@ -125,4 +138,39 @@ def pvnet(raw, meshes, matrix, shots):
         save(raw / f"pose/pose{index}.npy", in_metres(poses[1])[:3])
 
 
+def _bop_scene(scene, meshes_folder, meshes, camera, shots, rgb="rgb", depths="depth"):
+    for obj_id, mesh in meshes.items():
+        save(meshes_folder / f"obj_{obj_id:06d}.ply", mesh)
+    infos = {obj_id: {"diameter": float(np.linalg.norm(mesh.extents))} for obj_id, mesh in meshes.items()}
+    save(meshes_folder / "models_info.json", json.dumps(infos))
+    for index, (colour, depth, _) in enumerate(shots):
+        save(scene / f"{rgb}/{index:06d}.png", colour)
+        if depths:
+            save(scene / f"{depths}/{index:06d}.png", depth * 10)
+    save(scene / "scene_camera.json", json.dumps(dict.fromkeys(range(len(shots)), camera | {"depth_scale": 0.1})))
+    save(scene / "scene_gt.json", json.dumps({index: _gt(poses) for index, (_, _, poses) in enumerate(shots)}))
+
+
+def bop(raw, meshes, matrix, shots, models="models", split="test"):
+    _bop_scene(raw / split / "000001", raw / models, meshes, {"cam_K": matrix.ravel().tolist()}, shots)
+
+
+def tless(*arguments):
+    bop(*arguments, models="models_cad", split="test_primesense")
+
+
+def senseshift6d(raw, meshes, matrix, shots):
+    camera = {"cam_K": matrix.ravel().tolist()}
+    _bop_scene(raw / "test/B50/000000", raw / "models", meshes, camera, shots, "rgb/AE", "depth/0")
+
+
+def egoxtreme(raw, meshes, matrix, shots):
+    """K is that of the undistorted version."""
+    (fx, _, cx), (_, fy, cy), _ = matrix.tolist()
+    model = {"projection_model_type": "CameraModelType.FISHEYE624", "projection_params": [fx, fy, cx, cy, *[0] * 12]}
+    model["image_height"], model["image_width"] = shots[0][1].shape
+    _bop_scene(raw / "val/000001", raw / "models", meshes, {"cam_model": model}, shots, depths=None)
+
+
+PUBLISHED = (bop, tless, senseshift6d, egoxtreme)
 IMPORTED = (foundationpose, bundlesdf, sixd, linemod_preprocessed, ycb_video, objectdatasettools, pvnet)

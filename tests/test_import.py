@@ -12,11 +12,11 @@ import pytest
 import trimesh
 
 import bopkit
-from bopkit.converters.registry import IMPORTERS
+from bopkit.converters.registry import IMPORTERS, PUBLISHED, RIGS
 from bopkit.errors import BopkitError
 from tests import layouts
 from tests.layouts import save
-from tests.support import read_json, run_cli
+from tests.support import read_json, run_cli, tree_hashes
 from tests.truth import BOXES, HEIGHT, WIDTH, K, box_depth, edit_text, gt_pose, random_poses, read_image
 
 # Two unequal boxes off the origin, which no turn or mirror maps onto themselves.
@@ -50,9 +50,10 @@ def convert(raw):
     return result, raw.parent / "out"
 
 
-def assert_contract(out, has_depth=True, keeps_frame=True):
-    (scene,) = (path.parent for path in out.glob("*/*/scene_gt.json"))
-    gt, cameras = read_json(scene / "scene_gt.json"), read_json(scene / "scene_camera.json")
+def assert_contract(out, has_depth=True, keeps_frame=True, sensor=""):
+    """`sensor` is the suffix of the pinhole camera."""
+    (scene,) = (path.parent for path in out.glob("*/*/scene_gt.json") if path.parts[-3] != "test_def")
+    gt, cameras = (read_json(scene / f"scene_{kind}{sensor}.json") for kind in ("gt", "camera"))
     model = trimesh.load(out / "models/obj_000001.ply", process=False)
     shift = model.bounds[0] - MESH.bounds[0]
     assert np.abs(shift).max() < 1e-3 or not keeps_frame
@@ -67,24 +68,56 @@ def assert_contract(out, has_depth=True, keeps_frame=True):
         np.testing.assert_allclose(camera["cam_K"], K.ravel())
         assert np.array_equal(read_image(scene / f"rgb/{im_id:06d}.png"), colour)
         for kind in ("mask", "mask_visib"):
-            assert np.array_equal(read_image(scene / f"{kind}/{im_id:06d}_000000.png") > 0, depth < 900)
+            assert np.array_equal(read_image(scene / f"{kind}{sensor}/{im_id:06d}_000000.png") > 0, depth < 900)
         if has_depth:
             np.testing.assert_allclose(read_image(scene / f"depth/{im_id:06d}.png") * camera["depth_scale"], depth)
 
 
-@pytest.mark.parametrize("layout", [layouts.frames, layouts.sweep, *layouts.IMPORTED])
+LAYOUTS = [layouts.frames, layouts.sweep, *layouts.PUBLISHED, *layouts.IMPORTED]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_of_one_scene_gives_the_same_dataset(layout, raw):
     write(layout, raw)
+    before = tree_hashes(raw)
     result, out = convert(raw)
-    assert_contract(out, layout is not layouts.pvnet, layout in layouts.IMPORTED)
-    assert result.report.ok and not result.warnings
+    has_depth, sensor = layout not in (layouts.pvnet, layouts.egoxtreme), "_undist" * (layout is layouts.egoxtreme)
+    assert_contract(out, has_depth, layout.__name__ not in RIGS, sensor)
+    assert result.report.ok and tree_hashes(raw) == before
+    assert ["not the benchmark's" in each for each in result.warnings] == [True] * (layout is layouts.senseshift6d)
     is_estimate = layout in (layouts.foundationpose, layouts.bundlesdf, layouts.objectdatasettools)
     assert ("estimates" in read_json(out / "dataset_info.json")["labels"]["poses"]) == is_estimate
     assert convert(raw)[0].frames_written == 0
 
 
-def test_the_contract_covers_every_importer():
-    assert set(IMPORTERS) <= {layout.__name__ for layout in layouts.IMPORTED}
+def test_the_contract_covers_every_converter():
+    """But ego, whose poses come from two tracks that it has to align: test_ego.py holds those against the truth."""
+    assert {*RIGS, *PUBLISHED, *IMPORTERS} - {layout.__name__ for layout in LAYOUTS} == {"ego"}
+
+
+def test_the_cad_models_are_taken_with_their_symmetries(raw):
+    write(layouts.tless, raw)
+    save(raw / "models_reconst/obj_000001.ply", MESH.copy().apply_scale(1.1))
+    turn = np.diag([1, -1, -1, 1]).ravel().tolist()
+    save(raw / "models_cad/models_info.json", json.dumps({1: {"diameter": 150, "symmetries_discrete": [turn]}}))
+    result, out = convert(raw)
+    assert_contract(out)
+    assert read_json(out / "models/models_info.json")["1"]["symmetries_discrete"] == [turn]
+    assert "those of models_cad, without models_reconst" in result.warnings[0]
+
+
+@pytest.mark.parametrize("layout", [layouts.bop, layouts.foundationpose])
+def test_init_knows_what_needs_no_description(layout, raw):
+    write(layout, raw)
+    with pytest.raises(BopkitError, match="needs no such files"):
+        bopkit.init(raw)
+
+
+def test_an_empty_video_is_named(raw):
+    write(layouts.ycb_video, raw)
+    (raw / "data/0049").mkdir()
+    with pytest.raises(BopkitError, match="0049: the video has no frames"):
+        convert(raw)
 
 
 def test_the_documented_converter_installs_and_keeps_the_contract(raw, tmp_path):
@@ -112,7 +145,7 @@ def test_the_documented_converter_installs_and_keeps_the_contract(raw, tmp_path)
 
 def test_an_unknown_layout_is_told_what_was_looked_for(raw):
     save(raw / "notes.md", "")
-    with pytest.raises(BopkitError, match=r"(?s)bopkit init.*SenseShift6D.*FoundationPose.*SIXD.*YCB.*PVNet"):
+    with pytest.raises(BopkitError, match=r"(?s)bopkit init.*SenseShift6D.*FoundationPose.*SIXD.*YCB.*PVNet.*BOP"):
         convert(raw)
 
 

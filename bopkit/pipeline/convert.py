@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bopkit.bop.conditions import as_list
-from bopkit.bop.layout import find_scenes
 from bopkit.checks.report import Report
-from bopkit.converters.config import CAPTURE_FILE
-from bopkit.converters.datasets.capture import read_datasets
 from bopkit.converters.datasets.source import Subset
-from bopkit.converters.listing import child
-from bopkit.converters.registry import published_layout, read_capture
+from bopkit.converters.registry import read_capture
 from bopkit.model import Capture, Options, Survey
 from bopkit.pipeline.batches import JournalledSurvey
 from bopkit.pipeline.executor import Executor, Progress
@@ -37,7 +34,7 @@ def convert(
     splits: str | Iterable[str] = (),
     where: Mapping[str, Any] | None = None,
     stride: int = 1,
-    fixes: Iterable[str] = (),
+    fixes: str | Iterable[str] = (),
     settling_check: bool = True,
     undistort: bool = True,
     jpeg: bool = False,
@@ -49,16 +46,10 @@ def convert(
 
     `raw` may be a BOP dataset itself. Then `splits`, `where` and `stride` choose a subset, and `fixes` repair it.
     """
-    raw, fixes = Path(raw), list(fixes)
+    raw = Path(raw)
     require_folder(raw, "Give the folder that holds capture.toml.")
-    subset = Subset(as_list(splits), where or {}, stride)
-    is_changed = bool(subset.splits or where or stride != 1 or fixes)
-
-    def read(survey: Survey) -> Capture:
-        if is_changed or (find_scenes(raw) and not child(raw, CAPTURE_FILE) and not published_layout(raw)):
-            return read_datasets([raw], subset, fixes)
-        return read_capture(raw, survey, Options(settling_check, undistort, jpeg))
-
+    options, subset = Options(settling_check, undistort, jpeg), Subset(as_list(splits), where or {}, stride)
+    read = partial(read_capture, raw, options=options, subset=subset, fixes=as_list(fixes))
     return write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))
 
 

@@ -4,19 +4,19 @@ from pathlib import Path
 
 from bopkit.converters.config import CAPTURE_FILE, read_config
 from bopkit.converters.listing import child
-from bopkit.converters.registry import RIGS, converter, published_layout
+from bopkit.converters.registry import RIGS, converter, known_layout
 from bopkit.converters.sequences import SEQUENCES_FILE, find_folders
 from bopkit.converters.starter import draft_config, draft_sequences
 from bopkit.errors import BopkitError
 from bopkit.storage.files import StrPath, write_bytes
+from bopkit.storage.output import require_folder
 
 
 def init(raw: StrPath) -> list[Path]:
     """Write those of capture.toml and sequences.csv that are missing, and return them."""
+    require_folder(Path(raw), "Give the folder that holds your sequences.")
     raw = Path(raw).resolve()
-    if not raw.is_dir():
-        raise BopkitError("no such folder", "Give the folder that holds your sequences.", raw)
-    if layout := published_layout(raw):
+    if layout := known_layout(raw):
         raise BopkitError(
             f"this looks like {layout.LOOKS_FOR}, which needs no such files", "Run `bopkit convert`.", raw
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from bopkit.bop.conditions import as_list
 from bopkit.converters.datasets.capture import read_datasets
 from bopkit.converters.datasets.source import Subset
 from bopkit.errors import BopkitError
@@ -21,7 +22,7 @@ def merge(
     progress: Progress | None = None,
 ) -> Conversion:
     """Scenes are renumbered after those of the datasets before them, and objects are matched by their meshes."""
-    roots = [] if isinstance(datasets, str) else list(map(Path, datasets))
+    roots = list(map(Path, as_list(datasets)))
     if len(roots) < 2:
         raise BopkitError("merging takes two or more datasets", "Give them, and then the folder to write.")
     executor = Executor(workers, progress, scheduler)

@@ -13,10 +13,19 @@ from bopkit.converters.datasets.repairs import parse_fixes
 from bopkit.converters.datasets.scenes import Changes, read_take
 from bopkit.converters.datasets.source import Source, Subset, chosen_scenes
 from bopkit.errors import BopkitError, some
-from bopkit.model import Capture, ObjectModel, Scene, Split, Take
+from bopkit.model import Capture, ObjectModel, Options, Scene, Split, Survey, Take
 from bopkit.storage.documents import Document
 
+LOOKS_FOR = "BOP's test/000001/scene_camera.json"
 _OWN_KEYS = ("scene_id", "samples", "sequence", "conditions")
+
+
+def recognises(raw: Path) -> bool:
+    return any(scene.sensors() for scenes in layout.find_scenes(raw).values() for scene in scenes)
+
+
+def read(raw: Path, survey: Survey, options: Options) -> Capture:
+    return read_datasets([raw], Subset())
 
 
 def read_datasets(

@@ -12,7 +12,6 @@ from bopkit.converters.datasets.source import Source
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.model import ObjectModel
-from bopkit.storage.documents import read_json
 
 _SAME_WITHIN_MM = 1e-3  # text files round
 
@@ -20,8 +19,7 @@ _SAME_WITHIN_MM = 1e-3  # text files round
 def read_objects(source: Source, fixes: Sequence[Fix]) -> tuple[list[ObjectModel], list[str]]:
     listed = {each["id"]: each for each in source.info.get("objects", ())}
     models, warnings = published.read_models(source.root, {obj_id: each["name"] for obj_id, each in listed.items()})
-    path = source.root / "models" / layout.MODELS_INFO
-    infos = {int(key): info for key, info in read_json(path, "models_info").items()} if path.exists() else {}
+    infos = published.read_model_infos(source.root)
     repaired = []
     for model in models:
         if factor := factors_at(fixes, str(model.obj_id), of_mesh=True).get("mesh"):

@@ -18,6 +18,10 @@ class Subset:
     where: Mapping[str, Any] = field(default_factory=dict)  # a value or several, for each condition
     stride: int = 1
 
+    @property
+    def is_whole(self) -> bool:
+        return not self.splits and not self.where and self.stride == 1
+
 
 @dataclass(frozen=True, slots=True)
 class Source:

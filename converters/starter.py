@@ -17,7 +17,8 @@ from bopkit.converters.formats.pictures import PICTURE_SUFFIXES, Picture
 from bopkit.converters.formats.tables import read_table
 from bopkit.converters.listing import child, files_by_stem
 from bopkit.converters.pose_table import POSES_FILE, TRANSLATION
-from bopkit.errors import BopkitError
+from bopkit.converters.posing import supplied_poses
+from bopkit.errors import BopkitError, some
 from bopkit.storage.files import InputFile, is_clutter
 
 # What would change a pose stays commented out, so that `convert` asks for it instead of guessing.
@@ -39,25 +40,31 @@ rig = "{rig}"
 {objects}"""
 
 _CAMERA_LINES = """\
-# pose = "m"  # {pose_note}?
-{depth_line}
+{pose_line}{depth_line}
 [camera]  # OpenCV's pinhole model, in pixels; a RealSense recording brings its own
 {size_lines}# fx = 0.0  # ?
 # fy = 0.0  # ?
 # cx = 0.0  # ?
 # cy = 0.0  # ?
 # distortion = [0.0, 0.0, 0.0, 0.0, 0.0]  # k1, k2, p1, p2, k3, if the images are distorted
+"""
 
-[poses]  # how to read poses.csv
+_POSES_LINES = """
+[poses]  # how to read the poses
 axes = "opencv"  # x right, y down, z forward; or "opengl": y up, z backward
 direction = "model_to_camera"  # or "camera_to_model"
+"""
 
-# For sequences without poses.csv, with board_T_model under each object:
-# [board]
-# squares = [5, 7]
-# square_mm = 40
-# marker_mm = 20
-# dictionary = "DICT_6X6_250"
+_BOARD_LINES = """
+# [board]  # there are no poses for {names}: add poses.csv, or do they come from a ChArUco board?
+# squares = [5, 7]  # columns, rows?
+# square_mm = 40  # as measured on the print?
+# marker_mm = 20  # ?
+# dictionary = "DICT_6X6_250"  # ?
+"""
+
+_ON_BOARD_LINE = """\
+# board_T_model = [1, 0, 0, 0, 0, -1, 0, 0, 0, 0, -1, 0, 0, 0, 0, 1]  # its place on the board, in mm (docs/board.md)?
 """
 
 _MOCAP_LINES = """
@@ -82,30 +89,40 @@ _OBJECT = """
 [objects.{key}]
 id = {obj_id}
 model = {path}
-{body_lines}# symmetries_continuous = [{{ axis = [0, 0, 1], offset = [0, 0, 0] }}]
+{placing_lines}# symmetries_continuous = [{{ axis = [0, 0, 1], offset = [0, 0, 0] }}]
 # symmetries_discrete = [[-1, 0, 0, 0, 0, -1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]]
 """
 
 
 def draft_config(raw: Path, rig: str, sequences: Sequence[Path]) -> str:
     meshes = natsorted(_find_meshes(raw, sequences))
+    if rig == "ego":
+        rig_lines, placing_lines = _MOCAP_LINES, _BODY_LINES
+    else:
+        rig_lines, placing_lines = _camera_rig_lines(sequences)
     return _TEMPLATE.format(
         name=_quoted(raw.resolve().name),
         rig=rig,
         protocol_line=_PROTOCOL_LINES.get(rig, ""),
         model_note=_mesh_size(meshes[0]) if meshes else "of the meshes",
-        rig_lines=_MOCAP_LINES if rig == "ego" else _camera_lines(sequences),
-        objects="".join(_objects(raw, meshes, _BODY_LINES if rig == "ego" else "")),
+        rig_lines=rig_lines,
+        objects="".join(_objects(raw, meshes, placing_lines)),
     )
 
 
-def _camera_lines(sequences: Sequence[Path]) -> str:
+def _camera_rig_lines(sequences: Sequence[Path]) -> tuple[str, str]:
+    """The lines for the capture, and those for each object. They ask only for what the poses' sources need."""
+    posed = list(filter(supplied_poses, sequences))
     has_depth = any(child(folder, "depth") or any(folder.glob("*/depth")) for folder in sequences)
-    return _CAMERA_LINES.format(
-        pose_note=_distance(sequences[0]),
+    lines = _CAMERA_LINES.format(
+        pose_line=f'# pose = "m"  # {_distance(posed[0])}?\n' if posed else "",
         depth_line='# depth = "mm"  # or the millimetres in one step, such as 0.1?\n' if has_depth else "",
         size_lines=_image_size(sequences),
     )
+    lines += _POSES_LINES if posed else ""
+    if unposed := natsorted(folder.name for folder in set(sequences).difference(posed)):
+        return lines + _BOARD_LINES.format(names=some(map(_quoted, unposed), 3)), _ON_BOARD_LINE
+    return lines, ""
 
 
 def draft_sequences(sequences: Sequence[Path], split: str) -> str:
@@ -136,10 +153,10 @@ def _find_meshes(raw: Path, sequences: Sequence[Path]) -> Iterator[Path]:
         )
 
 
-def _objects(raw: Path, meshes: Sequence[Path], body_lines: str) -> Iterator[str]:
+def _objects(raw: Path, meshes: Sequence[Path], placing_lines: str) -> Iterator[str]:
     if not meshes:
         yield '\n# [objects.NAME]  # which objects?\n# id = 1\n# model = "models/NAME.ply"  # PLY, OBJ, STL or GLB\n'
-        yield body_lines
+        yield placing_lines
     stems = [mesh.stem for mesh in meshes]
     numbers = [stem.removeprefix("obj_") for stem in stems]
     keeps_numbers = all(map(is_number, numbers)) and len(set(map(int, numbers))) == len(numbers)
@@ -150,7 +167,7 @@ def _objects(raw: Path, meshes: Sequence[Path], body_lines: str) -> Iterator[str
         name = next((choice[index] for choice in names if choice.count(choice[index]) == 1), path)
         key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
         obj_id = int(numbers[index]) if keeps_numbers else index + 1
-        yield _OBJECT.format(key=key, obj_id=obj_id, path=_quoted(path), body_lines=body_lines)
+        yield _OBJECT.format(key=key, obj_id=obj_id, path=_quoted(path), placing_lines=placing_lines)
 
 
 def _mesh_size(path: Path) -> str:
@@ -167,7 +184,7 @@ def _distance(sequence: Path) -> str:
         distances = np.linalg.norm(read_table(path, TRANSLATION).numbers(TRANSLATION), axis=1) if path else []
     except BopkitError:
         distances = []
-    return f"objects are about {np.median(distances):.4g} away, in what unit" if len(distances) else "of poses.csv"
+    return f"objects are about {np.median(distances):.4g} away, in what unit" if len(distances) else "of the poses"
 
 
 def _image_size(sequences: Sequence[Path]) -> str:

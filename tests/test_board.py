@@ -1,4 +1,6 @@
+import re
 import shutil
+import tomllib
 from pathlib import Path
 
 import cv2
@@ -56,6 +58,22 @@ def test_a_turntable_gives_true_poses_and_names_a_frame_without_a_board(tmp_path
     assert sorted(errors) == [0, 1, 2, 3, 5]
     assert (np.array(list(errors.values())) < (1, 0.3)).all()
     assert any("4  # no board found" in warning for warning in result.warnings)
+
+
+def test_init_asks_for_the_board_where_there_are_no_poses(tmp_path):
+    raw, truth = tmp_path / "raw", upright(50, 175)
+    answers = tomllib.loads((write_capture(raw, BRACKET, truth, "sweep") / "capture.toml").read_text())
+    answers = answers["objects"][BRACKET.name] | answers["units"] | answers["camera"] | answers["board"]
+    (raw / "capture.toml").unlink()
+    bopkit.init(raw)
+    text = re.sub(r"(?m)^# (\[\w+\]).*\?$", r"\1", (raw / "capture.toml").read_text())
+    text = re.sub(
+        r"(?m)^# (\w+) = .*\?$|^# (distortion) .*", lambda m: f"{m[m.lastindex]} = {answers[m[m.lastindex]]!r}", text
+    )
+    (raw / "capture.toml").write_text(text)
+    bopkit.convert(raw, tmp_path / "out", settling_check=False, workers=1)
+    errors = converted_errors(tmp_path / "out", BRACKET, truth)
+    assert len(errors) == 6 and max(mm for mm, _ in errors.values()) < 2
 
 
 def picture(board, pose, camera=CAMERA, legacy=False, rows=slice(None)):

@@ -121,6 +121,12 @@ def test_only_some_views_of_a_long_capture_are_used(bracket, monkeypatch):
     assert refined(bracket, BRACKET, TRUTH).views == 4
 
 
+def test_the_ego_rig_has_no_board(tmp_path):
+    write_config(tmp_path, BRACKET, np.eye(4), rig="ego")
+    with pytest.raises(bopkit.BopkitError, match="the ego rig takes no poses from a board"):
+        bopkit.refine(tmp_path)
+
+
 def test_depth_is_needed(bracket, tmp_path):
     raw = writable_copy(bracket, tmp_path / "raw")
     (raw / "take/depth").rename(tmp_path / "depth")

@@ -12,7 +12,6 @@ import numpy as np
 
 from bopkit.converters.board import Board, locate_board, objects_on_board, read_board
 from bopkit.converters.config import Config
-from bopkit.converters.footage import Shot
 from bopkit.converters.lens import Lens
 from bopkit.converters.objects import Catalogue, read_objects
 from bopkit.converters.posing import board_for
@@ -26,7 +25,7 @@ from bopkit.model import Image, ObjectModel, Survey
 from bopkit.pipeline.batches import JournalledSurvey
 from bopkit.pipeline.executor import Executor, Progress
 from bopkit.storage.files import StrPath
-from bopkit.storage.output import Output
+from bopkit.storage.output import Output, require_folder
 
 _MOST_VIEWS = 48  # for each object; more add time and no accuracy
 _MOST_TRIED = 10 * _MOST_VIEWS
@@ -67,9 +66,10 @@ class _Subject(NamedTuple):
 def refine(raw: StrPath, *, workers: int | None = None, progress: Progress | None = None) -> dict[str, Refinement]:
     """A better board_T_model for each object on the board, by name. `raw` is only read."""
     raw = Path(raw)
-    if not raw.is_dir():
-        raise BopkitError("no such folder", "Give the folder that holds capture.toml.", raw)
+    require_folder(raw, "Give the folder that holds capture.toml.")
     config = find_config(raw)
+    if config.values["rig"] == "ego":
+        raise config.error("rig", "the ego rig takes no poses from a board", "Only those are refined.")
     if "board" not in config.values:
         raise config.error("[board]", "there is no board to refine poses on", "See docs/board.md.")
     board = read_board(config)
@@ -91,12 +91,12 @@ def _subjects(config: Config, survey: Survey) -> list[_Subject]:
         if board_for(config, sequence):
             placed = objects_on_board(config, objects, sequence)
             given |= placed
-            shots: Sequence[Shot] = footage.shots
-            own = [_Source(footage.lens, shot.colour, shot.depth, footage.depth_scale) for shot in shots if shot.depth]
+            shots = (shot for shot in footage.shots if shot.depth)
+            own = [_Source(footage.lens, shot.colour, shot.depth, footage.depth_scale) for shot in shots]
             for obj_id in placed:
                 sources[obj_id].extend(own)
     if not given:
-        raise BopkitError("every sequence has a poses.csv", "Only poses from the board are refined.", config.folder)
+        raise BopkitError("every sequence has its own poses", "Only poses from the board are refined.", config.folder)
     frames = objects.source_T_model
     return [
         _Subject(model, frames[model.obj_id], given[model.obj_id] @ frames[model.obj_id], sources[model.obj_id])

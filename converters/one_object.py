@@ -1,6 +1,5 @@
 """Layouts in which each sequence shows one object, with one camera and a pose file for each frame."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,9 +14,10 @@ from bopkit.converters.listing import fold, number_names
 from bopkit.converters.objects import declared_objects
 from bopkit.converters.sequences import RawSequence
 from bopkit.converters.supplied_masks import Foreground
-from bopkit.errors import DataError, counted, some
+from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Floats
 from bopkit.model import Capture, Frame, Instance, ObjectModel, Scene
+from bopkit.storage.digest import digest
 
 KEYS = ("objects", "splits")
 
@@ -67,7 +67,7 @@ def _found_objects(
     settings: Settings, sequences: Sequence[RawSequence], find_meshes: Callable[[Path], list[Path]]
 ) -> tuple[list[ObjectModel], list[int], list[str]]:
     """Sequences with the same mesh show the same object, which is named after the first of them."""
-    models: dict[bytes, ObjectModel] = {}
+    models: dict[str, ObjectModel] = {}
     obj_ids, warnings = [], []
     for sequence in sequences:
         paths = find_meshes(sequence.folder)
@@ -77,8 +77,7 @@ def _found_objects(
             raise settings.config.error("[objects]", f"{sequence.name} has {found}", hint)
         mesh, mesh_warnings = read_mesh(paths[0], settings.config.mm_per_unit("model"))
         warnings += mesh_warnings
-        parts = mesh.vertices_mm, mesh.faces, mesh.colors, mesh.texture_png  # boxes may differ only in print
-        key = hashlib.sha256(b"".join(bytes(part) for part in parts if part is not None)).digest()
+        key = digest(mesh.vertices_mm, mesh.faces, mesh.colors, mesh.texture_png)  # boxes may differ only in print
         obj_ids.append(models.setdefault(key, ObjectModel(len(models) + 1, sequence.name, mesh)).obj_id)
     return list(models.values()), obj_ids, warnings
 
@@ -108,6 +107,5 @@ def _read_scene(
     if not frames:
         raise DataError("no frame has both an image and a pose", "Add them, or remove the sequence.", folder)
     warnings = posing.idle_exclusions(folder, excluded, files.colours)
-    if unposed := [stem for stem in numbers if stem not in files.poses]:
-        warnings.append(f"{folder}: left out {counted(len(unposed), 'frame')} without a pose ({some(unposed)})")
+    warnings += posing.unposed_warning(folder, numbers, files.poses)
     return [Scene(sequence.split, sequence.number, sequence.name, frames, sequence.conditions, warnings)]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,9 +42,8 @@ def read_excluded(folder: Path) -> frozenset[str]:
     path = child(folder, EXCLUDE_FILE)
     names = re.split(r"[\n,;\t]", re.sub(r"#.*", "", read_text(path))) if path else []
     parts = (os.path.splitext(name.strip().strip('"')) for name in names)
-    return frozenset(fold(stem if suffix.lower() in PICTURE_SUFFIXES else stem + suffix) for stem, suffix in parts) - {
-        ""
-    }
+    stems = (stem if suffix.lower() in PICTURE_SUFFIXES else stem + suffix for stem, suffix in parts)
+    return frozenset(map(fold, filter(None, stems)))
 
 
 def idle_exclusions(folder: Path, excluded: frozenset[str], stems: Collection[str]) -> list[str]:
@@ -52,6 +51,11 @@ def idle_exclusions(folder: Path, excluded: frozenset[str], stems: Collection[st
     idle = sorted(excluded.difference(stems))
     cause = f"no frame is called {some(map(repr, idle))}; give each file's name without its ending, one on a line"
     return [f"{folder / EXCLUDE_FILE}: {cause}"] if idle else []
+
+
+def unposed_warning(folder: Path, stems: Iterable[str], posed: Collection[str]) -> list[str]:
+    lost = [stem for stem in stems if stem not in posed]
+    return [f"{folder}: left out {counted(len(lost), 'frame')} without a pose ({some(lost)})"] if lost else []
 
 
 def supplied_poses(folder: Path) -> Path | None:
@@ -140,8 +144,7 @@ def _from_files(
             posed.extras[stem] = _world_extras(cam_T_world)
     if not posed.instances:
         raise DataError("no frame has a pose", "Add FRAME.txt or FRAME.npy for each frame.", folder)
-    if lost := [stem for stem in stems if stem not in posed.instances]:
-        posed.warnings.append(f"{folder}: left out {counted(len(lost), 'frame')} without a pose ({some(lost)})")
+    posed.warnings.extend(unposed_warning(folder, stems, posed.instances))
     return posed
 
 

@@ -10,7 +10,16 @@ from bopkit.converters.board import locate_board
 from bopkit.converters.config import Config
 from bopkit.converters.footage import Footage, Shot, survey_depth
 from bopkit.converters.formats.pictures import Picture
-from bopkit.converters.grids import AUTO, CONDITIONS, Combination, Grid, Setting, declared_grids, scene_numbers
+from bopkit.converters.grids import (
+    AUTO,
+    CONDITIONS,
+    Combination,
+    Grid,
+    Setting,
+    declared_grids,
+    in_order,
+    scene_numbers,
+)
 from bopkit.converters.objects import Catalogue, read_objects
 from bopkit.converters.sequences import SEQUENCES_FILE, RawSequence, overlooked_folders, read_sequences
 from bopkit.converters.sweep_folders import PoseFiles, SweepFolders, brightness_folders
@@ -100,13 +109,12 @@ def _found_grids(sequences: Sequence[RawSequence], folders: Sequence[SweepFolder
     grids = []
     for split in dict.fromkeys(sequence.split for sequence in sequences):
         own = [each for sequence, each in zip(sequences, folders, strict=True) if sequence.split == split]
-        colours, depths = (
-            {key: path for each in own for key, path in getattr(each, kind).items()} for kind in ("colours", "depths")
-        )
+        colours = {key for each in own for key in each.colours}
         if not colours:
             raise DataError("there is no folder like B50/rgb/AE or B50/rgb/E156G48", "See docs/sweep.md.", own[0].path)
-        settings = SweepFolders(own[0].path, colours, depths).settings
-        levels, modes = sorted({level for level, _ in colours}), sorted({mode for _, mode in depths})
+        settings = in_order(setting for each in own for setting in each.settings)
+        levels = sorted({level for level, _ in colours})
+        modes = sorted({mode for each in own for _, mode in each.depths})
         grids.append(Grid(split, split, tuple(levels), settings, tuple(modes), shares_settings=True))
     return grids
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Callable
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -29,8 +30,11 @@ def read_scene(lmo: Path, obj_ids: tuple[int, ...]) -> tuple[dict, np.ndarray, l
     return meshes, np.reshape(camera["cam_K"], (3, 3)), shots
 
 
-def time_convert(raw: Path, repeats: int) -> Timing:
-    out = raw.with_name("out")
+def time_convert(layout: Callable, scene: tuple, has_depth: bool, scratch: Path, repeats: int) -> Timing:
+    raw, out = scratch / "raw", scratch / "out"
+    layout(raw, *scene)
+    if not has_depth:
+        shutil.rmtree(raw / "a/depth", ignore_errors=True)
     timing = median_of(repeats, lambda: shutil.rmtree(out, ignore_errors=True), (*BOPKIT, "convert", raw, out))
     shutil.rmtree(raw)
     return timing
@@ -38,25 +42,24 @@ def time_convert(raw: Path, repeats: int) -> Timing:
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--frames", type=int, default=2000)
+    arguments.add_argument("--frames", type=int, default=1000)
     arguments.add_argument("--repeats", type=int, default=3)
     names = [layout.__name__ for layout in layouts.IMPORTED]
     arguments.add_argument("--layouts", nargs="+", choices=names, default=names)
     options = arguments.parse_args()
     with table(options.scratch, "layout | imported | frames rig | added") as scratch:
         sets.lmo(options.data, scratch / "lmo", 10)
-        raw = scratch / "raw"
+        baselines: dict[tuple, Timing] = {}  # layouts with the same frames share one
         for layout in (getattr(layouts, name) for name in options.layouts):
             obj_ids = sets.OBJ_IDS if layout in _OF_SEVERAL_OBJECTS else sets.OBJ_IDS[:1]
             meshes, matrix, shots = read_scene(scratch / "lmo", obj_ids)
-            shots = list(islice(cycle(shots), options.frames))
-            layout(raw, meshes, matrix, shots)
-            imported = time_convert(raw, options.repeats)
-            layouts.frames(raw, meshes, matrix, shots)
-            if layout is layouts.pvnet:
-                shutil.rmtree(raw / "a/depth")
-            plain = time_convert(raw, options.repeats)
-            print(f"| {layout.__name__} | {imported} | {plain} | {imported.seconds / plain.seconds - 1:+.0%} |")
+            scene, has_depth = (meshes, matrix, list(islice(cycle(shots), options.frames))), layout is not layouts.pvnet
+            if (obj_ids, has_depth) not in baselines:
+                baselines[obj_ids, has_depth] = time_convert(layouts.frames, scene, has_depth, scratch, options.repeats)
+            imported = time_convert(layout, scene, has_depth, scratch, options.repeats)
+            plain = baselines[obj_ids, has_depth]
+            added = imported.seconds / plain.seconds - 1
+            print(f"| {layout.__name__} | {imported} | {plain} | {added:+.0%} |", flush=True)
 
 
 if __name__ == "__main__":

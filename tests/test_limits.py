@@ -189,6 +189,7 @@ CASES = {
     "texture pixels": (texture, "over the limit"),
     "mesh bytes": (lambda folder: read_mesh(saved(folder / "a.ply", b"ply", 2 << 30), 1), "over the limit"),
     "placed faces": (repeated_part, "over the limit"),
+    "JSON bytes": (lambda folder: read_json(saved(folder / "a.json", b"{", 3 << 30), "split"), "limit of 2 GB"),
     "JSON nesting": (nested(100_000), "DataError: .*not valid JSON"),
     "JSON nesting that the parser takes": (nested(1000), "DataError: .*over the limit"),
     "mask nesting": (masks(b'"a":' + b"[" * 100_000), "ValueError: .*nested too deeply"),

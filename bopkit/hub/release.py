@@ -13,10 +13,15 @@ from bopkit.checks.findings import Finding
 from bopkit.checks.shards import ListedFile, check_listing
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.hub.card import FRONT_MATTER, with_repo
-from bopkit.shards.manifest import CARD, MANIFEST, RESTORE, is_shard_folder, key_to_shard_file, read_manifest
+from bopkit.shards.manifest import (
+    CARD,
+    MANIFEST,
+    RESTORE,
+    key_to_shard_file,
+    require_shard_folder,
+)
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes, write_bytes
-from bopkit.storage.output import require_finished
 
 _FOLDER_ENTRIES = 10_000
 _FILE_BYTES = 500 * 10**9
@@ -41,10 +46,7 @@ class Release:
 
 def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
     """Makes every check but the checksums, which take long. The card that names the repo goes into `scratch`."""
-    require_finished(root)
-    if not is_shard_folder(root):
-        raise BopkitError("this is not a shard folder", "Give a folder that `bopkit shard` wrote.", root)
-    manifest = read_manifest(root)
+    manifest = require_shard_folder(root)
     listed, findings = check_listing(root)
     require_sound(root, [found for found in findings if found.code != "unlisted-shard"])
     warnings = [f"{found.path} is not in {MANIFEST}, so it is left out" for found in findings]

@@ -13,7 +13,6 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
-import zstandard
 from platformdirs import user_cache_path
 
 from bopkit.bop.layout import is_number
@@ -29,7 +28,8 @@ from bopkit.shards.runs import is_inverted
 from bopkit.shards.scan import find_tars, scan_tar
 from bopkit.shards.tar import BLOCK
 from bopkit.storage.digest import digest
-from bopkit.storage.files import InputFile, write_bytes
+from bopkit.storage.files import InputFile
+from bopkit.storage.notes import read_note, write_note
 
 _VALIDATE = "Run `bopkit validate` on the folder."
 _MAX_LISTING_BYTES = 1 << 28  # unpacked; a sample takes about 40
@@ -84,14 +84,11 @@ class _Listing(msgspec.Struct):
 def _listing(path: Path) -> _Listing:
     """Kept, since reading the headers takes long."""
     kept = user_cache_path("bopkit") / "tars" / digest(InputFile.at(path))
-    with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError, zstandard.ZstdError):
-        if kept.stat().st_size <= _MAX_LISTING_BYTES:
-            data = kept.read_bytes()
-            if zstandard.frame_content_size(data) <= _MAX_LISTING_BYTES:
-                return msgspec.json.decode(zstandard.decompress(data), type=_Listing)
-    listing = _scan(path)
-    with suppress(OSError):  # a read-only home costs only time
-        write_bytes(kept, zstandard.ZstdCompressor(write_checksum=True).compress(msgspec.json.encode(listing)))
+    listing: _Listing | None = read_note(kept, _Listing, _MAX_LISTING_BYTES)
+    if listing is None:
+        listing = _scan(path)
+        with suppress(OSError):  # a read-only home costs only time
+            write_note(kept, msgspec.json.encode(listing))
     return listing
 
 

@@ -10,10 +10,9 @@ from bopkit.bop import layout
 from bopkit.bop.description import read_dataset_info
 from bopkit.errors import BopkitError
 from bopkit.remote.address import is_remote
-from bopkit.shards.manifest import index_file, is_shard_folder, read_manifest, read_verified
+from bopkit.shards.manifest import index_file, read_verified, require_shard_folder
 from bopkit.storage.documents import Document
 from bopkit.storage.files import StrPath, write_bytes
-from bopkit.storage.output import require_finished
 
 if TYPE_CHECKING:
     from bopkit.remote.folder import RemoteFolder
@@ -60,10 +59,7 @@ def open_shard_folder(source: StrPath) -> Iterator[ShardFolder]:
     """Errors about the local copy of a remote file come out with its address."""
     if not is_remote(source):
         root = Path(source).absolute()
-        require_finished(root)
-        if not is_shard_folder(root):
-            raise BopkitError("this is not a shard folder", "Give a folder that `bopkit shard` wrote.", root)
-        yield ShardFolder(root, read_manifest(root), str(root))
+        yield ShardFolder(root, require_shard_folder(root), str(root))
         return
     from bopkit.remote.folder import RemoteFolder
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from bopkit import schemas
 from bopkit.bop import layout
 from bopkit.bop.description import require_known_format
-from bopkit.errors import DataError
+from bopkit.errors import BopkitError, DataError
 from bopkit.storage.documents import Document, parse_json, read_json_bytes
 from bopkit.storage.files import StrPath, read_bytes
 from bopkit.storage.output import require_finished
@@ -35,6 +35,14 @@ def key_to_shard_file(split: str) -> str:
 def is_shard_folder(path: StrPath) -> bool:
     """Also true if the manifest is damaged. A BOP dataset with a manifest.json of its own is not one."""
     return Path(path, MANIFEST).is_file() and not layout.find_scenes(Path(path))
+
+
+def require_shard_folder(root: Path) -> Document:
+    """`read_manifest`, for a folder that a user has named."""
+    require_finished(root)
+    if not is_shard_folder(root):
+        raise BopkitError("this is not a shard folder", "Give a folder that `bopkit shard` wrote.", root)
+    return read_manifest(root)
 
 
 def read_manifest(path: StrPath) -> Document:

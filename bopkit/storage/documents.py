@@ -1,7 +1,9 @@
 """JSON files."""
 
 import codecs
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -13,6 +15,7 @@ from bopkit.storage.files import StrPath, read_bytes, write_bytes
 # A parsed JSON object.
 Document = Mapping[str, Any]
 
+MAX_GB = 2  # the poses of 100,000 frames with 15 objects each take 0.5
 MAX_DEPTH = 100  # BOP's files have 6 levels; writing, pickling and checking a value all recurse
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -29,7 +32,14 @@ def write_json(path: StrPath, value: Any) -> None:
     write_bytes(path, orjson.dumps(value, option=options | orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
+def require_sane_length(path: StrPath) -> None:
+    with suppress(FileNotFoundError):  # reading it says so
+        if os.path.getsize(path) > MAX_GB * 10**9:
+            raise DataError(f"the file is over the limit of {MAX_GB} GB", "Divide its scene or split.", path)
+
+
 def read_json_bytes(path: StrPath) -> bytes:
+    require_sane_length(path)
     return read_bytes(path).removeprefix(codecs.BOM_UTF8)
 
 
@@ -51,9 +61,7 @@ def parse_json(data: bytes, path: StrPath) -> Any:
 def _looks_shallow(data: bytes) -> bool:
     """Much quicker than walking the values, but a stray bracket in a string makes it say no."""
     brackets = data.translate(_AS_SQUARE, _NOT_BRACKETS)
-    for _ in range(MAX_DEPTH):
-        brackets = brackets.replace(b"[]", b"")
-    return not brackets
+    return any(not (brackets := brackets.replace(b"[]", b"")) for _ in range(MAX_DEPTH))
 
 
 def _is_too_deep(document: Any) -> bool:

@@ -50,10 +50,9 @@ class InputFile:
 
     @classmethod
     def at(cls, path: StrPath) -> Self:
-        stat = os.stat(path)
-        linked = stat.st_nlink > 1 and stat.st_ino
-        identity = f"{stat.st_dev}:{stat.st_ino}" if linked else os.path.abspath(path)
-        return cls(os.path.abspath(path), identity, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        stat, path = os.stat(path), os.path.abspath(path)
+        identity = f"{stat.st_dev}:{stat.st_ino}" if stat.st_nlink > 1 and stat.st_ino else path
+        return cls(path, identity, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
     def read(self) -> bytes:
         return read_bytes(self.path)

@@ -13,11 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import orjson
-import zstandard
-
 from bopkit.storage.documents import dumps
-from bopkit.storage.files import list_names, partial_path, remove, write_bytes
+from bopkit.storage.files import list_names, partial_path, remove
+from bopkit.storage.notes import read_note, write_note
 
 MAX_ENTRY_BYTES = 1 << 30  # unpacked; a step has about 100 bytes for each file
 _EDITABLE = re.compile(r"\.(json|ply)$|/mask")
@@ -100,13 +98,7 @@ class Journal:
                     folder = os.path.dirname(folder)
 
     def _read(self, name: str) -> dict[str, Any] | None:
-        try:
-            data = (self.folder / name).read_bytes()
-            if zstandard.frame_content_size(data) > MAX_ENTRY_BYTES:
-                return None
-            entry = orjson.loads(zstandard.decompress(data))
-        except (FileNotFoundError, zstandard.ZstdError, orjson.JSONDecodeError):
-            return None
+        entry = read_note(self.folder / name, Any, MAX_ENTRY_BYTES)
         match entry:
             case {"key": _, "finished": _, "result": _, "recipes": dict(paths)}:
                 # A journal that came with a download must not reach outside its folder.
@@ -115,4 +107,4 @@ class Journal:
 
     def _write(self, step: Step, finished: bool, result: Any) -> None:
         entry = {"key": step.key, "finished": finished, "recipes": step.recipes, "result": result}
-        write_bytes(self.folder / step.name, zstandard.compress(dumps(entry), 1))
+        write_note(self.folder / step.name, dumps(entry))

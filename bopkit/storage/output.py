@@ -75,7 +75,7 @@ class Output:
         )
 
     def stage(self) -> None:
-        ours = _read_note(self._state / "entries").split(b"/")
+        ours = _read_if_there(self._state / "entries").split(b"/")
         self.staging.mkdir(exist_ok=True)
         self._move((name for name in list_names(self.folder) if os.fsencode(name) in ours), self.folder, self.staging)
         self.is_staged = True
@@ -108,12 +108,12 @@ class Output:
             )
 
 
-def _read_note(path: Path) -> bytes:
+def _read_if_there(path: Path) -> bytes:
     return path.read_bytes() if path.is_file() else b""
 
 
 def _require_ours(folder: Path, notes: dict[str, bytes]) -> None:
-    owner, source = (_read_note(folder / STATE / name) for name in ("owner", "source"))
+    owner, source = (_read_if_there(folder / STATE / name) for name in ("owner", "source"))
     if owner != notes["owner"] and (names := list_names(folder) or ([STATE] if owner else [])):
         cause = f"this folder holds files that `bopkit {notes['owner'].decode()}` did not write ({some(names, 3)})"
         raise BopkitError(cause, "Choose a new or empty folder.", folder)
@@ -137,7 +137,7 @@ def claim_output(folder: Path, command: str, *sources: Path) -> Iterator[Output]
     existed = folder.exists()
     with locked(folder):
         for name, note in notes.items():
-            if _read_note(folder / STATE / name) != note:
+            if _read_if_there(folder / STATE / name) != note:
                 write_bytes(folder / STATE / name, note)
         output = Output(folder)
         shutil.rmtree(output.scratch, ignore_errors=True)

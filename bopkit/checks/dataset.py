@@ -121,7 +121,15 @@ def _summarise(read: Labels) -> Summary:
         has_fixed_camera=bool(camera and (camera["cam_K"] == camera["cam_K"][:1]).all()),
         suffixes=read.suffixes,
         file_count=read.file_count,
+        expected_files=_expected_files(read),
     )
+
+
+def _expected_files(read: Labels) -> Array | None:
+    if not read.has_expected_files:
+        return None
+    im_ids, counts = sorted(read.agreed_ids), read.instance_counts
+    return _compact(np.array([im_ids, [counts.get(im_id, 0) for im_id in im_ids]], np.int64).T)
 
 
 def _visible_enough(read: Labels) -> Array | None:

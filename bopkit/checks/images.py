@@ -2,8 +2,10 @@
 
 import io
 import os
+import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -14,13 +16,17 @@ from bopkit.bop.images import JPEG_SIGNATURE, decode_image, decode_mask, read_he
 from bopkit.bop.scenes import image_names
 from bopkit.checks.findings import Finding, by_folder, finding, merged
 from bopkit.checks.registry import Checks, Findings, guarded
-from bopkit.checks.subjects import COLOUR, Summary
+from bopkit.checks.subjects import COLOUR, Stream, Summary
 from bopkit.errors import DataError
+from bopkit.geometry.arrays import Array
 from bopkit.storage.files import InputFile
 
 Size = tuple[int, int]  # width, height
 
 _BATCH_FILES = 512
+_LINKED_FILES = 1 << 15  # that are remembered, so that hard links to one file are opened once
+_PAGE_BYTES = 4096
+_COMPARED = ("depth", *layout.MASK_KINDS)
 _PNG_HEAD = png.SIGNATURE + b"\0\0\0\rIHDR"
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _PNG_CHANNELS = {0: "grey", 2: "RGB", 3: "palette", 4: "grey and alpha", 6: "RGBA"}
@@ -56,10 +62,11 @@ class Batch:
 
     root: Path
     path: str
-    files: list[ImageFile]
+    files: "list[ImageFile] | _ExpectedFiles"
     declared_sizes: dict[int, Size]
     has_fixed_camera: bool
     decode: bool
+    sound: tuple[str, ...]  # the kinds whose files have all been decoded already
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,48 +78,107 @@ class Opened:
 image_check = Checks[Opened]()
 
 
-def batches(summary: Summary, decode: bool) -> Iterator[Batch]:
-    stream = summary.stream
+@dataclass(frozen=True, slots=True)
+class _ExpectedFiles:
+    """The files of folders that hold just what the labels name. Listing them would keep the workers waiting."""
+
+    folders: dict[str, tuple[str, str]]  # path and suffix, by kind
+    images: Array  # rows of image id and instances
+
+    def count(self, kinds: Container[str]) -> int:
+        masks = int(self.images[:, 1].sum())
+        return sum(masks if kind in layout.MASK_KINDS else len(self.images) for kind in self.folders if kind in kinds)
+
+    def __len__(self) -> int:
+        return self.count(self.folders)
+
+    def __iter__(self) -> Iterator[ImageFile]:
+        for im_id, instances in self.images.tolist():
+            for kind, (folder, suffix) in self.folders.items():
+                for ending in (f"_{index:06d}" for index in range(instances)) if kind in layout.MASK_KINDS else [""]:
+                    yield ImageFile(im_id, kind, f"{folder}/{im_id:06d}{ending}{suffix}")
+
+
+def batches(summary: Summary, decode: bool, decoded: int) -> Iterator[Batch]:
+    """`decoded` counts the masks and depth images that have been decoded to compare them with the poses."""
+    stream, expected = summary.stream, summary.expected_files
+    kinds = sorted(summary.suffixes, key=lambda kind: kind not in COLOUR)  # the folders that can be listed
+    runs: Iterable[tuple[list[int], list[ImageFile] | _ExpectedFiles]]
+    if expected is None:
+        runs, sound = _listed_runs(stream, kinds, summary.file_count), False
+    else:
+        folders = {kind: (stream.folder(kind), min(summary.suffixes[kind])) for kind in kinds}
+        parts = (expected[run] for run in _even_runs(len(expected), summary.file_count))
+        runs = ((part[:, 0].tolist(), _ExpectedFiles(folders, part)) for part in parts)
+        sound = decoded == _ExpectedFiles(folders, expected).count(_COMPARED)
+    declared = {} if summary.sizes is None else {row[0]: (row[1], row[2]) for row in summary.sizes.tolist()}
+    for im_ids, files in runs:
+        sizes = {im_id: declared[im_id] for im_id in im_ids if im_id in declared}
+        yield Batch(
+            stream.root, stream.path, files, sizes, summary.has_fixed_camera, decode, _COMPARED if sound else ()
+        )
+
+
+def _listed_runs(stream: Stream, kinds: list[str], file_count: int) -> Iterator[tuple[list[int], list[ImageFile]]]:
     by_image: dict[int, list[ImageFile]] = {}
-    for kind in sorted(summary.suffixes, key=lambda kind: kind not in COLOUR):  # the folders that can be listed
+    for kind in kinds:
         folder = stream.folder(kind)
         for numbers, name in image_names(stream.root / folder).items():
             by_image.setdefault(numbers[0], []).append(ImageFile(numbers[0], kind, f"{folder}/{name}"))
-    declared = {} if summary.sizes is None else {row[0]: (row[1], row[2]) for row in summary.sizes.tolist()}
     im_ids = sorted(by_image)
-    count = -(-sum(map(len, by_image.values())) // _BATCH_FILES)
-    for index in range(count):  # even in length, so that the last one is no lone image without fellows
-        chosen = im_ids[index * len(im_ids) // count : (index + 1) * len(im_ids) // count]
-        files = [file for im_id in chosen for file in by_image[im_id]]
-        sizes = {im_id: declared[im_id] for im_id in chosen if im_id in declared}
-        yield Batch(stream.root, stream.path, files, sizes, summary.has_fixed_camera, decode)
+    for run in _even_runs(len(im_ids), file_count):
+        yield im_ids[run], [file for im_id in im_ids[run] for file in by_image[im_id]]
+
+
+def _even_runs(images: int, files: int) -> Iterator[slice]:
+    """Even in length, so that the last one is no lone image without fellows."""
+    count = -(-files // _BATCH_FILES)
+    return (slice(index * images // count, (index + 1) * images // count) for index in range(count))
 
 
 def check_batch(batch: Batch) -> list[Finding]:
     findings: list[Finding] = []
-    images = {}
+    stored, images = {}, {}
     for file in batch.files:
         with guarded("opening", file.path, findings):
+            stored[file] = InputFile.at(f"{batch.root}/{file.path}")
+            _read_ahead(stored[file])
+    for file, source in stored.items():
+        with guarded("opening", file.path, findings):
             try:
-                stored = InputFile.at(os.path.join(batch.root, file.path))
-                images[file] = _open(stored, batch.decode, file.kind in layout.MASK_KINDS)
+                images[file] = _open(source, batch.decode, file.kind in layout.MASK_KINDS, file.kind in batch.sound)
             except DataError as error:
                 findings.append(finding("broken-image", file.path, error.cause))
     return merged(findings + image_check.run(Opened(batch, images), batch.path), by_folder)
 
 
-@lru_cache(maxsize=1 << 15)  # hard links to one file are opened once
-def _open(file: InputFile, decode: bool, is_mask: bool) -> Pixels:
+@lru_cache(maxsize=_LINKED_FILES)
+def _read_ahead(file: InputFile) -> None:
+    """Ask for a file's two ends. A disk serves a batch's requests together far sooner than one after another."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # `_open` reports it
+            descriptor = os.open(file.path, os.O_RDONLY)
+            try:
+                for offset in {0, max(file.size - 1, 0) // _PAGE_BYTES * _PAGE_BYTES}:
+                    os.posix_fadvise(descriptor, offset, _PAGE_BYTES, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
+
+
+@lru_cache(maxsize=_LINKED_FILES)
+def _open(file: InputFile, decode: bool, is_mask: bool, was_decoded: bool) -> Pixels:
     with open(file.path, "rb", buffering=0) as stream:
-        head = stream.read(26)
+        head = stream.read(png.START_BYTES)
         stream.seek(max(file.size - len(_PNG_END), 0))
         tail = stream.read()
-    is_png, is_jpeg = head.startswith(_PNG_HEAD) and len(head) == 26, head.startswith(JPEG_SIGNATURE)
+    is_png, is_jpeg = head.startswith(_PNG_HEAD) and len(head) >= 26, head.startswith(JPEG_SIGNATURE)
     if is_png:
         pixels = Pixels(png.declared_size(head), head[24], _PNG_CHANNELS.get(head[25], "unknown"))
     else:
         header = read_header(file.path)
         pixels = Pixels((header.width, header.height), *_PILLOW_MODES.get(header.mode, (8, header.mode)))
+    if was_decoded and png.plain_mode(head):  # for other files, `_decode` is stricter than a reader
+        return pixels
     # A whole file may have other bytes after its end mark, and TIFF has none: then decoding decides.
     has_end_mark = (is_png and tail == _PNG_END) or (is_jpeg and tail.endswith(b"\xff\xd9"))
     if decode or not has_end_mark:

@@ -49,6 +49,7 @@ def _check_folder(labels: Labels, kind: str, stems: list[str]) -> Findings:
             labels.suffixes[kind] = {suffix}
             labels.file_count += len(names)
             return
+    labels.has_expected_files = False
     files = image_names(labels.stream.root / folder)
     labels.file_count += len(files)
     labels.suffixes[kind] = {name[name.rindex(".") :] for name in files.values()}

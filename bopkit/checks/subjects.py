@@ -33,6 +33,9 @@ class Stream:
     nominal_camera: Document | None  # camera.json
     diameters: Mapping[int, float]  # by object, from models_info.json
 
+    def __hash__(self) -> int:
+        return hash((self.scene, self.sensor))
+
     @property
     def path(self) -> str:
         return f"{self.scene.split}/{self.scene.path.name}"
@@ -59,6 +62,7 @@ class Labels:
         self.agreed_ids: set[int] = set.intersection(*id_sets)
         self.suffixes: dict[str, set[str]] = {}  # by modality, as the listings show them
         self.file_count = 0
+        self.has_expected_files = True  # in every folder, and no others
 
     def _read(self, kind: str) -> Table | None:
         return read_table(self.reader, self.stream.file(kind), kind) if kind in self.stream.files else None
@@ -101,6 +105,7 @@ class Summary:
     has_fixed_camera: bool = False
     suffixes: Mapping[str, set[str]] = field(default_factory=dict)
     file_count: int = 0
+    expected_files: Array | None = None  # rows of image id and instances, if those give the name of every file
 
 
 @dataclass(frozen=True)

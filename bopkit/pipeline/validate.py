@@ -1,16 +1,18 @@
 """Checking a dataset or a shard folder."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bopkit.bop import layout
 from bopkit.checks.dataset import check_stream, check_whole, find_streams, open_dataset
 from bopkit.checks.findings import Finding, by_folder, merged
 from bopkit.checks.report import Report, in_order, parse_codes
-from bopkit.checks.subjects import Dataset, Summary
+from bopkit.checks.subjects import Dataset, Stream, Summary
 from bopkit.errors import BopkitError, counted
 from bopkit.pipeline.executor import Executor, Progress
 from bopkit.remote.address import is_remote
@@ -18,6 +20,9 @@ from bopkit.shards.manifest import is_shard_folder
 from bopkit.shards.scan import find_tars
 from bopkit.storage.files import StrPath
 from bopkit.storage.output import require_finished
+
+if TYPE_CHECKING:
+    from bopkit.pipeline.pose_checks import PoseReport
 
 _SHARED_BY_SCENES = ("translation-units", "behind-camera")
 _IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
@@ -98,11 +103,14 @@ def check_dataset(root: Path, executor: Executor, *, quick: bool, full: bool = F
     if quick:
         not_checked += ["meshes, image content and whether poses fit them (run `bopkit validate`, without --quick)"]
     else:
-        findings += _check_images(summaries, executor, full)
+        from bopkit.pipeline.pose_checks import check_poses  # with the codecs, which --quick never needs
+
+        poses = check_poses(dataset, summaries, executor, full)
+        findings += _check_images(summaries, executor, full, poses.decoded)
         files = counted(sum(summary.file_count for summary in summaries), "image file")
         checked.append(f"size, bit depth and {'all pixel data' if full else 'truncation'} of {files}")
         findings += _check_leaks(dataset, executor, checked)
-        findings = _check_geometry(dataset, summaries, executor, full, findings, checked)
+        findings = _check_geometry(dataset, poses, executor, full, findings, checked)
         if not full:
             not_checked.append("damage inside image files, and the poses of the other images (add --full)")
     findings = merged(findings, lambda found: found.code if found.code in _SHARED_BY_SCENES else id(found))
@@ -116,13 +124,13 @@ def _is_symptom(found: Finding, explained: frozenset[str]) -> bool:
     return found.code in _SYMPTOMS and (found.path in explained or "/".join(found.path.split("/")[:2]) in explained)
 
 
-def _check_images(summaries: list[Summary], executor: Executor, decode: bool) -> list[Finding]:
-    from bopkit.checks.images import batches, check_batch  # the codecs, which --quick never needs
+def _check_images(summaries: list[Summary], executor: Executor, full: bool, decoded: Counter[Stream]) -> list[Finding]:
+    from bopkit.checks.images import batches, check_batch
 
     results = executor.map(
         "checking images",
         check_batch,
-        chain.from_iterable(batches(summary, decode) for summary in summaries),
+        chain.from_iterable(batches(summary, full, decoded[summary.stream]) for summary in summaries),
         total=sum(summary.file_count for summary in summaries),
         size=lambda batch: len(batch.files),
     )
@@ -141,7 +149,7 @@ def _check_leaks(dataset: Dataset, executor: Executor, checked: list[str]) -> li
 
 def _check_geometry(
     dataset: Dataset,
-    summaries: list[Summary],
+    poses: "PoseReport",
     executor: Executor,
     full: bool,
     findings: list[Finding],
@@ -149,9 +157,7 @@ def _check_geometry(
 ) -> list[Finding]:
     """All findings, with those of meshes and poses, and without what merely follows from another."""
     from bopkit.checks import meshes
-    from bopkit.pipeline.pose_checks import check_poses
 
-    poses = check_poses(dataset, summaries, executor, full)
     objects = list(executor.map("checking meshes", meshes.inspect, meshes.find_objects(dataset)))
     of_meshes = meshes.conclude(objects, poses.explained)
     if objects:

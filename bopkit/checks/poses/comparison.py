@@ -4,17 +4,20 @@ import hashlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from threading import Lock
+from uuid import UUID
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from bopkit.bop import records
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader
 from bopkit.checks.findings import Finding, Picture, by_folder, finding, merged
-from bopkit.checks.poses.diagnosis import Cause, diagnose
+from bopkit.checks.poses.diagnosis import Cause, diagnose, search_mesh
 from bopkit.checks.poses.evidence import FEWEST_PIXELS, Sighting, View, read_view
 from bopkit.checks.poses.misfit import COLUMNS, as_mask, box_misfit, misfits, outline_misfit, visible_misfit
 from bopkit.checks.poses.mistakes import Correction
@@ -32,7 +35,7 @@ class Task:
     stream: Stream
     im_ids: list[int]
     models: Mapping[int, Path]
-    run: int  # tells this run's readers from an earlier one's
+    run: UUID  # tells this run's readers from an earlier one's
     suspects: frozenset[int] = frozenset()  # the objects whose meshes a diagnosis may blame
 
     def picture(self, im_id: int) -> Picture:
@@ -46,7 +49,15 @@ class Compared:
     places: Array  # image id, index and object id
     misfits: Floats
     unseen: int  # the instances of which nothing is in the image
+    decoded: int  # files
     findings: list[Finding]
+
+
+@dataclass(slots=True)
+class Diagnosed:
+    causes: list[Cause] = field(default_factory=list)
+    unsearched: list[int] = field(default_factory=list)  # objects, each for `find_mesh_cause`
+    failures: list[Finding] = field(default_factory=list)
 
 
 def seeded_sample(stream: Stream, im_ids: Sequence[int], count: int) -> list[int]:
@@ -59,7 +70,7 @@ def seeded_sample(stream: Stream, im_ids: Sequence[int], count: int) -> list[int
 
 
 @lru_cache(maxsize=1)
-def _reader(scene: SceneFolder, sensor: str, run: int) -> SensorReader:
+def _reader(scene: SceneFolder, sensor: str, run: UUID) -> SensorReader:
     return SensorReader(scene, sensor)
 
 
@@ -81,34 +92,35 @@ def _views(task: Task, findings: list[Finding]) -> Iterator[tuple[View, SensorRe
 def compare(task: Task) -> Compared:
     places: list[tuple[int, int, int]] = []
     tables: list[Floats] = [np.empty((0, len(COLUMNS)))]
-    unseen = 0
+    unseen = decoded = 0
     findings: list[Finding] = []
     with guarded("comparing", task.stream.path, findings), np.errstate(all="ignore"):
         for view, _ in _views(task, findings):
             patches = [Correction().render(view, sighting) for sighting in view.posed]
             rendered = [as_mask(patch, view.camera) for patch in patches]
-            own = list(_out_of_order(task.stream, view, rendered)) or _stale_info(task.stream, view, rendered)
+            own = _out_of_order(task.stream, view, rendered) or _stale_info(task.stream, view, rendered)
             findings += (replace(found, pictures=(task.picture(view.im_id),)) for found in own)
-            tables.append(misfits(view, view.posed, patches, view.camera))
+            tables.append(misfits(view, view.posed, patches))
             places += ((view.im_id, sighting.index, sighting.obj_id) for sighting in view.posed)
             unseen += sum(mask.window.is_empty for mask in rendered)
-    return Compared(
-        np.array(places, np.int64).reshape(-1, 3), np.concatenate(tables), unseen, merged(findings, by_folder)
-    )
+            decoded += view.decoded
+    rows = np.array(places, np.int64).reshape(-1, 3)
+    return Compared(rows, np.concatenate(tables), unseen, decoded, merged(findings, by_folder))
 
 
-def _out_of_order(stream: Stream, view: View, rendered: Sequence[Mask]) -> Iterator[Finding]:
+def _out_of_order(stream: Stream, view: View, rendered: Sequence[Mask]) -> list[Finding]:
     """Find labels that belong to another of the image's poses, and set them aside."""
     measures: dict[str, Callable[[Sighting, Mask], float]] = {
         "mask": outline_misfit,
         "mask_visib": visible_misfit,
         "gt_info": box_misfit,
     }
+    own = {each.index: mask for each, mask in zip(view.posed, rendered, strict=True)}
     moved = {}
     for kind, misfit in measures.items():
         holders = [each for each in view.posed if kind in each.masks or kind == "gt_info"]
-        own = {each.index: mask for each, mask in zip(view.posed, rendered, strict=True)}
-        wrong = [each for each in holders if misfit(each, own[each.index]) > 0.2]
+        if len(wrong := [each for each in holders if misfit(each, own[each.index]) > 0.2]) < 2:
+            continue
         # A pose that takes another's label has lost its own, unless its own says nothing.
         takers = [each for each in holders if not misfit(each, own[each.index]) <= 0.05]
         pairs = [(each, other) for each in wrong for other in takers if misfit(each, own[other.index]) < 0.1]
@@ -121,14 +133,12 @@ def _out_of_order(stream: Stream, view: View, rendered: Sequence[Mask]) -> Itera
         for sighting in view.posed:
             sighting.masks.pop(kind, None)
             sighting.info = None
-    if moved:
-        kind, (label, pose) = next(iter(moved.items()))
-        path = (
-            stream.file(kind) if kind == "gt_info" else f"{stream.folder(kind)}/{view.im_id:06d}_{label.index:06d}.png"
-        )
-        yield finding(
-            "label-order", path, f"{' and '.join(moved)} {label.index} of image {view.im_id} fits pose {pose.index}"
-        )
+    if not moved:
+        return []
+    kind, (label, pose) = next(iter(moved.items()))
+    path = stream.file(kind) if kind == "gt_info" else f"{stream.folder(kind)}/{view.im_id:06d}_{label.index:06d}.png"
+    message = f"{' and '.join(moved)} {label.index} of image {view.im_id} fits pose {pose.index}"
+    return [finding("label-order", path, message)]
 
 
 def _stale_info(stream: Stream, view: View, rendered: Sequence[Mask]) -> list[Finding]:
@@ -161,22 +171,32 @@ def _stale_info(stream: Stream, view: View, rendered: Sequence[Mask]) -> list[Fi
     return findings
 
 
-def find_causes(known: Sequence[Correction] | None, task: Task) -> tuple[list[Cause], list[Finding]]:
+def find_causes(known: Sequence[Correction] | None, task: Task) -> Diagnosed:
+    result = Diagnosed()
+    with guarded("diagnosing", task.stream.path, result.failures), np.errstate(all="ignore"):
+        result.causes, result.unsearched = diagnose(_diagnosed_views(task), task.suspects, known)
+    return result
+
+
+def find_mesh_cause(task: Task) -> Diagnosed:
+    """For a task with one suspect."""
+    result, (obj_id,) = Diagnosed(), task.suspects
+    with guarded("diagnosing", task.stream.path, result.failures), np.errstate(all="ignore"):
+        result.causes += filter(None, [search_mesh(_diagnosed_views(task), obj_id)])
+    return result
+
+
+@cached(LRUCache(1), key=lambda task: (task.stream, task.run, *task.im_ids), lock=Lock())
+def _diagnosed_views(task: Task) -> list[View]:
     views: list[View] = []
-    failures: list[Finding] = []
-    with guarded("diagnosing", task.stream.path, failures), np.errstate(all="ignore"):
-        for view, reader in _views(task, []):
-            list(
-                _out_of_order(
-                    task.stream, view, [as_mask(Correction().render(view, each), view.camera) for each in view.posed]
-                )
-            )
-            _add_neighbours(view, reader)
-            views.append(view)
-            if sum(len(each.posed) for each in views) >= _MOST_INSTANCES:
-                break
-        return diagnose(views, task.suspects, known), failures
-    return [], failures
+    for view, reader in _views(task, []):
+        rendered = [as_mask(Correction().render(view, each), view.camera) for each in view.posed]
+        _out_of_order(task.stream, view, rendered)
+        _add_neighbours(view, reader)
+        views.append(view)
+        if sum(len(each.posed) for each in views) >= _MOST_INSTANCES:
+            break
+    return views
 
 
 def _add_neighbours(view: View, reader: SensorReader) -> None:

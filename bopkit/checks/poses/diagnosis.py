@@ -1,7 +1,7 @@
 """Finding the correction that makes a few views fit, if there is one."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 
 import numpy as np
@@ -38,7 +38,7 @@ def _table(cases: Sequence[Case], correction: Correction) -> Floats:
     for _, group in groupby(cases, key=lambda case: id(case[0])):
         (view, *_), sightings = zip(*group, strict=True)
         patches = [correction.render(view, sighting) for sighting in sightings]
-        parts.append(misfits(view, sightings, patches, view.camera))
+        parts.append(misfits(view, sightings, patches))
     return np.concatenate(parts)
 
 
@@ -92,30 +92,39 @@ class _Trial:
         return float(np.median(sizes_mm)) * correction.mesh_scale, float(np.median(distances_mm))
 
 
-def diagnose(views: Sequence[View], suspects: Collection[int], known: Sequence[Correction] | None) -> list[Cause]:
-    """One cause for all objects, or one for each of `suspects` whose mesh is at fault. `known` limits what is tried."""
-    cases = [(view, sighting) for view in views for sighting in view.posed]
-    if not cases:
-        return []
-    whole = _Trial(cases)
+def diagnose(
+    views: Sequence[View], suspects: Collection[int], known: Sequence[Correction] | None
+) -> tuple[list[Cause], list[int]]:
+    """One cause for all objects, or one for each of `suspects` whose mesh is at fault. `known` limits what is tried.
+
+    Also gives the objects that are left for `search_mesh`, which takes long enough to be a task of its own.
+    """
+    if not (cases := [(view, sighting) for view in views for sighting in view.posed]):
+        return [], []
     shared = chain(scene_corrections(views), depth_corrections(views)) if known is None else known
-    cause = whole.best(shared)
+    cause = _Trial(cases).best(shared)
     if cause and cause.correction.from_distance:  # a sensor that reads 1% long fits that too, but less well than itself
         rival = Correction(depth_factor=1 / float(np.median(depth_ratios(views) or [1])))
         if not pooled(_table(cases, cause.correction), DEPTH) < 0.7 * pooled(_table(cases, rival), DEPTH):
             cause = None
     if cause and (not cause.correction.changes_mesh or cause.correction.translation_scale != 1):
-        return [cause]
-    causes = []
-    for obj_id in sorted({sighting.obj_id for _, sighting in cases}.intersection(suspects))[:_MOST_OBJECTS]:
-        trial = _Trial([case for case in cases if case[1].obj_id == obj_id])
-        if cause and trial.channels:
-            causes.append(Cause(cause.correction, (obj_id,), cause.evidence))
-        elif trial.channels:
-            others = mesh_corrections() if _is_contradicted(trial) else ()
-            own = chain(shift_corrections(trial.cases), others) if known is None else known
-            causes += filter(None, [trial.best(each for each in own if each.changes_mesh)])
-    return causes
+        return [cause], []
+    obj_ids = sorted({sighting.obj_id for _, sighting in cases}.intersection(suspects))[:_MOST_OBJECTS]
+    if cause:
+        return [replace(cause, obj_ids=(each,)) for each in obj_ids if _object_trial(views, each).channels], []
+    if known is None:
+        return [], obj_ids
+    of_meshes = [each for each in known if each.changes_mesh]
+    return list(filter(None, (_object_trial(views, each).best(of_meshes) for each in obj_ids))), []
+
+
+def search_mesh(views: Sequence[View], obj_id: int) -> Cause | None:
+    trial = _object_trial(views, obj_id)
+    return trial.best(chain(shift_corrections(trial.cases), mesh_corrections() if _is_contradicted(trial) else ()))
+
+
+def _object_trial(views: Sequence[View], obj_id: int) -> _Trial:
+    return _Trial([(view, sighting) for view in views for sighting in view.posed if sighting.obj_id == obj_id])
 
 
 def _is_contradicted(trial: _Trial) -> bool:

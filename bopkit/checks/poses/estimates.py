@@ -10,7 +10,7 @@ from bopkit.checks.poses.misfit import depth_shares
 from bopkit.checks.poses.mistakes import Correction
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.masks import Window
-from bopkit.geometry.poses import transform_points
+from bopkit.geometry.poses import rigid, transform_points
 
 _USUAL_FACTORS = np.outer((1, 1.25, 2, 2.5, 4, 5, 8), 10.0 ** np.arange(-4, 5)).ravel()
 _ENOUGH_INSTANCES = 6
@@ -61,20 +61,20 @@ def _stated_box(view: View, sighting: Sighting) -> Window | None:
 def _fit_to_boxes(cases: Sequence[tuple[View, Sighting]], centre_mm: Floats) -> Floats:
     """Gauss-Newton on the four edges of each box, from the centred mesh."""
     boxed = [(view, sighting, box) for view, sighting in cases if (box := _stated_box(view, sighting))]
-
-    def errors_px(shift_mm: Floats) -> Floats:
-        errors = []
-        for view, sighting, box in boxed:
-            assert sighting.mesh is not None
-            pixels = view.camera.project(transform_points(sighting.cam_T_model, sighting.mesh.vertices_mm + shift_mm))
-            errors.append(np.concatenate([pixels.min(axis=0), pixels.max(axis=0)]) - box)
-        return np.concatenate(errors)
-
     shift_mm = -centre_mm
     for _ in range(4 if boxed else 0):
-        errors = errors_px(shift_mm)
-        jacobian = np.column_stack([errors_px(shift_mm + step) - errors for step in np.eye(3)])
-        if not np.isfinite(jacobian).all():
+        errors = np.hstack([_edges_px(view, sighting, shift_mm) - box for view, sighting, box in boxed])
+        if not np.isfinite(jacobian := (errors[1:] - errors[0]).T).all():
             break
-        shift_mm = shift_mm - np.linalg.lstsq(jacobian, errors)[0]
+        shift_mm = shift_mm - np.linalg.lstsq(jacobian, errors[0])[0]
     return shift_mm if boxed else np.zeros(3)
+
+
+def _edges_px(view: View, sighting: Sighting, shift_mm: Floats) -> Floats:
+    """The box of the shifted mesh, and then where a further millimetre along each axis takes its edges."""
+    assert sighting.mesh is not None
+    vertices_mm, cam_T_shifted = sighting.mesh.vertices_mm, sighting.cam_T_model @ rigid(np.eye(3), shift_mm)
+    x, y = view.camera.project(transform_points(cam_T_shifted, vertices_mm)).T
+    outermost_mm = vertices_mm[[x.argmin(), y.argmin(), x.argmax(), y.argmax()]] + np.eye(4, 3, -1)[:, None]
+    edges: Floats = view.camera.project(transform_points(cam_T_shifted, outermost_mm))[:, range(4), (0, 1, 0, 1)]
+    return edges

@@ -1,5 +1,6 @@
 """What one image offers to hold its poses against. A file that is unusable is left out, and named only once."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -54,6 +55,7 @@ class View:
     sightings: list[Sighting]
     depth: Array | None
     depth_scale: float
+    decoded: int  # how many masks and depth images could be decoded
 
     @property
     def posed(self) -> list[Sighting]:
@@ -64,7 +66,7 @@ class View:
 def read_view(root: Path, record: ImageRecord, models: Mapping[int, Path], findings: list[Finding]) -> View:
     """Adds what is wrong inside the masks and the depth image to `findings`."""
     camera = records.camera_from_entry(record.camera, image_shape(root, record))
-    sightings = []
+    sightings, decoded = [], 0
     for index, instance in enumerate(map(records.instance_from_entry, record.gt or ())):
         mesh = None
         if instance.obj_id in models and is_rotation(instance.cam_T_model[:3, :3]):
@@ -74,18 +76,21 @@ def read_view(root: Path, record: ImageRecord, models: Mapping[int, Path], findi
         sightings.append(Sighting(index, instance.obj_id, mesh, instance.cam_T_model, info))
         for kind, paths in record.masks.items():
             if (path := paths[index]) and (mask := _read_mask(path, camera)):
-                faults = list(_mask_faults(mask, kind, info, _relative(path, root)))
+                faults = list(_mask_faults(mask, kind, info, _relative(path)))
                 findings += faults
+                decoded += 1
                 sightings[-1].masks |= {} if faults else {kind: mask}
     depth = _read_depth(record, camera)
-    if depth is not None and (faults := list(_depth_faults(depth, sightings, _relative(record.images["depth"], root)))):
+    decoded += depth is not None
+    if depth is not None and (faults := list(_depth_faults(depth, sightings, _relative(record.images["depth"])))):
         findings += faults
         depth = None
-    return View(record.im_id, camera, sightings, depth, record.camera.get("depth_scale", 1.0))
+    return View(record.im_id, camera, sightings, depth, record.camera.get("depth_scale", 1.0), decoded)
 
 
-def _relative(path: str, root: Path) -> str:
-    return Path(path).relative_to(root).as_posix()
+def _relative(path: str) -> str:
+    """Split, scene, folder and name."""
+    return "/".join(path.replace(os.sep, "/").split("/")[-4:])
 
 
 def _read_mask(path: str, camera: Camera) -> Mask | None:

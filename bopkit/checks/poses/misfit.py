@@ -20,12 +20,12 @@ _UNHIDDEN_SHARE = 0.3  # how much of an object has to show for its depth to fit
 _MOST_PIXELS = 2000
 
 
-def misfits(view: View, sightings: Sequence[Sighting], patches: Sequence[DepthPatch], camera: Camera) -> Floats:
+def misfits(view: View, sightings: Sequence[Sighting], patches: Sequence[DepthPatch]) -> Floats:
     """A row for each of some of a view's instances."""
     table = np.full((len(sightings), len(COLUMNS)), np.nan)
     nearest = nearest_surface(patches) if view.depth is not None else None
     for row, sighting, patch in zip(table, sightings, patches, strict=True):
-        rendered = as_mask(patch, camera)
+        rendered = as_mask(patch, view.camera)
         row[OUTLINE], row[VISIBLE] = outline_misfit(sighting, rendered), visible_misfit(sighting, rendered)
         if not np.isnan(row[VISIBLE]):
             row[CONFIRMED] = (1 - row[VISIBLE]) * sighting.masks["mask_visib"].area / max(1, rendered.area)

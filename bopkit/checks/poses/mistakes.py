@@ -53,8 +53,7 @@ class Correction:
         """cam_T_model, with any correction of the mesh folded into it."""
         pose = sighting.neighbours.get(self.frame_step, sighting.cam_T_model)
         pose = corrected_pose(pose, self.translation_scale, self.transposes, self.inverts, self.from_opengl)
-        axes = np.eye(3)[np.abs(self.mesh_axes) - 1] * np.sign(self.mesh_axes)[:, None]
-        return pose @ rigid(axes * self.mesh_scale, self.mesh_shift_mm)
+        return pose @ rigid(_turn(self.mesh_axes) * self.mesh_scale, self.mesh_shift_mm) if self.changes_mesh else pose
 
     def camera(self, camera: Camera) -> Camera:
         x, y = self.intrinsics_scale
@@ -69,8 +68,10 @@ class Correction:
         assert sighting.mesh is not None
         camera = self.camera(view.camera)
         patch = render_depth(sighting.mesh, self.pose(sighting), camera)
-        lengths = camera.distance_per_depth(patch.window) if self.from_distance and not patch.window.is_empty else 1
-        return replace(patch, depth_mm=np.nan_to_num(patch.depth_mm * lengths) / np.float32(self.depth_factor))
+        depth_mm = patch.depth_mm
+        if self.from_distance and not patch.window.is_empty:
+            depth_mm = np.nan_to_num(depth_mm * camera.distance_per_depth(patch.window))
+        return DepthPatch(patch.window, depth_mm / np.float32(self.depth_factor))
 
     @property
     def changes_mesh(self) -> bool:
@@ -127,6 +128,11 @@ class Correction:
             yield "depth-is-distance", "the depth images hold distance along the ray, not z", fix
 
 
+def _turn(axes: tuple[int, ...]) -> Floats:
+    turn: Floats = np.eye(3)[np.abs(axes) - 1] * np.sign(axes)[:, None]
+    return turn
+
+
 def scene_corrections(views: Sequence[View]) -> Iterator[Correction]:
     """For mistakes that all objects share, the likelier first."""
     yield from (Correction(mesh_scale=1000), Correction(translation_scale=1000))
@@ -159,5 +165,5 @@ def mesh_corrections() -> Iterator[Correction]:
     yield from (Correction(mesh_scale=factor) for factor in _UNITS)
     orders = itertools.product(itertools.permutations((1, 2, 3)), itertools.product((1, -1), repeat=3))
     signed = [tuple(axis * sign for axis, sign in zip(order, signs, strict=True)) for order, signs in orders][1:]
-    signed.sort(key=lambda axes: np.linalg.det(np.eye(3)[np.abs(axes) - 1] * np.sign(axes)[:, None]) < 0)
+    signed.sort(key=lambda axes: np.linalg.det(_turn(axes)) < 0)
     yield from (Correction(mesh_axes=axes) for axes in signed)

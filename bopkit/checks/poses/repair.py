@@ -28,17 +28,17 @@ def repair_command(
 ) -> str | None:
     """None if a mistake is in only some cameras of a scene, or in too many scenes to list but not in all."""
     meshes: dict[float, set[int]] = defaultdict(set)
-    scenes: dict[str, set[int]] = defaultdict(set)
+    scenes: dict[str, set[Stream]] = defaultdict(set)
     for misfit, cause in causes:
         if (factor := cause.correction.mesh_scale) != 1:
             meshes[factor].update(cause.obj_ids)
         for fix in _scene_fixes(cause.correction):
-            scenes[fix].add(id(misfit.task.stream))
+            scenes[fix].add(misfit.task.stream)
     fixes = [_scoped(f"mesh={factor:g}", blamed, obj_ids) for factor, blamed in meshes.items()]
     for fix, blamed in scenes.items():
-        paths = {stream.path for stream in streams if id(stream) in blamed}
+        paths = {stream.path for stream in blamed}
         everywhere = {stream.path for stream in streams}
-        if any(stream.path in paths and id(stream) not in blamed for stream in streams):
+        if any(stream.path in paths and stream not in blamed for stream in streams):
             return None
         if len(everywhere) > len(paths) > _MOST_PLACES:
             return None

@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from bopkit.bop import layout
+from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader
 from bopkit.errors import BopkitError, located
 from bopkit.geometry.arrays import Array
@@ -20,16 +23,12 @@ _MOST_DETECTIONS = 100  # in an image, for BOP24
 
 def score_job(rules: Rules, job: Job) -> Outcome:
     rows = Rows()
-    reader = SensorReader(job.scene, rules.sensor, with_files=rules.needs_depth)
-    if "gt" not in reader.tables:
-        hint = "Only the dataset's owner can score a split whose ground truth is private."
-        raise BopkitError(f"there is no {layout.scene_file('gt', rules.sensor)}", hint, job.scene.path)
+    reader, shape = _open_scene(rules, job.scene)
     rows.strays += (job.first_row + np.flatnonzero(~np.isin(job.estimates.ids[:, 1], reader.im_ids))).tolist()
     if job.targets is None:
         im_ids = [each for each in reader.im_ids if each in job.im_ids]
     else:
         im_ids = sorted({*job.targets, *(job.searched or ())})
-    shape = rules.image_shape(job.scene) if rules.needs_camera else (0, 0)
     for record in reader.read(im_ids):
         first, last = np.searchsorted(job.estimates.ids[:, 1], (record.im_id, record.im_id + 1))
         with located(job.scene.path, f"image {record.im_id}"):
@@ -41,6 +40,16 @@ def score_job(rules: Rules, job: Job) -> Outcome:
             if rules.with_errors:
                 _list_errors(image, rows)
     return rows.outcome(rules)
+
+
+@cached(LRUCache(1), key=lambda rules, scene: (rules.run, scene), lock=Lock())  # a scene's parts come in turn
+def _open_scene(rules: Rules, scene: SceneFolder) -> tuple[SensorReader, tuple[int, int]]:
+    """With the shape of its images, if that matters."""
+    reader = SensorReader(scene, rules.sensor, with_files=rules.needs_depth)
+    if "gt" not in reader.tables:
+        hint = "Only the dataset's owner can score a split whose ground truth is private."
+        raise BopkitError(f"there is no {layout.scene_file('gt', rules.sensor)}", hint, scene.path)
+    return reader, rules.image_shape(scene) if rules.needs_camera else (0, 0)
 
 
 def _targets(image: ScoredImage) -> Mapping[int, int]:

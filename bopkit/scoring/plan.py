@@ -1,25 +1,27 @@
 """What is scored and how, in parts that workers can take."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from uuid import UUID, uuid4
 
 import numpy as np
 
 from bopkit.bop import layout
 from bopkit.bop.images import read_header
 from bopkit.bop.layout import SceneFolder
-from bopkit.bop.scenes import image_names
 from bopkit.errors import DataError, some
 from bopkit.scoring.metrics import Metric
 from bopkit.scoring.objects import ModelFolder
 from bopkit.scoring.results import Estimates
 from bopkit.storage.documents import read_json
+from bopkit.storage.files import list_names
 
 Targets = dict[int, dict[int, int]]  # how many instances to find, by image and object
-_LEAST_IMAGES, _MOST_PARTS = 25, 16  # each part of a scene opens the scene's files again
+_LEAST_IMAGES, _MOST_PARTS = 25, 16  # each worker that gets a part of a scene opens its files
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,7 @@ class Rules:
     with_proxy: bool
     with_errors: bool
     usual_shape: tuple[int, int] | None = None  # for scenes without images
+    run: UUID = field(default_factory=uuid4)  # tells what this run has read from an earlier one's
 
     @property
     def errors(self) -> list[str]:
@@ -56,9 +59,10 @@ class Rules:
 
 def stored_shape(scene: SceneFolder, sensor: str) -> tuple[int, int] | None:
     for folder in scene.image_folders().get(sensor, {}).values():
-        for name in image_names(scene.path / folder).values():
-            header = read_header(scene.path / folder / name)
-            return header.height, header.width
+        for stem, suffix in map(os.path.splitext, list_names(scene.path / folder)):
+            if suffix.lower() in layout.IMAGE_SUFFIXES and layout.is_number(stem.replace("_", "")):
+                header = read_header(scene.path / folder / f"{stem}{suffix}")
+                return header.height, header.width
     return None
 
 

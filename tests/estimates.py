@@ -38,7 +38,7 @@ def write_truth(root, scenes, conditions=None, camera=None, split="test", **abou
     write_json(root / "camera.json", {"width": 640, "height": 480, "fx": 500, "fy": 500, "cx": 320, "cy": 240})
     for scene_id, images in scenes.items():
         folder = root / split / f"{scene_id:06d}"
-        write_json(folder / "scene_camera.json", dict.fromkeys(images, camera or {"cam_K": CAM_K}))
+        write_json(folder / "scene_camera.json", dict.fromkeys(images, camera or {"cam_K": CAM_K, "depth_scale": 1}))
         for kind, entry in (("gt", _gt_entry), ("gt_info", _info_entry)):
             table = {im_id: [entry(*each) for each in instances] for im_id, instances in images.items()}
             write_json(folder / f"scene_{kind}.json", table)

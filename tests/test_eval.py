@@ -11,7 +11,7 @@ import bopkit
 from tests import fisheye_truth
 from tests.estimates import CAM_K, DIAMETER_MM, HALF_TURN, INFOS, MESHES, at, write_results, write_truth
 from tests.handmade import write_json
-from tests.support import read_json, run_cli, writable_copy
+from tests.support import edit_json, read_json, run_cli, writable_copy
 from tests.truth import pose
 
 
@@ -146,6 +146,18 @@ def test_vsd_of_a_face_on_box_moved_sideways(tmp_path):
     report = bopkit.evaluate(root, results, errors=True)
     assert report["errors"][0]["vsd"] == pytest.approx(17 / 77)
     assert report["overall"]["ar_vsd"] == pytest.approx(0.6)
+    write_json(root / "test/000001/scene_camera.json", {0: {"cam_K": CAM_K}})
+    with pytest.raises(bopkit.DataError, match=r"scene_camera\.json, image 0: there is depth but no depth_scale"):
+        bopkit.evaluate(root, results)
+
+
+def test_a_symmetry_axis_without_direction_is_refused(tmp_path):
+    root = write_truth(tmp_path, {1: {0: [(3, at())]}})
+    edit_json(
+        root / "models/models_info.json", lambda infos: infos["3"]["symmetries_continuous"][0].update(axis=[0] * 3)
+    )
+    with pytest.raises(bopkit.DataError, match=r"models_info\.json, object 3: .*axis"):
+        bopkit.evaluate(root, write_results(tmp_path / "r.csv", [(1, 0, 3, 1, at())]))
 
 
 def test_workers_change_nothing(official):

@@ -140,6 +140,11 @@ def test_egoxtremes_table(ego):
     }
 
 
+def test_conditions_read_as_on_the_card(ego):
+    lines = run_cli("eval", *ego, "--by", "smoke", "--metrics", "add@0.2", "--format", "csv").stdout.splitlines()
+    assert lines[1:3] == ["no,4,0.75", "yes,2,0.0"]
+
+
 def test_names_stay_text_in_csv_and_markdown(ego, tmp_path):
     options = ("--by", "Object", "--metrics", "add@0.2", "--format")
     text = run_cli("eval", *ego, *options, "csv", "--errors", tmp_path / "errors.csv").stdout

@@ -94,7 +94,9 @@ def _score_rows(report: dict[str, Any]) -> Rows:
 
 
 def _named(conditions: dict[str, Any]) -> dict[str, str]:
-    return {name: "" if value is None else str(value) for name, value in conditions.items()}
+    from bopkit.hub.card_text import condition_text
+
+    return {name: "" if value is None else condition_text(value) for name, value in conditions.items()}
 
 
 def _long_regimes(report: dict[str, Any]) -> Rows:

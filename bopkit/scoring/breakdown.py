@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.errors import BopkitError, some
+from bopkit.errors import require_known
 from bopkit.geometry.arrays import Ints
 from bopkit.scoring.outcome import Outcome
 from bopkit.scoring.plan import Rules
@@ -22,13 +22,10 @@ class Labels:
 
     def require(self, names: Sequence[str]) -> list[str]:
         known = {name.lower(): name for name in (*self.conditions, "object", "scene", "sequence")}
-        known |= {"obj_id": "object", "scene_id": "scene"}
-        for name in names:
-            if name.lower() not in known:
-                raise BopkitError(
-                    f"there is no condition {name!r}", f"Choose from {some(dict.fromkeys(known.values()), 30)}."
-                )
-        return list(dict.fromkeys(known[name.lower()] for name in names))
+        spellings = known | {"obj_id": "object", "scene_id": "scene"}
+        chosen = list(dict.fromkeys(spellings.get(name.lower(), name) for name in names))
+        require_known("condition", chosen, known.values())
+        return chosen
 
     def value(self, name: str, scene_id: int, obj_id: int) -> Any:
         entry = self.scene_entries.get(scene_id, {})

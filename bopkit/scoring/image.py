@@ -10,7 +10,7 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.bop.images import StoredImage
 from bopkit.bop.records import camera_from_entry, instance_from_entry
-from bopkit.bop.scenes import ImageRecord
+from bopkit.bop.scenes import ImageRecord, require_depth_scale
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.model import Frame
@@ -47,6 +47,7 @@ class ScoredImage:
     def observation(self) -> surfaces.Observation:
         if "depth" not in self.record.images:
             raise DataError("there is no depth image", "Leave out vsd, with --metrics mssd,mspd.")
+        require_depth_scale(self.record, self.job.scene.path)
         depth = StoredImage(InputFile.at(self.record.images["depth"])).decode()
         if depth.shape != self.frame.camera.shape:
             raise DataError("the depth image is not of the camera's size", "Run `bopkit validate`.")

@@ -48,6 +48,8 @@ class ModelFolder:
 @lru_cache(128)
 def _shape(info: InputFile, mesh: InputFile, obj_id: int) -> "Shape":
     infos = {int(key): entry for key, entry in read_json(info.path, "models_info").items()}
+    if not all(any(each["axis"]) for each in infos[obj_id].get("symmetries_continuous", ())):
+        raise DataError("a symmetry's axis has no direction", "Correct it.", info.path, f"object {obj_id}")
     return Shape(cached_mesh(mesh.path), infos[obj_id])
 
 

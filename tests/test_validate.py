@@ -3,6 +3,7 @@ import random
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
@@ -12,7 +13,11 @@ import pytest
 from bopkit import BopkitError, schemas
 from bopkit.checks import documents, images
 from bopkit.checks.codes import CODES
+from bopkit.checks.dataset import check_stream, find_streams, open_dataset
+from bopkit.checks.findings import finding
+from bopkit.checks.report import Report
 from bopkit.checks.subjects import stream_check
+from bopkit.cli.validate import show_report
 from bopkit.pipeline import executor
 from bopkit.pipeline.validate import validate
 from tests.handmade import HEIGHT, IM_IDS, WIDTH, write_dataset, write_image, write_json, write_scene
@@ -62,6 +67,15 @@ def test_exit_status_and_reports(root):
     assert tree_hashes(root) == before
 
 
+def test_each_example_has_its_own_hint_as_plain_text(capsys):
+    hints = ("Multiply by 10.", "Multiply by 10.", "Multiply by 4\x1b[2J.")
+    show_report(
+        Report([replace(finding("depth-scale", f"test/{n}", ""), hint=hint) for n, hint in enumerate(hints)], [], [])
+    )
+    lines = [line.strip() for line in capsys.readouterr().out.splitlines()[1:6]]
+    assert lines == ["test/0:", "test/1:", "hint: Multiply by 10.", "test/2:", "hint: Multiply by 4\\x1b[2J."]
+
+
 def test_what_is_no_dataset_cannot_be_checked(root, tmp_path):
     (tmp_path / "raw").mkdir()
     (tmp_path / "raw/capture.toml").touch()
@@ -103,6 +117,17 @@ def test_one_cause_is_one_finding_across_batches_and_workers(tmp_path, monkeypat
     assert (poses.count, poses.pointer, poses.also) == (40, "/0/0", ("/0/1", "/1/0", "/1/1", "/2/0"))
 
 
+def test_a_complete_folder_is_batched_as_if_it_were_listed(root, monkeypatch):
+    monkeypatch.setattr(images, "_BATCH_FILES", 8)
+    summary, _ = check_stream(find_streams(open_dataset(root))[0])
+    assert summary.expected_files is not None
+    named, listed = (
+        [(list(batch.files), len(batch.files), batch.declared_sizes) for batch in images.batches(each, False, 0)]
+        for each in (summary, replace(summary, expected_files=None))
+    )
+    assert named == listed and len(named) == 3
+
+
 def test_a_crashed_check_is_a_finding_and_the_rest_still_run(root, monkeypatch):
     def divides_by_zero(labels):
         yield 1 / 0
@@ -123,7 +148,7 @@ def test_other_formats_are_accepted_whole_and_caught_when_cut(root, suffix):
     assert codes(root) == codes(root, full=True) == ["broken-image"]
 
 
-@pytest.mark.parametrize("name", ["rgb/000003.png", "mask/000003_000000.png"])
+@pytest.mark.parametrize("name", ["rgb/000003.png", "depth/000003.png", "mask/000003_000000.png"])
 def test_only_full_sees_damage_inside_a_file(root, name):
     path = root / "test/000001" / name
     data = bytearray(path.read_bytes())

@@ -208,7 +208,7 @@ TESTED_ELSEWHERE |= {"behind-camera", "frame-offset", "stray-pose", "poses-miss-
 TESTED_ELSEWHERE |= {"duplicate-mesh", "false-symmetry", "target-count", "shard-count", "shard-index", "broken-tar"}
 TESTED_ELSEWHERE |= {"duplicate-sample", "dotted-key", "scattered-sample", "incomplete-sample"}
 TESTED_ELSEWHERE |= {"bad-run-lengths", "inverted-run-lengths"}
-TESTED_ELSEWHERE |= {"nothing-in-view", "stale-gt-info"}
+TESTED_ELSEWHERE |= {"nothing-in-view", "stale-gt-info", "gt-info-without-occlusion"}
 TESTED_ELSEWHERE |= {"grid-incomplete", "grid-not-within", "grid-shared-setting", "grid-shared-pose"}
 
 

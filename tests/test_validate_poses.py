@@ -134,6 +134,22 @@ def test_right_data_has_no_finding(request, source):
     run_cli("validate", request.getfixturevalue(source), "--full", "--strict", check=True)
 
 
+def test_egoxtremes_own_gt_info_may_leave_out_occlusion(tmp_path):
+    fisheye_truth.write_published(tmp_path / "raw", [("val", 41)])
+    bopkit.convert(tmp_path / "raw", root := tmp_path / "out", undistort=False, workers=1)
+
+    def found():
+        return [
+            (each.code, each.severity) for each in bopkit.validate(root, workers=1).findings if "gt-info" in each.code
+        ]
+
+    assert found() == [("gt-info-without-occlusion", "note")]
+    edit_json(root / "val/000041/scene_gt_info.json", lambda table: table["0"][0].update(px_count_visib=50))
+    assert found() == [("stale-gt-info", "warning"), ("gt-info-without-occlusion", "note")]
+    edit_json(root / "dataset_info.json", lambda info: info.pop("protocol"))
+    assert found() == [("stale-gt-info", "warning")]
+
+
 def test_fisheye_poses_are_checked_too(tmp_path):
     fisheye_truth.write_published(tmp_path / "raw", [("val", 41)])
     bopkit.convert(tmp_path / "raw", tmp_path / "out", undistort=False, workers=1)

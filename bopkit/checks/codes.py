@@ -189,6 +189,11 @@ CODES = {
         "warning", "Most objects are outside the image.", "Check the intrinsics, and the poses' axes and direction."
     ),
     "stale-gt-info": Code("warning", "scene_gt_info does not describe the masks.", _ANNOTATE),
+    "gt-info-without-occlusion": Code(
+        "note",
+        "In an EgoXtreme dataset, scene_gt_info counts pixels as visible that mask_visib has as hidden.",
+        "The published gt_info is kept, and mask_visib derived. `bopkit annotate --overwrite` derives both.",
+    ),
     # Splits
     "mixed-image-formats": Code(
         "warning",
@@ -198,7 +203,8 @@ CODES = {
     "uneven-split": Code(
         "warning",
         "A scene lacks labels or depth that others in its split have.",
-        "Restore them; `bopkit annotate` adds masks, gt_info and COCO files.",
+        "`bopkit annotate` adds masks, gt_info and COCO files. Restore lost depth or poses; "
+        "scenes that never had them, as after a merge, are better in a split of their own.",
     ),
     "no-ground-truth": Code(
         "note", "A split has no poses.", "That is usual for a test split whose labels are withheld."

@@ -1,6 +1,7 @@
 """The stages of checking a BOP dataset: its top, each stream, then the whole."""
 
 import gc
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from bopkit.checks.subjects import COLOUR, Dataset, Labels, Stream, Summary, dat
 from bopkit.geometry.arrays import Array
 from bopkit.storage.files import list_names
 
+_LONG_STREAM_BYTES = 10 << 20
 _CAMERA_FILE = re.compile(r"camera(_[\w-]+)?\.json")
 _SCENE_FILES = ("camera", "gt", "gt_info", "gt_coco", "gt_coco_modal")
 
@@ -27,7 +29,7 @@ def open_dataset(root: Path) -> Dataset:
     """Read what scenes are checked against. Raises if this is no finished BOP dataset."""
     scenes = layout.require_dataset(root)
     reader, names = Reader(root), list_names(root)
-    info = reader.document(layout.DATASET_INFO, "dataset_info") if layout.DATASET_INFO in names else None
+    info = (layout.DATASET_INFO in names and reader.document(layout.DATASET_INFO, "dataset_info")) or {}
     require_known_format(info, root / layout.DATASET_INFO)
     if layout.LABEL_ACCURACY in names:
         reader.document(layout.LABEL_ACCURACY, "label_accuracy")
@@ -41,7 +43,10 @@ def open_dataset(root: Path) -> Dataset:
     summaries: dict[str, dict[int, list[Summary]]] = {
         split: {scene.scene_id: [] for scene in folders} for split, folders in scenes.items()
     }
-    return Dataset(reader, scenes, "format_version" in (info or ()), cameras, meshes, models_info, summaries)
+    is_ours = "format_version" in info
+    return Dataset(
+        reader, scenes, is_ours, info.get("protocol") if is_ours else None, cameras, meshes, models_info, summaries
+    )
 
 
 def find_streams(dataset: Dataset) -> list[Stream]:
@@ -73,9 +78,16 @@ def _scene_streams(dataset: Dataset, scene: SceneFolder) -> list[Stream]:
             obj_ids=dataset.obj_ids,
             nominal_camera=dataset.cameras.get(layout.camera_file(sensor)),
             diameters=dataset.diameters,
+            protocol=dataset.protocol,
         )
         for sensor in sensors
     ]
+
+
+def is_long(stream: Stream) -> bool:
+    """Whether checking it takes longer than starting a worker."""
+    paths = (stream.root / stream.file(kind) for kind in stream.files)
+    return sum(path.stat().st_size for path in paths if os.path.isfile(path)) > _LONG_STREAM_BYTES
 
 
 def check_stream(stream: Stream) -> tuple[Summary, list[Finding]]:

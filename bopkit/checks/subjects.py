@@ -32,6 +32,7 @@ class Stream:
     obj_ids: frozenset[int] | None  # None if the dataset's objects are unknown
     nominal_camera: Document | None  # camera.json
     diameters: Mapping[int, float]  # by object, from models_info.json
+    protocol: str | None
 
     def __hash__(self) -> int:
         return hash((self.scene, self.sensor))
@@ -115,6 +116,7 @@ class Dataset:
     reader: Reader
     splits: Mapping[str, list[SceneFolder]]
     is_ours: bool  # bopkit wrote it, so its conventions hold
+    protocol: str | None
     cameras: Mapping[str, Document | None]  # by file name
     meshes: Mapping[str, Mapping[int, Path]]  # by models folder
     models_info: Mapping[str, Document | None]  # for the folders that have the file; None if it is broken

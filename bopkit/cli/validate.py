@@ -86,13 +86,15 @@ def _show_group(findings: list["Finding"]) -> None:
     first = findings[0]
     total = counted(sum(found.count for found in findings), "place")
     typer.secho(f"{first.severity} {first.code} ({total})", fg=_COLOURS[first.severity], bold=True)
-    for found in findings[:_EXAMPLES]:
-        place = f"{found.path} at {found.pointer}" if found.pointer else found.path
-        more = f" (and {found.count - 1:,} more)" if found.count > 1 else ""
-        typer.echo(_printable(f"  {place}: {found.message}{more}"))
+    for hint, examples in groupby(findings[:_EXAMPLES], key=lambda found: found.hint):
+        for found in examples:
+            place = f"{found.path} at {found.pointer}" if found.pointer else found.path
+            more = f" (and {found.count - 1:,} more)" if found.count > 1 else ""
+            typer.echo(_printable(f"  {place}: {found.message}{more}"))
+        typer.echo(_printable(f"  hint: {hint}"))
     if rest := findings[_EXAMPLES:]:
         typer.echo(f"  ... and {counted(len(rest), 'more finding')}; --json lists them all")
-    typer.echo(f"  hint: {first.hint}\n")
+    typer.echo()
 
 
 def _printable(text: str) -> str:

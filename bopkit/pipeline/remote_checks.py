@@ -14,7 +14,7 @@ from bopkit.checks.report import Report, in_order
 from bopkit.checks.tars import Contents, Tar, check_tar
 from bopkit.errors import DataError, counted
 from bopkit.pipeline.executor import Executor
-from bopkit.pipeline.shard_checks import POSES, check_split, count_samples, describe_inside
+from bopkit.pipeline.shard_checks import POSES, check_split, count_samples, describe_shards
 from bopkit.remote.address import parse_address
 from bopkit.remote.folder import RemoteFolder
 from bopkit.shards.manifest import MANIFEST
@@ -64,8 +64,7 @@ def _check(folder: RemoteFolder, executor: Executor, quick: bool, full: bool) ->
         size = tqdm.format_sizeof(sum(manifest["files"][name]["size"] for name in intact - small), "B")
         inside = f"the checksums and content of the tars (add --full, which downloads {size})"
         return Report(findings, checked, [inside, _UNLISTED, POSES])
-    checked += [f"the SHA-256 of {counted(len(intact), 'file')}", describe_inside(samples, quick, full)]
-    checked.append("the tars against the manifest, the index and key_to_shard.json")
+    checked += describe_shards(len(intact), samples, full)
     return Report(findings, checked, [_UNLISTED, POSES])
 
 

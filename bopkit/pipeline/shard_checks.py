@@ -38,8 +38,7 @@ def check_shard_folder(root: Path, executor: Executor, quick: bool, full: bool) 
         tars = _check_tars([Tar(root, file.path, file.sha256, full=full) for file in listed], executor, findings)
         samples += count_samples(tars)
         findings += check_split(root, manifest, split, tars, sound)
-    checked += [f"the SHA-256 of {counted(len(intact), 'file')}", describe_inside(samples, quick, full)]
-    checked.append("the tars against the manifest, the index and key_to_shard.json")
+    checked += describe_shards(len(intact), samples, full)
     return Report(in_order(findings), checked, _not_inside(quick, full))
 
 
@@ -75,7 +74,7 @@ def check_foreign_tars(
                 key_lists += 1
     checked = [
         f"truncation of {counted(sum(map(len, folders.values())), 'tar')}",
-        describe_inside(samples, quick, full),
+        _describe_inside(samples, quick, full),
     ]
     not_checked = ["checksums, as there is no manifest.json"]
     if key_lists:
@@ -95,7 +94,12 @@ def count_samples(tars: Iterable[Contents]) -> int:
     return sum(len(tar.keys) for tar in tars if tar.keys is not None)
 
 
-def describe_inside(samples: int, quick: bool, full: bool) -> str:
+def describe_shards(files: int, samples: int, full: bool) -> list[str]:
+    against = f"the tars against the manifest, the index and {_KEY_LIST}"
+    return [f"the SHA-256 of {counted(files, 'file')}", _describe_inside(samples, False, full), against]
+
+
+def _describe_inside(samples: int, quick: bool, full: bool) -> str:
     what = "keys and members" if quick else f"keys, members, labels{', images' if full else ''} and run lengths"
     return f"{what} of {counted(samples, 'sample')}"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bopkit.bop import layout
-from bopkit.checks.dataset import check_stream, check_whole, find_streams, open_dataset
+from bopkit.checks.dataset import check_stream, check_whole, find_streams, is_long, open_dataset
 from bopkit.checks.findings import Finding, by_folder, merged
 from bopkit.checks.report import Report, in_order, parse_codes
 from bopkit.checks.subjects import Dataset, Stream, Summary
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _SHARED_BY_SCENES = ("translation-units", "behind-camera")
 _IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
 _UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "stray-pose", "nothing-in-view")
-_SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-gt-info")
+_SYMPTOMS = (*_IMPLAUSIBLE, "image-size")
 _WRONG_GT_INFO = ("label-order", "frame-offset", "stale-gt-info")
 _UNREAD = (
     "unreadable-file",
@@ -90,7 +90,8 @@ def check_dataset(root: Path, executor: Executor, *, quick: bool, full: bool = F
     dataset = open_dataset(root)
     findings: list[Finding] = []
     summaries = []
-    for summary, found in executor.map("checking scenes", check_stream, find_streams(dataset)):
+    streams = find_streams(dataset)
+    for summary, found in executor.map("checking scenes", check_stream, streams, heavy=any(map(is_long, streams[:1]))):
         dataset.summaries[summary.stream.scene.split][summary.stream.scene.scene_id].append(summary)
         summaries.append(summary)
         findings += found

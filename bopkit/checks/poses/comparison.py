@@ -141,34 +141,27 @@ def _out_of_order(stream: Stream, view: View, rendered: Sequence[Mask]) -> list[
     return [finding("label-order", path, message)]
 
 
-def _stale_info(stream: Stream, view: View, rendered: Sequence[Mask]) -> list[Finding]:
+def _stale_info(stream: Stream, view: View, rendered: Sequence[Mask]) -> Iterator[Finding]:
     """gt_info against the masks. Where the poses fit neither, the diagnosis says why."""
     fits = {each.index: outline_misfit(each, mask) < 0.1 for each, mask in zip(view.posed, rendered, strict=True)}
-    findings = []
     for sighting in view.sightings:
-        if not sighting.info or not fits.get(sighting.index, True):
+        if not (info := sighting.info) or not fits.get(sighting.index, True):
             continue
-        whole, visible, stated = (
-            sighting.masks.get("mask"),
-            sighting.masks.get("mask_visib"),
-            sighting.info["px_count_visib"],
-        )
+        whole, visible, stated = sighting.masks.get("mask"), sighting.masks.get("mask_visib"), info["px_count_visib"]
+        path, pointer = stream.file("gt_info"), f"/{view.im_id}/{sighting.index}"
         if whole and box_misfit(sighting, whole) > 0.3:
-            key, message = (
-                "bbox_obj",
-                f"the box is {sighting.info['bbox_obj']}, but the mask starts at {whole.window[:2]}",
-            )
-        elif visible and abs(visible.area - stated) > max(FEWEST_PIXELS, 0.1 * stated):
-            key, message = (
-                "px_count_visib",
-                f"{stated:,.0f} visible pixels are stated, but mask_visib has {visible.area:,}",
-            )
-        else:
-            continue
-        findings.append(
-            finding("stale-gt-info", stream.file("gt_info"), message, [f"/{view.im_id}/{sighting.index}/{key}"])
-        )
-    return findings
+            message = f"the box is {info['bbox_obj']}, but the mask starts at {whole.window[:2]}"
+            yield finding("stale-gt-info", path, message, [f"{pointer}/bbox_obj"])
+        elif visible and not _has_area(visible, stated):
+            # EgoXtreme is published without mask_visib, so its gt_info was not made from the one that is derived.
+            counts_hidden = stream.protocol == "egoxtreme" and whole and _has_area(whole, stated)
+            code = "gt-info-without-occlusion" if counts_hidden and visible.area < stated else "stale-gt-info"
+            message = f"{stated:,.0f} visible pixels are stated, but mask_visib has {visible.area:,}"
+            yield finding(code, path, message, [f"{pointer}/px_count_visib"])
+
+
+def _has_area(mask: Mask, stated: float) -> bool:
+    return abs(mask.area - stated) <= max(FEWEST_PIXELS, 0.1 * stated)
 
 
 def find_causes(known: Sequence[Correction] | None, task: Task) -> Diagnosed:

@@ -65,9 +65,10 @@ class _Trial:
         return np.where(np.isnan(after) & ~np.isnan(self.before[:count]), 1.0, after)
 
     def _judge(self, correction: Correction) -> tuple[float, Cause] | None:
-        first = self._after(correction, _FIRST_LOOK)[:, self.channels]
-        if len(self.cases) > _FIRST_LOOK and not np.isnan(first).all(axis=0).any() and not (first < 0.5).any():
-            return None
+        if len(self.cases) > _FIRST_LOOK:
+            first = self._after(correction, _FIRST_LOOK)[:, self.channels]
+            if not np.isnan(first).all(axis=0).any() and not (first < 0.5).any():
+                return None
         table = self._after(correction, len(self.cases))
         before, after = ({each: pooled(rows, each) for each in CHANNELS} for rows in (self.before, table))
         mended = [each for each in self.channels if after[each] <= min(_GOOD[each], before[each] / _GAIN)]

@@ -1,6 +1,6 @@
 """Reading scene folders into one record for each image, in BOP's own terms."""
 
-import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,9 @@ from bopkit.storage.documents import Document, parse_json, read_json_bytes
 from bopkit.storage.files import list_names
 
 _BATCH = 512
+_IMAGE_NAME = re.compile(
+    rf"(\d{{1,18}}(?:_\d{{1,18}})*)(?:{'|'.join(map(re.escape, layout.IMAGE_SUFFIXES))})", re.I | re.A
+)
 _VALIDATE = "Run `bopkit validate` to list every problem."
 
 
@@ -67,13 +70,8 @@ def require_depth_scale(record: ImageRecord, scene: Path) -> None:
 
 def image_names(folder: Path) -> dict[tuple[int, ...], str]:
     """A folder's images, by image id and, for masks, instance index."""
-    names = {}
-    for name in list_names(folder):
-        stem, suffix = os.path.splitext(name)
-        numbers = stem.split("_")
-        if suffix.lower() in layout.IMAGE_SUFFIXES and all(map(layout.is_number, numbers)):
-            names[tuple(map(int, numbers))] = name
-    return names
+    matches = filter(None, map(_IMAGE_NAME.fullmatch, list_names(folder)))
+    return {tuple(map(int, match[1].split("_"))): match[0] for match in matches}
 
 
 class SensorReader:

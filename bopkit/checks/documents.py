@@ -17,7 +17,7 @@ from bopkit import schemas
 from bopkit.bop.layout import is_number
 from bopkit.checks.findings import Finding, finding, merged
 from bopkit.errors import DataError
-from bopkit.storage.documents import parse_json
+from bopkit.storage.documents import parse_json, require_sane_length
 
 Extract = TypeVar("Extract")
 
@@ -80,6 +80,7 @@ class Reader:
         return None if faults else extracts
 
     def _bytes(self, path: str) -> bytes:
+        require_sane_length(self.root / path)
         data = (self.root / path).read_bytes()
         if data.startswith(codecs.BOM_UTF8):
             self.findings.append(finding("byte-order-mark", path, "the file starts with a byte order mark"))
@@ -95,7 +96,7 @@ def _syntax_fault(path: str, data: bytes, error: DataError) -> Finding:
         lines = list(filter(bytes.strip, data.splitlines()))
         if len(lines) > 1 and all(isinstance(json.loads(line), dict | list) for line in lines[:2]):
             return finding("json-lines", path, f"its {len(lines):,} lines are separate JSON values")
-    return finding("invalid-json", path, f"{error.place}: {error.cause}")
+    return finding("invalid-json", path, ": ".join(filter(None, (error.place, error.cause))))
 
 
 def _not_finite(value: Any, pointer: str) -> Iterator[str]:

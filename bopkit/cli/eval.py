@@ -1,7 +1,7 @@
 """`bopkit eval`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from itertools import groupby
 from pathlib import Path
@@ -87,16 +87,14 @@ def eval(
                 typer.echo(as_markdown(rows, title))
 
 
-def _score_rows(report: dict[str, Any]) -> Rows:
-    rows = [{**_named(row["conditions"]), "targets": row["targets"], **row["scores"]} for row in report["by"]]
+def _score_rows(report: dict[str, Any], as_text: Callable[[Any], str] = str) -> Rows:
+    rows = [{**_named(row["conditions"], as_text), "targets": row["targets"], **row["scores"]} for row in report["by"]]
     everything = dict.fromkeys(report["by"][0]["conditions"], "all") if rows else {}
     return [*rows, {**everything, "targets": report["targets"], **report["overall"]}]
 
 
-def _named(conditions: dict[str, Any]) -> dict[str, str]:
-    from bopkit.hub.card_text import condition_text
-
-    return {name: "" if value is None else condition_text(value) for name, value in conditions.items()}
+def _named(conditions: dict[str, Any], as_text: Callable[[Any], str] = str) -> dict[str, str]:
+    return {name: "" if value is None else as_text(value) for name, value in conditions.items()}
 
 
 def _long_regimes(report: dict[str, Any]) -> Rows:
@@ -117,7 +115,9 @@ def _setting(setting: dict[str, Any] | None) -> str:
 
 
 def _tables(report: dict[str, Any]) -> Iterator[tuple[str, Rows]]:
-    yield f"{report['split']}: {counted(report['estimates'], 'estimate')}", _score_rows(report)
+    from bopkit.hub.card_text import condition_text
+
+    yield f"{report['split']}: {counted(report['estimates'], 'estimate')}", _score_rows(report, condition_text)
     for metric, group in groupby(report.get("regimes", ()), lambda row: row["metric"]):
         *parts, whole = group
         for condition in ("object", "brightness"):

@@ -9,7 +9,7 @@ from bopkit.bop.layout import SceneFolder
 from bopkit.bop.models import model_info
 from bopkit.bop.ply import read_ply
 from bopkit.pipeline.executor import Executor
-from bopkit.storage.documents import Document, read_json, write_json
+from bopkit.storage.documents import Document, read_json, read_json_list, write_json
 
 
 def _measure_model(path: Path) -> Document:
@@ -57,7 +57,7 @@ def add_targets(
         return []
     chosen: dict[int, set[int]] = defaultdict(set)
     for challenge, name in names.items():
-        for target in read_json(root / name, f"targets_{challenge}") if (root / name).exists() else ():
+        for target in read_json_list(root / name, f"targets_{challenge}") if (root / name).exists() else ():
             chosen[target["scene_id"]].add(target["im_id"])
     if chosen.keys() - {scene.scene_id for scene in scenes}:
         return []  # they are for scenes that are not here, and rewriting them would lose those

@@ -17,7 +17,7 @@ from bopkit.errors import DataError, some
 from bopkit.scoring.metrics import Metric
 from bopkit.scoring.objects import ModelFolder
 from bopkit.scoring.results import Estimates
-from bopkit.storage.documents import read_json
+from bopkit.storage.documents import read_json_list
 from bopkit.storage.files import list_names
 
 Targets = dict[int, dict[int, int]]  # how many instances to find, by image and object
@@ -81,7 +81,7 @@ def read_targets(path: Path, schema: str, scenes: Sequence[SceneFolder]) -> dict
     if not path.exists():
         return None
     targets: dict[int, Targets] = defaultdict(dict)
-    for entry in read_json(path, schema):
+    for entry in read_json_list(path, schema):
         counts = targets[entry["scene_id"]].setdefault(entry["im_id"], {})
         if "obj_id" in entry:
             counts[entry["obj_id"]] = entry["inst_count"]

@@ -2,10 +2,11 @@
 
 import codecs
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 import orjson
 
 from bopkit import schemas
@@ -17,6 +18,7 @@ Document = Mapping[str, Any]
 
 MAX_GB = 2  # the poses of 100,000 frames with 15 objects each take 0.5
 MAX_DEPTH = 100  # BOP's files have 6 levels; writing, pickling and checking a value all recurse
+_PART_ENTRIES = 4096
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
@@ -77,3 +79,17 @@ def read_json(path: StrPath, schema: str) -> Any:
     document = parse_json(read_json_bytes(path), path)
     schemas.require(schema, document, path)
     return document
+
+
+def read_json_list(path: StrPath, schema: str) -> Iterator[Any]:
+    """The entries of a list, parsed a few at a time: whole, they take ten times the room."""
+    try:
+        entries = msgspec.json.decode(read_json_bytes(path), type=list[msgspec.Raw])
+    except (ValueError, RecursionError):
+        yield from read_json(path, schema)  # words the cause
+        return
+    for start in range(0, len(entries), _PART_ENTRIES):
+        part = parse_json(msgspec.json.encode(entries[start : start + _PART_ENTRIES]), path)
+        if any(schemas.violations(schema, part)):
+            read_json(path, schema)  # names the place in the whole list
+        yield from part

@@ -16,9 +16,8 @@ from bopkit.storage.documents import Document, parse_json, read_json_bytes
 from bopkit.storage.files import list_names
 
 _BATCH = 512
-_IMAGE_NAME = re.compile(
-    rf"(\d{{1,18}}(?:_\d{{1,18}})*)(?:{'|'.join(map(re.escape, layout.IMAGE_SUFFIXES))})", re.I | re.A
-)
+_SUFFIX = "|".join(map(re.escape, layout.IMAGE_SUFFIXES))
+_IMAGE_NAME = re.compile(rf"(\d{{1,18}}(?:_\d{{1,18}})*)(?:{_SUFFIX})", re.IGNORECASE | re.ASCII)
 _VALIDATE = "Run `bopkit validate` to list every problem."
 
 

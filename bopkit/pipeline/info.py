@@ -27,6 +27,7 @@ from bopkit.storage.documents import Document
 from bopkit.storage.files import StrPath
 
 _BATCH = 512
+_INSTANCES_AT_ONCE = 1 << 19
 _SAMPLED_IMAGES = 2000
 
 
@@ -101,12 +102,13 @@ def _tally_shards(root: Path, manifest: Document, split: str) -> _Tally:
     entry = manifest["splits"][split]
     tally = _Tally(
         samples=count_values(samples["scene_id"]),
-        instances=count_values(instances["obj_id"]),
         annotated=int(np.count_nonzero(samples["instances"] != NO_GROUND_TRUTH)),
         sensors=set(entry["sensors"]),
         fields=set(entry["fields"]),
     )
-    tally.add_visibility(instances["obj_id"], instances["visib_fract"])
+    for part in np.array_split(instances, 1 + len(instances) // _INSTANCES_AT_ONCE):
+        tally.instances.update(count_values(part["obj_id"]))
+        tally.add_visibility(part["obj_id"], part["visib_fract"])
     return tally
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -12,6 +13,8 @@ import trimesh
 import bopkit
 from benchmarks.measure import BOPKIT, Command, parser, python_call, run, table
 from benchmarks.streaming import served
+from bopkit.demo.scenery import BRACKET
+from tests import turntable
 
 SHORT_SCENE_FRAMES, LONG_SCENES = 20, 2
 FISHEYE = {
@@ -63,6 +66,16 @@ def write_capture(raw: Path, scenes: int, frames_each: int) -> Path:
     return results
 
 
+def write_board_capture(raw: Path, scenes: int, frames_each: int) -> None:
+    """Links to a few frames of the usual size, in which a board can be found."""
+    turntable.write_capture(raw, BRACKET, turntable.upright(60, 180))
+    take = (raw / "take").rename(raw.with_name("take"))
+    for scene, kind in product(range(scenes), ("rgb", "depth")):
+        (folder := raw / f"{scene:06d}" / kind).mkdir(parents=True)
+        for frame in range(frames_each):
+            (folder / f"{frame}.png").hardlink_to(take / kind / f"{frame % len(turntable.ANGLES)}.png")
+
+
 def strip_labels(dataset: Path) -> None:
     for path in [*dataset.glob("test/*/mask*"), *dataset.glob("test/*/scene_gt_*")]:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -75,13 +88,14 @@ def make_fisheye(dataset: Path) -> None:
         path.write_text(json.dumps({key: {"cam_model": FISHEYE} for key in json.loads(path.read_text())}))
 
 
-def jobs(folder: Path, results: Path, in_python: bool) -> Iterator[tuple[str, Command]]:
+def jobs(folder: Path, scenes: int, frames_each: int, in_python: bool) -> Iterator[tuple[str, Command]]:
     """In an order in which each finds its input."""
     raw, dataset, shards, pulled, merged = (str(folder / name) for name in ("raw", "bop", "shards", "pulled", "merged"))
 
     def job(name: str, call: str, *words: object) -> tuple[str, Command]:
         return name, python_call(f"bopkit.{call}") if in_python else (*BOPKIT, *name.split(), *words)
 
+    results = write_capture(Path(raw), scenes, frames_each)
     yield job("convert", f"convert({raw!r}, {dataset!r})", raw, dataset)
     for name in ("capture.toml", "sequences.csv"):
         Path(raw, name).unlink()
@@ -103,12 +117,13 @@ def jobs(folder: Path, results: Path, in_python: bool) -> Iterator[tuple[str, Co
     yield job("annotate", f"annotate({pulled!r})", pulled)
     make_fisheye(Path(merged))
     yield job("undistort", f"undistort({merged!r})", merged)
+    write_board_capture(board := folder / "board", scenes, frames_each)
+    yield job("refine", f"refine({str(board)!r})", board)
 
 
 def time_size(folder: Path, scenes: int, frames_each: int, in_python: bool) -> None:
-    results = write_capture(folder / "raw", scenes, frames_each)
     with served() as hub:
-        for name, command in jobs(folder, results, in_python):
+        for name, command in jobs(folder, scenes, frames_each, in_python):
             size, interface = f"{scenes:,} x {frames_each:,}", "Python" if in_python else "command"
             print(f"| {size} | {name} | {interface} | {run(command, env=hub)} |", flush=True)
     shutil.rmtree(folder)

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,15 @@ from benchmarks.validate import write_linked
 from bopkit.shards import index
 
 SCENES, FRAMES = 846, 1650
+# A forked worker's resident memory counts the pages of torch that it shares with its parent.
+_WORKER_MEMORY = """
+import itertools, multiprocessing, psutil, sys, bopkit, bopkit.torch
+data = bopkit.load(sys.argv[1], "test", shuffle=True)
+batches = iter(bopkit.torch.dataloader(data, 8, 2, multiprocessing_context=sys.argv[2]))
+sum(1 for _ in itertools.islice(batches, 125))
+workers = [psutil.Process(each.pid).memory_full_info() for each in multiprocessing.active_children()]
+print(f"{max(each.rss for each in workers) / 1e6:.0f} MB, {max(each.uss for each in workers) / 1e6:.0f} MB its own")
+"""
 
 
 def write_long_index(data: Path, dataset: Path, shards: Path, samples: int) -> None:
@@ -56,6 +67,9 @@ def main() -> None:
         }
         for job, command in jobs.items():
             print(f"| {job} | {run(command)} |", flush=True)
+        for start in ("fork", "spawn"):
+            memory = subprocess.check_output([sys.executable, "-c", _WORKER_MEMORY, shards, start], text=True)
+            print(f"| shards: a DataLoader's worker ({start}), after 1,000 samples | {memory.strip()} |")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ def write_results(dataset: Path, results: Path) -> None:
     results.write_text("".join(rows))
 
 
-def compare(job: str, words: Command, out: Path | None = None, original: Path | None = None) -> None:
+def compare(job: str, words: Command, out: Path | None = None, original: Path | None = None, **env: str) -> None:
     """`out` is removed before each run, or made a fresh copy of `original`."""
     timings = []
     for workers in (1, 2):
@@ -29,8 +29,9 @@ def compare(job: str, words: Command, out: Path | None = None, original: Path | 
             shutil.rmtree(out, ignore_errors=True)
         if out and original:
             shutil.copytree(original, out)
-        timings.append(run((*BOPKIT, *job.split(), *words, "--workers", workers)))
-    print(f"| {job} | {timings[0]} | {timings[1]} | {timings[0].seconds / timings[1].seconds:.2f}x |", flush=True)
+        timings.append(run((*BOPKIT, *job.split(), *words, "--workers", workers), env=env))
+    name, (one, two) = " ".join([*map("=".join, env.items()), job]), timings
+    print(f"| {name} | {one} | {two} | {one.seconds / two.seconds:.2f}x |", flush=True)
 
 
 def machines_limit(command: Command) -> None:
@@ -43,7 +44,7 @@ def machines_limit(command: Command) -> None:
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--frames", type=int, default=2000, help="of LM-O; there are a tenth as many fisheye frames")
+    arguments.add_argument("--frames", type=int, default=6000, help="of LM-O; there are a tenth as many fisheye frames")
     options = arguments.parse_args()
     with table(options.scratch, "job | 1 worker | 2 workers | ratio") as scratch:
         plain, raw, dataset, out, results = map(partial(Path, scratch), ("plain", "raw", "bop", "out", "results.csv"))
@@ -59,6 +60,8 @@ def main() -> None:
         sets.write_ego_capture(options.data, scratch / "ego", options.frames // 10)
         run((*BOPKIT, "convert", scratch / "ego", scratch / "fisheye", "--no-undistort"))
         compare("undistort", [out], out, scratch / "fisheye")
+        # A lone worker is the command's own process, where OpenCV takes the second core.
+        compare("undistort", [out], out, scratch / "fisheye", OPENCV_FOR_THREADS_NUM="1")
 
 
 if __name__ == "__main__":

@@ -34,9 +34,13 @@ class ScoredImage:
     _surfaces: dict[bytes, surfaces.Surface] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.truth = [instance_from_entry(entry) for entry in self.record.gt or ()]
-        self.visibility = [info["visib_fract"] for info in self.record.gt_info or ()] or [1.0] * len(self.truth)
+        self.obj_ids = [int(entry["obj_id"]) for entry in self.record.gt or ()]
+        self.visibility = [info["visib_fract"] for info in self.record.gt_info or ()] or [1.0] * len(self.obj_ids)
         self.is_visible = [share >= layout.MIN_VISIB_FRACT for share in self.visibility]
+
+    @cached_property
+    def true_poses(self) -> list[Floats]:
+        return [instance_from_entry(entry).cam_T_model for entry in self.record.gt or ()]
 
     @cached_property
     def frame(self) -> Frame:
@@ -56,7 +60,7 @@ class ScoredImage:
     def of_object(self, obj_id: int, rows: Sequence[int]) -> tuple[list[int], list[int]]:
         """Its estimates among `rows`, and its true instances."""
         own = [row for row in rows if self.job.estimates.ids[row, 2] == obj_id]
-        return own, [index for index, instance in enumerate(self.truth) if instance.obj_id == obj_id]
+        return own, [index for index, each in enumerate(self.obj_ids) if each == obj_id]
 
     def error_table(self, kind: str, own: list[int], instances: list[int]) -> Floats:
         return np.array([[self.error(kind, row, index) for index in instances] for row in own])
@@ -68,8 +72,8 @@ class ScoredImage:
 
     def _measure(self, kind: str, row: int, index: int) -> float | Floats:
         """In the unit of the thresholds: diameters, or pixels of an image 640 wide."""
-        obj_id = self.truth[index].obj_id
-        shape, poses = self.rules.models[obj_id], (self.job.estimates.cam_T_model[row], self.truth[index].cam_T_model)
+        obj_id = self.obj_ids[index]
+        shape, poses = self.rules.models[obj_id], (self.job.estimates.cam_T_model[row], self.true_poses[index])
         if kind == "vsd":
             estimate, truth = (self._surface(obj_id, pose) for pose in poses)
             return surfaces.vsd(estimate, truth, self.frame.camera, shape.diameter_mm)
@@ -95,7 +99,7 @@ class ScoredImage:
         path = self.record.masks["mask_visib"][index] if "mask_visib" in self.record.masks else None
         if path is None:
             raise DataError("the proxy needs mask_visib", "Run `bopkit annotate`.")
-        obj_id = self.truth[index].obj_id
+        obj_id = self.obj_ids[index]
         measured = self.observation.measured(StoredImage(InputFile.at(path)).mask())
         for row in own:
             estimate = self._surface(obj_id, self.job.estimates.cam_T_model[row])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import compress
 from threading import Lock
 
 import numpy as np
@@ -55,7 +56,7 @@ def _open_scene(rules: Rules, scene: SceneFolder) -> tuple[SensorReader, tuple[i
 def _targets(image: ScoredImage) -> Mapping[int, int]:
     if image.job.targets is not None:
         return image.job.targets.get(image.record.im_id, {})
-    return Counter(each.obj_id for each, visible in zip(image.truth, image.is_visible, strict=True) if visible)
+    return Counter(compress(image.obj_ids, image.is_visible))
 
 
 def _locate(image: ScoredImage, rows: Rows) -> None:
@@ -86,7 +87,7 @@ def _recall(image: ScoredImage, metric: Metric, own: list[int], instances: list[
 
 def _detect(image: ScoredImage, rows: Rows) -> None:
     """BOP24: every estimate against every instance. One that finds a hidden instance is left out."""
-    for obj_id in dict.fromkeys(instance.obj_id for instance in image.truth):
+    for obj_id in dict.fromkeys(image.obj_ids):
         own, instances = image.of_object(obj_id, image.estimates[:_MOST_DETECTIONS])
         visible = np.array([image.is_visible[index] for index in instances])
         rows.sought += [(image.record.scene_id, obj_id)] * int(visible.sum())

@@ -29,7 +29,9 @@ def resample(mesh: Mesh) -> Mesh:
         return Mesh(mesh.vertices_mm, mesh.faces)
     cell = float(np.clip(math.sqrt(_CELLS_PER_AREA * area / _TARGET_VERTICES), span / 1000, span / 40))
     for _ in range(math.ceil(math.log2(span / cell)) + 2):
-        if np.count_nonzero(_edge_lengths(vertices, faces) > cell) > _MAX_FACES_TO_SPLIT:
+        if not (long_edges := np.count_nonzero(_edge_lengths(vertices, faces) > cell)):
+            break
+        if long_edges > _MAX_FACES_TO_SPLIT:
             # CAD slivers triple with each round, without adding anything that the grid could keep.
             vertices, faces, pinned = _cluster(vertices, faces, pinned, cell / 3)
         vertices, faces = _split_long_edges(vertices, faces, cell)

@@ -13,11 +13,12 @@ from benchmarks.measure import parser, table
 from tests.hub_server import HubServer
 
 REPO, DELAY_S = "lab/lmo", 0.05
+WAYS = {"bare": (None, 0), "threads=1": (1, 0), "2 workers": (None, 2)}  # threads, and a DataLoader's workers
 # Each pass opens the dataset anew, so the round trips before the first sample count. Those of `datasets` do not.
 _OURS = """
 import bopkit
 def one_pass():
-    data = bopkit.load(folder, split, shuffle=True)
+    data = bopkit.load(folder, split, shuffle=True, threads=THREADS)
     if not workers:
         return (1 for _ in data)
     from bopkit.torch import dataloader
@@ -52,20 +53,20 @@ def served(shards: Path | None = None) -> Iterator[dict[str, str]]:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--toolkit", type=Path, required=True, help="a checkout of bop_toolkit, to decode masks")
-    arguments.add_argument("--frames", type=int, default=800)
-    arguments.add_argument("--workers", type=int, nargs="+", default=[0], help="of a DataLoader; 0 iterates directly")
+    arguments.add_argument("--frames", type=int, default=2000)
     options = arguments.parse_args()
     toolkit = options.toolkit.resolve()
-    with table(options.scratch, "workers | local | streamed | of local | datasets | ratio") as scratch:
+    with table(options.scratch, "how | local | streamed | of local | datasets | ratio") as scratch:
         sets.lmo(options.data, scratch / "dataset", options.frames)
         bopkit.annotate(scratch / "dataset")
         bopkit.shard(scratch / "dataset", scratch / "shards")
-        readers = ((_OURS, scratch / "shards"), (_OURS, f"hf://datasets/{REPO}"), (DATASETS + THROUGH_TORCH, REPO))
         with served(scratch / "shards") as hub:
-            for workers in options.workers:
+            for how, (threads, workers) in WAYS.items():
+                own = _OURS.replace("THREADS", str(threads))
+                readers = ((own, scratch / "shards"), (own, f"hf://datasets/{REPO}"), (DATASETS + THROUGH_TORCH, REPO))
                 local, ours, peer = (rate(code, source, "test", workers, toolkit, hub) for code, source in readers)
                 cells = f"{local:.0f} | {ours:.0f} | {ours / local:.0%} | {peer:.0f} | {ours / peer:.1f}x"
-                print(f"| {workers} | {cells} |", flush=True)
+                print(f"| {how} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -161,6 +161,23 @@ def test_a_dead_worker_is_an_error_with_a_way_on():
         executor.run("Dying", os._exit, [1, 1], heavy=True)
 
 
+def test_no_thread_works_on_after_an_interruption():
+    started, ended = [], []
+
+    def work(task):
+        started.append(task)
+        time.sleep(0.05)
+        ended.append(task)
+
+    def interrupt(stage, done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as held:  # whose traceback keeps the generators alive
+        Executor(progress=interrupt).run("Brief", work, range(1000), brief=True)
+    assert held.traceback and sorted(started) == sorted(ended) and len(ended) < 1000
+
+
 def test_another_capture_does_not_replace_the_first(converted, tmp_path):
     write_raw(tmp_path / "day2")
     before = tree_times(converted[1])

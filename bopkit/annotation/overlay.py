@@ -76,7 +76,8 @@ def draw_overlay(
     for each in objects:
         if each.mask is not None and "masks" in layers:
             part = filled[each.mask.window.slices]
-            part[each.mask.crop] = part[each.mask.crop] * 0.5 + np.array(each.colour) * 0.5
+            tinted = (part + np.array(each.colour, np.uint16)) >> 1
+            np.copyto(part, tinted, casting="unsafe", where=each.mask.crop[..., None])
     if depth_mm is not None and "residual" in layers:
         _fill_residual(filled, depth_mm, [patch for patch, _ in patches])
 

@@ -15,13 +15,14 @@ from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.arrays import Array
 from bopkit.loader import order
 from bopkit.loader.crops import Crop
-from bopkit.loader.decoder import Decoder, usable_threads
+from bopkit.loader.decoder import Decoder
 from bopkit.loader.items import Items
 from bopkit.loader.opening import open_source, running_distributed
 from bopkit.loader.progress import Position, read_state
 from bopkit.loader.selection import Selection
 from bopkit.loader.sources import Source, Ticket
 from bopkit.storage.files import StrPath
+from bopkit.storage.threads import usable_threads
 
 
 class Dataset:

@@ -1,6 +1,5 @@
 """Turning tickets into items. This is all that a worker process gets, so it needs no index."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,13 +12,6 @@ from bopkit.bop.layout import MODALITIES
 from bopkit.loader.crops import Crop, cut_instance
 from bopkit.loader.sample import build_sample
 from bopkit.loader.sources import Ticket
-
-_MOST_THREADS = 4  # the codecs run side by side, but a quarter of a sample's time holds Python's lock
-
-
-def usable_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
 
 
 @dataclass(frozen=True, slots=True)

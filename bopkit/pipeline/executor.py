@@ -5,13 +5,14 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import BrokenExecutor, Future
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from itertools import chain, islice
 from typing import Any, Self, TypeVar
 
 from bopkit.errors import BopkitError
+from bopkit.storage.threads import usable_threads
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -62,11 +63,13 @@ class Executor:
         total: int | None = None,
         size: Callable[[Task], int] = lambda task: 1,
         heavy: bool = False,
+        brief: bool = False,
     ) -> Iterator[Result]:
         """Yield the results in the tasks' order, taking tasks only as workers come free.
 
         Progress counts each task's `size` towards `total`. Tasks run in this process until they have
-        cost more than starting workers would; `heavy` says that this is known in advance.
+        cost more than starting workers would; `heavy` says that this is known in advance. `brief` says
+        that they never will, and that they may run `in_threads`.
         """
         if total is None:
             assert isinstance(tasks, Sized), "a lazy stream of tasks needs a total"
@@ -74,18 +77,31 @@ class Executor:
         done = 0
         if total:
             self._progress(stage, done, total)
-        for task, result in self._run(function, iter(tasks), 0.0 if heavy else _WORKER_START_S):
-            done += size(task)
-            self._progress(stage, done, total)
-            yield result
+        if brief and self._pool is None:
+            results = self.in_threads(lambda task: (task, function(task)), tasks)
+        else:
+            results = self._run(function, iter(tasks), 0.0 if heavy else _WORKER_START_S)
+        with closing(results):  # so that no task goes on after an error in this loop
+            for task, result in results:
+                done += size(task)
+                self._progress(stage, done, total)
+                yield result
 
     def run(self, stage: str, function: Callable[[Task], object], tasks: Iterable[Task], **how: Any) -> None:
         """`map`, for tasks that return nothing."""
         deque(self.map(stage, function, tasks, **how), maxlen=0)
 
+    def in_threads(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Generator[Result, None, None]:
+        """For a little work with files and codecs, in this process. An error waits for the tasks that are running."""
+        if self._workers == 1:
+            yield from map(function, tasks)
+        else:
+            with ThreadPoolExecutor(usable_threads()) as threads:
+                yield from threads.map(function, tasks)
+
     def _run(
         self, function: Callable[[Task], Result], tasks: Iterator[Task], patience_s: float
-    ) -> Iterator[tuple[Task, Result]]:
+    ) -> Generator[tuple[Task, Result], None, None]:
         deadline = time.monotonic() + patience_s
         while self._pool is None:
             upcoming = list(islice(tasks, 1))

@@ -15,19 +15,15 @@ from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.loader.sample import StoredView
 from bopkit.loader.shard_source import ShardAddress, ShardSource
+from bopkit.pipeline.executor import Executor
 from bopkit.storage.documents import Document
 
 _COLUMNS, _TILES, _TILE_PX, _GAP_PX = 3, 6, 400, 4
 
 
-def draw_preview(folder: Path, manifest: Document) -> bytes | None:
+def draw_preview(folder: Path, manifest: Document, executor: Executor) -> bytes | None:
     """A JPEG of a few samples, or None if none of them has a picture to show."""
-    tiles = []
-    for address in _choose(folder, manifest):
-        with suppress(DataError):  # finding a damaged image is for `validate`
-            view = address.open()
-            if modality := next((each for each in ("rgb", "gray") if each in view.images), None):
-                tiles.append(_tile(view, modality))
+    tiles = [tile for tile in executor.in_threads(_tile_at, _choose(folder, manifest)) if tile is not None]
     if not tiles:
         return None
     return cv2.imencode(".jpg", _sheet(tiles)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
@@ -47,6 +43,14 @@ def _choose(folder: Path, manifest: Document) -> list[ShardAddress]:
         picks = sorted(range(count), key=lambda pick: pick % math.ceil(count / 2))
         (labelled if len(posed) else bare).append([source.address(spread[pick]) for pick in picks])
     return list(filter(None, chain.from_iterable(zip_longest(*(labelled or bare)))))[:_TILES]
+
+
+def _tile_at(address: ShardAddress) -> Array | None:
+    with suppress(DataError):  # finding a damaged image is for `validate`
+        view = address.open()
+        if modality := next((each for each in ("rgb", "gray") if each in view.images), None):
+            return _tile(view, modality)
+    return None
 
 
 def _tile(view: StoredView, modality: str) -> Array:

@@ -187,25 +187,24 @@ def _write(
         journal.begin(step)
     tars = [job for job in due if job.samples]
     heavy = sum(job.samples for job in tars) >= _WORTH_WORKERS
-    executor.run("sharding", partial(writer.run_job, journal), tars, size=lambda job: job.samples, heavy=heavy)
-    for job in due:
-        if not job.samples:
-            writer.run_job(journal, job)
+    run_job = partial(writer.run_job, journal)
+    executor.run("sharding", run_job, tars, size=lambda job: job.samples, heavy=heavy, brief=not heavy)
+    list(executor.in_threads(run_job, [job for job in due if not job.samples]))
     files = {path: file for job in jobs for path, file in journal.result(job.step.name)["files"].items()}
     entries = {split.name: _describe(split, journal) for split in splits}
-    extras = _write_extras(journal.root, manifest.new_manifest(seed, validation, entries, files))
+    extras = _write_extras(journal.root, manifest.new_manifest(seed, validation, entries, files), executor)
     write_json(journal.root / manifest.MANIFEST, manifest.new_manifest(seed, validation, entries, files | extras))
     journal.finish(Step(last.name, last.key, dict.fromkeys((manifest.MANIFEST, *extras), recipe)))
     return len(tars)
 
 
-def _write_extras(folder: Path, draft: Document) -> dict[str, Document]:
+def _write_extras(folder: Path, draft: Document, executor: Executor) -> dict[str, Document]:
     """Write the files that describe the others, and return their entries for the manifest."""
     from bopkit.pipeline.preview import draw_preview  # a run with nothing to do needs no OpenCV
 
     write_json(folder / manifest.CROISSANT, croissant.describe(read_about(folder), draft))
     contents = {manifest.CROISSANT: read_bytes(folder / manifest.CROISSANT)}
-    if preview := draw_preview(folder, draft):
+    if preview := draw_preview(folder, draft, executor):
         write_bytes(folder / manifest.PREVIEW, preview)
         contents[manifest.PREVIEW] = preview
     return {name: {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()} for name, data in contents.items()}

@@ -24,7 +24,8 @@ Extract = TypeVar("Extract")
 _LONG_FILE_BYTES = 1 << 22
 _PART_ENTRIES = 4096
 _MOST_CAUSES = 10
-_RUN_LENGTHS = re.compile(rb'"counts": ?\[([^\]]*)\]')
+_RUN_LENGTHS = re.compile(rb'"counts": ?(\[[^\]]*\])')
+_INTEGERS = msgspec.json.Decoder(list[int])
 _INDEX = re.compile(r"/[0-9]+")
 
 
@@ -117,14 +118,15 @@ def _whole(data: bytes, path: str) -> Iterator[tuple[int, Any]]:
 
 
 def _without_run_lengths(data: bytes, path: str) -> Iterator[tuple[int, Any]]:
-    """They are nine tenths of a COCO file, and can be shown to be lists of integers without building them."""
-    pieces = _RUN_LENGTHS.split(data)
-    runs = b"[[%b]]" % b"],[".join(pieces[1::2])
+    """They are nine tenths of a COCO file, so each list is checked and dropped in turn."""
+
+    def emptied(match: re.Match[bytes]) -> bytes:
+        _INTEGERS.decode(match[1])
+        return b'"counts":[]'
+
     document = None
-    if not runs.translate(None, b"0123456789,[] \r\n"):
-        with suppress(ValueError):  # parsing it whole words the cause
-            msgspec.json.decode(runs, type=list[msgspec.Raw])
-            document = orjson.loads(b'"counts":[]'.join(pieces[::2]))
+    with suppress(ValueError):  # parsing it whole words the cause
+        document = orjson.loads(_RUN_LENGTHS.sub(emptied, data))
     yield 0, document or parse_json(data, path)
 
 

@@ -1,6 +1,6 @@
 """The `frames` rig: each sequence is a folder of images, a video or a recording, and becomes one scene."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -44,8 +44,8 @@ def read(config: Config, survey: Survey, options: Options) -> Capture:
     return Capture(config.values["name"], config.about(posing.provenance(boards)), models, takes, warnings=warnings)
 
 
-def reference_footage(config: Config, survey: Survey) -> list[tuple[RawSequence, Footage]]:
-    return [(sequence, _footage_reader(config, sequence, survey)()) for sequence in _read_sequences(config)]
+def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
+    return ((sequence, _footage_reader(config, sequence, survey)()) for sequence in _read_sequences(config))
 
 
 def _read_sequences(config: Config) -> list[RawSequence]:

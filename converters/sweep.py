@@ -1,6 +1,6 @@
 """The `sweep` rig: each pose of a sequence is photographed under many lights and sensor settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -59,9 +59,8 @@ def read(config: Config, survey: Survey, options: Options) -> Capture:
     return Capture(config.values["name"], config.about(posing.provenance(boards)), models, takes, splits, warnings)
 
 
-def reference_footage(config: Config, survey: Survey) -> list[tuple[RawSequence, Footage]]:
+def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
     """For each pose, the image in which the board is sought and its most accurate depth."""
-    footage = []
     for sweep in _read_sweeps(config):
         modes = sorted({mode for _, mode in sweep.folders.depths}, key=lambda mode: (mode != _HIGH_ACCURACY_MODE, mode))
         poses = sweep.folders.poses([_reference(sweep, modes[0] if modes else None)], sweep.excluded)
@@ -76,8 +75,7 @@ def reference_footage(config: Config, survey: Survey) -> list[tuple[RawSequence,
             )
             for pose in poses
         ]
-        footage.append((sweep.sequence, Footage(sensor.lens, shots, sensor.depth.depth_scale)))
-    return footage
+        yield sweep.sequence, Footage(sensor.lens, shots, sensor.depth.depth_scale)
 
 
 def _read_sweeps(config: Config) -> list[Sweep]:

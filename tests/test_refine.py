@@ -121,6 +121,15 @@ def test_only_some_views_of_a_long_capture_are_used(bracket, monkeypatch):
     assert refined(bracket, BRACKET, TRUTH).views == 4
 
 
+def test_only_some_frames_of_all_sequences_are_tried(bracket, tmp_path, monkeypatch):
+    monkeypatch.setattr(refining, "_MOST_TRIED", 8)
+    raw = writable_copy(bracket, tmp_path / "raw")
+    writable_copy(raw / "take", raw / "retake")
+    result = refined(raw, BRACKET, rough(TRUTH, BRACKET, 0))
+    assert result.views == 8
+    assert_close(result.board_T_model, TRUTH, BRACKET)
+
+
 def test_the_ego_rig_has_no_board(tmp_path):
     write_config(tmp_path, BRACKET, np.eye(4), rig="ego")
     with pytest.raises(bopkit.BopkitError, match="the ego rig takes no poses from a board"):

@@ -1,9 +1,11 @@
 """`bopkit refine`: fitting each object's board_T_model to the depth of the views that show it."""
 
+import heapq
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -54,6 +56,7 @@ class _Source(NamedTuple):
     colour: Image
     depth: Image
     depth_scale: float
+    priority: float  # random, because a fixed stride can fall in step with a turntable
 
 
 class _Subject(NamedTuple):
@@ -86,15 +89,16 @@ def _subjects(config: Config, survey: Survey) -> list[_Subject]:
     models, _ = read_objects(config)
     objects = Catalogue.of(models)
     given: dict[int, Floats] = {}
-    sources: Mapping[int, list[_Source]] = defaultdict(list)
+    sources: dict[int, list[_Source]] = defaultdict(list)
+    rng = np.random.default_rng(0)
     for sequence, footage in converter(config.values["rig"]).reference_footage(config, survey):
         if board_for(config, sequence):
             placed = objects_on_board(config, objects, sequence)
             given |= placed
             shots = (shot for shot in footage.shots if shot.depth)
-            own = [_Source(footage.lens, shot.colour, shot.depth, footage.depth_scale) for shot in shots]
+            own = [_Source(footage.lens, shot.colour, shot.depth, footage.depth_scale, rng.random()) for shot in shots]
             for obj_id in placed:
-                sources[obj_id].extend(own)
+                sources[obj_id] = heapq.nsmallest(_MOST_TRIED, sources[obj_id] + own, key=attrgetter("priority"))
     if not given:
         raise BopkitError("every sequence has its own poses", "Only poses from the board are refined.", config.folder)
     frames = objects.source_T_model
@@ -112,10 +116,7 @@ def _views(config: Config, board: Board, subject: _Subject, executor: Executor) 
         raise BopkitError(f"no sequence with {name} on the board has depth", "Refining needs it.", config.folder)
     box_mm = np.array([vertices_mm.min(axis=0) - _MOST_MOVE_MM, vertices_mm.max(axis=0) + _MOST_MOVE_MM])
     read = partial(_read_view, board, box_mm, subject.board_T_model)
-    # At random, because a fixed stride can fall in step with a turntable.
-    waiting = [
-        subject.sources[index] for index in np.random.default_rng(0).permutation(len(subject.sources))[:_MOST_TRIED]
-    ]
+    waiting = subject.sources
     views: list[DepthView] = []
     problem = ""
     while waiting and (wanted := _MOST_VIEWS - len(views)):

@@ -259,9 +259,10 @@ def test_estimates_are_drawn_worst_first(page, shared, estimates):
     root, (path, im_ids) = shared / "bop/lmo", estimates
     with serving(root, Results(root, [path])) as url:
         page.goto(url)
-        for place in (1, 0, 2):
-            shows(page, f"test / scene 2 / image {im_ids[place]}")
+        shows(page, f"test / scene 2 / image {im_ids[1]}")
+        for place in (0, 2):
             page.keyboard.press("n")
+            shows(page, f"test / scene 2 / image {im_ids[place]}")
         picture = f"/picture?split=test&scene=2&image={im_ids[1]}&size=200&layers="
         assert fetch(url, f"{picture}estimates") != fetch(url, picture)
 

@@ -14,7 +14,7 @@ import bopkit
 from benchmarks.measure import BOPKIT, Command, parser, python_call, run, table
 from benchmarks.streaming import served
 from bopkit.demo.scenery import BRACKET
-from tests import turntable
+from tests.support import turntable
 
 SHORT_SCENE_FRAMES, LONG_SCENES = 20, 2
 FISHEYE = {

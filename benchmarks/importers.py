@@ -11,8 +11,8 @@ import trimesh
 
 from benchmarks import sets
 from benchmarks.measure import BOPKIT, Timing, median_of, parser, table
-from tests import layouts
-from tests.truth import gt_pose, read_image
+from tests.support import layouts
+from tests.support.truth import gt_pose, read_image
 
 _OF_SEVERAL_OBJECTS = (layouts.sixd, layouts.linemod_preprocessed, layouts.ycb_video)
 

@@ -7,21 +7,20 @@ from bopkit.errors import BopkitError, DataError
 from bopkit.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from bopkit.cards.info import info
+    from bopkit.cards.write import card
+    from bopkit.checks.run import validate
+    from bopkit.converters.rigs.board.refine import refine
+    from bopkit.converters.starter import init
+    from bopkit.exports.run import export
+    from bopkit.hub.publish import publish
     from bopkit.loader.dataset import load
-    from bopkit.pipeline.annotate import annotate
-    from bopkit.pipeline.card import card
-    from bopkit.pipeline.convert import convert
-    from bopkit.pipeline.evaluate import evaluate
-    from bopkit.pipeline.export import export
-    from bopkit.pipeline.info import info
-    from bopkit.pipeline.init import init
-    from bopkit.pipeline.merge import merge
-    from bopkit.pipeline.publish import publish
-    from bopkit.pipeline.pull import pull
-    from bopkit.pipeline.refine import refine
-    from bopkit.pipeline.shard import shard
-    from bopkit.pipeline.undistort import undistort
-    from bopkit.pipeline.validate import validate
+    from bopkit.scoring.evaluate import evaluate
+    from bopkit.writing.annotate import annotate
+    from bopkit.writing.convert import convert, merge
+    from bopkit.writing.pull.run import pull
+    from bopkit.writing.shard.run import shard
+    from bopkit.writing.undistort import undistort
 
 __all__ = [
     "BopkitError",
@@ -45,8 +44,27 @@ __all__ = [
 ]
 
 
+_MODULES = {
+    "info": "cards.info",
+    "card": "cards.write",
+    "validate": "checks.run",
+    "refine": "converters.rigs.board.refine",
+    "init": "converters.starter",
+    "export": "exports.run",
+    "publish": "hub.publish",
+    "load": "loader.dataset",
+    "evaluate": "scoring.evaluate",
+    "annotate": "writing.annotate",
+    "convert": "writing.convert",
+    "merge": "writing.convert",
+    "pull": "writing.pull.run",
+    "shard": "writing.shard.run",
+    "undistort": "writing.undistort",
+}
+
+
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that a training job never pays for the renderer.
     if name not in __all__:
         raise AttributeError(f"module 'bopkit' has no attribute {name!r}")
-    return getattr(import_module("bopkit.loader.dataset" if name == "load" else f"bopkit.pipeline.{name}"), name)
+    return getattr(import_module(f"bopkit.{_MODULES[name]}"), name)

@@ -1,1 +1,1 @@
-"""Templates for dataset cards."""
+"""What bopkit says about a dataset: its card, its Croissant file, its preview and `bopkit info`."""

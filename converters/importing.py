@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.bop.images import read_header
-from bopkit.converters.config import CAPTURE_FILE, Config, read_config
-from bopkit.converters.footage import require_shape
+from bopkit.codecs.images import read_header
+from bopkit.converters.capture.config import CAPTURE_FILE, Config, read_config
+from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.formats.depth import png_depth
 from bopkit.converters.formats.pictures import Picture
 from bopkit.converters.listing import child

@@ -7,9 +7,9 @@ from pathlib import Path
 from types import ModuleType
 
 from bopkit.bop.layout import find_scenes
-from bopkit.converters.config import CAPTURE_FILE, Config, read_config
-from bopkit.converters.datasets import capture as datasets
-from bopkit.converters.datasets.source import Subset
+from bopkit.converters.capture.config import CAPTURE_FILE, Config, read_config
+from bopkit.converters.layouts.bop import capture as datasets
+from bopkit.converters.layouts.bop.source import Subset
 from bopkit.converters.listing import child
 from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Split, Survey
@@ -25,7 +25,8 @@ _ENTRY_POINTS = "bopkit.converters"
 
 
 def converter(name: str) -> ModuleType:
-    return import_module(f"bopkit.converters.{name}")
+    place = {"frames": "rigs.frames", "sweep": "rigs.sweep.rig", "ego": "rigs.ego.rig"}.get(name, f"layouts.{name}")
+    return import_module(f"bopkit.converters.{place}")
 
 
 def _layouts(has_config: bool) -> Iterator[ModuleType]:

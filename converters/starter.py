@@ -12,14 +12,18 @@ import numpy as np
 from natsort import natsorted
 
 from bopkit.bop.layout import is_number
+from bopkit.codecs.tables import read_table
+from bopkit.converters.capture.config import CAPTURE_FILE, read_config
+from bopkit.converters.capture.pose_table import POSES_FILE, TRANSLATION
+from bopkit.converters.capture.posing import supplied_poses
+from bopkit.converters.capture.sequences import SEQUENCES_FILE, find_folders
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
 from bopkit.converters.formats.pictures import PICTURE_SUFFIXES, Picture
-from bopkit.converters.formats.tables import read_table
 from bopkit.converters.listing import child, files_by_stem
-from bopkit.converters.pose_table import POSES_FILE, TRANSLATION
-from bopkit.converters.posing import supplied_poses
+from bopkit.converters.registry import RIGS, converter, known_layout
 from bopkit.errors import BopkitError, some
-from bopkit.storage.files import InputFile, is_clutter
+from bopkit.storage.files import InputFile, StrPath, is_clutter, write_bytes
+from bopkit.storage.output import require_folder
 
 # What would change a pose stays commented out, so that `convert` asks for it instead of guessing.
 _TEMPLATE = """\
@@ -194,3 +198,29 @@ def _image_size(sequences: Sequence[Path]) -> str:
     except (BopkitError, ValueError):  # no images, or not one size
         return ""
     return f"width = {width}\nheight = {height}\n"
+
+
+def init(raw: StrPath) -> list[Path]:
+    """Write those of capture.toml and sequences.csv that are missing, and return them."""
+    require_folder(Path(raw), "Give the folder that holds your sequences.")
+    raw = Path(raw).resolve()
+    if layout := known_layout(raw):
+        raise BopkitError(
+            f"this looks like {layout.LOOKS_FOR}, which needs no such files", "Run `bopkit convert`.", raw
+        )
+    found = {rig: find_folders(raw, converter(rig).is_sequence) for rig in RIGS}
+    rig = max(reversed(RIGS), key=lambda rig: len(found[rig]))  # a sweep's poses.csv alone looks like `frames`
+    sequences = found[rig]
+    if not sequences:
+        hint = "Put each sequence's images in a folder like SEQUENCE/rgb/, with SEQUENCE/poses.csv beside it."
+        raise BopkitError("found no sequence", hint, raw)
+    config = child(raw, CAPTURE_FILE)
+    split = "" if config and "splits" in read_config(config).values else "train"
+    drafts = {
+        CAPTURE_FILE: draft_config(raw, rig, sequences),
+        SEQUENCES_FILE: draft_sequences(sequences, split),
+    }
+    missing = [raw / name for name in drafts if not child(raw, name)]
+    for path in missing:
+        write_bytes(path, drafts[path.name].encode())
+    return missing

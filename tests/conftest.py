@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.hub_server import HubServer
+from tests.support.hub_server import HubServer
 
 # No test may reach the real Hub, or use a real login. The clients read these when they are imported.
 _HUB = HubServer()

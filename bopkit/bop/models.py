@@ -9,7 +9,7 @@ import numpy as np
 from cachetools import LRUCache, cached
 
 from bopkit.bop.layout import model_file
-from bopkit.bop.ply import encode_ply, read_ply
+from bopkit.codecs.meshes.ply import encode_ply, read_ply
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.diameter import diameter
 from bopkit.geometry.mesh import Mesh

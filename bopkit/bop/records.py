@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.bop.images import MAX_PIXELS, StoredImage
 from bopkit.bop.layout import MASK_KINDS
 from bopkit.bop.scenes import ImageRecord
+from bopkit.codecs.images import MAX_PIXELS, StoredImage
 from bopkit.errors import DataError
 from bopkit.geometry.cameras import Camera, Fisheye, Pinhole
 from bopkit.geometry.poses import rigid

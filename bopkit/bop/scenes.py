@@ -11,8 +11,9 @@ import msgspec
 from bopkit import schemas
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
+from bopkit.codecs.images import read_header
 from bopkit.errors import DataError
-from bopkit.storage.documents import Document, parse_json, read_json_bytes
+from bopkit.storage.documents import Document, parse_json, read_json, read_json_bytes
 from bopkit.storage.files import list_names
 
 _BATCH = 512
@@ -129,3 +130,16 @@ class SensorReader:
     def _path(self, kind: str, *numbers: int) -> str | None:
         name = self._names[kind].get(numbers)
         return name and f"{self.scene.path}/{self.folders[kind]}/{name}"
+
+
+def image_shape(root: Path, record: ImageRecord) -> tuple[int, int]:
+    if record.images:
+        header = read_header(record.images[layout.picture_modality(record.images)])
+        return header.height, header.width
+    if model := record.camera.get("cam_model"):
+        return int(model["image_height"]), int(model["image_width"])
+    if (path := root / layout.camera_file(record.sensor)).exists():
+        camera = read_json(path, "camera")
+        return int(camera["height"]), int(camera["width"])
+    hint = f"Restore the image, or give width and height in {path.name}."
+    raise DataError("there is no image file to take the size from", hint)

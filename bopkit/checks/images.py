@@ -11,12 +11,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from bopkit.bop import layout, png
-from bopkit.bop.images import JPEG_SIGNATURE, decode_image, decode_mask, read_header, reading_image
+from bopkit.bop import layout
 from bopkit.bop.scenes import image_names
 from bopkit.checks.findings import Finding, by_folder, finding, merged
 from bopkit.checks.registry import Checks, Findings, guarded
 from bopkit.checks.subjects import COLOUR, Stream, Summary
+from bopkit.codecs import png
+from bopkit.codecs.images import JPEG_SIGNATURE, decode_image, decode_mask, read_header, reading_image
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.storage.files import InputFile

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.bop.images import decode_image
 from bopkit.bop.scenes import image_names
 from bopkit.checks.findings import Finding, finding, merged
 from bopkit.checks.subjects import COLOUR, Dataset
+from bopkit.codecs.images import decode_image
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.storage.files import read_bytes

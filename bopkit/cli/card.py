@@ -10,7 +10,7 @@ from bopkit.cli.common import show_warnings
 
 def card(shards: Annotated[Path, typer.Argument(metavar="SHARDS", help="A shard folder.")]) -> None:
     """Write a shard folder's dataset card again, keeping your own text."""
-    from bopkit.pipeline.card import card as write_card
+    from bopkit.cards.write import card as write_card
     from bopkit.shards.manifest import CARD
 
     warnings = write_card(shards)

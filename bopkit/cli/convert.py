@@ -9,7 +9,7 @@ from bopkit.cli.validate import show_report
 from bopkit.errors import counted
 
 if TYPE_CHECKING:
-    from bopkit.pipeline.convert import Conversion
+    from bopkit.writing.convert import Conversion
 
 
 def convert(

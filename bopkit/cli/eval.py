@@ -50,7 +50,7 @@ def eval(
     scheduler: Scheduler = None,
 ) -> None:
     """Score pose estimates by BOP's rules, or by the dataset's protocol."""
-    from bopkit.pipeline.evaluate import evaluate
+    from bopkit.scoring.evaluate import evaluate
     from bopkit.storage.files import write_bytes
 
     if errors and errors.exists() and any(errors.samefile(path) for path in results):
@@ -115,7 +115,7 @@ def _setting(setting: dict[str, Any] | None) -> str:
 
 
 def _tables(report: dict[str, Any]) -> Iterator[tuple[str, Rows]]:
-    from bopkit.hub.card_text import condition_text
+    from bopkit.cards.markdown import condition_text
 
     yield f"{report['split']}: {counted(report['estimates'], 'estimate')}", _score_rows(report, condition_text)
     for metric, group in groupby(report.get("regimes", ()), lambda row: row["metric"]):

@@ -27,7 +27,7 @@ def export(
     workers: Workers = None,
 ) -> None:
     """Write what one trainer or tool needs beside a BOP dataset."""
-    from bopkit.pipeline.export import export as write_export
+    from bopkit.exports.run import export as write_export
 
     with ProgressBar() as progress:
         summary = write_export(

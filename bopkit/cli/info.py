@@ -16,7 +16,7 @@ def info(
     workers: Workers = None,
 ) -> None:
     """Show the splits, conditions and objects of a dataset or a shard folder."""
-    from bopkit.pipeline.info import info as describe
+    from bopkit.cards.info import info as describe
 
     with ProgressBar() as progress:
         about = describe(path, workers=workers, progress=progress)
@@ -47,7 +47,7 @@ def _splits(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _conditions(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    from bopkit.hub.card_text import condition_text
+    from bopkit.cards.markdown import condition_text
 
     for name, split in about["splits"].items():
         for condition, entries in split["conditions"].items():

@@ -27,7 +27,7 @@ def publish(
     """Upload a shard folder to the Hugging Face Hub, all or nothing."""
     from tqdm import tqdm
 
-    from bopkit.pipeline.publish import publish as upload
+    from bopkit.hub.publish import publish as upload
 
     with ProgressBar() as bar:
         summary = upload(

@@ -19,7 +19,7 @@ def pull(
     workers: Workers = None,
 ) -> None:
     """Rebuild BOP scene folders from shards, here or on the Hub."""
-    from bopkit.pipeline.pull import pull as rebuild
+    from bopkit.writing.pull.run import pull as rebuild
 
     conditions = parse_where(where)
     with ProgressBar() as progress:

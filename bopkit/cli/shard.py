@@ -26,7 +26,7 @@ def shard(
     """Write a BOP dataset as WebDataset tars, ready to publish."""
     from tqdm import tqdm
 
-    from bopkit.pipeline.shard import shard as write_shards
+    from bopkit.writing.shard.run import shard as write_shards
 
     with ProgressBar() as progress:
         summary = write_shards(

@@ -40,7 +40,7 @@ def show_table(rows: Rows, title: str = "") -> None:
 
 
 def as_markdown(rows: Rows, title: str) -> str:
-    from bopkit.hub.card_text import as_text, table
+    from bopkit.cards.markdown import as_text, table
 
     columns = _columns(rows)
     cells = [[plain_text(row.get(name, "")) for name in columns] for row in rows]

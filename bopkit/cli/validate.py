@@ -39,7 +39,7 @@ def validate(
     scheduler: Scheduler = None,
 ) -> None:
     """Check a BOP dataset or a shard folder."""
-    from bopkit.pipeline.validate import validate
+    from bopkit.checks.run import validate
 
     with ProgressBar() as progress:
         report = validate(

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from bopkit.converters.board import Board
+from bopkit.converters.rigs.board.detection import Board
 from bopkit.demo.scenery import TABLE, Prop, photograph
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.bop.ply import encode_ply
+from bopkit.codecs.meshes.ply import encode_ply
 from bopkit.demo.motion import START_S, Take
 from bopkit.demo.recordings import write_motive, write_mps, write_vrs
 from bopkit.demo.scenery import CAN, Prop, photograph, prism, turned

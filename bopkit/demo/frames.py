@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.bop import png
-from bopkit.bop.ply import encode_ply
-from bopkit.converters.pose_table import MATRIX, TRANSLATION
+from bopkit.codecs import png
+from bopkit.codecs.meshes.ply import encode_ply
+from bopkit.converters.capture.pose_table import MATRIX, TRANSLATION
 from bopkit.demo.scenery import BRACKET, CAN, TABLE, WEDGE, looking_at, photograph, turned
 from bopkit.geometry.cameras import Pinhole
 from bopkit.storage.files import write_bytes

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
+from bopkit.converters.rigs.ego.tracking.trajectories import Trajectory
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import rigid
-from bopkit.geometry.trajectories import Trajectory
 
 START_S = 150.0  # by the device's clock
 _NOISE_MM, _NOISE_DEG = 0.2, 0.1  # on each axis

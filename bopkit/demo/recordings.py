@@ -13,12 +13,13 @@ import numpy as np
 import orjson
 from scipy.spatial.transform import Rotation
 
-from bopkit.converters.formats import mps, vrs
-from bopkit.converters.formats import vrs_container as container
+from bopkit.converters.rigs.ego import mps
+from bopkit.converters.rigs.ego.tracking.trajectories import Trajectory
+from bopkit.converters.rigs.ego.vrs import camera as vrs
+from bopkit.converters.rigs.ego.vrs import container
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Fisheye
 from bopkit.geometry.poses import MM_PER_UNIT
-from bopkit.geometry.trajectories import Trajectory
 from bopkit.storage.files import replacing, write_bytes
 
 SERIAL_NUMBER = "1WM000DEMO0000"

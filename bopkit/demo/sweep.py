@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.bop import png
-from bopkit.bop.ply import encode_ply
+from bopkit.codecs import png
+from bopkit.codecs.meshes.ply import encode_ply
 from bopkit.demo.board import BOARD_TOML, photograph_on_board
 from bopkit.demo.scenery import BRACKET, looking_at, turned
 from bopkit.geometry.arrays import Array, Floats

@@ -4,13 +4,13 @@ import os
 from functools import partial
 from importlib.resources import files
 
-from bopkit.annotation.labels import DEFAULT_DELTA_MM
 from bopkit.bop import layout
 from bopkit.bop.description import read_dataset_info
-from bopkit.bop.images import read_header
+from bopkit.codecs.images import read_header
 from bopkit.errors import BopkitError
 from bopkit.exports.plan import Plan, Workspace
 from bopkit.exports.source import Source, View, picture
+from bopkit.labels.derive import DEFAULT_DELTA_MM
 from bopkit.storage.documents import Document, dumps, read_json
 
 _ERRORS_WITHOUT_DEPTH = ("ad", "add", "adi", "mssd", "mspd", "cus", "proj")

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bopkit.bop import png
-from bopkit.bop.images import as_rgb8, decode_image, read_header, without_alpha
+from bopkit.codecs import png
+from bopkit.codecs.images import as_rgb8, decode_image, read_header, without_alpha
 from bopkit.geometry.arrays import Array
 from bopkit.storage.files import StrPath, read_bytes
 

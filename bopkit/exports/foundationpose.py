@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.bop.ply import encode_ply, read_ply
 from bopkit.bop.records import instance_from_entry
 from bopkit.bop.scenes import ImageRecord
+from bopkit.codecs.meshes.ply import encode_ply, read_ply
 from bopkit.errors import BopkitError
 from bopkit.exports.contents import Files, Original, colour_image, depth_image
 from bopkit.exports.plan import Plan, Workspace, scene_parts

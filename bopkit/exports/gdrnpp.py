@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.bop.images import read_header
-from bopkit.bop.ply import read_ply
+from bopkit.codecs.images import read_header
+from bopkit.codecs.meshes.ply import read_ply
 from bopkit.errors import DataError
 from bopkit.exports.contents import Files, Original
 from bopkit.exports.plan import Part, Plan, Workspace

@@ -8,18 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.bop import layout, png
-from bopkit.bop.images import read_header
+from bopkit.bop import layout
 from bopkit.bop.scenes import ImageRecord
+from bopkit.codecs import png
+from bopkit.codecs.images import read_header
 from bopkit.exports.contents import Files, Original, as_bytes, colour_image, depth_image
 from bopkit.exports.plan import Part, Plan, Workspace
 from bopkit.exports.source import Source, View, picture, visible_masks
 from bopkit.shards import tar
 from bopkit.shards.members import encode_members
-from bopkit.shards.plan import SHARD_BYTES, ScenePlan, ShardPlan, plan_scene, plan_shards
 from bopkit.shards.views import sample_key
 from bopkit.storage.documents import dumps
 from bopkit.storage.files import list_names
+from bopkit.writing.shard.plan import SHARD_BYTES, ScenePlan, ShardPlan, plan_scene, plan_shards
 
 _SKIPPED = (101, 102, 108, 114, 701)  # in any dataset, without a warning
 _DEPTH_STEP_MM = 0.1  # it divides by 10, whatever depth_scale says

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import yaml
 
-from bopkit.bop.images import decode_mask
+from bopkit.codecs.images import decode_mask
 from bopkit.errors import DataError
 from bopkit.exports.contents import Files, Original, as_bytes, colour_image
 from bopkit.exports.plan import Plan, Workspace, scene_parts

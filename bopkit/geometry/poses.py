@@ -67,3 +67,16 @@ def angle_between_deg(first: Floats, second: Floats) -> float:
     """The turn from one rotation, or the rotation of one transform, to another."""
     chord = np.linalg.norm(first[:3, :3] - second[:3, :3]) / 8**0.5
     return float(np.degrees(2 * np.arcsin(min(chord, 1.0))))
+
+
+def nearest_rotation(matrix: Floats) -> Floats:
+    left, _, right = np.linalg.svd(matrix)
+    rotation: Floats = left * (1, 1, np.linalg.det(left @ right)) @ right
+    return rotation
+
+
+def umeyama(points_src: Floats, points_dst: Floats) -> Floats:
+    """The rigid dst_T_src with the least squared distance between the pairs."""
+    centre_src, centre_dst = points_src.mean(axis=0), points_dst.mean(axis=0)
+    rotation = nearest_rotation((points_dst - centre_dst).T @ (points_src - centre_src))
+    return rigid(rotation, centre_dst - rotation @ centre_src)

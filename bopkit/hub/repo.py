@@ -8,9 +8,9 @@ from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.utils._headers import build_hf_headers
 from huggingface_hub.utils._http import hf_raise_for_status
 
-from bopkit.checks.shards import ListedFile
+from bopkit.cards.write import has_text
+from bopkit.checks.shards.files import ListedFile
 from bopkit.errors import BopkitError, DataError, some
-from bopkit.hub.card import has_text
 from bopkit.hub.release import Release
 from bopkit.shards.manifest import CARD, MANIFEST
 from bopkit.storage.documents import Document, parse_json

@@ -6,8 +6,8 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from bopkit.bop.images import as_rgb8, decode_image, read_header, without_alpha
 from bopkit.bop.layout import MASK_KINDS
+from bopkit.codecs.images import as_rgb8, decode_image, read_header, without_alpha
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Bools, Floats, Ints
 from bopkit.geometry.masks import Mask

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.bop.images import StoredImage
 from bopkit.bop.records import camera_from_entry, instance_from_entry
 from bopkit.bop.scenes import ImageRecord, require_depth_scale
+from bopkit.codecs.images import StoredImage
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.model import Frame

@@ -11,8 +11,8 @@ from uuid import UUID, uuid4
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.bop.images import read_header
 from bopkit.bop.layout import SceneFolder
+from bopkit.codecs.images import read_header
 from bopkit.errors import DataError, some
 from bopkit.scoring.metrics import Metric
 from bopkit.scoring.objects import ModelFolder

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.converters.grids import AUTO
+from bopkit.converters.rigs.sweep.grids import AUTO
 from bopkit.geometry.arrays import Bools, Floats, Ints
 from bopkit.scoring.breakdown import Labels, in_order
 from bopkit.scoring.metrics import with_means

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.converters.formats.tables import Table, parse_number, read_table
+from bopkit.codecs.tables import Table, parse_number, read_table
 from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.geometry.arrays import Floats, Ints
 from bopkit.geometry.poses import is_rotation, rigid

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bopkit.annotation.labels import visible_in_depth
 from bopkit.geometry.arrays import Array, Bools, Floats
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.render import DepthPatch, render_depth
+from bopkit.labels.derive import visible_in_depth
 from bopkit.model import Frame
 from bopkit.scoring.metrics import SHARES
 from bopkit.scoring.objects import Shape

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 import numpy as np
 
-from bopkit.bop.images import MAX_PIXELS
+from bopkit.codecs.images import MAX_PIXELS
 from bopkit.geometry.masks import Mask
 from bopkit.storage.documents import dumps
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from bopkit.bop import layout
-from bopkit.bop.images import decode_mask
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import ImageRecord, SceneTable, require_depth_scale
+from bopkit.codecs.images import decode_mask
 from bopkit.errors import DataError
 from bopkit.geometry.masks import Mask
 from bopkit.storage.files import read_bytes

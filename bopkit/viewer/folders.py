@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.bop.images import decode_image, decode_mask, without_alpha
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.records import instance_from_entry
 from bopkit.bop.scenes import SceneTable, image_names
 from bopkit.checks.findings import Picture
+from bopkit.codecs.images import decode_image, decode_mask, without_alpha
 from bopkit.errors import BopkitError, DataError
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes

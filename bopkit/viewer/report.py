@@ -9,11 +9,11 @@ from importlib.resources import files
 from itertools import islice
 from pathlib import Path
 
-from bopkit.annotation.overlay import RESIDUAL_RANGE_MM
 from bopkit.bop.description import is_private
 from bopkit.checks.findings import Picture
 from bopkit.checks.report import Report
 from bopkit.errors import BopkitError, counted
+from bopkit.labels.overlay import RESIDUAL_RANGE_MM
 from bopkit.storage.documents import Document
 from bopkit.storage.files import write_bytes
 from bopkit.version import VERSION

@@ -7,12 +7,12 @@ from bopkit.bop import layout
 from bopkit.checks.findings import Picture
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Floats
-from bopkit.pipeline.evaluate import evaluate
-from bopkit.pipeline.executor import Progress
+from bopkit.scoring.evaluate import evaluate
 from bopkit.scoring.objects import ModelFolder
 from bopkit.scoring.results import read_results
 from bopkit.shards.manifest import is_shard_folder
 from bopkit.storage.documents import Document
+from bopkit.storage.executor import Progress
 from bopkit.viewer.shot import Estimate, Shot
 
 

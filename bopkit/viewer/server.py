@@ -13,10 +13,10 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
-from bopkit.annotation import overlay
 from bopkit.bop.layout import is_number
 from bopkit.checks.findings import Picture
 from bopkit.errors import BopkitError
+from bopkit.labels import overlay
 from bopkit.storage.documents import dumps
 from bopkit.viewer.catalogue import describe_dataset, describe_split, open_store
 from bopkit.viewer.shot import Shot, relative

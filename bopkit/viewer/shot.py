@@ -9,15 +9,15 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 
-from bopkit.annotation.overlay import Posed, depth_range_mm, draw_overlay, object_colour
-from bopkit.bop.images import as_rgb8
 from bopkit.bop.models import cached_mesh
 from bopkit.bop.records import camera_from_entry
+from bopkit.codecs.images import as_rgb8
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera, Fisheye
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.mesh import Mesh
+from bopkit.labels.overlay import Posed, depth_range_mm, draw_overlay, object_colour
 from bopkit.model import Instance
 from bopkit.storage.documents import Document
 

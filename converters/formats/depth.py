@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bopkit.bop.images import ComputedImage, decode_image, reading_image, require_sane_size
+from bopkit.codecs.images import ComputedImage, decode_image, reading_image, require_sane_size
 from bopkit.converters.formats.pictures import Picture
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats

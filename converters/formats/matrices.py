@@ -7,7 +7,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from bopkit.converters.formats.text import read_text
+from bopkit.codecs.text import read_text
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Pinhole

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from bopkit.bop import png
-from bopkit.bop.mesh_files import MAX_PLACED_FACES, reading_mesh, require_surface
-from bopkit.bop.ply import read_whole_ply
-from bopkit.bop.textures import join_parts, texture_pixels
-from bopkit.converters.formats.obj import read_obj
+from bopkit.codecs import png
+from bopkit.codecs.meshes.files import MAX_PLACED_FACES, reading_mesh, require_surface
+from bopkit.codecs.meshes.obj import read_obj
+from bopkit.codecs.meshes.ply import read_whole_ply
+from bopkit.codecs.meshes.textures import join_parts, texture_pixels
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.corners import distinct_rows, mesh_from_corners

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from bopkit.bop import png
-from bopkit.bop.images import ImageHeader, decode_image, read_header, reading_image, without_alpha
-from bopkit.bop.metadata import without_metadata
+from bopkit.codecs import png
+from bopkit.codecs.images import ImageHeader, decode_image, read_header, reading_image, without_alpha
+from bopkit.codecs.metadata import without_metadata
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array
 from bopkit.model import Image

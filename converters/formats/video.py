@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.bop.images import ComputedImage
+from bopkit.codecs.images import ComputedImage
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array
 from bopkit.storage.files import InputFile

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bopkit.annotation.labels import nearest_surface
 from bopkit.checks.poses.evidence import FEWEST_PIXELS, Sighting, View
 from bopkit.checks.poses.misfit import depth_shares
 from bopkit.checks.poses.mistakes import Correction
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.masks import Window
 from bopkit.geometry.poses import rigid, transform_points
+from bopkit.labels.derive import nearest_surface
 
 _USUAL_FACTORS = np.outer((1, 1.25, 2, 2.5, 4, 5, 8), 10.0 ** np.arange(-4, 5)).ravel()
 _ENOUGH_INSTANCES = 6

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.annotation.completion import image_shape
 from bopkit.bop import records
-from bopkit.bop.images import decode_image, decode_mask
 from bopkit.bop.models import cached_mesh
-from bopkit.bop.scenes import ImageRecord
+from bopkit.bop.scenes import ImageRecord, image_shape
 from bopkit.checks.findings import Finding, finding
+from bopkit.codecs.images import decode_image, decode_mask
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bopkit.annotation.labels import nearest_surface
 from bopkit.checks.poses.evidence import FEWEST_PIXELS, Sighting, View
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import Mask, Window
 from bopkit.geometry.render import DepthPatch
+from bopkit.labels.derive import nearest_surface
 
 # The columns of a table of misfits. The last two are shares of the rendered pixels: those at which the sensor
 # saw through the model, and those that the visible mask confirms.

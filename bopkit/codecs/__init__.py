@@ -1,0 +1,1 @@
+"""Images, meshes and tables to and from their files."""

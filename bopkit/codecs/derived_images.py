@@ -1,0 +1,70 @@
+"""Images made from another: without lens distortion, or as JPEG."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import imagecodecs
+import numpy as np
+
+from bopkit.codecs.images import ComputedImage, as_rgb8
+from bopkit.errors import DataError
+from bopkit.geometry.arrays import Array
+from bopkit.geometry.cameras import Camera, Fisheye
+from bopkit.model import Image
+
+JPEG_QUALITY = 95
+
+
+@lru_cache(maxsize=2)
+def _source_pixels(camera: Camera, distortion: tuple[float, ...]) -> tuple[Array, Array]:
+    """Where each pixel of the pinhole image lies in the distorted one."""
+    import cv2
+
+    if not isinstance(camera, Fisheye):
+        size, matrix = (camera.width, camera.height), camera.matrix
+        return cv2.initUndistortRectifyMap(matrix, np.array(distortion), np.eye(3), matrix, size, cv2.CV_32FC1)
+    maps = np.empty((2, *camera.shape), np.float32)
+    rays = np.ones((camera.width, 3))
+    rays[:, 0] = (np.arange(camera.width) - camera.cx) / camera.fx
+    for row in range(camera.height):
+        rays[:, 1] = (row - camera.cy) / camera.fy
+        maps[:, row] = camera.project(rays).T
+    return maps[0], maps[1]
+
+
+@dataclass(frozen=True)
+class Undistorted(ComputedImage):
+    """The pinhole image of the same size and intrinsics."""
+
+    source: Image
+    camera: Camera
+    distortion: tuple[float, ...] = ()  # OpenCV's, for a `Pinhole`
+    blend: bool = True  # not for depth: a mean of near and far is a surface that is not there
+
+    def decode(self) -> Array:
+        return undistort(self.source.pixels(), self.camera, self.distortion, self.blend)
+
+
+def undistort(pixels: Array, camera: Camera, distortion: tuple[float, ...], blend: bool) -> Array:
+    import cv2
+
+    if pixels.shape[:2] != camera.shape:
+        cause = f"the image is {pixels.shape[1]}x{pixels.shape[0]}, but its camera is {camera.width}x{camera.height}"
+        raise DataError(cause, "Correct the camera, or restore the image.")
+    interpolation = cv2.INTER_LINEAR if blend else cv2.INTER_NEAREST
+    return cv2.remap(np.ascontiguousarray(pixels), *_source_pixels(camera, distortion), interpolation)
+
+
+@dataclass(frozen=True)
+class AsJpeg(Image):
+    source: Image
+
+    @property
+    def suffix(self) -> str:
+        return ".jpg"
+
+    def encoded(self) -> bytes:
+        return bytes(imagecodecs.jpeg8_encode(as_rgb8(self.source.pixels()), level=JPEG_QUALITY))
+
+    def decode(self) -> Array:
+        return imagecodecs.jpeg8_decode(self.encoded())

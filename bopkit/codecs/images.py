@@ -1,0 +1,153 @@
+"""Decoding image files, and the `Image`s that stand for files or are computed."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import PurePath
+from threading import current_thread, main_thread
+from typing import NamedTuple
+
+import imagecodecs
+import numpy as np
+
+from bopkit.codecs import png, tiff
+from bopkit.errors import DataError
+from bopkit.geometry.arrays import Array
+from bopkit.geometry.masks import Mask
+from bopkit.model import Image
+from bopkit.storage.files import InputFile, StrPath
+
+MAX_PIXELS = 1 << 27  # 134 million; an 8K frame has 33
+JPEG_SIGNATURE = b"\xff\xd8\xff"
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")
+_EXIF_ORIENTATION = 0x0112
+logging.getLogger("PIL").addHandler(logging.NullHandler())  # or it prints what the error says anyway
+
+
+class ImageHeader(NamedTuple):
+    format: str  # Pillow's name: "PNG", "JPEG", "TIFF"
+    mode: str  # Pillow's name: "RGB", "L", "I;16"
+    width: int
+    height: int
+    orientation: int  # EXIF's; 1 is upright
+
+
+@contextmanager
+def reading_image(path: StrPath) -> Iterator[None]:
+    """Turn whatever a codec raises into an error that names the file."""
+    try:
+        yield
+    except (DataError, FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        cause = "it is not a known image format" if "cannot identify" in str(error) else error
+        raise DataError(f"cannot read this image: {cause}", "Replace the file, or leave its frame out.", path) from None
+
+
+def require_sane_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+
+
+def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
+    """What an image file says about itself. Give `data` if the file has been read already."""
+    with reading_image(path), open(path, "rb", buffering=0) if data is None else io.BytesIO(data) as file:
+        start = file.read(png.START_BYTES)
+        if mode := png.bare_mode(start):  # a sixth of Pillow's time, and a sweep has 200,000 of them
+            require_sane_size(*png.declared_size(start))
+            return ImageHeader("PNG", mode, *png.declared_size(start), 1)
+    import PIL.Image
+
+    with (
+        reading_image(path),
+        _quiet_pillow(),
+        PIL.Image.open(path if data is None else io.BytesIO(data), formats=_FORMATS) as image,
+    ):
+        require_sane_size(*image.size)
+        # Asking a PNG that has shown no EXIF would decode it, in case there is some at the end.
+        orientation = image.getexif().get(_EXIF_ORIENTATION, 1) if "exif" in image.info else 1
+        image_format = "JPEG" if image.format == "MPO" else str(image.format)
+        return ImageHeader(image_format, image.mode, *image.size, orientation)
+
+
+def _quiet_pillow() -> AbstractContextManager[object]:
+    """Warning filters belong to the whole process, so other threads must leave them alone."""
+    return warnings.catch_warnings(action="ignore") if current_thread() is main_thread() else nullcontext()
+
+
+def decode_image(data: bytes, path: StrPath) -> Array:
+    """The pixels as stored: (H, W) or (H, W, channels), in RGB order, never rotated."""
+    with reading_image(path):
+        if data.startswith(png.SIGNATURE):
+            require_sane_size(*png.declared_size(data))
+            return png.decode(data) if png.plain_mode(data) else imagecodecs.png_decode(data)
+        if form := tiff.own_form(data):
+            require_sane_size(form.width, form.height)
+            return tiff.decode(data, form)
+        header = read_header(path, data)
+        if header.format == "JPEG" and header.mode != "CMYK":
+            return imagecodecs.jpeg8_decode(data)
+        if header.format == "TIFF" and header.mode not in ("P", "CMYK"):
+            return imagecodecs.tiff_decode(data)
+        import imageio.v3
+
+        mode = "RGB" if header.mode == "CMYK" else None
+        return imageio.v3.imread(data, plugin="pillow", index=0, mode=mode)
+
+
+def without_alpha(pixels: Array) -> Array:
+    if pixels.ndim == 2:
+        return pixels
+    return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+
+
+def as_rgb8(pixels: Array) -> Array:
+    """(H, W, 3) uint8, whatever channels and depth a colour image was stored with."""
+    pixels = without_alpha(pixels)
+    if pixels.dtype == np.uint16:
+        pixels = (pixels >> 8).astype(np.uint8)
+    return np.repeat(pixels[..., None], 3, axis=2) if pixels.ndim == 2 else np.ascontiguousarray(pixels)
+
+
+def decode_mask(data: bytes, path: StrPath) -> Mask:
+    """Every pixel that is not black is set."""
+    if png.plain_mode(data) == "L":
+        with reading_image(path):
+            require_sane_size(*png.declared_size(data))
+            return png.decode_mask(data)
+    pixels = without_alpha(decode_image(data, path))
+    return Mask.from_pixels((pixels if pixels.ndim == 2 else pixels.max(axis=2)) != 0)
+
+
+@dataclass(frozen=True)
+class StoredImage(Image):
+    """A file in a BOP dataset, taken as it is."""
+
+    file: InputFile
+
+    @property
+    def suffix(self) -> str:
+        return PurePath(self.file.path).suffix.lower()
+
+    def encoded(self) -> bytes:
+        return self.file.read()
+
+    def decode(self) -> Array:
+        return decode_image(self.file.read(), self.file.path)
+
+    def mask(self) -> Mask:
+        return decode_mask(self.file.read(), self.file.path)
+
+
+class ComputedImage(Image):
+    """The base of images that have no file of their own yet. They are written as PNG."""
+
+    @property
+    def suffix(self) -> str:
+        return ".png"
+
+    def encoded(self) -> bytes:
+        return png.encode(self.pixels())

@@ -1,0 +1,81 @@
+"""From a shard folder to a dataset repo on the Hugging Face Hub."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from huggingface_hub import get_token
+
+from bopkit.checks.shards.files import check_checksum
+from bopkit.errors import BopkitError
+from bopkit.hub.publisher import Publisher, Terms
+from bopkit.hub.release import read_release, require_sound
+from bopkit.hub.repo import Repo
+from bopkit.hub.session import persist, quiet_client
+from bopkit.remote.address import REPO_NAME
+from bopkit.storage.executor import Executor, Progress
+from bopkit.storage.files import StrPath
+
+_TAG = re.compile(r"(?!main$|.*\.\.|.*\.lock$)\w([\w.+-]*\w)?", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class PublishSummary:
+    url: str
+    commit: str | None  # that holds the release; None after a dry run
+    sent: list[str]  # the files that main lacked
+    sent_bytes: int
+    removed: list[str]
+    unchanged: int
+    warnings: list[str]
+
+
+def publish(
+    folder: StrPath,
+    repo: str,
+    *,
+    public: bool = False,
+    dry_run: bool = False,
+    gated: Literal["auto", "manual"] | None = None,
+    tag: str | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> PublishSummary:
+    """Upload the shard folder as the next release of the dataset repo "OWNER/NAME", with huggingface_hub's login.
+
+    Readers of main get the earlier release until this one is whole. A repeat sends only what is missing.
+    `dry_run` makes every check and changes nothing. `progress` counts bytes.
+    """
+    _require_arguments(repo, gated, tag)
+    with TemporaryDirectory(prefix="bopkit-") as scratch, quiet_client():
+        release = read_release(Path(folder), repo, public, Path(scratch))
+        if not get_token():
+            raise BopkitError("you are not logged in to the Hub", "Run `hf auth login`, or set HF_TOKEN.")
+        remote, uploading = Repo(repo), partial(progress or (lambda *_: None), "uploading")
+        publisher = Publisher(remote, release, Terms(public, gated, tag), uploading)
+        changes, warnings = persist(repo, publisher.plan)
+        with Executor(workers, progress) as executor:
+            results = executor.map("checking", check_checksum, release.files.values(), size=lambda file: file.size)
+            require_sound(release.root, [found for findings in results for found in findings])
+        commit = None if dry_run else persist(repo, publisher.publish, publisher.uploader.done_bytes)
+    return PublishSummary(
+        url=f"{remote.api.endpoint}/datasets/{repo}",
+        commit=commit,
+        sent=changes.send,
+        sent_bytes=sum(release.files[path].size for path in changes.send),
+        removed=changes.remove,
+        unchanged=len(release.files) - len(changes.send),
+        warnings=[*release.warnings, *warnings],
+    )
+
+
+def _require_arguments(repo: str, gated: str | None, tag: str | None) -> None:
+    if not re.fullmatch(REPO_NAME, repo, re.ASCII):
+        raise BopkitError("the repo's name is not OWNER/NAME", "Write it like my-lab/my-dataset.")
+    if gated not in (None, "auto", "manual"):
+        raise BopkitError(f"there is no gating {gated!r}", 'Give "auto" or "manual".')
+    if tag is not None and not _TAG.fullmatch(tag):
+        raise BopkitError(f"{tag!r} cannot be a tag", "Write it like v1.0.")

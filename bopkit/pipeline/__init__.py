@@ -1,1 +1,0 @@
-"""The commands as functions, and the executor that runs their tasks."""

@@ -1,0 +1,149 @@
+"""`bopkit.evaluate`."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bopkit.bop import layout
+from bopkit.bop.description import object_names, read_dataset_info, scene_entries
+from bopkit.errors import BopkitError, DataError, counted
+from bopkit.labels.derive import DEFAULT_DELTA_MM
+from bopkit.scoring import defaults
+from bopkit.scoring import plot as plots
+from bopkit.scoring.breakdown import Labels, breakdown
+from bopkit.scoring.jobs import score_job
+from bopkit.scoring.metrics import parse_metrics
+from bopkit.scoring.objects import ModelFolder
+from bopkit.scoring.outcome import Outcome
+from bopkit.scoring.plan import Job, Rules, plan_jobs
+from bopkit.scoring.regimes import has_regimes, regimes
+from bopkit.scoring.results import Estimates, read_results
+from bopkit.storage.documents import Document
+from bopkit.storage.executor import Executor, Progress
+from bopkit.storage.files import StrPath
+
+_MANY_ESTIMATES = 5_000  # that are sure to outlast the start of the workers; fewer if they are rendered
+
+
+def evaluate(
+    dataset: StrPath,
+    results: StrPath | Iterable[StrPath],
+    *,
+    split: str | None = None,
+    metrics: str | Iterable[str] = (),
+    by: str | Iterable[str] = (),
+    camera: str | None = None,
+    models: StrPath | None = None,
+    delta_mm: float = DEFAULT_DELTA_MM,
+    proxy: bool = False,
+    errors: bool = False,
+    plot: StrPath | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Score one or more files of pose estimates. docs/eval.md describes the options and the report."""
+    root = Path(dataset)
+    paths = [Path(results)] if isinstance(results, str | PathLike) else list(map(Path, results))
+    if not paths:
+        raise BopkitError("no results are given", "Name one or more CSV files.")
+    if not delta_mm >= 0:
+        raise BopkitError(f"delta is {delta_mm}", "Give 0 or more millimetres.")
+    splits, protocol = layout.require_dataset(root), read_dataset_info(root).get("protocol")
+    split = defaults.chosen_split(root, splits, split)
+    scenes, labels = splits[split], Labels(scene_entries(root, split), object_names(root))
+    sensor = defaults.chosen_sensor(scenes[0], camera)
+    groups = labels.require(_words(by) or defaults.usual_groups(protocol, labels.conditions))
+    figure = plots.new_figure(Path(plot), labels.conditions) if plot else None
+    if proxy and not has_regimes(labels):
+        raise BopkitError("the proxy chooses among a sweep's settings", "Give a split that has them, or leave it out.")
+    targets, searched = defaults.listed_targets(root, splits, split, sensor)
+    warnings: list[str] = []
+    chosen = parse_metrics(_words(metrics) or defaults.usual_metrics(protocol, scenes, sensor, targets, warnings))
+    model_folder = ModelFolder.find(Path(models or root))
+    rules = Rules(
+        recalls=tuple(metric for metric in chosen if not metric.is_precision),
+        precisions=tuple(metric for metric in chosen if metric.is_precision),
+        models=model_folder,
+        sensor=sensor,
+        delta_mm=delta_mm,
+        with_proxy=proxy,
+        with_errors=errors,
+    )
+    if proxy and not rules.recalls:
+        raise BopkitError("the regimes need a recall", "Add one to --metrics, such as add@0.05, or leave out --proxy.")
+    if rules.needs_camera:
+        folders = [root, Path(model_folder.info.path).parents[1]]
+        rules = replace(rules, usual_shape=defaults.usual_shape(folders, scenes[0], sensor, warnings))
+    estimates = read_results(paths, split, {scene.scene_id for scene in scenes}, model_folder.diameters_mm, warnings)
+    outcome = _score(
+        rules, list(plan_jobs(scenes, estimates, targets, searched)), Executor(workers, progress, scheduler)
+    )
+    if not (whole := breakdown(outcome, rules, labels, ())):
+        raise DataError(f"{split} has nothing to score", "No instance in it is a target.", root)
+    report: dict[str, Any] = {
+        "split": split,
+        "camera": sensor,
+        "estimates": len(estimates),
+        "targets": whole[0]["targets"],
+        "overall": whole[0]["scores"],
+        "by": breakdown(outcome, rules, labels, groups) if groups else [],
+    }
+    warnings += _doubts(outcome, report["overall"], split, estimates, paths)
+    if has_regimes(labels) and len(outcome.targets):
+        report["regimes"] = regimes(outcome, rules, labels)
+    if errors:
+        report["errors"] = list(_error_rows(outcome, rules, estimates, paths))
+    if plot:
+        plots.draw(figure, breakdown(outcome, rules, labels, plots.AXES), Path(plot))
+    return report | {"warnings": warnings}
+
+
+def _score(rules: Rules, jobs: Sequence[Job], executor: Executor) -> Outcome:
+    is_heavy = sum(len(job.estimates) for job in jobs) * (10 if rules.needs_depth else 1) > _MANY_ESTIMATES
+    with executor:
+        score = partial(score_job, rules)
+        return Outcome.joined(executor.map("Scoring", score, jobs, size=lambda job: len(job.estimates), heavy=is_heavy))
+
+
+def _words(given: str | Iterable[str]) -> list[str]:
+    texts = [given] if isinstance(given, str) else given
+    return [word.strip() for text in texts for word in text.split(",") if word.strip()]
+
+
+def _error_rows(outcome: Outcome, rules: Rules, estimates: Estimates, paths: Sequence[Path]) -> Iterator[Document]:
+    """Errors are None where the image has no such object, or where they are infinite."""
+    rows, nearest = outcome.estimates.T
+    listed = estimates[rows]
+    columns = (listed.ids, listed.scores, listed.origins, nearest, outcome.errors, np.isfinite(outcome.errors))
+    for ids, score, (file, line), gt_index, values, known in zip(*(each.tolist() for each in columns), strict=True):
+        row = dict(zip(("scene_id", "im_id", "obj_id"), ids, strict=True))
+        row |= {"score": score, "gt_index": gt_index if gt_index >= 0 else None}
+        row |= {
+            kind: value if is_known else None for kind, value, is_known in zip(rules.errors, values, known, strict=True)
+        }
+        yield row | {"file": str(paths[file]), "line": line}
+
+
+def _doubts(
+    outcome: Outcome, scores: Mapping[str, float], split: str, estimates: Estimates, paths: Sequence[Path]
+) -> Iterator[str]:
+    answered = int(outcome.answered.sum())
+    if not answered and not len(outcome.detections):
+        raise DataError(
+            f"no estimate is of a target in {split}", "Check --split, and the image and object ids.", paths[0]
+        )
+    if len(strays := estimates[outcome.strays]):
+        (scene_id, im_id, _), (file, line) = strays.ids[0], strays.origins[0]
+        first = f"{paths[file]}, line {line}: scene {scene_id} has no image {im_id}"
+        yield f"passed over {counted(len(strays), 'estimate')} of unknown images (first: {first})"
+    if missing := len(outcome.targets) - answered:
+        yield f"{missing:,} of {counted(len(outcome.targets), 'target')} had no estimate, and counted as missed"
+    in_space = [score for name, score in scores.items() if name not in ("ar_mspd", "map_mspd", "ar", "map")]
+    if in_space and not any(in_space):
+        yield "no estimate is right: check that t is in millimetres, R is row by row, and both go from model to camera"

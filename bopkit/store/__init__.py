@@ -1,0 +1,1 @@
+"""Reading a dataset, wherever and however it is stored."""

@@ -1,0 +1,1 @@
+"""The commands that write a dataset or a shard folder."""

@@ -1,0 +1,83 @@
+"""`bopkit convert`: a raw capture to a complete, checked BOP dataset."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bopkit.bop.conditions import as_list
+from bopkit.checks.report import Report
+from bopkit.checks.run import check_dataset
+from bopkit.converters.layouts.bop.capture import read_datasets
+from bopkit.converters.layouts.bop.source import Subset
+from bopkit.converters.registry import read_capture
+from bopkit.converters.survey import JournalledSurvey
+from bopkit.errors import BopkitError
+from bopkit.model import Capture, Options, Survey
+from bopkit.storage.executor import Executor, Progress
+from bopkit.storage.files import StrPath
+from bopkit.storage.output import claim_output, require_folder
+from bopkit.writing.dataset import write_dataset
+
+
+@dataclass(frozen=True, slots=True)
+class Conversion:
+    samples: Mapping[str, int]  # by split
+    frames_written: int  # the others were up to date
+    warnings: list[str]  # about the capture
+    report: Report  # of `validate --quick` on the result
+
+
+def convert(
+    raw: StrPath,
+    out: StrPath,
+    *,
+    splits: str | Iterable[str] = (),
+    where: Mapping[str, Any] | None = None,
+    stride: int = 1,
+    fixes: str | Iterable[str] = (),
+    settling_check: bool = True,
+    undistort: bool = True,
+    jpeg: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Conversion:
+    """Write the capture in `raw` as a BOP dataset in `out`. A repeat does only what is missing or changed.
+
+    `raw` may be a BOP dataset itself. Then `splits`, `where` and `stride` choose a subset, and `fixes` repair it.
+    """
+    raw = Path(raw)
+    require_folder(raw, "Give the folder that holds capture.toml.")
+    options, subset = Options(settling_check, undistort, jpeg), Subset(as_list(splits), where or {}, stride)
+    read = partial(read_capture, raw, options=options, subset=subset, fixes=as_list(fixes))
+    return write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))
+
+
+def write_checked(
+    read: Callable[[Survey], Capture], sources: Sequence[Path], out: Path, executor: Executor
+) -> Conversion:
+    with claim_output(out, "convert", *sources) as output, executor:
+        survey = JournalledSurvey(executor, output.journal, output.scratch)
+        written = write_dataset(read(survey), output, executor, survey.step_names)
+        report = check_dataset(out, executor, quick=True)
+    samples = {split: manifest["samples"] for split, manifest in written.manifests.items()}
+    return Conversion(samples, written.frames_written, written.warnings + output.warnings(), report)
+
+
+def merge(
+    datasets: Iterable[StrPath],
+    out: StrPath,
+    *,
+    renumber_objects: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Conversion:
+    """Scenes are renumbered after those of the datasets before them, and objects are matched by their meshes."""
+    roots = list(map(Path, as_list(datasets)))
+    if len(roots) < 2:
+        raise BopkitError("merging takes two or more datasets", "Give them, and then the folder to write.")
+    executor = Executor(workers, progress, scheduler)
+    return write_checked(lambda _: read_datasets(roots, Subset(), (), renumber_objects), roots, Path(out), executor)

@@ -1,0 +1,1 @@
+"""`bopkit pull` turns shards back into scene folders."""

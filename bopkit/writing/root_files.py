@@ -1,0 +1,70 @@
+"""Deriving models_info.json and the targets of a dataset that lacks them."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from bopkit.bop import layout
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.models import model_info
+from bopkit.codecs.meshes.ply import read_ply
+from bopkit.labels.targets import scene_targets, write_targets
+from bopkit.storage.documents import Document, read_json, read_json_list, write_json
+from bopkit.storage.executor import Executor
+
+
+def _measure_model(path: Path) -> Document:
+    return model_info(read_ply(path))
+
+
+def add_models_info(root: Path, overwrite: bool, executor: Executor) -> list[str]:
+    """Symmetries cannot be derived, so they stay, and pass from the main models to their other versions."""
+    written = []
+    main: Document = {}
+    for folder in layout.model_folders(root):
+        path = root / folder / layout.MODELS_INFO
+        infos = read_json(path, "models_info") if path.exists() else {}
+        known = {int(obj_id): info for obj_id, info in infos.items()}
+        meshes = {
+            obj_id: mesh
+            for obj_id, mesh in layout.find_models(root / folder).items()
+            if overwrite or obj_id not in known
+        }
+        if folder == "models_eval":  # BOP scores with the full model's diameter
+            known |= {obj_id: main[str(obj_id)] for obj_id in meshes if str(obj_id) in main}
+        unmeasured = {
+            obj_id: mesh for obj_id, mesh in meshes.items() if folder != "models_eval" or str(obj_id) not in main
+        }
+        measured = executor.map("Models", _measure_model, unmeasured.values())
+        for obj_id, info in zip(unmeasured, measured, strict=True):
+            known[obj_id] = {**main.get(str(obj_id), {}), **known.get(obj_id, {}), **info}
+        infos = {str(obj_id): info for obj_id, info in sorted(known.items())}
+        if meshes:
+            write_json(path, infos)
+            written.append(f"{folder}/{layout.MODELS_INFO}")
+        main = main or infos
+    return written
+
+
+def add_targets(
+    root: Path, scenes: list[SceneFolder], names: dict[str, str], overwrite: bool, executor: Executor
+) -> list[str]:
+    """Official targets are a choice of images, so the files that exist decide which images count."""
+    scenes = [scene for scene in scenes if scene.sensors()]
+    wanted = {challenge: root / name for challenge, name in names.items() if overwrite or not (root / name).exists()}
+    if not all((scene.path / layout.scene_file("gt_info", scene.sensors()[0])).exists() for scene in scenes):
+        wanted.pop("bop19", None)
+    if not wanted:
+        return []
+    chosen: dict[int, set[int]] = defaultdict(set)
+    for challenge, name in names.items():
+        for target in read_json_list(root / name, f"targets_{challenge}") if (root / name).exists() else ():
+            chosen[target["scene_id"]].add(target["im_id"])
+    if chosen.keys() - {scene.scene_id for scene in scenes}:
+        return []  # they are for scenes that are not here, and rewriting them would lose those
+    tasks = [(scene, chosen.get(scene.scene_id, set()) if chosen else None) for scene in scenes]
+    write_targets(wanted, executor.map("Targets", _chosen_targets, tasks))
+    return [path.name for path in wanted.values()]
+
+
+def _chosen_targets(task: tuple[SceneFolder, set[int] | None]) -> dict[str, bytes]:
+    return scene_targets(*task)

@@ -1,0 +1,1 @@
+"""`bopkit shard` packs a dataset into tars."""

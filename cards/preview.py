@@ -1,0 +1,80 @@
+"""The picture on a card. It is drawn from the tars, so it shows only what gets published."""
+
+import math
+from contextlib import suppress
+from itertools import chain, zip_longest
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from bopkit.bop.records import camera_from_entry, instance_from_entry
+from bopkit.codecs.images import as_rgb8, decode_image
+from bopkit.errors import DataError
+from bopkit.geometry.arrays import Array
+from bopkit.labels.overlay import Posed, draw_overlay, object_colour
+from bopkit.loader.sample import StoredView
+from bopkit.loader.shard_source import ShardAddress, ShardSource
+from bopkit.storage.documents import Document
+from bopkit.storage.executor import Executor
+
+_COLUMNS, _TILES, _TILE_PX, _GAP_PX = 3, 6, 400, 4
+
+
+def draw_preview(folder: Path, manifest: Document, executor: Executor) -> bytes | None:
+    """A JPEG of a few samples, or None if none of them has a picture to show."""
+    tiles = [tile for tile in executor.in_threads(_tile_at, _choose(folder, manifest)) if tile is not None]
+    if not tiles:
+        return None
+    return cv2.imencode(".jpg", _sheet(tiles)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
+
+
+def _choose(folder: Path, manifest: Document) -> list[ShardAddress]:
+    """From each split in turn, and only samples with poses if there are any."""
+    labelled: list[list[ShardAddress]] = []
+    bare: list[list[ShardAddress]] = []
+    for split in manifest["splits"]:
+        source = ShardSource(folder, manifest, split, str(folder))
+        posed = np.flatnonzero(source.table["instances"] > 0)
+        rows = posed if len(posed) else np.arange(len(source.table))
+        count = min(_TILES, len(rows))
+        spread = rows[np.arange(count) * len(rows) // count].tolist()
+        # The tars are ordered by camera, so the first few picks come from both halves.
+        picks = sorted(range(count), key=lambda pick: pick % math.ceil(count / 2))
+        (labelled if len(posed) else bare).append([source.address(spread[pick]) for pick in picks])
+    return list(filter(None, chain.from_iterable(zip_longest(*(labelled or bare)))))[:_TILES]
+
+
+def _tile_at(address: ShardAddress) -> Array | None:
+    with suppress(DataError):  # finding a damaged image is for `validate`
+        view = address.open()
+        if modality := next((each for each in ("rgb", "gray") if each in view.images), None):
+            return _tile(view, modality)
+    return None
+
+
+def _tile(view: StoredView, modality: str) -> Array:
+    name, read = view.images[modality]
+    picture = as_rgb8(decode_image(read(), name))
+    shape, poses = (picture.shape[0], picture.shape[1]), view.gt or []
+    kind = next((each for each in ("mask_visib", "mask") if each in view.masks), None)
+    masks = [mask if mask.shape == shape else None for mask in view.masks[kind]()] if kind else []
+    boxes = [entry.get("bbox_visib") for entry in view.gt_info or ()]
+    objects = [
+        Posed(instance_from_entry(pose).cam_T_model, None, object_colour(int(pose["obj_id"])), mask, box)
+        for pose, mask, box in zip_longest(poses, masks, boxes[: len(poses)])
+    ]
+    # A fisheye's picture gets no axes: projecting them would start Numba.
+    camera = None if "cam_model" in view.camera else camera_from_entry(view.camera, shape)
+    return draw_overlay(picture, camera, objects, ("masks", "boxes", "axes"), scale=_TILE_PX / max(shape))
+
+
+def _sheet(tiles: list[Array]) -> Array:
+    height, width = (max(tile.shape[axis] for tile in tiles) + _GAP_PX for axis in (0, 1))
+    rows = math.ceil(len(tiles) / _COLUMNS)
+    columns = math.ceil(len(tiles) / rows)
+    sheet = np.full((rows * height - _GAP_PX, columns * width - _GAP_PX, 3), 255, np.uint8)
+    for number, tile in enumerate(tiles):
+        top, left = number // columns * height, number % columns * width
+        sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
+    return sheet

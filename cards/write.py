@@ -1,0 +1,109 @@
+"""README.md, the dataset card.
+
+bopkit owns some marked blocks, one of them in the front matter. A block's mark holds a hash of
+what bopkit wrote there, so a rewrite can tell an author's edit and leave it.
+"""
+
+import hashlib
+import re
+from pathlib import Path
+
+from bopkit.cards import contents
+from bopkit.cards.facts import Facts, read_facts
+from bopkit.cards.info import info
+from bopkit.cards.labels import labels
+from bopkit.cards.markdown import fill
+from bopkit.cards.metadata import metadata
+from bopkit.shards.manifest import CARD, require_shard_folder
+from bopkit.storage.files import StrPath, read_bytes, write_bytes
+
+_METADATA = "metadata"
+FRONT_MATTER = re.compile(r"\ufeff?\s*---\s*?\n(.*?)^---\s*?$", re.DOTALL | re.MULTILINE)
+_SNIPPET_SOURCES = {  # the lines of loading.md or of a published card, and what they are on the Hub
+    r'source = "[^"]*"  # (or )?the path .*': 'source = "hf://datasets/{}"  # or the path of a downloaded copy',
+    r'(?:import os\n)?(import datasets\s+)source = (".*"|.*  # the path .*)': r'\1source = "{}"',
+}
+
+
+def write_card(folder: Path, facts: Facts) -> list[str]:
+    """Write the card, or bring its blocks up to date. Returns a warning for each that it could not."""
+    path = folder / CARD
+    card = before = read_bytes(path).decode(errors="surrogateescape") if path.exists() else ""
+    blocks = {
+        _METADATA: metadata(facts, _authors_keys(card)),
+        "about": contents.about(facts),
+        "contents": contents.contents(facts),
+        "labels": labels(facts),
+        "loading": contents.loading(facts),
+        "terms": contents.terms(facts),
+    }
+    if not card.strip():
+        card = fill("dataset.md", **{name: _marked(name, block) for name, block in blocks.items()})
+    warnings = []
+    for name, block in blocks.items():
+        if (updated := _update(card, name, block)) is None:
+            warnings.append(
+                f"{path}: the {name} block has been edited or removed, so it was not brought up to date. "
+                "Move the file away, repeat the command, and copy your text outside the new marks."
+            )
+        card = updated or card
+    if card != before:
+        write_bytes(path, card.encode(errors="surrogateescape"))
+    return warnings
+
+
+def with_repo(card: str, repo: str) -> str:
+    """The card as it is published: its snippets read from the repo, unless the author has edited them."""
+    if not (found := _marks("loading").search(card)):
+        return card
+    block = found[2].replace("\r\n", "\n")
+    for pattern, line in _SNIPPET_SOURCES.items():
+        block = re.sub(pattern, line.format(repo), block)
+    return _update(card, "loading", block) or card
+
+
+def has_text(card: str) -> bool:
+    front = FRONT_MATTER.match(card)
+    return bool(card[front.end() if front else 0 :].strip())
+
+
+def _authors_keys(card: str) -> list[str]:
+    front = FRONT_MATTER.match(card)
+    return re.findall(r"^(\w+) *:", _marks(_METADATA).sub("", front[1]), re.MULTILINE) if front else []
+
+
+def _fingerprint(block: str) -> str:
+    return hashlib.sha256(" ".join(block.split()).encode(errors="replace")).hexdigest()[:12]
+
+
+def _comment(name: str, text: str) -> str:
+    return f"# {text}" if name == _METADATA else f"<!-- {text} -->"
+
+
+def _marked(name: str, block: str) -> str:
+    begin, end = _comment(name, f"bopkit:begin {name} {_fingerprint(block)}"), _comment(name, f"bopkit:end {name}")
+    return f"{begin}\n\n{block.strip()}\n\n{end}"
+
+
+def _marks(name: str) -> re.Pattern[str]:
+    begin, end = _comment(name, rf"bopkit:begin {name} (\w+)"), _comment(name, f"bopkit:end {name}")
+    return re.compile(f"^{begin}(.*?)^{end}", re.DOTALL | re.MULTILINE)
+
+
+def _update(card: str, name: str, block: str) -> str | None:
+    """The card with this block in it, or None if that would take away an author's text."""
+    found = _marks(name).search(card)
+    if found and found[1] == _fingerprint(block):
+        return card
+    if found and found[1] == _fingerprint(found[2]):
+        return card[: found.start()] + _marked(name, block) + card[found.end() :]
+    return None
+
+
+def card(folder: StrPath) -> list[str]:
+    """Write the README.md of a shard folder, or bring it up to date. The author's own text stays.
+
+    Returns a warning for each block that is out of date but was left, because the author has edited it.
+    """
+    root = Path(folder)
+    return write_card(root, read_facts(root, require_shard_folder(root), info(root, distances=False)))

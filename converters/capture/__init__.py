@@ -1,0 +1,1 @@
+"""What every rig reads from a raw capture: capture.toml, sequences, images and poses."""

@@ -1,0 +1,110 @@
+"""capture.toml."""
+
+import math
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from bopkit import schemas
+from bopkit.codecs.text import read_text
+from bopkit.converters.capture.lens import Lens
+from bopkit.errors import BopkitError
+from bopkit.geometry.cameras import Pinhole
+from bopkit.geometry.poses import MM_PER_UNIT
+from bopkit.storage.documents import Document
+
+CAPTURE_FILE = "capture.toml"
+_MAX_BYTES = 1 << 22
+_KEYWORDS = {"rig", "protocol", "units", "unit", "poses", "exif_orientation"}  # their values ignore case
+_ABOUT = ("protocol", "license", "description", "citation", "credits")
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    path: Path
+    values: Document
+    names_rig: bool = False
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    def section(self, name: str) -> Document:
+        return cast(Document, self.values.get(name, {}))
+
+    def error(self, key: str, cause: str, hint: str) -> BopkitError:
+        return BopkitError(cause, hint, self.path, key)
+
+    def about(self, poses: str) -> Document:
+        """For dataset_info.json. `poses` says where they come from, unless the user says it better."""
+        labels = {"poses": self.values.get("labels", poses)}
+        if "visibility_delta_mm" in self.values:
+            labels["visibility_delta_mm"] = float(self.values["visibility_delta_mm"])
+        return {
+            "license": None,
+            **{key: self.values[key] for key in _ABOUT if self.values.get(key)},
+            "rig": self.values["rig"],
+            "labels": labels,
+        }
+
+    def mm_per_unit(self, quantity: str) -> float:
+        unit = self.section("units").get(quantity)
+        if unit is None:
+            choices = '"mm", "cm" or "m"' + (", or to the millimetres in one step" if quantity == "depth" else "")
+            raise self.error(
+                "[units]", f"{quantity} is not set, and bopkit does not guess units", f"Set it to {choices}."
+            )
+        return MM_PER_UNIT[unit] if isinstance(unit, str) else float(unit)
+
+    def camera_section(self, sequence: str) -> Document:
+        return cast(Document, self.section("cameras").get(sequence, self.section("camera")))
+
+    def lens(self, sequence: str, shape: tuple[int, int]) -> Lens:
+        """The camera of a sequence whose images have this height and width."""
+        values = self.camera_section(sequence)
+        if missing := [key for key in ("fx", "fy", "cx", "cy") if key not in values]:
+            raise self.error("[camera]", f"no {', '.join(missing)} for {sequence}", "Give the intrinsics in pixels.")
+        height, width = shape
+        declared = values.get("width", width), values.get("height", height)
+        if declared != (width, height):
+            cause = f"the intrinsics are for {declared[0]}x{declared[1]}, but {sequence} has {width}x{height} images"
+            raise self.error("[camera]", cause, "Give the intrinsics for the images' size.")
+        camera = Pinhole(width, height, *(float(values[key]) for key in ("fx", "fy", "cx", "cy")))
+        return Lens(camera, tuple(map(float, values.get("distortion", ()))))
+
+
+def read_config(path: Path) -> Config:
+    if path.stat().st_size > _MAX_BYTES:
+        raise BopkitError(f"the file is over the limit of {_MAX_BYTES >> 20} MB", "Poses belong in poses.csv.", path)
+    try:
+        values = _lower_keywords(tomllib.loads(read_text(path)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = 'Put text in straight "quotes", and write paths with / and numbers with a decimal point.'
+        raise BopkitError(f"not valid TOML: {error}", hint, path) from None
+    for key, value in _leaves(values):
+        if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
+            raise BopkitError(f"{value} is neither text nor a finite number", "Put text in quotes.", path, key)
+    schemas.require("capture", values, path, "The keys and their values are listed in docs/convert.md.", BopkitError)
+    return Config(path, {"name": path.parent.resolve().name, "rig": "frames", **values}, "rig" in values)
+
+
+def _lower_keywords(value: Any, is_keyword: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: _lower_keywords(item, key in _KEYWORDS or (is_keyword and isinstance(item, str)))
+            for key, item in value.items()
+        }
+    return value.strip().lower() if is_keyword and isinstance(value, str) else value
+
+
+def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _leaves(item, f"{key}.{name}" if key else name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, key)
+    else:
+        yield key, value

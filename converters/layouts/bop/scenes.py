@@ -1,0 +1,93 @@
+"""Scene folders as takes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from bopkit.bop import layout
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.scenes import ImageRecord, SensorReader, require_depth_scale
+from bopkit.codecs.images import StoredImage, read_header
+from bopkit.converters.formats.pictures import Picture
+from bopkit.converters.layouts import published
+from bopkit.converters.layouts.bop.repairs import Fix, factors_at, repaired_pose
+from bopkit.errors import DataError
+from bopkit.geometry.cameras import Camera
+from bopkit.model import Frame, Image, Instance, Scene
+from bopkit.storage.files import InputFile
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """What happens to one source's frames."""
+
+    obj_ids: Mapping[int, int]
+    fixes: Sequence[Fix]
+    stride: int
+
+
+def read_take(changes: Changes, scenes: Sequence[tuple[SceneFolder, Scene]]) -> list[Scene]:
+    """Each folder comes with the scene that it becomes, still without frames."""
+    return [replace(scene, frames=_Conversion(changes, folder, scene).frames()) for folder, scene in scenes]
+
+
+class _Conversion:
+    """Of one scene folder."""
+
+    def __init__(self, changes: Changes, folder: SceneFolder, scene: Scene) -> None:
+        self._changes, self._folder, self._obj_ids = changes, folder, frozenset(changes.obj_ids)
+        self._factors = factors_at(changes.fixes, layout.scene_path(folder.split, folder.scene_id))
+        self._rescaled = {each for each in self._obj_ids if factors_at(changes.fixes, str(each), of_mesh=True)}
+        self._depth_mode = mode if isinstance(mode := scene.conditions.get("depth_mode"), int) else None
+        self._cameras: dict[Camera, Camera] = {}  # so that a long scene holds each once
+
+    def frames(self) -> list[Frame]:
+        return list(map(self._frame, _kept_records(self._folder, self._changes.stride)))
+
+    def _frame(self, record: ImageRecord) -> Frame:
+        path = self._folder.path
+        if not record.images:
+            raise DataError("it has no image file", "Restore it, or remove its entries.", path, f"image {record.im_id}")
+        require_depth_scale(record, path)
+        images, shape = _read_images(record)
+        frame = published.labelled_frame(record, shape, self._obj_ids, path)
+        instances = frame.instances
+        if instances:
+            is_repaired = bool(self._factors) or any(each.obj_id in self._rescaled for each in instances)
+            if is_repaired and "depth" in images:  # its labels may have been rendered from the mistake
+                instances = tuple(replace(each, mask=None, mask_visib=None, info=None) for each in instances)
+            instances = tuple(map(self._changed, instances))
+        return replace(
+            frame,
+            camera=self._cameras.setdefault(frame.camera, frame.camera),
+            images=images,
+            instances=instances,
+            depth_scale=frame.depth_scale * self._factors.get("depth", 1),
+            depth_mode=self._depth_mode,
+        )
+
+    def _changed(self, instance: Instance) -> Instance:
+        if self._factors:
+            instance = replace(instance, cam_T_model=repaired_pose(instance.cam_T_model, self._factors))
+        obj_id = self._changes.obj_ids[instance.obj_id]
+        return instance if obj_id == instance.obj_id else replace(instance, obj_id=obj_id)
+
+
+def _kept_records(folder: SceneFolder, stride: int) -> Iterator[ImageRecord]:
+    readers = [SensorReader(folder, sensor) for sensor in folder.sensors() or [""]]
+    kept = sorted({im_id for reader in readers for im_id in reader.im_ids})[::stride]
+    if not kept:
+        raise DataError("the scene has no frames", "Remove its folder.", folder.path)
+    for reader in readers:
+        reader.im_ids = [im_id for im_id in kept if im_id in reader]
+        yield from reader  # which parses a batch at a time
+
+
+def _read_images(record: ImageRecord) -> tuple[dict[str, Image], tuple[int, int]]:
+    """Hard links to one file are equal images, so the writer links them again."""
+    images: dict[str, Image] = {
+        modality: (Picture.of if modality == "rgb" else StoredImage)(InputFile.at(path))
+        for modality, path in record.images.items()
+    }
+    picture = images[modality := layout.picture_modality(images)]
+    header = picture.header if isinstance(picture, Picture) else read_header(record.images[modality])
+    return images, (header.height, header.width)

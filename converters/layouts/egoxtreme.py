@@ -1,0 +1,130 @@
+"""EgoXtreme as it is published: BOP scenes of fisheye frames, without mask_visib or undistorted images."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from bopkit.bop import layout, records
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.scenes import ImageRecord, SceneTable, SensorReader
+from bopkit.codecs.tables import read_table
+from bopkit.converters.capture.footage import require_shape
+from bopkit.converters.capture.sequences import SEQUENCES_FILE, read_conditions
+from bopkit.converters.formats.pictures import Picture
+from bopkit.converters.layouts import published
+from bopkit.converters.listing import child, fold
+from bopkit.converters.rigs.ego import scenarios
+from bopkit.errors import DataError
+from bopkit.labels.pinhole_version import pinhole_version, with_jpeg
+from bopkit.model import Capture, Conditions, Frame, Options, Scene, Survey
+from bopkit.storage.files import InputFile
+
+LOOKS_FOR = "EgoXtreme's train/000000/ with a fisheye scene_camera.json"
+_NAMES = "pingpong tennis bat golf hockey brick drill hammer wrench saw extinguisher flashlight kit"
+# The first scene id past each scenario.
+_SCENARIO_ENDS = {
+    "train": {"maintenance": 212, "sports": 418, "emergency": 574},
+    "val": {"maintenance": 40, "sports": 68, "emergency": 80},
+    "test": {"maintenance": 96, "sports": 180, "emergency": 192},
+}
+_ABOUT = {
+    "license": None,
+    "rig": "ego",
+    "protocol": "egoxtreme",
+    "credits": "EgoXtreme by Yoon, Han, Ji, Park, Kim, Kwon and Kim, https://github.com/taegyoun88/EgoXtreme",
+    "labels": {"poses": "as published with EgoXtreme, from motion capture aligned with the glasses' SLAM"},
+}
+
+
+def _scenes(raw: Path) -> list[SceneFolder]:
+    return [scene for split, scenes in layout.find_scenes(raw).items() if split in _SCENARIO_ENDS for scene in scenes]
+
+
+def recognises(raw: Path) -> bool:
+    """Any fisheye dataset in its splits, unless it says that it is something else."""
+    scenes = [scene for scene in _scenes(raw)[:1] if (scene.path / layout.scene_file("camera", "")).exists()]
+    readers = (SensorReader(scene, "", (), with_files=False) for scene in scenes)
+    is_fisheye = any("cam_model" in record.camera for reader in readers for record in reader.read(reader.im_ids[:1]))
+    return is_fisheye and not (raw / layout.DATASET_INFO).exists()
+
+
+def read(raw: Path, survey: Survey, options: Options) -> Capture:
+    scenes = _scenes(raw)
+    listed = _listed_conditions(raw, scenes)
+    models, warnings = published.read_models(raw, dict(enumerate(_NAMES.split(), 1)))
+    obj_ids = frozenset(model.obj_id for model in models)
+    takes = [
+        partial(_read_scene, scene, _conditions(raw, scene, listed.get(scene, {})), obj_ids, options)
+        for scene in scenes
+    ]
+    return Capture("egoxtreme", _ABOUT, models, takes, scenarios.SPLITS, warnings)
+
+
+def _listed_conditions(raw: Path, scenes: list[SceneFolder]) -> Mapping[SceneFolder, Conditions]:
+    """A row names its scene as train/000012, or by its number with a split column."""
+    path = child(raw, SEQUENCES_FILE)
+    if path is None:
+        return {}
+    table = read_table(path, ["sequence"])
+    by_name = {(scene.split, str(scene.scene_id)): scene for scene in scenes}
+    listed: dict[SceneFolder, Conditions] = {}
+    for row, (name, conditions) in enumerate(zip(table.columns["sequence"], read_conditions(table), strict=True)):
+        split, _, number = name.replace("\\", "/").rpartition("/")
+        split = (split or (table.columns["split"][row] if "split" in table.columns else "")).lower()
+        if split not in _SCENARIO_ENDS or not layout.is_number(number):
+            raise table.error(row, f"{name!r} names no scene", "Write train/000012, or 12 with a split column.")
+        scene = by_name.get((split, fold(number)))  # the file may list more than was downloaded
+        if scene and listed.setdefault(scene, conditions) is not conditions:
+            raise table.error(row, f"{name} is listed twice", "Remove one of its rows.")
+    return listed
+
+
+def _conditions(raw: Path, scene: SceneFolder, listed: Conditions) -> Conditions:
+    scenario = next((name for name, end in _SCENARIO_ENDS[scene.split].items() if scene.scene_id < end), None)
+    if scenario is None:
+        raise DataError(
+            "EgoXtreme has no scene of this number", "`bopkit undistort` completes other datasets.", scene.path
+        )
+    name, path = layout.scene_path(scene.split, scene.scene_id), raw / SEQUENCES_FILE
+    if str(listed.get("scenario") or scenario).lower() != scenario:
+        raise DataError(f"its number says that the scenario is {scenario}", "Correct the row.", path, name)
+    return scenarios.checked_conditions({**listed, "scenario": scenario}, path, name, required=False)
+
+
+def _read_scene(scene: SceneFolder, conditions: Conditions, obj_ids: frozenset[int], options: Options) -> list[Scene]:
+    frames = [_fisheye_frame(scene, record, obj_ids) for record in SensorReader(scene, "")]
+    if not frames:
+        raise DataError("the scene has no frames", "Download it again.", scene.path)
+    if options.undistort:
+        frames += _pinhole_frames(scene, frames, obj_ids)
+    name = layout.scene_path(scene.split, scene.scene_id)
+    return [
+        Scene(scene.split, scene.scene_id, name, list(map(with_jpeg, frames)) if options.jpeg else frames, conditions)
+    ]
+
+
+def _fisheye_frame(scene: SceneFolder, record: ImageRecord, obj_ids: frozenset[int]) -> Frame:
+    if "rgb" not in record.images or "cam_model" not in record.camera:
+        raise DataError(
+            "it lacks its image or its cam_model", "Download the scene again.", scene.path, f"image {record.im_id}"
+        )
+    picture = Picture.of(InputFile.at(record.images["rgb"]))
+    frame = published.labelled_frame(record, picture.shape, obj_ids, scene.path)
+    require_shape(picture.file.path, picture.shape, frame.camera.shape, "Download the scene again.")
+    return replace(frame, images={"rgb": picture})
+
+
+def _pinhole_frames(scene: SceneFolder, frames: list[Frame], obj_ids: frozenset[int]) -> list[Frame]:
+    """The published poses for this camera leave out instances that it hardly sees, so they are kept too."""
+    derived, sensor = list(map(pinhole_version, frames)), layout.undistorted_sensor("")
+    if not (scene.path / layout.scene_file("gt", sensor)).exists():
+        return derived
+    poses = SceneTable(scene.path / layout.scene_file("gt", sensor), "gt")
+    kept = []
+    for frame in derived:
+        (gt,) = poses.parse([frame.im_id]) if frame.im_id in poses.entries else ([],)
+        instances = tuple(map(records.instance_from_entry, gt))
+        published.require_models(instances, obj_ids, poses.path, frame.im_id)
+        kept.append(replace(frame, instances=instances))
+    return kept

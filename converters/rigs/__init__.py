@@ -1,0 +1,1 @@
+"""The ways to record a capture that capture.toml can name."""

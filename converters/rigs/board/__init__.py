@@ -1,0 +1,1 @@
+"""Poses from a ChArUco board, and their refinement against depth."""

@@ -1,0 +1,196 @@
+"""`bopkit refine`: fitting each object's board_T_model to the depth of the views that show it."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+
+from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.lens import Lens
+from bopkit.converters.capture.objects import Catalogue, read_objects
+from bopkit.converters.capture.posing import board_for
+from bopkit.converters.registry import converter, find_config
+from bopkit.converters.rigs.board.depth_views import DepthView, agreement, board_height_mm
+from bopkit.converters.rigs.board.detection import Board, locate_board, objects_on_board, read_board
+from bopkit.converters.rigs.board.icp import Freedom, fit_to_depth
+from bopkit.converters.survey import JournalledSurvey
+from bopkit.errors import BopkitError, DataError, counted
+from bopkit.geometry.arrays import Floats
+from bopkit.geometry.poses import angle_between_deg, invert, transform_points
+from bopkit.model import Image, ObjectModel, Survey
+from bopkit.storage.executor import Executor, Progress
+from bopkit.storage.files import StrPath
+from bopkit.storage.output import Output, require_folder
+
+_MOST_VIEWS = 48  # for each object; more add time and no accuracy
+_MOST_TRIED = 10 * _MOST_VIEWS
+_MOST_MOVE_MM, _MOST_TURN_DEG = 30.0, 15.0
+_LEAST_AGREEING, _MOST_CONTRADICTING = 0.5, 0.25
+_WELL_AGREEING = 0.8
+_MOST_SUNK_MM = 8.0
+_MOST_BOARD_HEIGHT_MM = 2.0
+_START_HINT = "Measure board_T_model to about 10 mm and 5 degrees; the board's z points into it. See docs/board.md."
+
+
+@dataclass(frozen=True, slots=True)
+class Refinement:
+    board_T_model: Floats  # as in capture.toml: from the frame of the user's mesh
+    moved_mm: float  # the centre of the object's box
+    turned_deg: float
+    residual_before_mm: float  # the median of |captured - rendered| depth
+    residual_mm: float
+    views: int
+    unconstrained: list[Freedom]  # left as given
+    warnings: list[str]
+
+
+class _Source(NamedTuple):
+    lens: Lens
+    colour: Image
+    depth: Image
+    depth_scale: float
+    priority: float  # random, because a fixed stride can fall in step with a turntable
+
+
+class _Subject(NamedTuple):
+    model: ObjectModel
+    source_T_model: Floats
+    board_T_model: Floats  # as given, but of the centred model
+    sources: Sequence[_Source]
+
+
+def refine(raw: StrPath, *, workers: int | None = None, progress: Progress | None = None) -> dict[str, Refinement]:
+    """A better board_T_model for each object on the board, by name. `raw` is only read."""
+    raw = Path(raw)
+    require_folder(raw, "Give the folder that holds capture.toml.")
+    config = find_config(raw)
+    if config.values["rig"] == "ego":
+        raise config.error("rig", "the ego rig takes no poses from a board", "Only those are refined.")
+    if "board" not in config.values:
+        raise config.error("[board]", "there is no board to refine poses on", "See docs/board.md.")
+    board = read_board(config)
+    with TemporaryDirectory(prefix="bopkit-") as folder, Executor(workers, progress) as executor:
+        scratch = Path(folder)
+        subjects = _subjects(config, JournalledSurvey(executor, Output(scratch).journal, scratch))
+        return {
+            subject.model.name: _refine(config, board, subject, _views(config, board, subject, executor))
+            for subject in subjects
+        }
+
+
+def _subjects(config: Config, survey: Survey) -> list[_Subject]:
+    models, _ = read_objects(config)
+    objects = Catalogue.of(models)
+    given: dict[int, Floats] = {}
+    sources: dict[int, list[_Source]] = defaultdict(list)
+    rng = np.random.default_rng(0)
+    for sequence, footage in converter(config.values["rig"]).reference_footage(config, survey):
+        if board_for(config, sequence):
+            placed = objects_on_board(config, objects, sequence)
+            given |= placed
+            shots = (shot for shot in footage.shots if shot.depth)
+            own = [_Source(footage.lens, shot.colour, shot.depth, footage.depth_scale, rng.random()) for shot in shots]
+            for obj_id in placed:
+                sources[obj_id] = heapq.nsmallest(_MOST_TRIED, sources[obj_id] + own, key=attrgetter("priority"))
+    if not given:
+        raise BopkitError("every sequence has its own poses", "Only poses from the board are refined.", config.folder)
+    frames = objects.source_T_model
+    return [
+        _Subject(model, frames[model.obj_id], given[model.obj_id] @ frames[model.obj_id], sources[model.obj_id])
+        for model in models
+        if model.obj_id in given
+    ]
+
+
+def _views(config: Config, board: Board, subject: _Subject, executor: Executor) -> list[DepthView]:
+    """Views from all over the capture. Further frames are tried only in place of those without a board."""
+    name, vertices_mm = subject.model.name, subject.model.mesh.vertices_mm
+    if not subject.sources:
+        raise BopkitError(f"no sequence with {name} on the board has depth", "Refining needs it.", config.folder)
+    box_mm = np.array([vertices_mm.min(axis=0) - _MOST_MOVE_MM, vertices_mm.max(axis=0) + _MOST_MOVE_MM])
+    read = partial(_read_view, board, box_mm, subject.board_T_model)
+    waiting = subject.sources
+    views: list[DepthView] = []
+    problem = ""
+    while waiting and (wanted := _MOST_VIEWS - len(views)):
+        for result in executor.map(f"Views of {name}", read, waiting[:wanted]):
+            if isinstance(result, str):
+                problem = result
+            else:
+                views.append(result)
+        waiting = waiting[wanted:]
+    if not views:
+        hint = "Check [board], [camera] and board_T_model in capture.toml."
+        raise DataError(f"no frame of {name} is usable (in one, {problem})", hint, config.folder)
+    return views
+
+
+def _read_view(board: Board, box_mm: Floats, board_T_model: Floats, source: _Source) -> DepthView | str:
+    """The view, or what is wrong with it."""
+    sighting = locate_board(board, source.lens, source.colour.pixels())
+    if "problem" in sighting:
+        return str(sighting["problem"])
+    depth_mm = source.lens.undistorted(source.depth, blend=False).pixels() * np.float32(source.depth_scale)
+    view = DepthView(source.lens.camera, np.reshape(sighting["cam_T_board"], (4, 4)), depth_mm)
+    return view.around(box_mm, board_T_model) or "board_T_model puts the object out of view"
+
+
+def _refine(config: Config, board: Board, subject: _Subject, views: Sequence[DepthView]) -> Refinement:
+    mesh, start = subject.model.mesh, subject.board_T_model
+    failure = partial(DataError, path=config.path, place=f"[objects.{subject.model.name}] board_T_model")
+    fit = fit_to_depth(mesh, start, views)
+    if fit is None:
+        raise failure("the depth shows nothing above the board at this place", f"Check [units]. {_START_HINT}")
+    after = agreement(mesh, fit.board_T_model, views)
+    if after.share < _LEAST_AGREEING or after.contradicting_views > _MOST_CONTRADICTING * len(views):
+        raise failure(
+            f"the best fit is poor: {after.share:.0%} of the model agrees with the depth,"
+            f" and the depth passes through it in {after.contradicting_views} of {counted(len(views), 'view')}",
+            f"Check the model, [units] and square_mm, and that the object stayed in place. {_START_HINT}",
+        )
+    sunk_mm = float(transform_points(fit.board_T_model, mesh.vertices_mm)[:, 2].max())
+    if sunk_mm > _MOST_SUNK_MM:
+        cause = f"the best fit is poor: it sinks the model {sunk_mm:.0f} mm into the board"
+        raise failure(cause, "Check that this is the object's model, [units] and square_mm.")
+    moved_mm = float(np.linalg.norm((fit.board_T_model - start)[:3, 3]))
+    turned_deg = angle_between_deg(fit.board_T_model, start)
+    if moved_mm > _MOST_MOVE_MM or turned_deg > _MOST_TURN_DEG:
+        raise failure(
+            f"the fit ends {moved_mm:.0f} mm and {turned_deg:.0f} degrees away, too far to trust", _START_HINT
+        )
+    return Refinement(
+        fit.board_T_model @ invert(subject.source_T_model),
+        moved_mm,
+        turned_deg,
+        agreement(mesh, start, views).residual_mm,
+        after.residual_mm,
+        len(views),
+        fit.freedoms,
+        _warnings(board, fit.freedoms, after.share, views),
+    )
+
+
+def _warnings(board: Board, freedoms: Sequence[Freedom], agreeing: float, views: Sequence[DepthView]) -> list[str]:
+    warnings = [
+        f"the depth does not show a {'turn about' if is_turn else 'slide along'}"
+        f" ({', '.join(f'{round(part, 2) + 0:g}' for part in axis)}) in the board's frame, so that stays as given"
+        for is_turn, axis in freedoms
+    ]
+    if agreeing < _WELL_AGREEING:
+        warnings.append(
+            f"only {agreeing:.0%} of the model agrees with the depth. Unless the rest is hidden, check its size."
+        )
+    height_mm = board_height_mm(views, np.multiply(board.squares, board.square_mm))
+    if abs(height_mm) > _MOST_BOARD_HEIGHT_MM:
+        warnings.append(
+            f"the depth puts the board {abs(height_mm):.1f} mm {'above' if height_mm > 0 else 'below'} where the colour"
+            " does, and the fit shares that error. Check square_mm, [camera] and the depth's calibration."
+        )
+    return warnings

@@ -1,0 +1,1 @@
+"""Aria glasses with motion capture."""

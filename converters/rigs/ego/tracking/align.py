@@ -1,0 +1,206 @@
+"""Bringing a headset's SLAM trajectory into the world and the clock of a motion capture system."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bopkit.converters.rigs.ego.tracking.clock_search import LEAST_OVERLAP_S, guess_offsets
+from bopkit.converters.rigs.ego.tracking.drift import (
+    STEP_S,
+    Drift,
+    corrected,
+    corrections_between,
+    find_inliers,
+    smooth_drift,
+)
+from bopkit.converters.rigs.ego.tracking.hand_eye import Fit, Link, Motions, fit_link, shared_motions, window_times_s
+from bopkit.converters.rigs.ego.tracking.trajectories import Stretches, Trajectory, spread_of
+from bopkit.errors import DataError
+from bopkit.geometry.arrays import Bools, Floats
+from bopkit.geometry.poses import rigid, umeyama
+
+_SLAM_GAP_S, _MOCAP_GAP_S = 0.1, 0.05  # the longest that are bridged
+_LONGEST_S = 6 * 3600
+_TRIAL_WINDOWS = 150
+_LEAST_TURN_DEG = 1.0  # in a window, root mean square, about each of two axes
+_MOST_MISFIT = 0.2  # of the motion itself
+_USUAL_SCALE_ERROR, _MOST_SCALE_ERROR = 0.01, 0.1
+_MOST_LEVER_MM = 500
+_MOVE_MORE = "Record at least ten seconds in which the wearer looks left and right, and up and down."
+_CHECK_AXES = "Export from Motive with right-handed axes, the same for positions and rotations."
+_CHECK_UNIT = "Check the export's units and scale, and `unit` under [mocap]."
+
+
+@dataclass(frozen=True, slots=True)
+class _PlacedSlam:
+    """SLAM's track in the mocap world, with its drift still in it."""
+
+    track: Stretches
+    scale: float
+    world_T_slam: Floats
+
+    def at(self, times_s: Floats) -> tuple[Floats, Bools]:
+        poses, is_tracked = self.track.linear(times_s)
+        return self.world_T_slam @ rigid(poses[:, :3, :3], self.scale * poses[:, :3, 3]), is_tracked
+
+
+@dataclass(frozen=True, slots=True)
+class Alignment:
+    _link: Link
+    _slam: _PlacedSlam
+    _drift: Drift
+    _measures: dict[str, Any]
+
+    def mocap_times_s(self, device_times_s: Floats) -> Floats:
+        return self._link.mocap_times_s(device_times_s)
+
+    def world_T_device(self, device_times_s: Floats) -> tuple[Floats, Bools]:
+        """Poses in the mocap world, and whether each is known. The others are placeholders."""
+        poses, is_tracked = self._slam.at(device_times_s)
+        corrections, is_certain = self._drift.at(device_times_s)
+        return corrected(poses, corrections), is_tracked & is_certain
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "time_offset_s": round(self._link.offset_s, 6),
+            "time_offset_at_s": round(self._link.reference_s, 6),
+            "clock_skew_ppm": round(self._link.skew * 1e6, 1),
+            "slam_scale": round(self._link.scale, 5),
+            "body_T_device": self._link.body_T_device.round(6).ravel().tolist(),
+            **self._measures,
+        }
+
+
+def align(slam: Trajectory, headset: Trajectory) -> Alignment:
+    """Relate a device's own track to that of the marker body on it. Raises a DataError if they do not fit."""
+    device, body = (
+        _stretches(slam, _SLAM_GAP_S, "the SLAM trajectory"),
+        _stretches(headset, _MOCAP_GAP_S, "the headset"),
+    )
+    link = _find_link(device, body)
+    times_s = link.device_times_s(headset.times_s)
+    poses, is_shared = _PlacedSlam(device, link.scale, np.eye(4)).at(times_s)
+    times_s, poses, targets = times_s[is_shared], poses[is_shared], headset.world_T_body[is_shared] @ link.body_T_device
+    placed = _PlacedSlam(device, link.scale, _world_T_slam(poses, targets))
+    measured = corrections_between(placed.world_T_slam @ poses, targets)
+    is_inlier = find_inliers(times_s, measured)
+    if is_inlier.mean() < 0.5:
+        cause = f"only {is_inlier.mean():.0%} of the headset's poses agree with the SLAM trajectory"
+        raise DataError(cause, "Check in Motive that the rigid body does not flip, and that its markers did not move.")
+    times_s, measured = times_s[is_inlier], measured[is_inlier]
+    steps_s = device.times_s[0] + STEP_S * np.arange(np.ptp(device.times_s) // STEP_S + 2)
+    drift = smooth_drift(steps_s, placed.at(steps_s)[0][:, :3, 3], _cut_steps(device, steps_s), times_s, measured)
+    removed = drift.at(times_s)[0]
+    gaps_s = np.diff(body.times_s)[body.is_gap]
+    measures = {
+        **_sizes("residual", measured - removed),
+        **_sizes("drift_removed", removed),
+        "headset_outliers": int((~is_inlier).sum()),
+        "headset_gaps": len(gaps_s),
+        "longest_headset_gap_s": round(float(gaps_s.max(initial=0)), 3),
+    }
+    return Alignment(link, placed, drift, measures)
+
+
+def _stretches(track: Trajectory, max_gap_s: float, name: str) -> Stretches:
+    duration_s = np.ptp(track.times_s) if len(track.times_s) else 0.0
+    if duration_s < LEAST_OVERLAP_S:
+        raise DataError(f"too little motion to align: {name} is tracked for {duration_s:.1f} s", _MOVE_MORE)
+    if duration_s > _LONGEST_S:
+        cause = f"{name} spans {duration_s / 3600:,.1f} hours, and the limit is {_LONGEST_S // 3600}"
+        raise DataError(cause, "Check its timestamps, or split the take.")
+    stretches = Stretches(track, max_gap_s)
+    if stretches.is_cut.mean() > 0.9:
+        raise DataError(f"{name} jumps about all the time, so its unit seems wrong or its tracking failed", _CHECK_UNIT)
+    return stretches
+
+
+def _find_link(device: Stretches, body: Stretches) -> Link:
+    device_s, body_s = window_times_s(device), window_times_s(body)
+    _require_turns(Motions.of(device_s, *device.linear(device_s)))
+    motions = Motions.of(body_s, *body.smooth(body_s))
+    trials = [_try_offset(device, motions, *guess) for guess in guess_offsets(device, body)]
+    fits = sorted((fit for fit in trials if fit), key=lambda fit: fit.turn_error_rad * fit.move_error_mm)
+    if not fits:
+        raise DataError(
+            "the headset does not turn as the SLAM trajectory does at any time offset, so the mocap file seems to be "
+            "from another take",
+            f"Check the files, that [mocap] headset is the body on the glasses, and that both were tracked together "
+            f"for well over {LEAST_OVERLAP_S:.0f} s.",
+        )
+    best = fits[0]
+    motions = shared_motions(device, motions, best.link)
+    _require_turns(motions)
+    _require_same_lengths(best, motions)
+    for other in fits[1:]:
+        worse = max(other.turn_error_rad / best.turn_error_rad, other.move_error_mm / best.move_error_mm)
+        if (apart_s := abs(other.link.offset_s - best.link.offset_s)) > 0.1 and worse < 1.5:
+            cause = f"the motion repeats itself, so time offsets {apart_s:.1f} s apart fit equally well"
+            raise DataError(cause, "Record a take with some irregular head movement.")
+    link = fit_link(device, motions, best.link, _USUAL_SCALE_ERROR).link
+    if (lever_mm := np.linalg.norm(link.body_T_device[:3, 3])) > _MOST_LEVER_MM:
+        cause = f"the headset's rigid body would be {lever_mm:,.0f} mm from the glasses"
+        raise DataError(cause, f"Put its pivot on the glasses. {_CHECK_UNIT}")
+    return link
+
+
+def _try_offset(device: Stretches, motions: Motions, offset_s: float, body_R_device: Floats) -> Fit | None:
+    """A quick fit from this guess, if it explains how the headset turns."""
+    motions = shared_motions(device, motions, Link(0, offset_s, 0, 1, np.eye(4)))
+    if motions.duration_s < LEAST_OVERLAP_S / 2:
+        return None
+    guess = Link(float(motions.starts_s.mean()) - offset_s, offset_s, 0, 1, rigid(body_R_device))
+    # Standing still fits any offset, so only the livelier windows count.
+    angles = np.linalg.norm(motions.turns_rad, axis=1)
+    motions = motions.select(angles >= min(np.radians(_LEAST_TURN_DEG), np.quantile(angles, 0.9)))
+    motions = motions.select(slice(None, None, 1 + len(motions.starts_s) // _TRIAL_WINDOWS))
+    fit = fit_link(device, motions, guess)
+    return fit if fit.turn_error_rad < _MOST_MISFIT * spread_of(motions.turns_rad) else None
+
+
+def _require_turns(motions: Motions) -> None:
+    """Without turns about two axes, the device could be anywhere along one."""
+    turns = motions.turns_rad if motions.duration_s else np.zeros((1, 3))
+    _, second, first = np.linalg.eigvalsh(turns.T @ turns / len(turns))
+    if second < np.radians(_LEAST_TURN_DEG) ** 2:
+        how = "hardly turns" if first < np.radians(_LEAST_TURN_DEG) ** 2 else "turns about one axis only"
+        raise DataError(f"too little motion to align: the head {how}", _MOVE_MORE)
+
+
+def _require_same_lengths(fit: Fit, motions: Motions) -> None:
+    scale = fit.link.scale
+    is_rescaled = abs(scale - 1) > _MOST_SCALE_ERROR + 3 * fit.scale_error
+    is_unexplained = fit.move_error_mm > max(_MOST_MISFIT * spread_of(motions.start_T_end[:, :3, 3]), 3.0)
+    # Mirroring a whole pose leaves turns that still fit, and moves that point backwards.
+    if is_unexplained or (is_rescaled and scale < 0):
+        cause = "the headset turns as the SLAM trajectory does but moves another way, so the mocap axes seem mirrored"
+        raise DataError(cause, _CHECK_AXES)
+    if is_rescaled:
+        raise DataError(
+            f"the headset moves {scale:.3g} times as far as SLAM says, so its unit seems wrong", _CHECK_UNIT
+        )
+
+
+def _world_T_slam(poses: Floats, targets: Floats) -> Floats:
+    """Umeyama on the poses that fit best. Points a metre along their axes settle it even on a straight path."""
+    axes_mm = np.vstack([1000 * np.hstack([np.eye(3), -np.eye(3)]), np.ones(6)])
+    points, wanted = ((each[::5, :3] @ axes_mm).swapaxes(1, 2) for each in (poses, targets))
+    is_used = np.ones(len(points), bool)
+    for _ in range(5):
+        world_T_slam = umeyama(points[is_used].reshape(-1, 3), wanted[is_used].reshape(-1, 3))
+        errors = ((points @ world_T_slam[:3, :3].T + world_T_slam[:3, 3] - wanted) ** 2).sum(axis=(1, 2))
+        is_used = errors <= 2 * np.median(errors)
+    return world_T_slam
+
+
+def _cut_steps(track: Stretches, times_s: Floats) -> Bools:
+    """Which steps between these times touch a gap or a jump."""
+    begun = np.searchsorted(track.times_s[:-1][track.is_cut], times_s[1:])
+    is_cut: Bools = begun > np.searchsorted(track.times_s[1:][track.is_cut], times_s[:-1], "right")
+    return is_cut
+
+
+def _sizes(name: str, corrections: Floats) -> dict[str, float]:
+    turn_rad, move_mm = np.sqrt((corrections**2).mean(axis=0).reshape(2, 3).sum(axis=1)).tolist()
+    return {f"{name}_mm": round(move_mm, 3), f"{name}_deg": round(float(np.degrees(turn_rad)), 4)}

@@ -1,0 +1,1 @@
+"""Aria's VRS recordings."""

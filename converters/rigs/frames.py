@@ -1,0 +1,117 @@
+"""The `frames` rig: each sequence is a folder of images, a video or a recording, and becomes one scene."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from bopkit.converters.capture import posing
+from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.footage import Footage, depth_paths, find_video, read_image_folders, survey_depth
+from bopkit.converters.capture.lens import Lens
+from bopkit.converters.capture.objects import Catalogue, read_objects
+from bopkit.converters.capture.pose_table import POSES_FILE
+from bopkit.converters.capture.sequences import RawSequence, overlooked_folders, read_sequences
+from bopkit.converters.formats.video import Video, measure_video
+from bopkit.converters.listing import child
+from bopkit.converters.rigs.board.detection import Board, locate_board
+from bopkit.converters.rigs.realsense.footage import find_recording, read_recording
+from bopkit.errors import DataError
+from bopkit.model import Capture, Frame, Image, Options, Scene, Survey
+from bopkit.storage.documents import Document
+from bopkit.storage.files import InputFile
+
+
+def is_sequence(folder: Path) -> bool:
+    return bool(child(folder, "rgb") or child(folder, POSES_FILE) or find_recording(folder) or find_video(folder))
+
+
+def read(config: Config, survey: Survey, options: Options) -> Capture:
+    sequences = _read_sequences(config)
+    boards = [posing.board_for(config, sequence) for sequence in sequences]
+    models, warnings = read_objects(config)
+    warnings += overlooked_folders(config, is_sequence)
+    objects = Catalogue.of(models)
+    takes = []
+    for sequence, board in zip(sequences, boards, strict=True):
+        read_footage, sightings = _footage_reader(config, sequence, survey), None
+        if board:
+            footage = read_footage()
+            locate = partial(_locate_and_keep, board, footage.lens, survey.keep)
+            found = survey("Finding the board", locate, [shot.colour for shot in footage.shots])
+            sightings = {shot.stem: sighting for shot, sighting in zip(footage.shots, found, strict=True)}
+        takes.append(partial(_read_scene, config, objects, sequence, read_footage, sightings))
+    return Capture(config.values["name"], config.about(posing.provenance(boards)), models, takes, warnings=warnings)
+
+
+def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
+    return ((sequence, _footage_reader(config, sequence, survey)()) for sequence in _read_sequences(config))
+
+
+def _read_sequences(config: Config) -> list[RawSequence]:
+    return read_sequences(config, is_sequence, "rgb/, rgb.mp4 or a RealSense recording")
+
+
+def _footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Callable[[], Footage]:
+    if recording := find_recording(sequence.folder):
+        if child(sequence.folder, "rgb"):
+            raise DataError(f"there is both rgb/ and {recording.name}", "Keep one of them here.", sequence.folder)
+        read_all = partial(read_recording, config, sequence, recording)
+    else:
+        encoding = survey_depth(config, list(depth_paths(child(sequence.folder, "depth")).values()), survey)
+        excluded, video = posing.read_excluded(sequence.folder), _survey_video(config, sequence, survey)
+        read_all = partial(read_image_folders, config, sequence, encoding, excluded, video)
+    return partial(_without_excluded, sequence, read_all)
+
+
+def _survey_video(config: Config, sequence: RawSequence, survey: Survey) -> Video | None:
+    """Images in rgb/ come first, since they are often the video's, picked by hand."""
+    path = None if child(sequence.folder, "rgb") else find_video(sequence.folder)
+    if path is None:
+        return None
+    file = InputFile.at(path)
+    (measure,) = survey("Counting frames", measure_video, [file])
+    return Video.of(file, measure, config.camera_section(sequence.name).get("exif_orientation"))
+
+
+def _without_excluded(sequence: RawSequence, read_all: Callable[[], Footage]) -> Footage:
+    footage, excluded = read_all(), posing.read_excluded(sequence.folder)
+    shots = [shot for shot in footage.shots if shot.stem not in excluded]
+    if not shots:
+        raise DataError("there is no frame left to convert", "Shorten exclude.txt.", sequence.folder)
+    idle = posing.idle_exclusions(
+        sequence.folder, excluded, footage.left_out.union(shot.stem for shot in footage.shots)
+    )
+    return replace(footage, shots=shots, warnings=[*footage.warnings, *idle], left_out=footage.left_out | excluded)
+
+
+def _locate_and_keep(board: Board, lens: Lens, keep: Callable[[Image], None], colour: Image) -> Document:
+    sighting = locate_board(board, lens, colour.pixels())
+    keep(lens.undistorted(colour))
+    return sighting
+
+
+def _read_scene(
+    config: Config,
+    objects: Catalogue,
+    sequence: RawSequence,
+    read_footage: Callable[[], Footage],
+    sightings: Mapping[str, Document] | None,
+) -> list[Scene]:
+    footage = read_footage()
+    lens = footage.lens
+    posed = posing.pose_frames(
+        config, objects, sequence, lens, [shot.stem for shot in footage.shots], footage.left_out, sightings
+    )
+    frames = []
+    for shot in footage.shots:
+        if shot.stem in posed.instances:
+            images = {"rgb": lens.undistorted(shot.colour)}
+            if shot.depth is not None:
+                images["depth"] = lens.undistorted(shot.depth, blend=False)
+            extras = {**posing.stem_extras(shot.stem, shot.im_id), **shot.extras, **posed.extras.get(shot.stem, {})}
+            frames.append(
+                Frame(shot.im_id, lens.camera, images, posed.instances[shot.stem], footage.depth_scale, extras=extras)
+            )
+    warnings = [*footage.warnings, *posed.warnings]
+    return [Scene(sequence.split, sequence.number, sequence.name, frames, sequence.conditions, warnings)]

@@ -1,0 +1,1 @@
+"""Sensor sweeps: each pose under many lights and settings."""

@@ -1,0 +1,166 @@
+"""The splits of a sweep, each a grid over brightness, colour setting and depth mode."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.sequences import SPLIT_NAME, SPLIT_RULE
+from bopkit.model import Conditions, Split
+from bopkit.storage.documents import Document
+
+AUTO = "AE"
+CONDITIONS = ("brightness", "rgb", "exposure", "gain", "depth_mode")
+_SETTING = re.compile(r"AE(?:G(?P<start>[0-9]{1,9}))?|E(?P<exposure>[0-9]{1,9})G(?P<gain>[0-9]{1,9})", re.IGNORECASE)
+_MOST_COMBINATIONS = 100_000
+
+_LIGHTS = [5, 25, 50, 75, 100]
+# In the form of capture.toml's [grids].
+SENSESHIFT6D: Document = {
+    "train_def": {
+        "title": "Train-Def",
+        "sequences": "train",
+        "brightness": [50],
+        "rgb": [AUTO],
+        "depth_mode": [0],
+        "within": "train_var",
+    },
+    "train_var": {
+        "title": "Train-Var",
+        "sequences": "train",
+        "brightness": _LIGHTS,
+        "rgb": [AUTO],
+        "exposure": [2, 4, 19, 78, 312, 1250, 5000, 10000],
+        "gain": [0, 32, 64, 96, 128],
+        "depth_mode": [0],
+    },
+    "test_def": {
+        "title": "Test-Def",
+        "sequences": "test",
+        "brightness": [50],
+        "rgb": [AUTO],
+        "depth_mode": [0],
+        "within": "test_var",
+    },
+    "test_var": {
+        "title": "Test-Var",
+        "sequences": "test",
+        "brightness": _LIGHTS,
+        "rgb": [AUTO],
+        "exposure": [9, 39, 156, 625, 2500],
+        "gain": [16, 48, 80, 112],
+        "depth_mode": [0, 1, 2, 3],
+    },
+}
+
+
+class Setting(NamedTuple):
+    """Of the colour sensor. Exposure and gain are its raw values, and None under auto-exposure."""
+
+    name: str
+    exposure: int | None = None
+    gain: int | None = None
+
+    @property
+    def is_auto_shot(self) -> bool:
+        return self.exposure is None and self.name != AUTO
+
+
+def parse_setting(name: str) -> Setting | None:
+    """AE, AEG16 or E156G48, in any case and with any leading zeros."""
+    if not (match := _SETTING.fullmatch(name)):
+        return None
+    if match["exposure"]:
+        exposure, gain = int(match["exposure"]), int(match["gain"])
+        return Setting(f"E{exposure}G{gain}", exposure, gain)
+    return Setting(f"AEG{int(match['start'])}" if match["start"] else AUTO)
+
+
+def in_order(settings: Iterable[Setting]) -> tuple[Setting, ...]:
+    return tuple(
+        sorted(set(settings), key=lambda each: (each.exposure is not None, each.exposure, each.gain, each.name))
+    )
+
+
+class Combination(NamedTuple):
+    brightness: int
+    setting: Setting
+    depth_mode: int | None
+
+    @property
+    def conditions(self) -> Conditions:
+        return dict(zip(CONDITIONS, (self.brightness, *self.setting, self.depth_mode), strict=True))
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    split: str
+    sequences: str  # it takes those that have this in the split column of sequences.csv
+    brightness: tuple[int, ...]
+    settings: tuple[Setting, ...]
+    depth_modes: tuple[int, ...]  # none: no depth
+    title: str = ""
+    within: str | None = None
+    shares_settings: bool = False
+
+    def combinations(self) -> Iterator[Combination]:
+        return itertools.starmap(
+            Combination, itertools.product(self.brightness, self.settings, self.depth_modes or [None])
+        )
+
+    def described(self) -> Split:
+        grid = {
+            "sequences": self.sequences,
+            "brightness": self.brightness,
+            "rgb": [setting.name for setting in self.settings],
+            "depth_mode": self.depth_modes,
+            "within": self.within,
+            "shares_settings": self.shares_settings,
+        }
+        return Split(self.title, grid)
+
+
+def parse_grid(split: str, values: Document) -> Grid:
+    manual = (f"E{exposure}G{gain}" for exposure in values.get("exposure", ()) for gain in values.get("gain", ()))
+    return Grid(
+        split,
+        values["sequences"].lower(),
+        tuple(sorted(map(int, values["brightness"]))),
+        in_order(filter(None, map(parse_setting, [*values.get("rgb", ()), *manual]))),
+        tuple(sorted(map(int, values.get("depth_mode", ())))),
+        values.get("title", ""),
+        values.get("within"),
+        values.get("shares_settings", False),
+    )
+
+
+def declared_grids(config: Config) -> list[Grid]:
+    """Those of the protocol, and the user's own."""
+    built_in = SENSESHIFT6D if config.values.get("protocol") == "senseshift6d" else {}
+    sections = {**built_in, **config.section("grids")}
+    for split, values in config.section("grids").items():
+        key = f"[grids.{split}]"
+        if split in built_in:
+            raise config.error(key, "the protocol has a split of this name", "Rename it, or remove the protocol.")
+        if not SPLIT_NAME.fullmatch(split):
+            raise config.error(key, "this cannot be a split's name", SPLIT_RULE)
+        if values.get("within", split) not in sections:
+            raise config.error(key, f"there is no grid {values['within']}", "`within` names another grid.")
+        settings = len(values.get("rgb", ())) + len(values.get("exposure", ())) * len(values.get("gain", ()))
+        if len(values["brightness"]) * settings * len(values.get("depth_mode", [0])) > _MOST_COMBINATIONS:
+            raise config.error(key, f"it is over the limit of {_MOST_COMBINATIONS:,} combinations", "Thin it out.")
+    return [parse_grid(split, values) for split, values in sections.items()]
+
+
+def scene_numbers(grids: Sequence[Grid], sequence_number: int) -> Mapping[Combination, int]:
+    """The scene id of each combination in one sequence's grids: the same in every split that has it.
+
+    Sequence 3 gets 3000, 3001 and so on, unless there are so many combinations that it takes 30000.
+    """
+    combinations = {combination for grid in grids for combination in grid.combinations()}
+    ranks = {setting: rank for rank, setting in enumerate(in_order(each.setting for each in combinations))}
+    ordered = sorted(combinations, key=lambda each: (each.brightness, ranks[each.setting], str(each.depth_mode)))
+    stride = 10 ** max(3, len(str(len(ordered) - 1)))
+    return {combination: sequence_number * stride + index for index, combination in enumerate(ordered)}

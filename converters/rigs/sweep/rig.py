@@ -1,0 +1,149 @@
+"""The `sweep` rig: each pose of a sequence is photographed under many lights and sensor settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from bopkit.converters.capture import posing
+from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.footage import Footage, Shot, survey_depth
+from bopkit.converters.capture.objects import Catalogue, read_objects
+from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence, overlooked_folders, read_sequences
+from bopkit.converters.formats.pictures import Picture
+from bopkit.converters.rigs.board.detection import locate_board
+from bopkit.converters.rigs.sweep.folders import PoseFiles, SweepFolders, brightness_folders
+from bopkit.converters.rigs.sweep.grids import (
+    AUTO,
+    CONDITIONS,
+    Combination,
+    Grid,
+    Setting,
+    declared_grids,
+    in_order,
+    scene_numbers,
+)
+from bopkit.converters.rigs.sweep.scenes import Inspection, Sensor, Sweep, build_scenes, suspects_warning
+from bopkit.errors import DataError, some
+from bopkit.model import Capture, Frame, Options, Scene, Survey
+from bopkit.storage.documents import Document
+
+_BOARD_BRIGHTNESS = 50
+_HIGH_ACCURACY_MODE = 1
+
+
+def is_sequence(folder: Path) -> bool:
+    return bool(brightness_folders(folder))
+
+
+def read(config: Config, survey: Survey, options: Options) -> Capture:
+    sweeps = _read_sweeps(config)
+    models, warnings = read_objects(config)
+    warnings += overlooked_folders(config, is_sequence)
+    objects = Catalogue.of(models)
+    boards = [posing.board_for(config, sweep.sequence) for sweep in sweeps]
+    needs = [[_reference(sweep, None)] if board else [] for sweep, board in zip(sweeps, boards, strict=True)]
+    # Every sequence is listed before any is inspected, so that a missing file is reported at once.
+    sensors = [_sensor(config, sweep, sweep.poses(*also), survey) for sweep, also in zip(sweeps, needs, strict=True)]
+    takes = []
+    for sweep, board, also, sensor in zip(sweeps, boards, needs, sensors, strict=True):
+        search = (also[0][:2], partial(locate_board, board, sensor.lens)) if board else None
+        inspected = {}
+        if options.settling_check or search:
+            inspected = Inspection(sensor, survey.keep, options.settling_check, search).run(survey, sweep.poses(*also))
+        warnings += sweep.folders.overlooked() + sweep.idle_exclusions()
+        warnings += suspects_warning(inspected, sweep.sequence.folder / posing.EXCLUDE_FILE)
+        sightings = {stem: found["board"] for stem, found in inspected.items()} if board else None
+        takes.append(partial(_read_scenes, config, objects, sweep, sensor, sightings))
+    splits = {grid.split: grid.described() for sweep in sweeps for grid in sweep.grids}
+    return Capture(config.values["name"], config.about(posing.provenance(boards)), models, takes, splits, warnings)
+
+
+def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
+    """For each pose, the image in which the board is sought and its most accurate depth."""
+    for sweep in _read_sweeps(config):
+        modes = sorted({mode for _, mode in sweep.folders.depths}, key=lambda mode: (mode != _HIGH_ACCURACY_MODE, mode))
+        poses = sweep.folders.poses([_reference(sweep, modes[0] if modes else None)], sweep.excluded)
+        sensor = _sensor(config, sweep, poses, survey)
+        shape = sensor.lens.camera.shape
+        shots = [
+            Shot(
+                pose.stem,
+                pose.im_id,
+                next(iter(pose.colour_images(shape, sensor.exif_orientation).values())),
+                next(iter(pose.depth_images(shape, sensor.depth).values()), None),
+            )
+            for pose in poses
+        ]
+        yield sweep.sequence, Footage(sensor.lens, shots, sensor.depth.depth_scale)
+
+
+def _read_sweeps(config: Config) -> list[Sweep]:
+    sequences = read_sequences(config, is_sequence, "B50/rgb/AE/ and the like")
+    if taken := sorted(sequences[0].conditions.keys() & CONDITIONS):
+        raise DataError(f"the sweep itself sets {some(taken)}", "Rename that column.", config.folder / SEQUENCES_FILE)
+    folders = [SweepFolders.find(sequence.folder, brightness_folders(sequence.folder)) for sequence in sequences]
+    grids = declared_grids(config) or _found_grids(sequences, folders)
+    sweeps = []
+    for sequence, own_folders in zip(sequences, folders, strict=True):
+        own = [grid for grid in grids if grid.sequences == sequence.split]
+        if not own:
+            hint = f"Give it one of {some(sorted({grid.sequences for grid in grids}))}."
+            raise DataError(
+                f"no grid takes {sequence.name}, whose split is {sequence.split}", hint, config.folder / SEQUENCES_FILE
+            )
+        excluded = posing.read_excluded(sequence.folder)
+        sweeps.append(Sweep(sequence, own_folders, own, scene_numbers(own, sequence.number), excluded))
+    for grid in grids:
+        if grid.split in config.section("grids") and all(sequence.split != grid.sequences for sequence in sequences):
+            raise config.error(
+                f"[grids.{grid.split}]", f"no sequence has the split {grid.sequences}", "Correct `sequences`."
+            )
+    return sweeps
+
+
+def _found_grids(sequences: Sequence[RawSequence], folders: Sequence[SweepFolders]) -> list[Grid]:
+    """With nothing declared, a split has everything that any of its sequences has."""
+    grids = []
+    for split in dict.fromkeys(sequence.split for sequence in sequences):
+        own = [each for sequence, each in zip(sequences, folders, strict=True) if sequence.split == split]
+        colours = {key for each in own for key in each.colours}
+        if not colours:
+            raise DataError("there is no folder like B50/rgb/AE or B50/rgb/E156G48", "See docs/sweep.md.", own[0].path)
+        settings = in_order(setting for each in own for setting in each.settings)
+        levels = sorted({level for level, _ in colours})
+        modes = sorted({mode for each in own for _, mode in each.depths})
+        grids.append(Grid(split, split, tuple(levels), settings, tuple(modes), shares_settings=True))
+    return grids
+
+
+def _reference(sweep: Sweep, depth_mode: int | None) -> Combination:
+    levels = sorted({brightness for brightness, _ in sweep.folders.colours}) or [_BOARD_BRIGHTNESS]
+    return Combination(min(levels, key=lambda level: abs(level - _BOARD_BRIGHTNESS)), Setting(AUTO), depth_mode)
+
+
+def _sensor(config: Config, sweep: Sweep, poses: Sequence[PoseFiles], survey: Survey) -> Sensor:
+    name = sweep.sequence.name
+    orientation = config.camera_section(name).get("exif_orientation")
+    lens = config.lens(name, Picture.of(poses[0].colours[0][1][0], orientation).shape)
+    return Sensor(
+        lens, survey_depth(config, [file.path for pose in poses for _, file in pose.depths], survey), orientation
+    )
+
+
+def _read_scenes(
+    config: Config, objects: Catalogue, sweep: Sweep, sensor: Sensor, sightings: Mapping[str, Document] | None
+) -> list[Scene]:
+    poses = sweep.poses()
+    posed = posing.pose_frames(
+        config, objects, sweep.sequence, sensor.lens, [pose.stem for pose in poses], sweep.excluded, sightings
+    )
+
+    def labelled(pose: PoseFiles, brightness: int) -> Frame:
+        extras = posing.stem_extras(pose.stem, pose.im_id) | posed.extras.get(pose.stem, {})
+        return Frame(
+            pose.im_id, sensor.lens.camera, {}, posed.instances[pose.stem], sensor.depth.depth_scale, extras=extras
+        )
+
+    first, *others = build_scenes(sweep, sensor, [pose for pose in poses if pose.stem in posed.instances], labelled)
+    return [replace(first, warnings=posed.warnings), *others]

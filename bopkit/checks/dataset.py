@@ -12,11 +12,19 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.bop.description import require_known_format
 from bopkit.bop.layout import SceneFolder
-from bopkit.checks import coco, grids, labels, listings, models, plausibility, splits, targets  # noqa: F401  (they register checks)
-from bopkit.checks.documents import Reader
+from bopkit.checks import models, scenes, splits, targets  # noqa: F401  (they register checks)
+from bopkit.checks.documents import TolerantReader
 from bopkit.checks.findings import Finding, finding_in_files
 from bopkit.checks.registry import guarded
-from bopkit.checks.subjects import COLOUR, Dataset, Labels, Stream, Summary, dataset_check, stream_check
+from bopkit.checks.subjects import (
+    COLOUR,
+    CameraStream,
+    DatasetFiles,
+    SceneLabels,
+    StreamSummary,
+    dataset_check,
+    stream_check,
+)
 from bopkit.geometry.arrays import Array
 from bopkit.storage.files import list_names
 
@@ -25,10 +33,10 @@ _CAMERA_FILE = re.compile(r"camera(_[\w-]+)?\.json")
 _SCENE_FILES = ("camera", "gt", "gt_info", "gt_coco", "gt_coco_modal")
 
 
-def open_dataset(root: Path) -> Dataset:
+def open_dataset(root: Path) -> DatasetFiles:
     """Read what scenes are checked against. Raises if this is no finished BOP dataset."""
-    scenes = layout.require_dataset(root)
-    reader, names = Reader(root), list_names(root)
+    found = layout.require_dataset(root)
+    reader, names = TolerantReader(root), list_names(root)
     info = (layout.DATASET_INFO in names and reader.document(layout.DATASET_INFO, "dataset_info")) or {}
     require_known_format(info, root / layout.DATASET_INFO)
     if layout.LABEL_ACCURACY in names:
@@ -40,25 +48,25 @@ def open_dataset(root: Path) -> Dataset:
             meshes[folder] = layout.find_models(root / folder)
             if layout.MODELS_INFO in list_names(root / folder):
                 models_info[folder] = reader.document(f"{folder}/{layout.MODELS_INFO}", "models_info")
-    summaries: dict[str, dict[int, list[Summary]]] = {
-        split: {scene.scene_id: [] for scene in folders} for split, folders in scenes.items()
+    summaries: dict[str, dict[int, list[StreamSummary]]] = {
+        split: {scene.scene_id: [] for scene in folders} for split, folders in found.items()
     }
     is_ours = "format_version" in info
-    return Dataset(
-        reader, scenes, is_ours, info.get("protocol") if is_ours else None, cameras, meshes, models_info, summaries
+    return DatasetFiles(
+        reader, found, is_ours, info.get("protocol") if is_ours else None, cameras, meshes, models_info, summaries
     )
 
 
-def find_streams(dataset: Dataset) -> list[Stream]:
+def find_streams(dataset: DatasetFiles) -> list[CameraStream]:
     streams = []
-    for scenes in dataset.splits.values():
-        for scene in scenes:
+    for folders in dataset.splits.values():
+        for scene in folders:
             with guarded("listing", f"{scene.split}/{scene.path.name}", dataset.reader.findings):
                 streams += _scene_streams(dataset, scene)
     return streams
 
 
-def _scene_streams(dataset: Dataset, scene: SceneFolder) -> list[Stream]:
+def _scene_streams(dataset: DatasetFiles, scene: SceneFolder) -> list[CameraStream]:
     names, folders = list_names(scene.path), scene.image_folders()
     sensors = scene.sensors() or list(folders) or [""]
     if strays := [name for sensor, kinds in folders.items() if sensor not in sensors for name in kinds.values()]:
@@ -68,7 +76,7 @@ def _scene_streams(dataset: Dataset, scene: SceneFolder) -> list[Stream]:
         )
     has_images = any(kind in kinds for kinds in folders.values() for kind in COLOUR)
     return [
-        Stream(
+        CameraStream(
             root=dataset.reader.root,
             scene=scene,
             sensor=sensor,
@@ -84,22 +92,22 @@ def _scene_streams(dataset: Dataset, scene: SceneFolder) -> list[Stream]:
     ]
 
 
-def is_long(stream: Stream) -> bool:
+def is_long(stream: CameraStream) -> bool:
     """Whether checking it takes longer than starting a worker."""
     paths = (stream.root / stream.file(kind) for kind in stream.files)
     return sum(path.stat().st_size for path in paths if os.path.isfile(path)) > _LONG_STREAM_BYTES
 
 
-def check_stream(stream: Stream) -> tuple[Summary, list[Finding]]:
-    reader, summary = Reader(stream.root), Summary(stream)
+def check_stream(stream: CameraStream) -> tuple[StreamSummary, list[Finding]]:
+    reader, summary = TolerantReader(stream.root), StreamSummary(stream)
     with guarded("reading", stream.path, reader.findings), _without_collector(), np.errstate(all="ignore"):
-        read = Labels(stream, reader)
+        read = SceneLabels(stream, reader)
         reader.findings.extend(stream_check.run(read, stream.path))
         summary = _summarise(read)
     return summary, reader.findings
 
 
-def check_whole(dataset: Dataset) -> list[Finding]:
+def check_whole(dataset: DatasetFiles) -> list[Finding]:
     """The checks that need every stream's summary, and what reading the top files found."""
     with _without_collector():
         return dataset_check.run(dataset, ".") + dataset.reader.findings
@@ -117,12 +125,12 @@ def _without_collector() -> Iterator[None]:
             gc.enable()
 
 
-def _summarise(read: Labels) -> Summary:
+def _summarise(read: SceneLabels) -> StreamSummary:
     stream, gt, camera = read.stream, read.gt, read.camera
     instances = None
     if gt and layout.targets_files([stream.scene.split]):
         instances = _compact(gt.im_ids), _compact(gt["obj_id"])
-    return Summary(
+    return StreamSummary(
         stream,
         im_ids=_compact(np.fromiter(read.named_ids, np.int64)) if read.tables else None,
         is_agreed=read.named_ids == read.agreed_ids,
@@ -137,14 +145,14 @@ def _summarise(read: Labels) -> Summary:
     )
 
 
-def _expected_files(read: Labels) -> Array | None:
+def _expected_files(read: SceneLabels) -> Array | None:
     if not read.has_expected_files:
         return None
     im_ids, counts = sorted(read.agreed_ids), read.instance_counts
     return _compact(np.array([im_ids, [counts.get(im_id, 0) for im_id in im_ids]], np.int64).T)
 
 
-def _visible_enough(read: Labels) -> Array | None:
+def _visible_enough(read: SceneLabels) -> Array | None:
     """For each pose. Only the trusted images' are filled in."""
     if not (read.gt and read.gt_info):
         return None
@@ -154,7 +162,7 @@ def _visible_enough(read: Labels) -> Array | None:
     return visible
 
 
-def _declared_sizes(read: Labels) -> Array | None:
+def _declared_sizes(read: SceneLabels) -> Array | None:
     """From cam_model, or from camera.json for the images that have its very intrinsics."""
     if not (camera := read.camera):
         return None

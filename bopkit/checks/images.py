@@ -15,7 +15,7 @@ from bopkit.bop import layout
 from bopkit.bop.scenes import image_names
 from bopkit.checks.findings import Finding, by_folder, finding, merged
 from bopkit.checks.registry import Checks, Findings, guarded
-from bopkit.checks.subjects import COLOUR, Stream, Summary
+from bopkit.checks.subjects import COLOUR, CameraStream, StreamSummary
 from bopkit.codecs import png
 from bopkit.codecs.images import JPEG_SIGNATURE, decode_image, decode_mask, read_header, reading_image
 from bopkit.errors import DataError
@@ -48,7 +48,7 @@ class ImageFile(NamedTuple):
     path: str
 
 
-class Pixels(NamedTuple):
+class PixelFormat(NamedTuple):
     size: Size
     bits: int
     channels: str
@@ -58,7 +58,7 @@ class Pixels(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class ImageBatch:
     """All files of some of a stream's images, colour first."""
 
     root: Path
@@ -71,12 +71,12 @@ class Batch:
 
 
 @dataclass(frozen=True, slots=True)
-class Opened:
-    batch: Batch
-    images: dict[ImageFile, Pixels]  # without the broken ones
+class OpenedImages:
+    batch: ImageBatch
+    images: dict[ImageFile, PixelFormat]  # without the broken ones
 
 
-image_check = Checks[Opened]()
+image_check = Checks[OpenedImages]()
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +100,7 @@ class _ExpectedFiles:
                     yield ImageFile(im_id, kind, f"{folder}/{im_id:06d}{ending}{suffix}")
 
 
-def batches(summary: Summary, decode: bool, decoded: int) -> Iterator[Batch]:
+def batches(summary: StreamSummary, decode: bool, decoded: int) -> Iterator[ImageBatch]:
     """`decoded` counts the masks and depth images that have been decoded to compare them with the poses."""
     stream, expected = summary.stream, summary.expected_files
     kinds = sorted(summary.suffixes, key=lambda kind: kind not in COLOUR)  # the folders that can be listed
@@ -115,12 +115,14 @@ def batches(summary: Summary, decode: bool, decoded: int) -> Iterator[Batch]:
     declared = {} if summary.sizes is None else {row[0]: (row[1], row[2]) for row in summary.sizes.tolist()}
     for im_ids, files in runs:
         sizes = {im_id: declared[im_id] for im_id in im_ids if im_id in declared}
-        yield Batch(
+        yield ImageBatch(
             stream.root, stream.path, files, sizes, summary.has_fixed_camera, decode, _COMPARED if sound else ()
         )
 
 
-def _listed_runs(stream: Stream, kinds: list[str], file_count: int) -> Iterator[tuple[list[int], list[ImageFile]]]:
+def _listed_runs(
+    stream: CameraStream, kinds: list[str], file_count: int
+) -> Iterator[tuple[list[int], list[ImageFile]]]:
     by_image: dict[int, list[ImageFile]] = {}
     for kind in kinds:
         folder = stream.folder(kind)
@@ -137,7 +139,7 @@ def _even_runs(images: int, files: int) -> Iterator[slice]:
     return (slice(index * images // count, (index + 1) * images // count) for index in range(count))
 
 
-def check_batch(batch: Batch) -> list[Finding]:
+def check_batch(batch: ImageBatch) -> list[Finding]:
     findings: list[Finding] = []
     stored, images = {}, {}
     for file in batch.files:
@@ -150,7 +152,7 @@ def check_batch(batch: Batch) -> list[Finding]:
                 images[file] = _open(source, batch.decode, file.kind in layout.MASK_KINDS, file.kind in batch.sound)
             except DataError as error:
                 findings.append(finding("broken-image", file.path, error.cause))
-    return merged(findings + image_check.run(Opened(batch, images), batch.path), by_folder)
+    return merged(findings + image_check.run(OpenedImages(batch, images), batch.path), by_folder)
 
 
 @lru_cache(maxsize=_LINKED_FILES)
@@ -167,17 +169,17 @@ def _read_ahead(file: InputFile) -> None:
 
 
 @lru_cache(maxsize=_LINKED_FILES)
-def _open(file: InputFile, decode: bool, is_mask: bool, was_decoded: bool) -> Pixels:
+def _open(file: InputFile, decode: bool, is_mask: bool, was_decoded: bool) -> PixelFormat:
     with open(file.path, "rb", buffering=0) as stream:
         head = stream.read(png.START_BYTES)
         stream.seek(max(file.size - len(_PNG_END), 0))
         tail = stream.read()
     is_png, is_jpeg = head.startswith(_PNG_HEAD) and len(head) >= 26, head.startswith(JPEG_SIGNATURE)
     if is_png:
-        pixels = Pixels(png.declared_size(head), head[24], _PNG_CHANNELS.get(head[25], "unknown"))
+        pixels = PixelFormat(png.declared_size(head), head[24], _PNG_CHANNELS.get(head[25], "unknown"))
     else:
         header = read_header(file.path)
-        pixels = Pixels((header.width, header.height), *_PILLOW_MODES.get(header.mode, (8, header.mode)))
+        pixels = PixelFormat((header.width, header.height), *_PILLOW_MODES.get(header.mode, (8, header.mode)))
     if was_decoded and png.plain_mode(head):  # for other files, `_decode` is stricter than a reader
         return pixels
     # A whole file may have other bytes after its end mark, and TIFF has none: then decoding decides.
@@ -200,7 +202,7 @@ def _decode(data: bytes, path: str, is_mask: bool) -> None:
 
 
 @image_check
-def sizes_agree(opened: Opened) -> Findings:
+def sizes_agree(opened: OpenedImages) -> Findings:
     """Without a declared size, the majority of a frame decides, or of the batch if the camera is fixed."""
     batch = opened.batch
     groups: dict[int | None, list[ImageFile]] = {}
@@ -217,7 +219,7 @@ def sizes_agree(opened: Opened) -> Findings:
 
 
 @image_check
-def bit_depths_fit(opened: Opened) -> Findings:
+def bit_depths_fit(opened: OpenedImages) -> Findings:
     for file, pixels in opened.images.items():
         is_grey = pixels.channels == "grey"
         if file.kind == "depth" and not (is_grey and pixels.bits >= 16):

@@ -15,7 +15,7 @@ import numpy as np
 
 from bopkit.bop.scenes import image_names
 from bopkit.checks.findings import Finding, finding, merged
-from bopkit.checks.subjects import COLOUR, Dataset
+from bopkit.checks.subjects import COLOUR, DatasetFiles
 from bopkit.codecs.images import decode_image
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
@@ -26,7 +26,7 @@ _BLANK_RANGE = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Folder:
+class ColourFolder:
     root: str
     path: str
     is_training: bool
@@ -34,10 +34,10 @@ class Folder:
     marks: Array | None = None  # a number for each, equal for equal files, and 0 if it cannot be read
 
 
-def colour_folders(dataset: Dataset) -> list[Folder]:
+def colour_folders(dataset: DatasetFiles) -> list[ColourFolder]:
     """None at all unless the dataset has both sides."""
     folders = [
-        Folder(str(dataset.reader.root), summary.stream.folder(kind), split.lower().startswith("train"))
+        ColourFolder(str(dataset.reader.root), summary.stream.folder(kind), split.lower().startswith("train"))
         for split in dataset.splits
         if split.lower().startswith(("train", "test", "val"))
         for summary in dataset.streams(split)
@@ -61,7 +61,7 @@ def _content(path: str) -> int:
 SIEVES = (os.path.getsize, _middle, _content)
 
 
-def marked(sieve: Callable[[str], int], folder: Folder) -> Folder:
+def marked(sieve: Callable[[str], int], folder: ColourFolder) -> ColourFolder:
     base, names = os.path.join(folder.root, folder.path), folder.names
     if names is None:
         names = np.array(list(image_names(Path(base)).values()), "S")
@@ -72,12 +72,12 @@ def marked(sieve: Callable[[str], int], folder: Folder) -> Folder:
     return replace(folder, names=names, marks=marks)
 
 
-def _files(folder: Folder) -> tuple[Array, Array]:
+def _files(folder: ColourFolder) -> tuple[Array, Array]:
     assert folder.names is not None and folder.marks is not None
     return folder.names, folder.marks
 
 
-def on_both_sides(folders: list[Folder]) -> list[Folder]:
+def on_both_sides(folders: list[ColourFolder]) -> list[ColourFolder]:
     """Keep the files whose mark is in training and outside it."""
     none = np.zeros(0, np.uint64)
     training, others = (
@@ -95,7 +95,7 @@ def on_both_sides(folders: list[Folder]) -> list[Folder]:
     return kept
 
 
-def leaks(folders: list[Folder]) -> list[Finding]:
+def leaks(folders: list[ColourFolder]) -> list[Finding]:
     """One finding for each split, from the files that have passed every sieve."""
     originals = {mark: path for each in reversed(folders) if each.is_training for mark, path in _paths(each)}
     originals = {mark: path for mark, path in originals.items() if _shows_something(f"{folders[0].root}/{path}")}
@@ -109,7 +109,7 @@ def leaks(folders: list[Folder]) -> list[Finding]:
     return merged(findings, lambda found: found.path.partition("/")[0])
 
 
-def _paths(folder: Folder) -> Iterator[tuple[int, str]]:
+def _paths(folder: ColourFolder) -> Iterator[tuple[int, str]]:
     for name, mark in zip(*(column.tolist() for column in _files(folder)), strict=True):
         yield mark, f"{folder.path}/{name.decode()}"
 

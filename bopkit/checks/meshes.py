@@ -12,7 +12,7 @@ from bopkit.bop.models import cached_mesh, model_info
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.models import symmetries
 from bopkit.checks.registry import Findings, guarded
-from bopkit.checks.subjects import Dataset
+from bopkit.checks.subjects import DatasetFiles
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.mesh import Mesh
@@ -26,7 +26,7 @@ _SURFACE_POINTS, _MOVED_POINTS = 30_000, 400
 
 
 @dataclass(frozen=True, slots=True)
-class Version:
+class MeshFile:
     """An object's mesh in one models folder."""
 
     file: Path
@@ -43,7 +43,7 @@ class Version:
 
 
 @dataclass(slots=True)
-class Inspected:
+class CheckedObject:
     path: str  # of the object's first mesh
     digest: bytes = b""
     findings: list[Finding] = field(default_factory=list)
@@ -53,18 +53,18 @@ class Inspected:
         return any(found.code == "model-info-mismatch" for found in self.findings)
 
 
-def find_objects(dataset: Dataset) -> list[list[Version]]:
+def find_objects(dataset: DatasetFiles) -> list[list[MeshFile]]:
     """Each object's meshes, the one that labels are rendered from first."""
-    objects: dict[int, list[Version]] = {}
+    objects: dict[int, list[MeshFile]] = {}
     for folder, meshes in dataset.meshes.items():
         entries = {int(key): (key, info) for key, info in (dataset.models_info.get(folder) or {}).items()}
         for obj_id, file in meshes.items():
-            objects.setdefault(obj_id, []).append(Version(file, *entries.get(obj_id, ("", {}))))
+            objects.setdefault(obj_id, []).append(MeshFile(file, *entries.get(obj_id, ("", {}))))
     return [objects[obj_id] for obj_id in sorted(objects)]
 
 
-def inspect(versions: list[Version]) -> Inspected:
-    result = Inspected(versions[0].path)
+def inspect(versions: list[MeshFile]) -> CheckedObject:
+    result = CheckedObject(versions[0].path)
     faults: list[Finding] = []
     for version in versions:
         with guarded("mesh", version.path, result.findings), np.errstate(all="ignore"):
@@ -81,9 +81,9 @@ def inspect(versions: list[Version]) -> Inspected:
     return result
 
 
-def conclude(objects: Iterable[Inspected], explained: Collection[str]) -> list[Finding]:
+def conclude(objects: Iterable[CheckedObject], explained: Collection[str]) -> list[Finding]:
     """Without the meshes whose mistake rendering has named."""
-    twins: dict[bytes | str, list[Inspected]] = {}
+    twins: dict[bytes | str, list[CheckedObject]] = {}
     for each in objects:
         if each.path not in explained:
             twins.setdefault(each.digest or each.path, []).append(each)
@@ -107,7 +107,7 @@ def _digest(mesh: Mesh, file: Path) -> bytes:
     return digest.digest()
 
 
-def _wrong_info(version: Version, measured: Document) -> Findings:
+def _wrong_info(version: MeshFile, measured: Document) -> Findings:
     share = _EVAL_TOLERANCE if version.file.parent.name.endswith("_eval") else _INFO_TOLERANCE
     for name, value in measured.items():
         if abs(version.info.get(name, value) - value) > share * measured["diameter"]:
@@ -116,7 +116,7 @@ def _wrong_info(version: Version, measured: Document) -> Findings:
             return
 
 
-def _false_symmetries(version: Version, mesh: Mesh, diameter_mm: float) -> Iterator[Finding]:
+def _false_symmetries(version: MeshFile, mesh: Mesh, diameter_mm: float) -> Iterator[Finding]:
     rigid = {place: moves for place, moves in symmetries(version.info) if moves is not None}
     if not rigid or (surface_mm := _surface_points(mesh)) is None:
         return

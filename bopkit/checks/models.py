@@ -7,7 +7,7 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.checks.findings import finding, finding_in_files
 from bopkit.checks.registry import Findings
-from bopkit.checks.subjects import Dataset, dataset_check
+from bopkit.checks.subjects import DatasetFiles, dataset_check
 from bopkit.errors import some
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import is_rotation, turn_about
@@ -17,14 +17,14 @@ _TRIED_ANGLES = np.radians([45, 100, 180])  # no few-fold symmetry fits them all
 
 
 @dataset_check
-def poses_have_models(dataset: Dataset) -> Findings:
+def poses_have_models(dataset: DatasetFiles) -> Findings:
     has_poses = any("gt" in summary.stream.files for split in dataset.splits for summary in dataset.streams(split))
     if has_poses and dataset.obj_ids is None:
         yield finding("no-models", "models", "no models folder holds a mesh")
 
 
 @dataset_check
-def meshes_match_models_info(dataset: Dataset) -> Findings:
+def meshes_match_models_info(dataset: DatasetFiles) -> Findings:
     for folder, meshes in dataset.meshes.items():
         path, info = f"{folder}/{layout.MODELS_INFO}", dataset.models_info.get(folder)
         listed = set(map(int, info or ()))
@@ -41,7 +41,7 @@ def meshes_match_models_info(dataset: Dataset) -> Findings:
 
 
 @dataset_check
-def mesh_names_are_padded(dataset: Dataset) -> Findings:
+def mesh_names_are_padded(dataset: DatasetFiles) -> Findings:
     for folder, meshes in dataset.meshes.items():
         if odd := [obj_id for obj_id, path in meshes.items() if path.name != layout.model_file(obj_id)]:
             paths = [f"{folder}/{meshes[obj_id].name}" for obj_id in odd]
@@ -49,7 +49,7 @@ def mesh_names_are_padded(dataset: Dataset) -> Findings:
 
 
 @dataset_check
-def symmetries_are_rigid(dataset: Dataset) -> Findings:
+def symmetries_are_rigid(dataset: DatasetFiles) -> Findings:
     seen: set[str] = set()  # the other folders mostly repeat the mistake
     for folder, infos in dataset.models_info.items():
         with np.errstate(all="ignore"):

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 
 from bopkit.bop import layout
 from bopkit.checks.dataset import check_stream, check_whole, find_streams, is_long, open_dataset
-from bopkit.checks.findings import Finding, by_folder, merged
-from bopkit.checks.report import Report, in_order, parse_codes
-from bopkit.checks.subjects import Dataset, Stream, Summary
+from bopkit.checks.findings import Finding, Report, by_folder, in_order, merged, parse_codes
+from bopkit.checks.subjects import CameraStream, DatasetFiles, StreamSummary
 from bopkit.errors import BopkitError, counted
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import is_shard_folder
@@ -69,16 +68,16 @@ def validate(
 
 def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report:
     if is_remote(path):
-        from bopkit.checks.shards.remote import check_remote_folder
+        from bopkit.checks.shards.folders import check_remote_folder
 
         return check_remote_folder(path, executor, quick, full)
     root = Path(path)
     if is_shard_folder(root):
-        from bopkit.checks.shards.run import check_shard_folder
+        from bopkit.checks.shards.folders import check_shard_folder
 
         return check_shard_folder(root, executor, quick, full)
     if (tars := find_tars(root)) and (root.is_file() or not layout.find_scenes(root)):
-        from bopkit.checks.shards.run import check_foreign_tars
+        from bopkit.checks.shards.folders import check_foreign_tars
 
         if root.is_dir():
             require_finished(root)
@@ -125,7 +124,9 @@ def _is_symptom(found: Finding, explained: frozenset[str]) -> bool:
     return found.code in _SYMPTOMS and (found.path in explained or "/".join(found.path.split("/")[:2]) in explained)
 
 
-def _check_images(summaries: list[Summary], executor: Executor, full: bool, decoded: Counter[Stream]) -> list[Finding]:
+def _check_images(
+    summaries: list[StreamSummary], executor: Executor, full: bool, decoded: Counter[CameraStream]
+) -> list[Finding]:
     from bopkit.checks.images import batches, check_batch
 
     results = executor.map(
@@ -138,7 +139,7 @@ def _check_images(summaries: list[Summary], executor: Executor, full: bool, deco
     return merged(chain.from_iterable(results), by_folder)
 
 
-def _check_leaks(dataset: Dataset, executor: Executor, checked: list[str]) -> list[Finding]:
+def _check_leaks(dataset: DatasetFiles, executor: Executor, checked: list[str]) -> list[Finding]:
     from bopkit.checks import leaks
 
     if folders := leaks.colour_folders(dataset):
@@ -149,7 +150,7 @@ def _check_leaks(dataset: Dataset, executor: Executor, checked: list[str]) -> li
 
 
 def _check_geometry(
-    dataset: Dataset,
+    dataset: DatasetFiles,
     poses: "PoseReport",
     executor: Executor,
     full: bool,

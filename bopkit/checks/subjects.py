@@ -9,9 +9,8 @@ import numpy as np
 
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
-from bopkit.checks.documents import Reader
+from bopkit.checks.documents import LabelTable, TolerantReader, read_table
 from bopkit.checks.registry import Checks
-from bopkit.checks.tables import Table, read_table
 from bopkit.geometry.arrays import Array
 from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
@@ -20,7 +19,7 @@ COLOUR = ("rgb", "gray")
 
 
 @dataclass(frozen=True, slots=True)
-class Stream:
+class CameraStream:
     """One camera's images and labels in one scene: the unit of parallel work."""
 
     root: Path
@@ -48,13 +47,13 @@ class Stream:
         return f"{self.path}/{self.folders.get(kind) or layout.with_sensor(kind, self.sensor)}"
 
 
-class Labels:
+class SceneLabels:
     """A stream's scene files, read once for all checks. A table is None if it is absent or broken.
 
     Where the files disagree, one check says so and the others leave those images alone.
     """
 
-    def __init__(self, stream: Stream, reader: Reader) -> None:
+    def __init__(self, stream: CameraStream, reader: TolerantReader) -> None:
         self.stream, self.reader = stream, reader
         self.camera, self.gt, self.gt_info = map(self._read, ("camera", "gt", "gt_info"))
         self.tables = [table for table in (self.camera, self.gt, self.gt_info) if table]
@@ -65,7 +64,7 @@ class Labels:
         self.file_count = 0
         self.has_expected_files = True  # in every folder, and no others
 
-    def _read(self, kind: str) -> Table | None:
+    def _read(self, kind: str) -> LabelTable | None:
         return read_table(self.reader, self.stream.file(kind), kind) if kind in self.stream.files else None
 
     @cached_property
@@ -93,10 +92,10 @@ class Labels:
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class StreamSummary:
     """The little that later stages need to know of a stream."""
 
-    stream: Stream
+    stream: CameraStream
     im_ids: Array | None = None  # None if no scene file could be read
     is_agreed: bool = False  # whether the scene files name the same images
     trusted_ids: Array | None = None
@@ -110,17 +109,17 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Dataset:
+class DatasetFiles:
     """The files at the top of a dataset and, once the scenes are checked, their summaries."""
 
-    reader: Reader
+    reader: TolerantReader
     splits: Mapping[str, list[SceneFolder]]
     is_ours: bool  # bopkit wrote it, so its conventions hold
     protocol: str | None
     cameras: Mapping[str, Document | None]  # by file name
     meshes: Mapping[str, Mapping[int, Path]]  # by models folder
     models_info: Mapping[str, Document | None]  # for the folders that have the file; None if it is broken
-    summaries: dict[str, dict[int, list[Summary]]] = field(default_factory=dict)  # by split and scene id
+    summaries: dict[str, dict[int, list[StreamSummary]]] = field(default_factory=dict)  # by split and scene id
 
     @cached_property
     def obj_ids(self) -> frozenset[int] | None:
@@ -144,9 +143,9 @@ class Dataset:
     def diameters(self) -> dict[int, float]:
         return {int(key): info["diameter"] for key, info in (self.models_info.get(self.main_models) or {}).items()}
 
-    def streams(self, split: str) -> list[Summary]:
+    def streams(self, split: str) -> list[StreamSummary]:
         return [summary for scene in self.summaries[split].values() for summary in scene]
 
 
-stream_check = Checks[Labels]()
-dataset_check = Checks[Dataset]()
+stream_check = Checks[SceneLabels]()
+dataset_check = Checks[DatasetFiles]()

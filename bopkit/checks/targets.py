@@ -10,22 +10,21 @@ from typing import Any
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.checks.documents import repeated
+from bopkit.checks.documents import column, repeated
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.registry import Findings
-from bopkit.checks.subjects import Dataset, Summary, dataset_check
-from bopkit.checks.tables import column
+from bopkit.checks.subjects import DatasetFiles, StreamSummary, dataset_check
 from bopkit.geometry.arrays import Array
 from bopkit.storage.files import list_names
 
 _FILE = re.compile(r"test_targets_(bop19|bop24|multiview_bop25)(?:_(.+))?\.json")
 _KEYS = {"bop19": ("scene_id", "im_id", "obj_id", "inst_count"), "bop24": ("scene_id", "im_id")}
 _SYSTEMATIC = 8  # the fewest wrong counts that make a pattern
-Scenes = dict[int, list[Summary]]
+Scenes = dict[int, list[StreamSummary]]
 
 
 @dataset_check
-def targets_exist(dataset: Dataset) -> Findings:
+def targets_exist(dataset: DatasetFiles) -> Findings:
     for match in filter(None, map(_FILE.fullmatch, list_names(dataset.reader.root))):
         path, challenge = match[0], match[1]
         parts = dataset.reader.table(path, f"targets_{challenge}", partial(_as_rows, challenge))
@@ -52,7 +51,7 @@ def _as_rows(challenge: str, targets: list[Any]) -> Array:
     return rows
 
 
-def _candidates(dataset: Dataset, named_split: str | None, scene_ids: set[int]) -> list[str]:
+def _candidates(dataset: DatasetFiles, named_split: str | None, scene_ids: set[int]) -> list[str]:
     """The splits that a file may be for. BOP's standard name does not say."""
     scored = list(layout.targets_files(dataset.splits))
     if named_split:
@@ -89,7 +88,7 @@ def _check_file(
         yield from (finding(code, path, message, [f"/{indices[row]}"]) for row, code, message in faults)
 
 
-def _absent_images(challenge: str, rows: list[Any], scene: list[Summary]) -> Iterator[tuple[int, str, str]]:
+def _absent_images(challenge: str, rows: list[Any], scene: list[StreamSummary]) -> Iterator[tuple[int, str, str]]:
     im_ids = {summary.stream.sensor: set(summary.im_ids.tolist()) for summary in scene if summary.im_ids is not None}
     if not scene or any(summary.im_ids is None for summary in scene):
         return
@@ -108,7 +107,7 @@ def _absent_images(challenge: str, rows: list[Any], scene: list[Summary]) -> Ite
 
 
 def _absent_objects(
-    rows: list[Any], scene: list[Summary], obj_ids: frozenset[int] | None
+    rows: list[Any], scene: list[StreamSummary], obj_ids: frozenset[int] | None
 ) -> Iterator[tuple[int, str, str]]:
     """A target does not name its camera, so the one that sees the most instances counts."""
     poses: Counter[tuple[int, int]] = Counter()
@@ -154,7 +153,7 @@ def _wrong_counts(path: str, targets: Array, scenes: Scenes, is_ours: bool) -> I
         yield replace(first, count=wrong)
 
 
-def _counts(rows: Array, summary: Summary) -> tuple[Array, ...]:
+def _counts(rows: Array, summary: StreamSummary) -> tuple[Array, ...]:
     """Image, object, stated and visible count of each pair in the images that the targets have chosen."""
     if summary.instances is None or summary.is_target is None or summary.trusted_ids is None:
         return (np.zeros(0, np.int64),) * 4

@@ -13,8 +13,7 @@ from bopkit.errors import counted
 from bopkit.remote.address import is_remote, parse_address
 
 if TYPE_CHECKING:
-    from bopkit.checks.findings import Finding
-    from bopkit.checks.report import Report
+    from bopkit.checks.findings import Finding, Report
 
 _EXAMPLES = 3
 _SEVERAL = "Repeat it, or separate codes with commas."

@@ -9,7 +9,7 @@ from typing import Literal
 
 from huggingface_hub import get_token
 
-from bopkit.checks.shards.files import check_checksum
+from bopkit.checks.shards.folders import check_checksum
 from bopkit.errors import BopkitError
 from bopkit.hub.publisher import Publisher, Terms
 from bopkit.hub.release import read_release, require_sound

@@ -11,7 +11,7 @@ import yaml
 from bopkit.bop.description import is_private, read_dataset_info
 from bopkit.cards.write import FRONT_MATTER, with_repo
 from bopkit.checks.findings import Finding
-from bopkit.checks.shards.files import ListedFile, check_listing
+from bopkit.checks.shards.folders import ListedFile, check_listing
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.shards.manifest import (
     CARD,

@@ -9,7 +9,7 @@ from huggingface_hub.utils._headers import build_hf_headers
 from huggingface_hub.utils._http import hf_raise_for_status
 
 from bopkit.cards.write import has_text
-from bopkit.checks.shards.files import ListedFile
+from bopkit.checks.shards.folders import ListedFile
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.hub.release import Release
 from bopkit.shards.manifest import CARD, MANIFEST

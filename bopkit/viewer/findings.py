@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from bopkit.checks.findings import Finding, Picture
-from bopkit.checks.report import Report
+from bopkit.checks.findings import Finding, FrameId, Report
 from bopkit.storage.documents import Document
 from bopkit.viewer.shot import relative
 
@@ -24,16 +23,16 @@ _PLACES = (
 )
 
 
-def frames_of(found: Finding) -> list[Picture]:
+def frames_of(found: Finding) -> list[FrameId]:
     """The frames that its check chose, or else those that its places name."""
     return list(dict.fromkeys(found.pictures or _named_frames(found)))[:_MOST_FRAMES]
 
 
-def _named_frames(found: Finding) -> Iterator[Picture]:
+def _named_frames(found: Finding) -> Iterator[FrameId]:
     others = (found.path + place if place.startswith("/") else place for place in found.also)
     for place in (found.path + found.pointer, *others):
         if match := next(filter(None, (pattern.fullmatch(place) for pattern in _PLACES)), None):
-            yield Picture(match["split"], int(match["scene"]), match["sensor"] or "", int(match["image"]))
+            yield FrameId(match["split"], int(match["scene"]), match["sensor"] or "", int(match["image"]))
 
 
 def _layers(code: str) -> list[str]:

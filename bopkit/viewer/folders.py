@@ -11,7 +11,7 @@ from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.records import instance_from_entry
 from bopkit.bop.scenes import SceneTable, image_names
-from bopkit.checks.findings import Picture
+from bopkit.checks.findings import FrameId
 from bopkit.codecs.images import decode_image, decode_mask, without_alpha
 from bopkit.errors import BopkitError, DataError
 from bopkit.storage.documents import Document
@@ -89,7 +89,7 @@ class SceneFolders:
         entries = stream.tables["gt"].entries if "gt" in stream.tables else {}
         return sorted(im_id for im_id, entry in entries.items() if _may_show(entry, obj_id))
 
-    def shot(self, place: Picture) -> Shot:
+    def shot(self, place: FrameId) -> Shot:
         stream, im_id = self._open(place.split, place.scene_id, place.sensor), place.im_id
         shot = Shot(self.root, problems=list(stream.problems))
         cameras, poses, infos = (stream.entry(kind, im_id, shot.problems) for kind in ("camera", "gt", "gt_info"))

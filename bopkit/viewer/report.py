@@ -10,8 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from bopkit.bop.description import is_private
-from bopkit.checks.findings import Picture
-from bopkit.checks.report import Report
+from bopkit.checks.findings import FrameId, Report
 from bopkit.errors import BopkitError, counted
 from bopkit.labels.overlay import RESIDUAL_RANGE_MM
 from bopkit.storage.documents import Document
@@ -64,7 +63,7 @@ class _Pictures:
         with noting([]):  # the findings say why it cannot be opened
             self._store = open_store(root)
 
-    def figure(self, place: Picture, layers: list[str]) -> str:
+    def figure(self, place: FrameId, layers: list[str]) -> str:
         """Or nothing, for a frame that cannot be drawn or whose ground truth is private."""
         try:
             if self._store is None or self._room <= 0 or is_private(self._store.root, place.split):
@@ -90,7 +89,7 @@ def _section(group: Document, pictures: _Pictures) -> Iterator[str]:
         yield f"<p><code>{escape(found['place'])}</code><br>{escape(found['message'])}{more}</p>"
     if group["unlisted"]:
         yield f'<p class="dim">And {counted(group["unlisted"], "more finding")}; --json lists them all.</p>'
-    places = list(dict.fromkeys(Picture(**frame) for found in group["findings"] for frame in found["frames"]))
+    places = list(dict.fromkeys(FrameId(**frame) for found in group["findings"] for frame in found["frames"]))
     drawn = filter(None, (pictures.figure(place, group["layers"]) for place in places))
     if figures := "".join(islice(drawn, _PICTURES_OF_A_CODE)):
         yield f'<div class="figures">{figures}</div><p class="dim">{_KEYS[group["layers"][-1]]}</p>'

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bopkit.bop import layout
-from bopkit.checks.findings import Picture
+from bopkit.checks.findings import FrameId
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Floats
 from bopkit.scoring.evaluate import evaluate
@@ -46,7 +46,7 @@ class Results:
         rows.sort(key=lambda row: (row[3] is None, -(row[3] or 0), row[:3]))
         return {"split": self._split, "camera": self._sensor, "recall": self._recall, "ranking": rows}
 
-    def add_to(self, shot: Shot, place: Picture) -> None:
+    def add_to(self, shot: Shot, place: FrameId) -> None:
         if (place.split, place.sensor) == (self._split, self._sensor):
             shot.compare(list(self._images.get((place.scene_id, place.im_id), {}).values()), self._models)
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
 from bopkit.bop.layout import is_number
-from bopkit.checks.findings import Picture
+from bopkit.checks.findings import FrameId
 from bopkit.errors import BopkitError
 from bopkit.labels import overlay
 from bopkit.storage.documents import dumps
@@ -81,7 +81,7 @@ class Viewer(ThreadingTCPServer):
             layers, size = query.get("layers", "").split(","), min(_number(query, "size"), _LONGEST_PX)
             return "image/jpeg", self._shot(_place(query)).jpeg(layers, size, _object(query))
 
-    def _read_shot(self, place: Picture) -> Shot:
+    def _read_shot(self, place: FrameId) -> Shot:
         shot = self.store.shot(place)
         if self._results:
             self._results.add_to(shot, place)
@@ -126,8 +126,8 @@ def _object(query: Mapping[str, str]) -> int | None:
     return _number(query, "object") if "object" in query else None
 
 
-def _place(query: Mapping[str, str]) -> Picture:
-    return Picture(query.get("split", ""), _number(query, "scene"), query.get("camera", ""), _number(query, "image"))
+def _place(query: Mapping[str, str]) -> FrameId:
+    return FrameId(query.get("split", ""), _number(query, "scene"), query.get("camera", ""), _number(query, "image"))
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -8,7 +8,7 @@ import numpy as np
 
 from bopkit.bop import layout
 from bopkit.bop.records import instance_from_entry
-from bopkit.checks.findings import Picture
+from bopkit.checks.findings import FrameId
 from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.masks import Mask
 from bopkit.loader.dataset import load
@@ -57,7 +57,7 @@ class ShardFolder:
             rows = rows[np.isin(rows, opened.owners[opened.obj_ids == obj_id])]
         return sorted(opened.samples["im_id"][rows].tolist())
 
-    def shot(self, place: Picture) -> Shot:
+    def shot(self, place: FrameId) -> Shot:
         shot = Shot(self.root)
         with noting(shot.problems):
             if place.im_id not in self.im_ids(place.split, place.scene_id, place.sensor, None):

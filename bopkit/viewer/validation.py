@@ -7,7 +7,7 @@ from threading import Lock, Thread
 
 import msgspec
 
-from bopkit.checks.report import Report
+from bopkit.checks.findings import Report
 from bopkit.storage.documents import Document
 from bopkit.viewer.findings import describe_report
 from bopkit.viewer.shot import relative

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bopkit.bop.conditions import as_list
-from bopkit.checks.report import Report
+from bopkit.checks.findings import Report
 from bopkit.checks.run import check_dataset
 from bopkit.converters.layouts.bop.capture import read_datasets
 from bopkit.converters.layouts.bop.source import Subset

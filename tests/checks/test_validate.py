@@ -14,8 +14,7 @@ from bopkit import BopkitError, schemas
 from bopkit.checks import documents, images
 from bopkit.checks.codes import CODES
 from bopkit.checks.dataset import check_stream, find_streams, open_dataset
-from bopkit.checks.findings import finding
-from bopkit.checks.report import Report
+from bopkit.checks.findings import Report, finding
 from bopkit.checks.run import validate
 from bopkit.checks.subjects import stream_check
 from bopkit.cli.validate import show_report

@@ -5,7 +5,7 @@ import tempfile
 import pytest
 
 import bopkit
-from bopkit.checks.shards import remote
+from bopkit.checks.shards import folders
 from bopkit.writing.pull import plan
 from tests.support import read_json, run_cli
 from tests.support.shard_data import write_mixed, write_scene
@@ -75,9 +75,9 @@ def test_only_full_validation_downloads_tars_and_one_at_a_time(hub, small, monke
         report = bopkit.validate(ADDRESS, **options)
         assert not report.findings and "--full" in report.not_checked[0] and ADDRESS in report.checked[0]
     assert tar_bytes(hub) < 1000
-    check_tar, on_disk = remote.check_tar, []
+    check_tar, on_disk = folders.check_tar, []
     monkeypatch.setattr(
-        remote, "check_tar", lambda tar: on_disk.append(len([*tar.root.parent.rglob("*.tar")])) or check_tar(tar)
+        folders, "check_tar", lambda tar: on_disk.append(len([*tar.root.parent.rglob("*.tar")])) or check_tar(tar)
     )
     report = bopkit.validate(ADDRESS, full=True, workers=1)
     assert not report.findings and on_disk == [1, 1] and "40 samples" in " ".join(report.checked)

@@ -14,8 +14,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import bopkit
-from bopkit.checks.findings import Finding, Picture
-from bopkit.checks.report import Report
+from bopkit.checks.findings import Finding, FrameId, Report
 from bopkit.viewer.findings import frames_of
 from bopkit.viewer.report import write_html
 from bopkit.viewer.results import Results
@@ -191,9 +190,9 @@ def test_broken_frames_are_shown_and_findings_lead_to_them(page, root):
 @pytest.mark.parametrize(
     ("path", "pointer", "frames"),
     [
-        ("test/000002/scene_gt_info_cam1.json", "/7/0/bbox_obj", [Picture("test", 2, "cam1", 7)]),
-        ("test/000002/mask_visib/000007_000001.png", "", [Picture("test", 2, "", 7)]),
-        ("test/000002/gray1/000007.jpg", "", [Picture("test", 2, "gray1", 7)]),
+        ("test/000002/scene_gt_info_cam1.json", "/7/0/bbox_obj", [FrameId("test", 2, "cam1", 7)]),
+        ("test/000002/mask_visib/000007_000001.png", "", [FrameId("test", 2, "", 7)]),
+        ("test/000002/gray1/000007.jpg", "", [FrameId("test", 2, "gray1", 7)]),
         ("test/000002/scene_gt.json", "", []),
         ("models/models_info.json", "/7", []),
     ],

@@ -16,13 +16,23 @@ from cachetools import LRUCache, cached
 from bopkit.bop import records
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader
-from bopkit.checks.findings import Finding, Picture, by_folder, finding, merged
+from bopkit.checks.findings import Finding, FrameId, by_folder, finding, merged
+from bopkit.checks.poses.corrections import Correction
 from bopkit.checks.poses.diagnosis import Cause, diagnose, search_mesh
-from bopkit.checks.poses.evidence import FEWEST_PIXELS, Sighting, View, read_view
-from bopkit.checks.poses.misfit import COLUMNS, as_mask, box_misfit, misfits, outline_misfit, visible_misfit
-from bopkit.checks.poses.mistakes import Correction
+from bopkit.checks.poses.evidence import (
+    COLUMNS,
+    FEWEST_PIXELS,
+    Evidence,
+    Sighting,
+    as_mask,
+    box_misfit,
+    misfits,
+    outline_misfit,
+    read_view,
+    visible_misfit,
+)
 from bopkit.checks.registry import guarded
-from bopkit.checks.subjects import Stream
+from bopkit.checks.subjects import CameraStream
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.masks import Mask
@@ -31,19 +41,19 @@ _MOST_INSTANCES = 40  # that one diagnosis renders
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
-    stream: Stream
+class RenderTask:
+    stream: CameraStream
     im_ids: list[int]
     models: Mapping[int, Path]
     run: UUID  # tells this run's readers from an earlier one's
     suspects: frozenset[int] = frozenset()  # the objects whose meshes a diagnosis may blame
 
-    def picture(self, im_id: int) -> Picture:
-        return Picture(self.stream.scene.split, self.stream.scene.scene_id, self.stream.sensor, im_id)
+    def picture(self, im_id: int) -> FrameId:
+        return FrameId(self.stream.scene.split, self.stream.scene.scene_id, self.stream.sensor, im_id)
 
 
 @dataclass(frozen=True, slots=True)
-class Compared:
+class Comparison:
     """A row for each instance that was rendered."""
 
     places: Array  # image id, index and object id
@@ -54,13 +64,13 @@ class Compared:
 
 
 @dataclass(slots=True)
-class Diagnosed:
+class Diagnosis:
     causes: list[Cause] = field(default_factory=list)
     unsearched: list[int] = field(default_factory=list)  # objects, each for `find_mesh_cause`
     failures: list[Finding] = field(default_factory=list)
 
 
-def seeded_sample(stream: Stream, im_ids: Sequence[int], count: int) -> list[int]:
+def seeded_sample(stream: CameraStream, im_ids: Sequence[int], count: int) -> list[int]:
     """One image from each of `count` even stretches of the scene."""
     draws = hashlib.shake_128(f"{stream.path}/{stream.sensor}".encode()).digest(4 * count)
     stretches = np.array_split(np.sort(im_ids), min(count, len(im_ids))) if len(im_ids) else []
@@ -74,7 +84,7 @@ def _reader(scene: SceneFolder, sensor: str, run: UUID) -> SensorReader:
     return SensorReader(scene, sensor)
 
 
-def _views(task: Task, findings: list[Finding]) -> Iterator[tuple[View, SensorReader]]:
+def _views(task: RenderTask, findings: list[Finding]) -> Iterator[tuple[Evidence, SensorReader]]:
     """What cannot be read has been reported by the checks of the files themselves."""
     stream = task.stream
     with suppress(BopkitError, OSError):
@@ -89,7 +99,7 @@ def _views(task: Task, findings: list[Finding]) -> Iterator[tuple[View, SensorRe
             yield view, reader
 
 
-def compare(task: Task) -> Compared:
+def compare(task: RenderTask) -> Comparison:
     places: list[tuple[int, int, int]] = []
     tables: list[Floats] = [np.empty((0, len(COLUMNS)))]
     unseen = decoded = 0
@@ -105,10 +115,10 @@ def compare(task: Task) -> Compared:
             unseen += sum(mask.window.is_empty for mask in rendered)
             decoded += view.decoded
     rows = np.array(places, np.int64).reshape(-1, 3)
-    return Compared(rows, np.concatenate(tables), unseen, decoded, merged(findings, by_folder))
+    return Comparison(rows, np.concatenate(tables), unseen, decoded, merged(findings, by_folder))
 
 
-def _out_of_order(stream: Stream, view: View, rendered: Sequence[Mask]) -> list[Finding]:
+def _out_of_order(stream: CameraStream, view: Evidence, rendered: Sequence[Mask]) -> list[Finding]:
     """Find labels that belong to another of the image's poses, and set them aside."""
     measures: dict[str, Callable[[Sighting, Mask], float]] = {
         "mask": outline_misfit,
@@ -141,7 +151,7 @@ def _out_of_order(stream: Stream, view: View, rendered: Sequence[Mask]) -> list[
     return [finding("label-order", path, message)]
 
 
-def _stale_info(stream: Stream, view: View, rendered: Sequence[Mask]) -> Iterator[Finding]:
+def _stale_info(stream: CameraStream, view: Evidence, rendered: Sequence[Mask]) -> Iterator[Finding]:
     """gt_info against the masks. Where the poses fit neither, the diagnosis says why."""
     fits = {each.index: outline_misfit(each, mask) < 0.1 for each, mask in zip(view.posed, rendered, strict=True)}
     for sighting in view.sightings:
@@ -164,24 +174,24 @@ def _has_area(mask: Mask, stated: float) -> bool:
     return abs(mask.area - stated) <= max(FEWEST_PIXELS, 0.1 * stated)
 
 
-def find_causes(known: Sequence[Correction] | None, task: Task) -> Diagnosed:
-    result = Diagnosed()
+def find_causes(known: Sequence[Correction] | None, task: RenderTask) -> Diagnosis:
+    result = Diagnosis()
     with guarded("diagnosing", task.stream.path, result.failures), np.errstate(all="ignore"):
         result.causes, result.unsearched = diagnose(_diagnosed_views(task), task.suspects, known)
     return result
 
 
-def find_mesh_cause(task: Task) -> Diagnosed:
+def find_mesh_cause(task: RenderTask) -> Diagnosis:
     """For a task with one suspect."""
-    result, (obj_id,) = Diagnosed(), task.suspects
+    result, (obj_id,) = Diagnosis(), task.suspects
     with guarded("diagnosing", task.stream.path, result.failures), np.errstate(all="ignore"):
         result.causes += filter(None, [search_mesh(_diagnosed_views(task), obj_id)])
     return result
 
 
 @cached(LRUCache(1), key=lambda task: (task.stream, task.run, *task.im_ids), lock=Lock())
-def _diagnosed_views(task: Task) -> list[View]:
-    views: list[View] = []
+def _diagnosed_views(task: RenderTask) -> list[Evidence]:
+    views: list[Evidence] = []
     for view, reader in _views(task, []):
         rendered = [as_mask(Correction().render(view, each), view.camera) for each in view.posed]
         _out_of_order(task.stream, view, rendered)
@@ -192,7 +202,7 @@ def _diagnosed_views(task: Task) -> list[View]:
     return views
 
 
-def _add_neighbours(view: View, reader: SensorReader) -> None:
+def _add_neighbours(view: Evidence, reader: SensorReader) -> None:
     position = bisect_left(reader.im_ids, view.im_id)
     for step in (-1, 1):
         with suppress(BopkitError):

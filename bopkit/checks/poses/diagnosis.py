@@ -6,10 +6,26 @@ from itertools import chain, groupby
 
 import numpy as np
 
-from bopkit.checks.poses.estimates import depth_corrections, depth_ratios, shift_corrections
-from bopkit.checks.poses.evidence import Sighting, View
-from bopkit.checks.poses.misfit import CHANNELS, CONFIRMED, DEPTH, OUTLINE, SEEN_THROUGH, VISIBLE, misfits, pooled
-from bopkit.checks.poses.mistakes import Correction, mesh_corrections, scene_corrections
+from bopkit.checks.poses.corrections import (
+    Correction,
+    depth_corrections,
+    depth_ratios,
+    mesh_corrections,
+    scene_corrections,
+    shift_corrections,
+)
+from bopkit.checks.poses.evidence import (
+    CHANNELS,
+    CONFIRMED,
+    DEPTH,
+    OUTLINE,
+    SEEN_THROUGH,
+    VISIBLE,
+    Evidence,
+    Sighting,
+    misfits,
+    pooled,
+)
 from bopkit.geometry.arrays import Floats
 
 # Above the first, causes are tried. A cause has to bring the misfit below the second, and lower it this many times.
@@ -19,7 +35,7 @@ _GAIN = 2.5
 _FIRST_LOOK = 3  # instances, after which a hopeless correction is dropped
 _MOST_OBJECTS = 16
 
-Case = tuple[View, Sighting]
+Case = tuple[Evidence, Sighting]
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +110,7 @@ class _Trial:
 
 
 def diagnose(
-    views: Sequence[View], suspects: Collection[int], known: Sequence[Correction] | None
+    views: Sequence[Evidence], suspects: Collection[int], known: Sequence[Correction] | None
 ) -> tuple[list[Cause], list[int]]:
     """One cause for all objects, or one for each of `suspects` whose mesh is at fault. `known` limits what is tried.
 
@@ -119,12 +135,12 @@ def diagnose(
     return list(filter(None, (_object_trial(views, each).best(of_meshes) for each in obj_ids))), []
 
 
-def search_mesh(views: Sequence[View], obj_id: int) -> Cause | None:
+def search_mesh(views: Sequence[Evidence], obj_id: int) -> Cause | None:
     trial = _object_trial(views, obj_id)
     return trial.best(chain(shift_corrections(trial.cases), mesh_corrections() if _is_contradicted(trial) else ()))
 
 
-def _object_trial(views: Sequence[View], obj_id: int) -> _Trial:
+def _object_trial(views: Sequence[Evidence], obj_id: int) -> _Trial:
     return _Trial([(view, sighting) for view in views for sighting in view.posed if sighting.obj_id == obj_id])
 
 

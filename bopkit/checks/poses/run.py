@@ -10,12 +10,11 @@ from uuid import uuid4
 
 from bopkit.bop import layout
 from bopkit.checks.findings import Finding, merged
-from bopkit.checks.poses.comparison import Task, compare, find_causes, find_mesh_cause, seeded_sample
+from bopkit.checks.poses.comparison import RenderTask, compare, find_causes, find_mesh_cause, seeded_sample
+from bopkit.checks.poses.corrections import Correction
 from bopkit.checks.poses.diagnosis import Cause
-from bopkit.checks.poses.mistakes import Correction
-from bopkit.checks.poses.repair import REPAIRED_CODES, repair_command
-from bopkit.checks.poses.verdicts import Misfit, named, review
-from bopkit.checks.subjects import Dataset, Stream, Summary
+from bopkit.checks.poses.verdicts import REPAIRED_CODES, SuspectStream, named, repair_command, review
+from bopkit.checks.subjects import CameraStream, DatasetFiles, StreamSummary
 from bopkit.storage.executor import Executor
 
 _SAMPLE_IMAGES = 240  # in all, with from 2 to 16 for each stream
@@ -29,10 +28,12 @@ class PoseReport:
     findings: list[Finding]
     images: int
     explained: frozenset[str]  # the scenes and meshes whose mistake has been named
-    decoded: Counter[Stream]  # how many masks and depth images were decoded without fault
+    decoded: Counter[CameraStream]  # how many masks and depth images were decoded without fault
 
 
-def check_poses(dataset: Dataset, summaries: Sequence[Summary], executor: Executor, full: bool) -> PoseReport:
+def check_poses(
+    dataset: DatasetFiles, summaries: Sequence[StreamSummary], executor: Executor, full: bool
+) -> PoseReport:
     root = dataset.reader.root
     models, run = layout.main_models(root), uuid4()
     readable = [
@@ -41,13 +42,13 @@ def check_poses(dataset: Dataset, summaries: Sequence[Summary], executor: Execut
     count = min(16, max(2, _SAMPLE_IMAGES // max(1, len(readable))))
     chosen = [(stream, sorted(ids) if full else seeded_sample(stream, ids, count)) for stream, ids in readable]
     tasks = [
-        Task(stream, im_ids[start : start + _BATCH_IMAGES], models, run)
+        RenderTask(stream, im_ids[start : start + _BATCH_IMAGES], models, run)
         for stream, im_ids in chosen
         for start in range(0, len(im_ids), _BATCH_IMAGES)
     ]
     findings: list[Finding] = []
-    misfits: list[Misfit] = []
-    decoded: Counter[Stream] = Counter()
+    misfits: list[SuspectStream] = []
+    decoded: Counter[CameraStream] = Counter()
     is_heavy = len(tasks) > 3 or sum(each.file_count for each in summaries) > _MANY_FILES
     results = executor.map("Rendering", compare, tasks, size=lambda task: len(task.im_ids), heavy=is_heavy)
     for stream, group in groupby(zip(tasks, results, strict=True), key=lambda pair: pair[0].stream):
@@ -74,7 +75,9 @@ def check_poses(dataset: Dataset, summaries: Sequence[Summary], executor: Execut
     return PoseReport(findings, sum(len(task.im_ids) for task in tasks), explained, decoded)
 
 
-def _diagnose(misfits: list[Misfit], executor: Executor, failures: list[Finding]) -> Iterator[tuple[Misfit, Cause]]:
+def _diagnose(
+    misfits: list[SuspectStream], executor: Executor, failures: list[Finding]
+) -> Iterator[tuple[SuspectStream, Cause]]:
     """Search a few streams, try what that finds on the rest, and go on for as long as it finds something."""
     waiting = sorted(misfits, key=lambda misfit: not misfit.fallback)
     while waiting:
@@ -90,8 +93,8 @@ def _diagnose(misfits: list[Misfit], executor: Executor, failures: list[Finding]
 
 
 def _round(
-    misfits: list[Misfit], known: list[Correction] | None, executor: Executor, failures: list[Finding]
-) -> Iterator[tuple[Misfit, Cause]]:
+    misfits: list[SuspectStream], known: list[Correction] | None, executor: Executor, failures: list[Finding]
+) -> Iterator[tuple[SuspectStream, Cause]]:
     results = executor.map("Diagnosing", partial(find_causes, known), [misfit.task for misfit in misfits])
     diagnosed = list(zip(misfits, results, strict=True))
     left = [(misfit, obj_id) for misfit, result in diagnosed for obj_id in result.unsearched]

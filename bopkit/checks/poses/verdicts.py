@@ -1,14 +1,21 @@
 """From misfits and causes to findings: one for each cause, however many scenes it touches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from bopkit.checks.findings import Finding, Picture, finding, finding_in_files
-from bopkit.checks.poses.comparison import Compared, Task, seeded_sample
+from bopkit.checks.findings import Finding, FrameId, finding, finding_in_files
+from bopkit.checks.poses.comparison import Comparison, RenderTask, seeded_sample
+from bopkit.checks.poses.corrections import Correction
 from bopkit.checks.poses.diagnosis import SUSPECT, Cause, suspect_channels
-from bopkit.checks.poses.misfit import DEPTH, OUTLINE, SEEN_THROUGH, VISIBLE, pooled
+from bopkit.checks.poses.evidence import DEPTH, OUTLINE, SEEN_THROUGH, VISIBLE, pooled
+from bopkit.checks.subjects import CameraStream
 from bopkit.errors import counted
 from bopkit.geometry.arrays import Array, Floats
 
@@ -19,15 +26,15 @@ _ENOUGH_INSTANCES = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Misfit:
+class SuspectStream:
     """A stream whose poses may not fit."""
 
-    task: Task  # with the images to diagnose it by
-    pictures: tuple[Picture, ...]  # the worst
+    task: RenderTask  # with the images to diagnose it by
+    pictures: tuple[FrameId, ...]  # the worst
     fallback: list[Finding]  # what to say if no cause is found
 
 
-def review(task: Task, parts: Sequence[Compared]) -> Misfit | None:
+def review(task: RenderTask, parts: Sequence[Comparison]) -> SuspectStream | None:
     """Of all that was compared in one stream."""
     places, table = np.concatenate([part.places for part in parts]), np.concatenate([part.misfits for part in parts])
     if not len(places):
@@ -53,10 +60,10 @@ def review(task: Task, parts: Sequence[Compared]) -> Misfit | None:
     fallback = [
         replace(found, pictures=pictures) for found in _unexplained(task, places[order], table[order], is_unseen)
     ]
-    return Misfit(replace(task, im_ids=im_ids, suspects=suspects), pictures, fallback)
+    return SuspectStream(replace(task, im_ids=im_ids, suspects=suspects), pictures, fallback)
 
 
-def _unexplained(task: Task, places: Array, table: Floats, is_unseen: bool) -> Iterator[Finding]:
+def _unexplained(task: RenderTask, places: Array, table: Floats, is_unseen: bool) -> Iterator[Finding]:
     path, off_masks = task.stream.file("gt"), np.fmax(table[:, OUTLINE], table[:, VISIBLE])
     pointers = np.array([f"/{im_id}/{index}" for im_id, index, _ in places.tolist()])
     if (astray := off_masks > _ASTRAY).any():
@@ -80,7 +87,7 @@ def _unexplained(task: Task, places: Array, table: Floats, is_unseen: bool) -> I
         yield finding("nothing-in-view", path, f"most of {counted(len(places), 'rendered pose')} are outside the image")
 
 
-def named(causes: Sequence[tuple[Misfit, Cause]], model_paths: Mapping[int, str]) -> list[Finding]:
+def named(causes: Sequence[tuple[SuspectStream, Cause]], model_paths: Mapping[int, str]) -> list[Finding]:
     """A mistake in a mesh is found at that mesh, and any other at the scene file that has to change."""
     groups: dict[tuple[str, str], tuple[Finding, dict[str, None]]] = {}
     for misfit, cause in causes:
@@ -96,3 +103,50 @@ def named(causes: Sequence[tuple[Misfit, Cause]], model_paths: Mapping[int, str]
         replace(finding_in_files(first.code, list(paths), first.message), hint=first.hint, pictures=first.pictures)
         for first, paths in groups.values()
     ]
+
+
+REPAIRED_CODES = (
+    "mesh-units",
+    "translation-units",
+    "transposed-rotation",
+    "inverted-pose",
+    "opengl-axes",
+    "depth-scale",
+)
+_MOST_PLACES = 50
+
+
+def repair_command(
+    root: Path, causes: Sequence[tuple[SuspectStream, Cause]], streams: Sequence[CameraStream], obj_ids: Collection[int]
+) -> str | None:
+    """None if a mistake is in only some cameras of a scene, or in too many scenes to list but not in all."""
+    meshes: dict[float, set[int]] = defaultdict(set)
+    scenes: dict[str, set[CameraStream]] = defaultdict(set)
+    for misfit, cause in causes:
+        if (factor := cause.correction.mesh_scale) != 1:
+            meshes[factor].update(cause.obj_ids)
+        for fix in _scene_fixes(cause.correction):
+            scenes[fix].add(misfit.task.stream)
+    fixes = [_scoped(f"mesh={factor:g}", blamed, obj_ids) for factor, blamed in meshes.items()]
+    for fix, blamed in scenes.items():
+        paths = {stream.path for stream in blamed}
+        everywhere = {stream.path for stream in streams}
+        if any(stream.path in paths and stream not in blamed for stream in streams):
+            return None
+        if len(everywhere) > len(paths) > _MOST_PLACES:
+            return None
+        fixes.append(_scoped(fix, paths, everywhere))
+    out = root.resolve().with_name(f"{root.resolve().name}-fixed")
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join  # cmd.exe knows no single quotes
+    return join(["bopkit", "convert", str(root), str(out), *(word for fix in fixes for word in ("--fix", fix))])
+
+
+def _scene_fixes(correction: Correction) -> Iterator[str]:
+    factors = {"translation": correction.translation_scale, "depth": correction.depth_factor}
+    flags = {"transposed": correction.transposes, "inverted": correction.inverts, "opengl": correction.from_opengl}
+    yield from (f"{name}={factor:.6g}" for name, factor in factors.items() if factor != 1)
+    yield from (name for name, is_set in flags.items() if is_set)
+
+
+def _scoped(fix: str, places: Collection[int] | Collection[str], everywhere: Collection[object]) -> str:
+    return fix if len(places) == len(everywhere) else f"{fix}@{','.join(map(str, sorted(places)))}"

@@ -1,24 +1,29 @@
 """Checks of one BOP-webdataset tar, whoever wrote it. Members with unknown names are left alone."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 import numpy as np
 
 from bopkit import schemas
 from bopkit.bop import layout
+from bopkit.checks.documents import TolerantReader
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.registry import Findings, guarded
 from bopkit.codecs.images import decode_image
 from bopkit.errors import DataError, counted
 from bopkit.geometry.arrays import Array
+from bopkit.shards.index import read_index
+from bopkit.shards.manifest import index_file
 from bopkit.shards.runs import is_inverted, read_runs
 from bopkit.shards.scan import Member, scan_tar
 from bopkit.shards.tar import BLOCK
-from bopkit.storage.documents import parse_json
+from bopkit.shards.views import sample_key
+from bopkit.storage.documents import Document, parse_json
 
 _TABLES = ("camera", "gt", "gt_info")
 _KINDS = {*_TABLES, *layout.MODALITIES, *layout.MASK_KINDS}
@@ -29,7 +34,7 @@ Sample = dict[str, Member]  # by name
 
 
 @dataclass(frozen=True, slots=True)
-class Tar:
+class TarTask:
     root: Path
     path: str
     sha256: str | None  # None without a manifest
@@ -38,14 +43,14 @@ class Tar:
 
 
 @dataclass(slots=True)
-class Contents:
+class CheckedTar:
     path: str
     findings: list[Finding] = field(default_factory=list)
     keys: Array | None = None  # as bytes, in order; None if the tar is too broken to say
     offsets: Array | None = None  # of each sample's first header
 
 
-class _Reader:
+class _HashingReader:
     """Reads members in order, and on its way hashes all that it passes."""
 
     def __init__(self, file: BinaryIO, hashes: bool) -> None:
@@ -68,16 +73,16 @@ class _Reader:
         return self.sha256.hexdigest()
 
 
-def check_tar(tar: Tar) -> Contents:
-    contents = Contents(tar.path)
+def check_tar(tar: TarTask) -> CheckedTar:
+    contents = CheckedTar(tar.path)
     with guarded("reading", tar.path, contents.findings), open(tar.root / tar.path, "rb") as file:
-        reader = _Reader(file, tar.sha256 is not None)
+        reader = _HashingReader(file, tar.sha256 is not None)
         try:
             contents.findings += merged(_walk(tar, reader, contents), by_file)
         except DataError as error:
             contents.findings.append(finding("broken-tar", tar.path, error.cause))
         if reader.hexdigest() != tar.sha256:  # which explains whatever else is wrong
-            return Contents(tar.path, [finding("file-checksum", tar.path, "its content has changed")])
+            return CheckedTar(tar.path, [finding("file-checksum", tar.path, "its content has changed")])
     return contents
 
 
@@ -93,7 +98,7 @@ def _runs_of_members(path: Path) -> Iterator[list[Member]]:
         yield run
 
 
-def _walk(tar: Tar, reader: _Reader, contents: Contents) -> Findings:
+def _walk(tar: TarTask, reader: _HashingReader, contents: CheckedTar) -> Findings:
     names: dict[str, set[str]] = {}
     offsets, dotted = [], False
     for run in _runs_of_members(tar.root / tar.path):
@@ -177,3 +182,73 @@ def _mask_faults(data: bytes, count: int, stated_areas: list[float]) -> Iterator
     for index, ((counts, height, width), stated) in enumerate(zip(masks, stated_areas, strict=False)):
         if is_inverted(area := sum(counts[1::2]), height * width, stated):
             yield "inverted-run-lengths", f"mask {index} has {area:,} pixels set, where gt_info has {stated:,.0f}"
+
+
+_NUMBER = re.compile(r"([0-9]+)\.tar$")
+
+
+def repeated_keys(tars: Sequence[CheckedTar]) -> Findings:
+    known = [(tar.path, tar.keys) for tar in tars if tar.keys is not None]
+    if not known:
+        return
+    keys = np.concatenate([keys for _, keys in known])
+    owners = np.repeat(np.arange(len(known)), [len(keys) for _, keys in known])
+    order = np.argsort(keys, kind="stable")
+    keys, owners = keys[order], owners[order]
+    findings = (
+        finding(
+            "duplicate-sample", known[owners[row + 1]][0], f"{keys[row].decode()} is also in {known[owners[row]][0]}"
+        )
+        for row in np.flatnonzero(keys[1:] == keys[:-1])
+    )
+    yield from merged(findings, by_file)
+
+
+def against_index(root: Path, manifest: Document, split: str, tars: Sequence[CheckedTar]) -> Findings:
+    entry, by_path = manifest["splits"][split], {tar.path: tar for tar in tars}
+    try:
+        samples, *_ = read_index(root, manifest, split)
+    except DataError as error:
+        yield finding("shard-index", index_file(split), error.cause)
+        return
+    samples = samples[np.argsort(samples["shard"], kind="stable")]
+    ends = np.searchsorted(samples["shard"], np.arange(1, len(entry["shards"])))
+    for shard, rows in zip(entry["shards"], np.split(samples, ends), strict=False):
+        tar = by_path.get(shard["path"])
+        offsets, firsts = np.unique(rows["offset"], return_index=True)  # a group has its first sample's key
+        views = rows[firsts][["scene_id", "im_id", "sensor"]].tolist()
+        keys = [sample_key(scene_id, im_id, entry["sensors"][sensor]).encode() for scene_id, im_id, sensor in views]
+        if len(rows) != shard["samples"]:
+            message = f"the manifest counts {counted(shard['samples'], 'sample')}, and the index {len(rows):,}"
+            yield finding("shard-count", shard["path"], message)
+        elif tar is None or tar.keys is None or tar.offsets is None or tar.findings:
+            continue
+        elif len(tar.keys) != len(keys):
+            yield finding("shard-count", tar.path, f"it holds {counted(len(tar.keys), 'key')}, not {len(keys):,}")
+        elif tar.keys.tolist() != keys or not np.array_equal(tar.offsets, offsets):
+            yield finding("shard-index", tar.path, f"its samples are not where {index_file(split)} has them")
+
+
+def against_key_list(root: Path, path: str, tars: Sequence[CheckedTar]) -> Findings:
+    """key_to_shard.json names a tar by the number in its file name."""
+    reader = TolerantReader(root)
+    parts = reader.table(path, "key_to_shard", _as_arrays)
+    yield from reader.findings
+    numbered = {int(match[1]): tar for tar in tars if (match := _NUMBER.search(tar.path))}
+    if parts is None or len(numbered) != len(tars):
+        return
+    keys, numbers = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(numbers, kind="stable")
+    distinct, starts = np.unique(numbers[order], return_index=True)
+    listed = dict(zip(distinct.tolist(), np.split(keys[order], starts[1:]), strict=False))
+    for number in sorted(listed.keys() - numbered.keys()):
+        absent = PurePosixPath(path).with_name(f"shard-{number:06d}.tar")
+        yield finding("missing-file", str(absent), f"{path} puts {counted(len(listed[number]), 'sample')} in this tar")
+    for number, tar in numbered.items():
+        if tar.keys is not None and len(odd := np.setxor1d(tar.keys, listed.get(number, keys[:0]))):
+            where = "is in the tar, but not listed for it" if odd[0] in tar.keys else "is listed, but not in the tar"
+            yield finding("shard-count", tar.path, f"against {path}, {odd[0].decode()} {where} ({len(odd):,} differ)")
+
+
+def _as_arrays(part: Document) -> tuple[Array, Array]:
+    return np.array([key.encode() for key in part], "S"), np.array(list(part.values()))

@@ -12,7 +12,7 @@ from bopkit.bop.records import camera_from_entry, instance_from_entry
 from bopkit.codecs.images import as_rgb8, decode_image
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
-from bopkit.labels.overlay import Posed, draw_overlay, object_colour
+from bopkit.geometry.overlay import Posed, draw_overlay, object_colour
 from bopkit.loader.sample import StoredView
 from bopkit.loader.shard_source import ShardAddress, ShardSource
 from bopkit.storage.documents import Document

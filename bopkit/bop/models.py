@@ -12,8 +12,7 @@ from bopkit.bop.layout import model_file
 from bopkit.codecs.meshes.ply import encode_ply, read_ply
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.diameter import diameter
-from bopkit.geometry.mesh import Mesh
-from bopkit.geometry.normals import unit, with_normals
+from bopkit.geometry.mesh import Mesh, unit, with_normals
 from bopkit.geometry.poses import rigid
 from bopkit.geometry.resample import resample
 from bopkit.model import ContinuousSymmetry, ObjectModel

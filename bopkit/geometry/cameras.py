@@ -31,11 +31,11 @@ class _Sensor:
 
     @property
     def canvas(self) -> Window:
-        """How far outside the image BOP counts an object's pixels."""
+        """The window in which BOP counts an object's pixels. It reaches outside the image."""
         return Window(-self.width, -self.height, 2 * self.width, 2 * self.height)
 
     def _squared_radii(self, window: Window) -> Floats:
-        """Each pixel's distance from the principal point, in focal lengths, squared."""
+        """Return each pixel's distance from the principal point, in focal lengths, squared."""
         x = ((np.arange(window.left, window.right) - self.cx) / self.fx).astype(np.float32)
         y = ((np.arange(window.top, window.bottom) - self.cy) / self.fy).astype(np.float32)
         squares: Floats = x * x + (y * y)[:, None]
@@ -44,7 +44,7 @@ class _Sensor:
 
 @dataclass(frozen=True)
 class Pinhole(_Sensor):
-    """BOP's `cam_K`. As in bop_toolkit, pixel (x, y) is sampled at (x + 0.5, y + 0.5)."""
+    """The camera that BOP's `cam_K` describes. As in bop_toolkit, pixel (x, y) is sampled at (x + 0.5, y + 0.5)."""
 
     skew: float = 0.0
 
@@ -57,19 +57,19 @@ class Pinhole(_Sensor):
         return homogeneous[..., :2] / homogeneous[..., 2:]
 
     def distance_per_depth(self, window: Window) -> Floats:
-        """The length of each pixel's ray at z = 1, taken at whole pixels as BOP's visibility rule does."""
+        """Return the length of each pixel's ray at z = 1, taken at whole pixels as BOP's visibility rule does."""
         return np.sqrt(self._squared_radii(window) + 1)
 
 
 @dataclass(frozen=True)
 class Fisheye(_Sensor):
-    """BOP's `cam_model` of the type FISHEYE624. Pixel (x, y) is sampled at (x, y)."""
+    """The camera that a `cam_model` of the type FISHEYE624 describes. Pixel (x, y) is sampled at (x, y)."""
 
     distortion: tuple[float, ...]  # k0..k5, p0, p1, s0..s3
     valid_radius_px: float | None = None  # of the image circle, about the principal point
 
     def project(self, points_cam: Floats) -> Floats:
-        from bopkit.geometry.fisheye_kernels import project_points  # Numba takes half a second to start
+        from bopkit.geometry.fisheye import project_points  # Numba takes half a second to start
 
         lens = np.array([self.fx, self.fy, self.cx, self.cy, *self.distortion, np.inf, 0, 0])
         pixels = np.empty((*points_cam.shape[:-1], 2))
@@ -77,7 +77,7 @@ class Fisheye(_Sensor):
         return pixels
 
     def distance_per_depth(self, window: Window) -> Floats:
-        from bopkit.geometry.fisheye_rays import ray_table
+        from bopkit.geometry.fisheye import ray_table
 
         lengths: Floats = np.sqrt(np.square(ray_table(self).fill(window)).sum(axis=2) + 1)
         return lengths
@@ -98,23 +98,23 @@ class Fisheye(_Sensor):
 
     @property
     def _picture_radius(self) -> float:
-        """In focal lengths."""
+        """The distance from the principal point to the picture's farthest edge, in focal lengths."""
         x, y = max(self.cx, self.width - self.cx) / self.fx, max(self.cy, self.height - self.cy) / self.fy
         return min(math.hypot(x, y), (self.valid_radius_px or math.inf) / self.fx)
 
     def outside_circle(self, window: Window) -> Bools | None:
-        """The pixels that the lens gives no picture, or None if there are none in the window."""
+        """Return the pixels that the lens gives no picture, or None if there are none in the window."""
         limit = min(self.rim[1], (self.valid_radius_px or math.inf) / self.fx)
         x = max(abs(window.left - self.cx), abs(window.right - self.cx)) / self.fx
         y = max(abs(window.top - self.cy), abs(window.bottom - self.cy)) / self.fy
         return None if math.hypot(x, y) <= limit else self._squared_radii(window) > limit**2
 
     def undistorted(self) -> Pinhole:
-        """With the same size, focal length and principal point, as EgoXtreme has it."""
+        """Return the pinhole camera with the same size, focal length and principal point, as EgoXtreme has it."""
         return Pinhole(self.width, self.height, self.fx, self.fy, self.cx, self.cy)
 
     def turned_clockwise(self) -> "Fisheye":
-        """For the image turned a quarter clockwise, in which the point (x, y, z) is (-y, x, z)."""
+        """Return the camera of the image turned a quarter clockwise, in which the point (x, y, z) is (-y, x, z)."""
         *radial, p0, p1, s0, s1, s2, s3 = self.distortion
         distortion = (*radial, -p1, p0, -s2, -s3, s0, s1)
         return Fisheye(

@@ -22,7 +22,7 @@ def diameter(points: Floats) -> float:
 
 
 def farthest_pair(points: Floats) -> tuple[int, int]:
-    """The indices of two points that are as far apart as any."""
+    """Return the indices of two points that are as far apart as any."""
     points = points.astype(np.float64)
     first = second = 0
     for _ in range(4):
@@ -42,7 +42,7 @@ def _squared(vectors: Floats) -> Floats:
 
 
 def _kd_leaves(points: Floats, indices: Ints) -> Ints:
-    """The leaves of a balanced tree, as rows of indices. Some points are repeated to fill it."""
+    """Return the leaves of a balanced tree, as rows of indices. Some points are repeated to fill it."""
     depth = max(0, math.ceil(math.log2(len(indices) / _LEAF_POINTS)))
     cells = np.resize(indices, (1, math.ceil(len(indices) / 2**depth) << depth))
     by_axis = np.ascontiguousarray(points.T)

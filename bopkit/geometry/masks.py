@@ -32,7 +32,7 @@ class Window(NamedTuple):
         return Window(self.left + x, self.top + y, self.right + x, self.bottom + y)
 
     def slices_in(self, outer: "Window") -> tuple[slice, slice]:
-        """Where this window lies in an array that covers `outer`."""
+        """Return where this window lies in an array that covers `outer`."""
         return NO_PIXELS.slices if self.is_empty else self.shifted(-outer.left, -outer.top).slices
 
     def intersection(self, other: "Window") -> "Window":
@@ -59,7 +59,7 @@ NO_PIXELS = Window(0, 0, 0, 0)
 
 
 def tight_window(pixels: Bools) -> Window:
-    """The smallest window that holds every set pixel."""
+    """Return the smallest window that holds every set pixel."""
     rows = np.flatnonzero(pixels.any(axis=1))
     if not len(rows):
         return NO_PIXELS
@@ -78,7 +78,7 @@ class Mask:
 
     @classmethod
     def from_crop(cls, shape: tuple[int, int], pixels: Bools, left: int = 0, top: int = 0) -> Self:
-        """The mask that has `pixels` at (left, top), with its window drawn tight."""
+        """Make the mask that has `pixels` at (left, top), with its window drawn tight."""
         tight = tight_window(pixels)
         return cls(shape, NO_PIXELS if tight.is_empty else tight.shifted(left, top), pixels[tight.slices])
 
@@ -101,13 +101,13 @@ class Mask:
         return int(np.count_nonzero(both))
 
     def without(self, window: Window, pixels: Bools) -> "Mask":
-        """This mask less the set ones of `pixels`, which cover `window`."""
+        """Return this mask less the set ones of `pixels`, which cover `window`."""
         shared, crop = self.window.intersection(window), self.crop.copy()
         crop[shared.slices_in(self.window)] &= ~pixels[shared.slices_in(window)]
         return Mask.from_crop(self.shape, crop, self.window.left, self.window.top)
 
     def run_lengths(self) -> Ints:
-        """COCO's uncompressed counts: column by column, beginning with the background."""
+        """Return COCO's uncompressed counts: column by column, beginning with the background."""
         height, width = self.shape
         rows, columns = self.crop.shape
         padded = np.zeros((columns, rows + 2), bool)

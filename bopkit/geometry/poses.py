@@ -22,7 +22,7 @@ def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0,
 
 
 def turn_about(axis: Floats, offset_mm: Floats, angle: float) -> Floats:
-    """About the line through `offset_mm` along the unit vector `axis`."""
+    """Return the transform that turns by `angle` radians about the line through `offset_mm` along the unit `axis`."""
     cross = np.cross(np.eye(3), axis)
     rotation = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
     return rigid(rotation, offset_mm - rotation @ offset_mm)
@@ -36,7 +36,7 @@ def invert(dst_T_src: Floats) -> Floats:
 def corrected_pose(
     written: Floats, translation_scale: float, transposes: bool, inverts: bool, from_opengl: bool
 ) -> Floats:
-    """cam_T_model from a pose that was written with these mistakes."""
+    """Return cam_T_model for a pose that was written with these mistakes."""
     pose = rigid(written[:3, :3].T if transposes else written[:3, :3], written[:3, 3] * translation_scale)
     pose = invert(pose) if inverts else pose
     return OPENCV_T_OPENGL @ pose if from_opengl else pose
@@ -53,7 +53,7 @@ def rotation_from_quat_xyzw(quat_xyzw: Floats) -> Floats:
 
 
 def orthonormality_error(rotations: Floats) -> Floats:
-    """The largest entry of |R Rt - I| for each of (..., 3, 3)."""
+    """Return the largest entry of |R Rt - I| for each of (..., 3, 3)."""
     error: Floats = np.abs(rotations @ np.swapaxes(rotations, -1, -2) - np.eye(3)).max(axis=(-2, -1))
     return error
 
@@ -64,7 +64,7 @@ def is_rotation(rotations: Floats) -> Bools:
 
 
 def angle_between_deg(first: Floats, second: Floats) -> float:
-    """The turn from one rotation, or the rotation of one transform, to another."""
+    """Measure the turn from one rotation, or the rotation of one transform, to another."""
     chord = np.linalg.norm(first[:3, :3] - second[:3, :3]) / 8**0.5
     return float(np.degrees(2 * np.arcsin(min(chord, 1.0))))
 
@@ -76,7 +76,7 @@ def nearest_rotation(matrix: Floats) -> Floats:
 
 
 def umeyama(points_src: Floats, points_dst: Floats) -> Floats:
-    """The rigid dst_T_src with the least squared distance between the pairs."""
+    """Fit the rigid dst_T_src with the least squared distance between the pairs."""
     centre_src, centre_dst = points_src.mean(axis=0), points_dst.mean(axis=0)
     rotation = nearest_rotation((points_dst - centre_dst).T @ (points_src - centre_src))
     return rigid(rotation, centre_dst - rotation @ centre_src)

@@ -23,7 +23,7 @@ Box = tuple[int, int, int, int]
 
 @njit(inline="always")
 def _first_pixel_from(coordinate: float) -> int:
-    """The first pixel whose centre is not below the coordinate."""
+    """Return the first pixel whose centre is not below the coordinate."""
     return math.ceil(min(max(coordinate - 0.5, -_FAR_PX), _FAR_PX))
 
 
@@ -38,7 +38,7 @@ def edge_normal(points: Floats, a: np.uint32, b: np.uint32) -> Vector:
 
 @njit(inline="always")
 def hit_depth(x: float, y: float, normals: tuple[Vector, Vector, Vector], corner_z: Vector) -> float:
-    """The z at which the ray (x, y, 1) meets a triangle, or 0."""
+    """Return the z at which the ray (x, y, 1) meets a triangle, or 0."""
     n0, n1, n2 = normals
     w0 = n0[0] * x + n0[1] * y + n0[2]
     w1 = n1[0] * x + n1[1] * y + n1[2]
@@ -58,7 +58,7 @@ def keep_nearest(depth: Floats, row: int, column: int, z: float) -> None:
 
 @njit(error_model="numpy")
 def _clipped_box(points: Floats, pixels: Ints, faces: Ints, face: int) -> Box:
-    """The pixel box of the part of a triangle that lies in front of the near plane."""
+    """Return the pixel box of the part of a triangle that lies in front of the near plane."""
     left, top, right, bottom = _FAR_PX, _FAR_PX, -_FAR_PX, -_FAR_PX
     for corner in range(3):
         a = faces[face, corner]

@@ -1,7 +1,8 @@
 """The depth renderer. All its work stays inside the box that the object covers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
 
 import numpy as np
@@ -19,11 +20,13 @@ _Projection = tuple[Window, Callable[[Window, Floats], None]]
 
 @dataclass(frozen=True, slots=True)
 class DepthPatch:
+    """A depth image that stores only the window that an object covers."""
+
     window: Window  # inside the image
     depth_mm: Floats  # z of the nearest surface, or 0
 
     def within(self, window: Window) -> Floats:
-        """The same depths over another window."""
+        """Return the same depths over another window, with 0 where this patch has none."""
         depth_mm = np.zeros(window.shape, np.float32)
         shared = window.intersection(self.window)
         depth_mm[shared.slices_in(window)] = self.depth_mm[shared.slices_in(self.window)]
@@ -40,11 +43,13 @@ class Silhouette:
 
 
 def render_depth(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> DepthPatch:
+    """Render the part of a mesh that is inside the picture."""
     box, draw = _project(mesh, cam_T_model, camera)
     return _in_picture(_patch(draw, box.intersection(camera.window)), camera)
 
 
 def render_silhouette(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> Silhouette:
+    """Render a mesh, and also measure what of it lies on BOP's canvas around the picture."""
     box, draw = _project(mesh, cam_T_model, camera)
     box = box.intersection(camera.canvas)
     inside = _patch(draw, box.intersection(camera.window))
@@ -56,15 +61,25 @@ def render_silhouette(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> Silhou
     return Silhouette(_in_picture(inside, camera), area, bounds)
 
 
+def nearest_surface(patches: Sequence[DepthPatch]) -> DepthPatch:
+    """Return the depth of several objects together, with infinity where there is none."""
+    window = reduce(Window.hull, (patch.window for patch in patches), NO_PIXELS)
+    nearest_mm = np.full(window.shape, np.inf, np.float32)
+    for patch in patches:
+        part = nearest_mm[patch.window.slices_in(window)]
+        np.minimum(part, patch.depth_mm, out=part, where=patch.depth_mm > 0)
+    return DepthPatch(window, nearest_mm)
+
+
 def _in_picture(patch: DepthPatch, camera: Camera) -> DepthPatch:
-    """The edge of a fisheye's image circle is a border like the image's own."""
+    """Clear what is outside a fisheye's image circle, whose edge is a border like the image's own."""
     if isinstance(camera, Fisheye) and (outside := camera.outside_circle(patch.window)) is not None:
         patch.depth_mm[outside] = 0
     return patch
 
 
 def _strips_around(inner: Window, outer: Window) -> Iterator[Window]:
-    """The rest of `outer`, in pieces: a close object can fill the canvas, which for 4K takes 300 MB."""
+    """Yield the rest of `outer` in pieces: a close object can fill the canvas, which for 4K takes 300 MB."""
     beside = outer._replace(top=inner.top, bottom=inner.bottom)
     parts = [outer._replace(bottom=inner.top), outer._replace(top=inner.bottom)]
     parts += [beside._replace(right=inner.left), beside._replace(left=inner.right)]
@@ -89,18 +104,17 @@ def _project(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> _Projection:
 
 
 def _project_fisheye(mesh: Mesh, cam_T_model: Floats, camera: Fisheye) -> _Projection:
-    from bopkit.geometry import fisheye_kernels
-    from bopkit.geometry.fisheye_rays import ray_table
+    from bopkit.geometry import fisheye
 
-    table, points = ray_table(camera), transform_points(cam_T_model, mesh.vertices_mm)
+    table, points = fisheye.ray_table(camera), transform_points(cam_T_model, mesh.vertices_mm)
     pixels, boxes = np.empty((len(points), 2)), np.empty((len(mesh.faces), 4), np.int32)
-    fisheye_kernels.project_points(table.lens, points, pixels)
-    box = Window(*fisheye_kernels.bound_faces(table.lens, points, pixels, mesh.faces, boxes))
+    fisheye.project_points(table.lens, points, pixels)
+    box = Window(*fisheye.bound_faces(table.lens, points, pixels, mesh.faces, boxes))
 
     def draw(window: Window, depth_mm: Floats) -> None:
         table.fill(window)
         origins = table.window.left, table.window.top, window.left, window.top
-        fisheye_kernels.rasterise(points, mesh.faces, boxes, table.rays, table.tiles, origins, depth_mm)
+        fisheye.rasterise(points, mesh.faces, boxes, table.rays, table.tiles, origins, depth_mm)
 
     return box.intersection(table.window), draw
 

@@ -5,10 +5,8 @@ import math
 import numpy as np
 
 from bopkit.geometry.arrays import Floats, Ints
-from bopkit.geometry.corners import distinct_rows
 from bopkit.geometry.diameter import farthest_pair
-from bopkit.geometry.mesh import Mesh
-from bopkit.geometry.normals import area_vectors, unit, vertex_normals
+from bopkit.geometry.mesh import Mesh, area_vectors, distinct_rows, unit, vertex_normals
 
 _TARGET_VERTICES = 5000
 _CELLS_PER_AREA = 1.4  # a slanted surface meets more cells of a grid than its area would fill
@@ -17,7 +15,7 @@ _THIN_BELOW = 0.55  # the length of a cell's mean normal; a cube's corner has 0.
 
 
 def resample(mesh: Mesh) -> Mesh:
-    """A few thousand evenly spread points of the surface, with the same bounding box and diameter."""
+    """Return a mesh of a few thousand evenly spread points of the surface, with the same bounding box and diameter."""
     first, groups = distinct_rows(mesh.vertices_mm)
     vertices: Floats = mesh.vertices_mm[first].astype(np.float64)
     faces = groups[mesh.faces]
@@ -42,7 +40,7 @@ def resample(mesh: Mesh) -> Mesh:
 
 
 def _edge_lengths(vertices: Floats, faces: Ints) -> Floats:
-    """Edge k of a face runs from its corner k to the next."""
+    """Return the (F, 3) lengths. Edge k of a face runs from its corner k to the next."""
     edges = vertices[np.roll(faces, -1, axis=1)] - vertices[faces]
     lengths: Floats = np.sqrt(np.einsum("fck,fck->fc", edges, edges))
     return lengths
@@ -109,7 +107,7 @@ def _means(values: Floats, groups: Ints) -> Floats:
 
 
 def _quadric_errors(vertices: Floats, faces: Ints, groups: Ints) -> Floats:
-    """Each vertex's squared distances from the planes of its group's faces, weighted by area."""
+    """Sum each vertex's squared distances from the planes of its group's faces, weighted by area."""
     points = np.column_stack([vertices - vertices.mean(axis=0), np.ones(len(vertices))])
     vectors = area_vectors(vertices, faces)
     # An open edge counts as a wall that stands on it, or the rim of a sheet would shrink.

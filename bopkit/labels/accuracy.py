@@ -73,7 +73,7 @@ class Accuracy:
         self._worst_masks = sorted([*self._worst_masks, *map(tuple, worst)])[:_WORST_KEPT]
 
     def state(self) -> Document:
-        """As JSON values, for `add_state`."""
+        """Return the tally as JSON values, for `add_state`."""
         depth = [
             [*key, tally.sums.tolist(), np.trim_zeros(tally.histogram, "b").tolist()]
             for key, tally in self._depth.items()
@@ -95,7 +95,7 @@ class Accuracy:
         return self
 
     def report(self) -> Document:
-        """The content of label_accuracy.json."""
+        """Return the content of label_accuracy.json."""
         report: dict[str, Any] = {}
         by_mode = {mode: self._depth_report(mode) for mode in sorted({mode for mode, _ in self._depth})}
         if by_mode:

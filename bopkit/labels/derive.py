@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import NO_PIXELS, Mask, Window
-from bopkit.geometry.render import DepthPatch, Silhouette, render_silhouette
+from bopkit.geometry.render import DepthPatch, Silhouette, nearest_surface, render_silhouette
 from bopkit.model import Frame, Instance, MaskSource
 from bopkit.storage.documents import Document
 
@@ -23,6 +22,8 @@ _UNSEEN = Silhouette(DepthPatch(NO_PIXELS, np.zeros((0, 0), np.float32)), 0, NO_
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """The masks and the visibility of one instance."""
+
     mask: Mask
     mask_visib: Mask
     info: Document  # the instance's entry in scene_gt_info.json
@@ -39,18 +40,18 @@ def render_instances(instances: Sequence[Instance], camera: Camera, models: Mapp
 
 
 def kept_labels(instances: Sequence[Instance]) -> list[Label] | None:
-    """The instances' own labels, if they have them all."""
-    if not all(each.mask and each.mask_visib and each.info for each in instances):
+    """Return the labels that the instances came with, or None unless they have them all."""
+    if not all(instance.mask and instance.mask_visib and instance.info for instance in instances):
         return None
     return [
-        Label(each.mask.mask(), each.mask_visib.mask(), each.info)
-        for each in instances
-        if each.mask and each.mask_visib and each.info
+        Label(instance.mask.mask(), instance.mask_visib.mask(), instance.info)
+        for instance in instances
+        if instance.mask and instance.mask_visib and instance.info
     ]
 
 
 def label_frame(frame: Frame, silhouettes: Sequence[Silhouette], delta_mm: float) -> list[Label]:
-    """Visibility comes from a supplied mask, else from the depth image, else from the objects alone."""
+    """Label every instance. Visibility comes from a supplied mask, else from the depth image, else from the objects."""
     depth = frame.images["depth"].pixels() if "depth" in frame.images else None
     if depth is None:
         nearest = nearest_surface([silhouette.patch for silhouette in silhouettes])
@@ -81,21 +82,11 @@ def _supplied(frame: Frame, source: MaskSource | None) -> Mask | None:
 
 
 def visible_in_depth(patch: DepthPatch, depth: Array, frame: Frame, delta_mm: float) -> Bools:
-    """Where the model is no more than delta behind the measurement along the ray, or nothing was measured."""
+    """Return where the model is no more than delta behind the measurement along the ray, or nothing was measured."""
     measured_mm = depth[patch.window.slices] * np.float32(frame.depth_scale)
     behind_mm = (patch.depth_mm - measured_mm) * frame.camera.distance_per_depth(patch.window)
     visible: Bools = (patch.depth_mm > 0) & ((behind_mm <= delta_mm) | (measured_mm == 0))
     return visible
-
-
-def nearest_surface(patches: Sequence[DepthPatch]) -> DepthPatch:
-    """The depth of several objects together, and infinity where there is none."""
-    window = reduce(Window.hull, (patch.window for patch in patches), NO_PIXELS)
-    nearest_mm = np.full(window.shape, np.inf, np.float32)
-    for patch in patches:
-        part = nearest_mm[patch.window.slices_in(window)]
-        np.minimum(part, patch.depth_mm, out=part, where=patch.depth_mm > 0)
-    return DepthPatch(window, nearest_mm)
 
 
 def _info(silhouette: Silhouette, mask_visib: Mask, px_count_valid: int) -> Document:
@@ -111,7 +102,7 @@ def _info(silhouette: Silhouette, mask_visib: Mask, px_count_valid: int) -> Docu
 
 
 def _box(window: Window) -> list[int]:
-    """BOP measures from the first pixel to the last, which is one less than COCO's width."""
+    """Return BOP's box, which measures from the first pixel to the last and so is one less than COCO's width."""
     height, width = window.shape
     return _NO_BOX if window.is_empty else [window.left, window.top, width - 1, height - 1]
 

@@ -9,11 +9,11 @@ from bopkit.model import Frame, Instance
 
 
 def pinhole_version(frame: Frame) -> Frame:
-    """With the same instances in the same order. Their labels are rendered anew."""
+    """Undistort a frame. It keeps its instances in their order, and their labels are rendered anew."""
     camera = frame.camera
     assert isinstance(camera, Fisheye)
     instances = frame.instances and tuple(
-        Instance(each.obj_id, each.cam_T_model, extras=each.extras) for each in frame.instances
+        Instance(instance.obj_id, instance.cam_T_model, extras=instance.extras) for instance in frame.instances
     )
     return replace(
         frame,

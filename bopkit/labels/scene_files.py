@@ -1,10 +1,12 @@
 """Writing a scene's four JSON files an image at a time, so that a long scene needs no more memory."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.bop import layout, records
+from bopkit.bop.layout import MIN_VISIB_FRACT
+from bopkit.labels.derive import Label
 from bopkit.model import Frame
 from bopkit.storage.documents import Document, dumps
 from bopkit.storage.files import GrowingFile
@@ -27,13 +29,13 @@ class ImageEntries(NamedTuple):
 
     @classmethod
     def of(cls, scene_path: str, frame: Frame) -> "ImageEntries":
-        """Without what has to be derived."""
-        camera, gt = records.camera_entry(frame), [records.gt_entry(each) for each in frame.instances or ()]
+        """Make the entries that need no rendering: the camera and the poses."""
+        camera, gt = records.camera_entry(frame), list(map(records.gt_entry, frame.instances or ()))
         return cls(scene_path, frame.sensor, frame.im_id, dumps(camera).decode(), dumps(gt).decode())
 
 
 class SceneFiles:
-    """Those of `KINDS` that are wanted for one camera in one scene. They appear on `close`."""
+    """Writes those of `KINDS` that are wanted for one camera in one scene. The files appear on `close`."""
 
     def __init__(self, folder: Path, sensor: str, kinds: Collection[str], coco_header: Document) -> None:
         self._tables = {
@@ -64,3 +66,34 @@ class SceneFiles:
             file.close("\n}\n")
         if self._coco is not None:
             self._coco.close('\n],"images":[\n' + ",\n".join(self._coco_images) + "\n]}\n")
+
+
+def coco_header(dataset: str, split: str, obj_ids: Iterable[int]) -> Document:
+    # As in bop_toolkit's files, a category is named by its id. There is no date, so runs are repeatable.
+    return {
+        "info": {"description": f"{dataset}_{split}"},
+        "licenses": [],
+        "categories": [{"id": obj_id, "name": str(obj_id), "supercategory": dataset} for obj_id in sorted(obj_ids)],
+    }
+
+
+def coco_image(im_id: int, file_name: str, shape: tuple[int, int]) -> Document:
+    return {"id": im_id, "file_name": file_name, "width": shape[1], "height": shape[0]}
+
+
+def coco_annotations(obj_ids: Iterable[int], labels: Iterable[Label]) -> list[Document]:
+    """Return each visible instance's annotation, still without `id` and `image_id`."""
+    return [
+        {
+            "category_id": obj_id,
+            "iscrowd": 0,
+            "area": label.mask_visib.area,
+            "bbox": [label.mask.window.left, label.mask.window.top, *label.mask.window.shape[::-1]],
+            "segmentation": {"counts": label.mask_visib.run_lengths(), "size": label.mask.shape},
+            "width": label.mask.shape[1],
+            "height": label.mask.shape[0],
+            "ignore": label.info["visib_fract"] < MIN_VISIB_FRACT,
+        }
+        for obj_id, label in zip(obj_ids, labels, strict=True)
+        if not (label.mask_visib.window.is_empty or label.mask.window.is_empty)
+    ]

@@ -12,7 +12,7 @@ from bopkit.storage.files import replacing
 
 
 def scene_targets(scene: SceneFolder, only: Collection[int] | None = None) -> dict[str, bytes]:
-    """A scene's lines in the file of each challenge, for its first camera. `only` limits the images."""
+    """Return a scene's lines in the file of each challenge, for its first camera. `only` limits the images."""
     bop19, bop24 = [], []
     for record in SensorReader(scene, scene.sensors()[0], with_files=False):
         if only is not None and record.im_id not in only:

@@ -12,7 +12,7 @@ from pathlib import Path
 from bopkit.bop.description import is_private
 from bopkit.checks.findings import FrameId, Report
 from bopkit.errors import BopkitError, counted
-from bopkit.labels.overlay import RESIDUAL_RANGE_MM
+from bopkit.geometry.overlay import RESIDUAL_RANGE_MM
 from bopkit.storage.documents import Document
 from bopkit.storage.files import write_bytes
 from bopkit.version import VERSION

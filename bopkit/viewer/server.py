@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl
 from bopkit.bop.layout import is_number
 from bopkit.checks.findings import FrameId
 from bopkit.errors import BopkitError
-from bopkit.labels import overlay
+from bopkit.geometry import overlay
 from bopkit.storage.documents import dumps
 from bopkit.viewer.catalogue import describe_dataset, describe_split, open_store
 from bopkit.viewer.shot import Shot, relative

@@ -17,7 +17,7 @@ from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera, Fisheye
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.mesh import Mesh
-from bopkit.labels.overlay import Posed, depth_range_mm, draw_overlay, object_colour
+from bopkit.geometry.overlay import Posed, depth_range_mm, draw_overlay, object_colour
 from bopkit.model import Instance
 from bopkit.storage.documents import Document
 

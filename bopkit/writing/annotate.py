@@ -15,9 +15,8 @@ from bopkit.bop.scenes import SensorReader
 from bopkit.converters.survey import BATCH_FRAMES
 from bopkit.errors import BopkitError, counted
 from bopkit.labels.accuracy import Accuracy
-from bopkit.labels.coco import coco_header
 from bopkit.labels.derive import DEFAULT_DELTA_MM
-from bopkit.labels.scene_files import SceneFiles
+from bopkit.labels.scene_files import SceneFiles, coco_header
 from bopkit.storage.documents import Document, write_json
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath

@@ -10,8 +10,7 @@ from bopkit.bop import layout, records
 from bopkit.bop.scenes import ImageRecord, image_shape, require_depth_scale
 from bopkit.codecs.images import StoredImage
 from bopkit.errors import DataError, located
-from bopkit.labels.frame_jobs import plan_frames
-from bopkit.labels.frame_writer import FrameWriter
+from bopkit.labels.frames import FrameWriter, plan_frames
 from bopkit.labels.scene_files import ImageEntries
 from bopkit.model import Frame, Image
 from bopkit.storage.documents import Document

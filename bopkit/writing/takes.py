@@ -11,10 +11,8 @@ from typing import NamedTuple
 from bopkit.bop import layout, records
 from bopkit.converters.survey import ImageShelf, stable_batches
 from bopkit.labels.accuracy import Accuracy
-from bopkit.labels.coco import coco_header
-from bopkit.labels.frame_jobs import FrameJob, plan_frames
-from bopkit.labels.frame_writer import FrameWriter
-from bopkit.labels.scene_files import KINDS, ImageEntries, SceneFiles
+from bopkit.labels.frames import FrameJob, FrameWriter, plan_frames
+from bopkit.labels.scene_files import KINDS, ImageEntries, SceneFiles, coco_header
 from bopkit.model import Frame, Scene, Take
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document

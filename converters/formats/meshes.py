@@ -17,9 +17,7 @@ from bopkit.codecs.meshes.ply import read_whole_ply
 from bopkit.codecs.meshes.textures import join_parts, texture_pixels
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
-from bopkit.geometry.corners import distinct_rows, mesh_from_corners
-from bopkit.geometry.mesh import Mesh
-from bopkit.geometry.normals import area_vectors, vertex_normals
+from bopkit.geometry.mesh import Mesh, area_vectors, distinct_rows, mesh_from_corners, vertex_normals
 from bopkit.geometry.poses import transform_points
 
 MESH_SUFFIXES = (".ply", ".obj", ".stl", ".glb")

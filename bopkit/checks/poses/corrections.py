@@ -11,8 +11,7 @@ from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import Window
 from bopkit.geometry.poses import corrected_pose, rigid, transform_points
-from bopkit.geometry.render import DepthPatch, render_depth
-from bopkit.labels.derive import nearest_surface
+from bopkit.geometry.render import DepthPatch, nearest_surface, render_depth
 
 _UNITS = {
     1000.0: "is in metres",

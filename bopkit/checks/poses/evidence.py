@@ -19,8 +19,7 @@ from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import Mask, Window
 from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.poses import is_rotation
-from bopkit.geometry.render import DepthPatch
-from bopkit.labels.derive import nearest_surface
+from bopkit.geometry.render import DepthPatch, nearest_surface
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes
 

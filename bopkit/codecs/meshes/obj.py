@@ -11,8 +11,7 @@ from bopkit.codecs.meshes.files import reading_mesh, require_indices, require_su
 from bopkit.codecs.meshes.polygons import triangulate
 from bopkit.codecs.meshes.textures import MeshFolder, join_parts
 from bopkit.geometry.arrays import Array, Floats, Ints
-from bopkit.geometry.corners import mesh_from_corners
-from bopkit.geometry.mesh import Mesh
+from bopkit.geometry.mesh import Mesh, mesh_from_corners
 
 _LISTS = ("v", "vt", "vn")  # in the order in which a corner names them
 _MAP_OPTIONS = r"^(-(?:imfchan|type)\s+\w+\s+|-\w+(?:\s+(?:on|off|[-+.\d]+))+\s+)+"

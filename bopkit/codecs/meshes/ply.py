@@ -10,8 +10,7 @@ from bopkit.codecs.meshes.elements import Table, read_tables
 from bopkit.codecs.meshes.files import reading_mesh, require_surface
 from bopkit.codecs.meshes.polygons import triangulate
 from bopkit.geometry.arrays import Array, Floats, Ints
-from bopkit.geometry.corners import mesh_from_corners
-from bopkit.geometry.mesh import Mesh
+from bopkit.geometry.mesh import Mesh, mesh_from_corners
 from bopkit.storage.files import StrPath
 
 # The first spelling of each is BOP's.

@@ -15,7 +15,7 @@ from bopkit.bop import layout
 from bopkit.bop.conditions import as_list
 from bopkit.bop.description import read_manifest
 from bopkit.errors import BopkitError, require_known
-from bopkit.labels.coco import coco_header
+from bopkit.labels.scene_files import coco_header
 from bopkit.loader.shard_source import ShardSource
 from bopkit.shards.manifest import CROISSANT, PREVIEW
 from bopkit.storage.digest import digest

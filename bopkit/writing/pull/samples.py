@@ -22,9 +22,8 @@ from bopkit.codecs import png, tiff
 from bopkit.codecs.images import JPEG_SIGNATURE, decode_image, read_header, reading_image
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
-from bopkit.labels.coco import coco_annotations, coco_image
 from bopkit.labels.derive import Label
-from bopkit.labels.scene_files import KINDS, ImageEntries, SceneFiles
+from bopkit.labels.scene_files import KINDS, ImageEntries, SceneFiles, coco_annotations, coco_image
 from bopkit.loader.sample import StoredView
 from bopkit.loader.sources import Address
 from bopkit.shards.manifest import RESTORE

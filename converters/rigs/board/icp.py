@@ -10,8 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from bopkit.converters.rigs.board.depth_views import DepthView, deviation
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.mesh import Mesh
-from bopkit.geometry.normals import area_vectors, unit
+from bopkit.geometry.mesh import Mesh, area_vectors, unit
 from bopkit.geometry.poses import invert, rigid, transform_points
 
 _SAMPLES = 60_000

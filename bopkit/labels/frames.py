@@ -1,22 +1,95 @@
-"""Writing the images and masks of frames. What frames share is made once and hard-linked."""
+"""Planning and writing the images and masks of frames. What frames share is made once and hard-linked."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from bopkit.bop import layout
 from bopkit.codecs import png
 from bopkit.errors import located
 from bopkit.geometry.render import Silhouette
 from bopkit.labels.accuracy import Accuracy
-from bopkit.labels.coco import coco_annotations, coco_image
 from bopkit.labels.derive import Label, kept_labels, label_frame, render_instances
-from bopkit.labels.frame_jobs import FrameJob, Target
-from bopkit.labels.scene_files import ImageEntries
+from bopkit.labels.scene_files import ImageEntries, coco_annotations, coco_image
+from bopkit.model import Frame
+from bopkit.storage.digest import digest
 from bopkit.storage.documents import dumps
 from bopkit.storage.files import link_or_copy, write_bytes
+
+
+class PlannedFile(NamedTuple):
+    """A file to write, with a digest of all that it is made from."""
+
+    path: str  # from the dataset's root
+    recipe: str
+
+
+class LabelRecipes(NamedTuple):
+    silhouettes: str
+    labels: str
+    masks: tuple[tuple[str, int, str], ...]  # kind, instance and recipe
+
+
+@dataclass(frozen=True, slots=True)
+class FrameJob:
+    """A frame, with the files that it has in a dataset and what each is made from."""
+
+    scene_path: str
+    frame: Frame
+    image_recipes: Mapping[str, str]  # by modality
+    recipes: LabelRecipes
+
+    def image_name(self, modality: str) -> str:
+        frame = self.frame
+        return layout.image_file(modality, frame.sensor, frame.im_id, frame.images[modality].suffix)
+
+    def mask_path(self, kind: str, index: int) -> str:
+        return f"{self.scene_path}/{layout.mask_file(kind, self.frame.sensor, self.frame.im_id, index)}"
+
+    def image_targets(self) -> Iterator[tuple[str, PlannedFile]]:
+        for modality, recipe in self.image_recipes.items():
+            yield modality, PlannedFile(f"{self.scene_path}/{self.image_name(modality)}", recipe)
+
+    def mask_targets(self) -> Iterator[tuple[str, int, PlannedFile]]:
+        for kind, index, recipe in self.recipes.masks:
+            yield kind, index, PlannedFile(self.mask_path(kind, index), recipe)
+
+    def targets(self) -> Iterator[PlannedFile]:
+        yield from (target for _, target in self.image_targets())
+        yield from (target for _, _, target in self.mask_targets())
+
+
+def plan_frames(frames: Sequence[tuple[str, Frame]], shapes: Mapping[int, str], delta_mm: float) -> list[FrameJob]:
+    """Plan frames that each come with their scene's path. `shapes` has a digest of each object's geometry."""
+    # A sweep has hundreds of frames with the very same poses and images.
+    distinct = {id(image): image for _, frame in frames for image in frame.images.values()}
+    image_recipes = {identity: digest(image) for identity, image in distinct.items()}
+    known: dict[tuple[Any, ...], LabelRecipes] = {}
+    jobs = []
+    for scene_path, frame in frames:
+        images = {modality: image_recipes[id(image)] for modality, image in frame.images.items()}
+        depth = images.get("depth"), frame.depth_scale, frame.depth_mode, delta_mm
+        key = id(frame.instances), frame.camera, depth
+        if key not in known:
+            known[key] = _label_recipes(frame, shapes, depth)
+        jobs.append(FrameJob(scene_path, frame, images, known[key]))
+    return jobs
+
+
+def _label_recipes(frame: Frame, shapes: Mapping[int, str], depth: object) -> LabelRecipes:
+    instances = frame.instances or ()
+    poses = [(shapes.get(instance.obj_id), instance.obj_id, instance.cam_T_model) for instance in instances]
+    silhouettes = digest(frame.camera, poses)
+    labels = digest(silhouettes, depth, [(instance.mask, instance.mask_visib, instance.info) for instance in instances])
+    masks = tuple(
+        (kind, index, digest(kind, source) if (source := getattr(instance, kind)) else f"{rendered}.{index}")
+        for kind, rendered in (("mask", silhouettes), ("mask_visib", labels))
+        for index, instance in enumerate(instances)
+    )
+    return LabelRecipes(silhouettes, labels, masks)
 
 
 class _Labelled(NamedTuple):
@@ -49,7 +122,7 @@ class FrameWriter:
     _moment: _Moment = field(default_factory=lambda: _Moment(-1))
 
     def write_images(self, job: FrameJob, ready: Path) -> None:
-        """`ready` may hold images that have been made already, named by recipe."""
+        """Write a frame's images. `ready` may hold images that have been made already, named by recipe."""
         for modality, target in job.image_targets():
             self._write(job, target, partial(self._make_image, job, modality, f"{ready}/{target.recipe}"))
 
@@ -70,7 +143,7 @@ class FrameWriter:
             self._moment = _Moment(job.frame.im_id)
         return self._moment
 
-    def _write(self, job: FrameJob, target: Target, make: Callable[[str], None]) -> None:
+    def _write(self, job: FrameJob, target: PlannedFile, make: Callable[[str], None]) -> None:
         path = f"{self.root}/{target.path}"
         twin = self._at(job).paths.setdefault(target.recipe, path)
         if self.overwrite or not os.path.exists(path):
@@ -96,7 +169,7 @@ class FrameWriter:
                 labels = self._derive(job)
             annotations = coco_annotations((instance.obj_id for instance in job.frame.instances or ()), labels)
             gt_info = dumps([label.info for label in labels]).decode()
-            known[job.recipes.labels] = _Labelled(labels, gt_info, [dumps(each).decode() for each in annotations])
+            known[job.recipes.labels] = _Labelled(labels, gt_info, [dumps(entry).decode() for entry in annotations])
         return known[job.recipes.labels]
 
     def _derive(self, job: FrameJob) -> list[Label]:

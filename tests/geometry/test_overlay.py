@@ -7,8 +7,8 @@ from bopkit.bop.records import camera_from_entry, instance_from_entry
 from bopkit.codecs.meshes.ply import read_ply
 from bopkit.geometry.cameras import Fisheye, Pinhole
 from bopkit.geometry.mesh import Mesh
+from bopkit.geometry.overlay import LAYERS, RESIDUAL_RAMP, Posed, draw_overlay
 from bopkit.geometry.poses import rigid
-from bopkit.labels.overlay import LAYERS, RESIDUAL_RAMP, Posed, draw_overlay
 from tests.support import read_json
 
 WHITE = (255, 255, 255)

@@ -8,11 +8,14 @@ polynomial gives way to a straight line. Outside the picture it is not calibrate
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numba import njit
 
 from bopkit.geometry.arrays import Floats, Ints
+from bopkit.geometry.cameras import Fisheye
+from bopkit.geometry.masks import Window
 from bopkit.geometry.rasteriser import NEAR_MM, Box, Vector, edge_normal, hit_depth, keep_nearest
 
 TILE_PX = 16
@@ -24,7 +27,7 @@ _EVERYWHERE = 1 << 20
 
 @njit(inline="always")
 def _radial(lens: Floats, angle: float) -> tuple[float, float]:
-    """The radius at an angle to the axis, and its derivative."""
+    """Return the radius at an angle to the axis, and its derivative."""
     if angle > lens[16]:
         return lens[17] + lens[18] * (angle - lens[16]), lens[18]
     square, radius, slope = angle * angle, 0.0, 0.0
@@ -36,7 +39,7 @@ def _radial(lens: Floats, angle: float) -> tuple[float, float]:
 
 @njit(inline="always")
 def _decentring(lens: Floats, x: float, y: float) -> tuple[float, float]:
-    """What the tangential and thin-prism terms add."""
+    """Return what the tangential and thin-prism terms add."""
     square, along = x * x + y * y, 2 * (x * lens[10] + y * lens[11])
     return (
         along * x + square * (lens[10] + lens[12] + lens[13] * square),
@@ -60,7 +63,7 @@ def project_points(lens: Floats, points: Floats, pixels: Floats) -> None:
 
 @njit(error_model="numpy")
 def _ray(lens: Floats, u: float, v: float, angle: float) -> tuple[float, float, float]:
-    """The (x, y) of a pixel's ray, or NaN, and its angle. `angle` is a first guess."""
+    """Return the (x, y) of a pixel's ray, or NaN, and its angle. `angle` is a first guess."""
     seen_x, seen_y = (u - lens[2]) / lens[0], (v - lens[3]) / lens[1]
     x, y = seen_x, seen_y
     for _ in range(20):
@@ -107,7 +110,7 @@ def fill_tiles(lens: Floats, left: int, top: int, wanted: Ints, rays: Floats, ti
 def _edge_bounds(
     lens: Floats, points: Floats, pixels: Floats, a: int, b: int
 ) -> tuple[float, float, float, float, float]:
-    """The box of points along a long edge, and the longest step between them, squared."""
+    """Return the box of points along a long edge, and the longest step between them, squared."""
     u, v = pixels[a, 0], pixels[a, 1]
     steps = int(math.hypot(pixels[b, 0] - u, pixels[b, 1] - v) / _STRAIGHT_PX) + 1
     norm_a = math.sqrt(points[a, 0] ** 2 + points[a, 1] ** 2 + points[a, 2] ** 2)
@@ -196,3 +199,35 @@ def rasterise(
                     for column in range(max(left, tile_column * TILE_PX), min(right, (tile_column + 1) * TILE_PX)):
                         z = hit_depth(rays[row, column, 0], rays[row, column, 1], normals, corner_z)
                         keep_nearest(depth, row - depth_top, column - depth_left, z)
+
+
+class RayTable:
+    """A fisheye camera's rays, which are worked out tile by tile as they are needed and then kept."""
+
+    def __init__(self, camera: Fisheye) -> None:
+        angle, radius, slope = camera.rim
+        self.lens = np.array([camera.fx, camera.fy, camera.cx, camera.cy, *camera.distortion, angle, radius, slope])
+        reach_px = 1.1 * max(camera.fx, camera.fy) * (radius + slope * (WIDEST_RAD - angle))
+        around = (camera.cx - reach_px, camera.cy - reach_px, camera.cx + reach_px, camera.cy + reach_px)
+        self.window = Window(*map(round, around)).intersection(camera.canvas).hull(camera.window)
+        shape = [-(-length // TILE_PX) for length in self.window.shape]
+        # Memory that is never written to costs nothing.
+        self.rays = np.empty((shape[0] * TILE_PX, shape[1] * TILE_PX, 2), np.float32)
+        self.tiles = np.empty((*shape, 4), np.float32)
+        self._is_filled = np.zeros(shape, bool)
+
+    def fill(self, window: Window) -> Floats:
+        """Return the (x, y) of each ray (x, y, 1) in a window inside this table's. NaN where there is none."""
+        rows, columns = window.slices_in(self.window)
+        first = rows.start // TILE_PX, columns.start // TILE_PX
+        is_filled = self._is_filled[first[0] : -(-rows.stop // TILE_PX), first[1] : -(-columns.stop // TILE_PX)]
+        if not is_filled.all():
+            wanted = np.ascontiguousarray(np.argwhere(~is_filled) + first)
+            fill_tiles(self.lens, self.window.left, self.window.top, wanted, self.rays, self.tiles)
+            is_filled[:] = True
+        return self.rays[rows, columns]
+
+
+@lru_cache(maxsize=2)
+def ray_table(camera: Fisheye) -> RayTable:
+    return RayTable(camera)

@@ -12,8 +12,7 @@ from bopkit.geometry.cameras import Camera, Fisheye
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.poses import transform_points
-from bopkit.geometry.render import DepthPatch, render_depth
-from bopkit.labels.derive import nearest_surface
+from bopkit.geometry.render import DepthPatch, nearest_surface, render_depth
 
 Colour = tuple[int, int, int]
 
@@ -34,7 +33,7 @@ _FAR_PX = 1e5  # keeps OpenCV's fixed-point coordinates from overflowing
 
 @dataclass(frozen=True, slots=True)
 class Posed:
-    """An object in a picture. A layer leaves out the objects that lack what it needs."""
+    """An object to draw over a picture. A layer leaves out the objects that lack what it needs."""
 
     cam_T_model: Floats
     mesh: Mesh | None
@@ -48,7 +47,7 @@ def object_colour(obj_id: int) -> Colour:
 
 
 def depth_range_mm(depth_mm: Floats) -> tuple[float, float]:
-    """The ends of the depth layer's ramp: all but the nearest and farthest 2% of the measurements."""
+    """Return the ends of the depth layer's ramp: all but the nearest and farthest 2% of the measurements."""
     measured = depth_mm[np.isfinite(depth_mm) & (depth_mm > 0)]
     low, high = np.percentile(measured, (2, 98)).tolist() if measured.size else (0.0, 0.0)
     return low, high if high > low else low + 1
@@ -64,7 +63,7 @@ def draw_overlay(
     scale: float = 1.0,
     estimates: Sequence[Posed] = (),
 ) -> Array:
-    """A copy of an RGB picture, `scale` times its size, with some of `LAYERS` drawn over it.
+    """Return a copy of an RGB picture, `scale` times its size, with some of `LAYERS` drawn over it.
 
     The camera, the masks and the depth have the picture's size. The residual is measured minus rendered depth.
     `estimates` are outlined whatever the layers, and have no part in them.
@@ -73,42 +72,42 @@ def draw_overlay(
     filled = picture.copy()
     if depth_mm is not None and "depth" in layers:
         filled = _ramp(depth_mm, depth_range_mm(depth_mm), DEPTH_RAMP) * (depth_mm > 0)[..., None]
-    for each in objects:
-        if each.mask is not None and "masks" in layers:
-            part = filled[each.mask.window.slices]
-            tinted = (part + np.array(each.colour, np.uint16)) >> 1
-            np.copyto(part, tinted, casting="unsafe", where=each.mask.crop[..., None])
+    for posed in objects:
+        if posed.mask is not None and "masks" in layers:
+            part = filled[posed.mask.window.slices]
+            tinted = (part + np.array(posed.colour, np.uint16)) >> 1
+            np.copyto(part, tinted, casting="unsafe", where=posed.mask.crop[..., None])
     if depth_mm is not None and "residual" in layers:
         _fill_residual(filled, depth_mm, [patch for patch, _ in patches])
 
     canvas = _Canvas(filled, scale)
     for patch, colour in (patches if "outlines" in layers else []) + _rendered(estimates, camera):
         canvas.outline(patch, colour)
-    for each in objects:
-        if "boxes" in layers and each.box is not None and min(each.box[2:]) >= 0:
-            x, y, width, height = each.box
+    for posed in objects:
+        if "boxes" in layers and posed.box is not None and min(posed.box[2:]) >= 0:
+            x, y, width, height = posed.box
             corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]) * (width + 1, height + 1)
-            canvas.line(np.add(corners, (x, y)), each.colour, thickness=1)
-        if camera and "cuboids" in layers and each.mesh:
-            for edge_mm in _cuboid_edges_mm(each.mesh):
-                canvas.line(_projected(edge_mm, each.cam_T_model, camera), each.colour, thickness=1)
+            canvas.line(np.add(corners, (x, y)), posed.colour, thickness=1)
+        if camera and "cuboids" in layers and posed.mesh:
+            for edge_mm in _cuboid_edges_mm(posed.mesh):
+                canvas.line(_projected(edge_mm, posed.cam_T_model, camera), posed.colour, thickness=1)
         if camera and "axes" in layers:
-            length_mm = 0.5 * np.ptp(each.mesh.vertices_mm, axis=0).max() if each.mesh else _BARE_AXIS_MM
+            length_mm = 0.5 * np.ptp(posed.mesh.vertices_mm, axis=0).max() if posed.mesh else _BARE_AXIS_MM
             for tip_mm, colour in zip(length_mm * np.eye(3), _AXES, strict=True):
-                canvas.line(_projected(np.stack([np.zeros(3), tip_mm]), each.cam_T_model, camera), colour)
+                canvas.line(_projected(np.stack([np.zeros(3), tip_mm]), posed.cam_T_model, camera), colour)
     return canvas.pixels
 
 
 def _rendered(objects: Sequence[Posed], camera: Camera | None) -> list[tuple[DepthPatch, Colour]]:
     return [
-        (render_depth(each.mesh, each.cam_T_model, camera), each.colour)
-        for each in objects
-        if camera and each.mesh and np.isfinite(each.cam_T_model).all()
+        (render_depth(posed.mesh, posed.cam_T_model, camera), posed.colour)
+        for posed in objects
+        if camera and posed.mesh and np.isfinite(posed.cam_T_model).all()
     ]
 
 
 class _Canvas:
-    """Lines are drawn after scaling, so that they are equally sharp on every camera's picture."""
+    """A scaled picture. Lines are drawn after scaling, so that they are equally sharp for every camera."""
 
     def __init__(self, picture: Array, scale: float) -> None:
         height, width = picture.shape[:2]
@@ -118,7 +117,7 @@ class _Canvas:
         self._thickness = 2 if max(size) > 500 else 1
 
     def line(self, points_px: Floats, colour: Colour, thickness: int | None = None) -> None:
-        """Through points for which (0, 0) is the picture's corner."""
+        """Draw a line through points for which (0, 0) is the picture's corner."""
         points = points_px[(np.abs(points_px) < _FAR_PX).all(axis=1)] * self._scale - 0.5
         if len(points):
             fixed = np.round(points * (1 << _SUBPIXEL_BITS)).astype(np.int32)
@@ -160,7 +159,7 @@ def _cuboid_edges_mm(mesh: Mesh) -> list[Floats]:
 
 
 def _projected(ends_mm: Floats, cam_T_model: Floats, camera: Camera) -> Floats:
-    """The part of a straight line that is before the camera, in many steps, since a fisheye bends it."""
+    """Project the part of a straight line that is before the camera, in many steps, since a fisheye bends it."""
     points = transform_points(cam_T_model, np.linspace(ends_mm[0], ends_mm[1], 24))
     points = points[points[:, 2] > 0]
     if not isinstance(camera, Fisheye):

@@ -34,10 +34,10 @@ class _Batches:
 
     def __iter__(self) -> Iterator[list[Ticket]]:
         shares, count = self.data.shares(), len(self)
-        own = shares[self.data.rank][: count * self.batch_size]
-        tickets = self.data.tickets(own)
+        share = shares[self.data.rank][: count * self.batch_size]
+        tickets = self.data.tickets(share)
         yield from iter(lambda: list(islice(tickets, self.batch_size)), [])
-        if len(own) <= (count - 1) * self.batch_size:  # one sample short of the others' last batch
+        if len(share) <= (count - 1) * self.batch_size:  # one sample short of the others' last batch
             yield list(self.data.tickets(shares[0][:1]))
 
 

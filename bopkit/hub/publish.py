@@ -14,7 +14,7 @@ from bopkit.errors import BopkitError
 from bopkit.hub.publisher import Publisher, Terms
 from bopkit.hub.release import read_release, require_sound
 from bopkit.hub.repo import Repo
-from bopkit.hub.session import persist, quiet_client
+from bopkit.hub.session import quiet_client, retry
 from bopkit.remote.address import REPO_NAME
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
@@ -56,11 +56,11 @@ def publish(
             raise BopkitError("you are not logged in to the Hub", "Run `hf auth login`, or set HF_TOKEN.")
         remote, uploading = Repo(repo), partial(progress or (lambda *_: None), "uploading")
         publisher = Publisher(remote, release, Terms(public, gated, tag), uploading)
-        changes, warnings = persist(repo, publisher.plan)
+        changes, warnings = retry(repo, publisher.plan)
         with Executor(workers, progress) as executor:
             results = executor.map("checking", check_checksum, release.files.values(), size=lambda file: file.size)
             require_sound(release.root, [found for findings in results for found in findings])
-        commit = None if dry_run else persist(repo, publisher.publish, publisher.uploader.done_bytes)
+        commit = None if dry_run else retry(repo, publisher.publish, publisher.uploader.done_bytes)
     return PublishSummary(
         url=f"{remote.api.endpoint}/datasets/{repo}",
         commit=commit,

@@ -64,21 +64,21 @@ class Publisher:
         if not head.is_private and not self._terms.public:
             raise BopkitError("this repo is public", "Give --public, or choose another name.", name)
         if head.is_private and self._terms.public and private_splits:  # the history becomes public too
-            for each in self._api.list_repo_commits(name, repo_type="dataset", revision=head.commit):
-                manifest = self._repo.manifest(each.commit_id)
+            for commit in self._api.list_repo_commits(name, repo_type="dataset", revision=head.commit):
+                manifest = self._repo.manifest(commit.commit_id)
                 if manifest and (exposed := splits_with_ground_truth(manifest, private_splits)):
                     cause = f"an earlier release in this repo holds the private ground truth of {some(exposed)}"
                     raise BopkitError(cause, "Publish under a new name.", name)
 
     def _has_tag(self) -> bool:
-        """Raises if it names another release."""
+        """Tell whether the tag is there already. Raise if it names another release."""
         name, tag = self._repo.name, self._terms.tag
         if tag is None:
             return False
         refs = self._api.list_repo_refs(name, repo_type="dataset")
         if tag in (branch.name for branch in refs.branches):
             raise BopkitError(f"{tag} is a branch", "Choose another tag.", name)
-        if tag not in (each.name for each in refs.tags):
+        if tag not in (ref.name for ref in refs.tags):
             return False
         if self._repo.lacking(self._release, self._repo.tree(tag)):
             raise BopkitError(f"the tag {tag} names another release, and a tag never moves", "Choose a new one.", name)

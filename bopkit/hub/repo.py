@@ -1,12 +1,11 @@
 """Reading a dataset repo, and comparing it with a release."""
 
-import hashlib
 from dataclasses import dataclass
 
-from huggingface_hub import HfApi, RepoFile, get_session, hf_hub_url
+from huggingface_hub import HfApi, get_session, hf_hub_url
 from huggingface_hub.errors import RepositoryNotFoundError
-from huggingface_hub.utils._headers import build_hf_headers
-from huggingface_hub.utils._http import hf_raise_for_status
+from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from bopkit.cards.write import has_text
 from bopkit.checks.shards.folders import ListedFile
@@ -14,6 +13,7 @@ from bopkit.errors import BopkitError, DataError, some
 from bopkit.hub.release import Release
 from bopkit.shards.manifest import CARD, MANIFEST
 from bopkit.storage.documents import Document, parse_json
+from bopkit.storage.files import file_hash
 
 Tree = dict[str, RepoFile]
 
@@ -61,7 +61,7 @@ class Repo:
         return {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
 
     def _read(self, path: str, commit: str) -> bytes:
-        """Empty if there is no such file."""
+        """Return a file's content, which is empty if there is no such file."""
         url = hf_hub_url(self.name, path, repo_type="dataset", revision=commit)
         response = get_session().get(url, headers=build_hf_headers(library_name="bopkit"))
         if response.headers.get("X-Error-Code") == "EntryNotFound":
@@ -70,7 +70,7 @@ class Repo:
         return response.content
 
     def manifest(self, commit: str) -> Document | None:
-        """Of the release at this commit, if there is one."""
+        """Return the manifest of the release at this commit, if there is one."""
         try:
             document = parse_json(self._read(MANIFEST, commit), MANIFEST)
         except DataError:
@@ -94,7 +94,10 @@ class Repo:
     def is_card_edited(self, commit: str) -> bool:
         """Whether something other than bopkit last wrote the card."""
         found = self.api.get_paths_info(self.name, CARD, expand=True, revision=commit, repo_type="dataset")
-        return any(each.last_commit and not each.last_commit.title.startswith(COMMIT_TITLE) for each in found)
+        return any(card.last_commit and not card.last_commit.title.startswith(COMMIT_TITLE) for card in found)
+
+    def has_gitignore(self, commit: str) -> bool:
+        return bool(self.api.get_paths_info(self.name, ".gitignore", revision=commit, repo_type="dataset"))
 
     def lacking(self, release: Release, tree: Tree) -> list[str]:
         return [path for path, file in release.files.items() if path not in tree or not self._same(file, tree[path])]
@@ -104,11 +107,10 @@ class Repo:
             return False
         if remote.lfs:
             return remote.lfs.sha256 == file.sha256
-        if remote.xet_hash:  # a Xet V2 repo keeps no SHA-256
-            return remote.xet_hash == self._xet_hash(file)
-        git_hash = (hashlib.sha256 if len(remote.blob_id) == 64 else hashlib.sha1)(b"blob %d\0" % file.size)
-        with open(file.root / file.path, "rb") as stream:
-            return hashlib.file_digest(stream, lambda: git_hash).hexdigest() == remote.blob_id
+        if xet_hash := getattr(remote, "xet_hash", None):  # a Xet V2 repo keeps no SHA-256; old clients know none
+            return bool(xet_hash == self._xet_hash(file))
+        algorithm = "sha256" if len(remote.blob_id) == 64 else "sha1"
+        return file_hash(file.root / file.path, algorithm, b"blob %d\0" % file.size) == remote.blob_id
 
     def _xet_hash(self, file: ListedFile) -> str:
         from hf_xet import hash_files  # type: ignore[import-untyped]

@@ -1,29 +1,30 @@
-"""huggingface_hub with timeouts and retries, and with errors that hold no token or signed address."""
+"""huggingface_hub with timeouts and retries, and with errors that hold no token or signed address.
+
+The client stands on requests before version 1, on httpx in version 1 and on httpx2 since. Nothing here names one.
+"""
 
 import json
 import logging
 import re
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from itertools import count
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+from weakref import WeakSet
 
-import httpx2
-from huggingface_hub import get_token, set_client_factory
+from huggingface_hub import get_session, get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
-from huggingface_hub.utils import _http
-from huggingface_hub.utils.tqdm import disable_progress_bars
+from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from bopkit.errors import BopkitError
-from bopkit.remote.transfer import PASSING, asked_wait_s
+from bopkit.remote.retry import TRANSIENT_STATUSES, Retry, retry_after_s
 
 Result = TypeVar("Result")
 
 TIMEOUT_S = 90  # of silence; the Hub gives a commit 60
-PAUSES_S = (1, 2, 4, 8, 16, 32)
-_PASSING = (*PASSING, 412)  # 412: the branch has moved, maybe by our own late commit
+_TRANSIENT_STATUSES = (*TRANSIENT_STATUSES, 412)  # 412: the branch has moved, maybe by our own late commit
 _REPEAT = "Repeat the command; it sends only what is missing."
+# The base of the HTTP library's errors: requests.RequestException, or httpx's HTTPError.
+_HttpError: Any = HfHubHTTPError.__mro__[HfHubHTTPError.__mro__.index(OSError) - 1]
 
 
 class Overtaken(Exception):
@@ -32,59 +33,55 @@ class Overtaken(Exception):
 
 @contextmanager
 def quiet_client() -> Iterator[None]:
-    """By default the client waits for ever, draws its own bars, and logs signed addresses."""
-    factory, logger = _http._GLOBAL_CLIENT_FACTORY, logging.getLogger("huggingface_hub")
-    level = logger.level
+    """Keep the client from waiting for ever, drawing its own bars and logging signed addresses."""
+    # The client makes new sessions in threads and after failures, so the timeout goes on their class.
+    # To set a session factory instead would lose the caller's, with its proxies and certificates.
+    session_class: Any = type(get_session())
+    request, sessions, logger = session_class.request, WeakSet[Any](), logging.getLogger("huggingface_hub")
 
-    def limit(request: httpx2.Request) -> None:
-        request.extensions["timeout"] = httpx2.Timeout(TIMEOUT_S).as_dict()
+    def request_with_timeout(session: Any, *arguments: Any, **options: Any) -> Any:
+        sessions.add(get_session())
+        return request(session, *arguments, **options | ({"timeout": TIMEOUT_S} if session in sessions else {}))
 
-    def with_timeout() -> httpx2.Client:
-        client = factory()  # keeps the caller's proxies and certificates
-        client.event_hooks["request"].append(limit)
-        return client
-
-    set_client_factory(with_timeout)
-    logger.setLevel(logging.ERROR)
-    try:
-        with disable_progress_bars():
-            yield
-    finally:
-        logger.setLevel(level)
-        set_client_factory(factory)
+    with ExitStack() as undo:
+        undo.callback(setattr, session_class, "request", request)
+        session_class.request = request_with_timeout
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
+        if not are_progress_bars_disabled():
+            undo.callback(enable_progress_bars)
+            disable_progress_bars()
+        yield
 
 
-def persist(repo: str, attempt: Callable[[], Result], advance: Callable[[], int] = lambda: 0) -> Result:
-    """Call `attempt` until it succeeds, or has failed several times with no change in `advance`.
+def retry(repo: str, attempt: Callable[[], Result], progress: Callable[[], int] = lambda: 0) -> Result:
+    """Call `attempt` until it succeeds, or has failed too often with no change in `progress`.
 
     A request that fails may have taken effect, so `attempt` has to start by reading the repo's state.
     """
-    failures = count()
+    tries = Retry()
     while True:
-        before = advance()
+        before = progress()
         try:
             return attempt()
-        except (httpx2.HTTPError, OSError, RuntimeError, ValueError, Overtaken) as error:
-            trouble, wait_s = _diagnose(error, repo)
-        if advance() != before:
-            failures = count()
-        if (failure := next(failures)) == len(PAUSES_S):
+        except (_HttpError, OSError, RuntimeError, ValueError, Overtaken) as error:
+            trouble, asked_s = _diagnose(error, repo)
+        if not tries.pause(progress() != before, asked_s):
             raise BopkitError(f"publishing stopped ({trouble})", _REPEAT, repo)
-        time.sleep(max(wait_s, PAUSES_S[failure]))
 
 
 def _diagnose(error: BaseException, repo: str) -> tuple[str, float]:
-    """What went wrong and how long the Hub asks us to wait. Raises if waiting would not help."""
+    """Return what went wrong and how long the Hub asks us to wait. Raise if waiting would not help."""
     if isinstance(error, RuntimeError) and error.__cause__:  # how the client reports a failed upload
         error = error.__cause__
     if isinstance(error, OfflineModeIsEnabled):
         raise BopkitError("HF_HUB_OFFLINE is set", "Unset it.", repo) from None
-    if isinstance(error, HfHubHTTPError):
-        status = error.response.status_code
-        if status not in _PASSING:
-            raise _refusal(status, error.server_message or "", repo) from None
-        return f"HTTP {status}", asked_wait_s(error.response)
-    if isinstance(error, httpx2.HTTPError | json.JSONDecodeError):
+    if (response := getattr(error, "response", None)) is not None:
+        status = response.status_code
+        if status not in _TRANSIENT_STATUSES:
+            raise _refusal(status, getattr(error, "server_message", None) or "", repo) from None
+        return f"HTTP {status}", retry_after_s(status, response.headers)
+    if isinstance(error, _HttpError | json.JSONDecodeError):
         return f"no usable answer: {type(error).__name__}", 0
     if isinstance(error, ValueError):
         raise BopkitError(_scrubbed(str(error)), "", repo) from None

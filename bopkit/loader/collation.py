@@ -35,7 +35,7 @@ class LoaderCollate:
 
 def _batch(items: Sequence[Any], are_crops: bool, is_sent: bool) -> Any:
     first = items[0]
-    if isinstance(first, list) and all(isinstance(each, Mapping | tuple | list) for each in first):  # a sweep's groups
+    if isinstance(first, list) and all(isinstance(part, Mapping | tuple | list) for part in first):  # a sweep's groups
         return [_batch(group, are_crops, is_sent) for group in items]
     if not isinstance(first, Mapping):
         return default_collate(list(items))
@@ -50,7 +50,7 @@ def _column(key: str, values: list[Any], is_per_instance: bool, is_sent: bool) -
         return handover.OnArrival(function, *arguments) if is_sent else function(*arguments)
 
     if is_per_instance and key in MASK_KINDS:
-        return [finished(_own_tensor, _packed(value) if is_sent else value) for value in values]
+        return [finished(_copied_tensor, _packed(value) if is_sent else value) for value in values]
     are_numbers = all(isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" for value in values)
     if are_numbers and len({(value.dtype, value.shape[is_per_instance:]) for value in values}) == 1:
         arrays = values if is_per_instance else [value[None] for value in values]
@@ -65,7 +65,7 @@ def _column(key: str, values: list[Any], is_per_instance: bool, is_sent: bool) -
         return finished(default_collate, values)
     if not is_per_instance and all(torch.is_tensor(value) and value.shape == values[0].shape for value in values):
         return default_collate(values)
-    return list(map(_own_tensor, values))
+    return list(map(_copied_tensor, values))
 
 
 def _packed(masks: Any) -> Any:
@@ -75,7 +75,7 @@ def _packed(masks: Any) -> Any:
     return masks
 
 
-def _own_tensor(value: Any) -> Any:
+def _copied_tensor(value: Any) -> Any:
     if isinstance(value, MaskStack):
         return torch.from_numpy(value.pixels())
     return torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value

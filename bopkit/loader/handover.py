@@ -2,7 +2,7 @@
 
 Fresh shared pages cost about as much as decoding the images that fill them, so on Linux a block is filled again once
 no other process has it. The kernel knows when that is: each handle that is sent holds a lock, which lasts until the
-last copy of it has gone, also after a fork or when the tensor was sent on.
+last copy of it has gone, also after a fork or when the tensor was sent on. benchmarks/handover.py measures the gain.
 """
 
 import math
@@ -56,10 +56,10 @@ class _Block:
         return True
 
     def lend(self) -> OnArrival:
-        """What arrives as the block's storage."""
-        with open(f"/proc/self/fd/{self._file.fileno()}", "r+b", buffering=0) as own:  # a dup would share our lock
-            fcntl.flock(own, fcntl.LOCK_SH)
-            handle = reduction.DupFd(own.fileno())
+        """Return what arrives as the block's storage. Torch has no other way to map a descriptor as shared."""
+        with open(f"/proc/self/fd/{self._file.fileno()}", "r+b", buffering=0) as reopened:  # a dup would share our lock
+            fcntl.flock(reopened, fcntl.LOCK_SH)
+            handle = reduction.DupFd(reopened.fileno())
         return OnArrival(reductions.rebuild_storage_fd, torch.UntypedStorage, handle, len(self.memory))
 
 
@@ -67,13 +67,12 @@ _blocks: defaultdict[str, deque[_Block]] = defaultdict(lambda: deque(maxlen=_MOS
 
 
 def reserve(column: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, torch.Tensor | OnArrival]:
-    """An array to fill, and what to send for it to arrive as a tensor."""
+    """Return an array to fill, and what to send for it to arrive as a tensor."""
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALL_BYTES:
         return (small := np.empty(shape, dtype)), OnArrival(torch.from_numpy, small)
     if not _HAS_BLOCKS or get_sharing_strategy() != "file_descriptor":  # type: ignore[no-untyped-call]
-        tensor = _tensor_in(torch.UntypedStorage._new_shared(size), shape, dtype)  # type: ignore[no-untyped-call]
-        return tensor.numpy(), tensor
+        return (array := np.empty(shape, dtype)), torch.from_numpy(array)  # torch copies it into fresh shared memory
     block = _free_block(_blocks[column], size)
     return np.ndarray(shape, dtype, block.memory), OnArrival(_tensor_in, block.lend(), shape, dtype)
 

@@ -41,7 +41,8 @@ def _open_remote(source: StrPath, split: str | None, cache: Path | None, cache_g
 
     folder = RemoteFolder(source, cache)
     if across_ranks and folder.commit and (distributed := running_distributed()):
-        # The branch may move between one rank's look and the next. The first to look decides, and none waits.
+        # The branch may move between one rank's look and the next. The first to look decides, and none waits:
+        # torch's public collectives would hang a job whose ranks load one after another.
         store = distributed.distributed_c10d._get_default_store()
         commit = store.compare_set(
             f"bopkit/{folder.address.repo}@{folder.address.revision}", "", folder.commit

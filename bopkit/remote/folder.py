@@ -17,7 +17,7 @@ from bopkit.remote.address import parse_address
 from bopkit.remote.transfer import PUBLISH_AGAIN, Transfer, Unreachable
 from bopkit.shards.manifest import MANIFEST, read_manifest
 from bopkit.storage.digest import digest
-from bopkit.storage.files import replacing, write_bytes
+from bopkit.storage.files import file_hash, replacing, write_bytes
 
 _MOST_MANIFEST_BYTES = 1 << 28  # the Hub's 100,000 files take a tenth
 
@@ -33,7 +33,7 @@ class RemoteFolder:
         self._transfer = Transfer(self.address)
         if cache is None:
             cache = Path(tempfile.mkdtemp(prefix="bopkit-"))
-            weakref.finalize(self, _remove_own, cache, os.getpid())
+            weakref.finalize(self, _remove_temporary, cache, os.getpid())
         revision = commit or self.address.revision
         latest = self._note(cache, revision)
         try:
@@ -113,12 +113,11 @@ class RemoteFolder:
 
     def _has(self, name: str) -> bool:
         try:
-            with open(self.root / name, "rb") as file:
-                return bool(hashlib.file_digest(file, "sha256").hexdigest() == self.manifest["files"][name]["sha256"])
+            return bool(file_hash(self.root / name) == self.manifest["files"][name]["sha256"])
         except FileNotFoundError:
             return False
 
 
-def _remove_own(folder: Path, owner_id: int) -> None:
+def _remove_temporary(folder: Path, owner_id: int) -> None:
     if os.getpid() == owner_id:  # and not a forked worker
         shutil.rmtree(folder, ignore_errors=True)

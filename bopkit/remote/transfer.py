@@ -1,11 +1,8 @@
 """HTTP requests that survive drops and rate limits, and never pass off other bytes as the ones asked for."""
 
 import os
-import re
-import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
-from email.utils import parsedate_to_datetime
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -13,11 +10,9 @@ import httpx2
 
 from bopkit.errors import BopkitError, DataError
 from bopkit.remote.address import Address
+from bopkit.remote.retry import TRANSIENT_STATUSES, Retry, retry_after_s
 from bopkit.shards.manifest import MANIFEST
 
-PAUSES_S = (0.25, 0.5, 1, 2, 4, 8, 16)  # between tries that bring nothing
-_LONGEST_WAIT_S = 600  # the Hub's quotas are for five minutes
-PASSING = (408, 429, 500, 502, 503, 504)
 PUBLISH_AGAIN = "It was changed or damaged on the server, and has to be published again."
 
 
@@ -49,9 +44,9 @@ class Transfer:
 
         Unless `patient`, it gives up at once on a server that cannot be reached. One that is busy is waited for.
         """
-        url, position, failures = self._address.url(name, revision), start, 0
+        url, position, tries = self._address.url(name, revision), start, Retry()
         while True:
-            reached, wait_s = position, 0.0
+            reached, asked_s = position, 0.0
             try:
                 with self._request(url, position, stop) as response:
                     if response.is_success:
@@ -67,10 +62,11 @@ class Transfer:
                         if stop is None or position == stop:
                             return
                         trouble = "the answer is cut short"
-                    elif self._direct.pop(url, None) and response.status_code not in PASSING:
+                    elif self._direct.pop(url, None) and response.status_code not in TRANSIENT_STATUSES:
                         continue  # a signed address has expired
-                    elif response.status_code in PASSING:
-                        trouble, wait_s = f"HTTP {response.status_code}", asked_wait_s(response)
+                    elif response.status_code in TRANSIENT_STATUSES:
+                        trouble = f"HTTP {response.status_code}"
+                        asked_s = retry_after_s(response.status_code, response.headers)
                     else:
                         raise self._refusal(response, name)
                     patient = True
@@ -78,13 +74,10 @@ class Transfer:
                 trouble = type(error).__name__
             except httpx2.InvalidURL:
                 raise BopkitError("this is not a web address", "Check it.", self._address.shown) from None
-            failures = 0 if position > reached else failures + 1
-            if failures > (len(PAUSES_S) if patient else 0):
+            if not (patient or position > reached) or not tries.pause(position > reached, asked_s):
                 raise Unreachable(
                     f"cannot get {name} ({trouble})", "Check the connection and repeat.", self._address.shown
                 )
-            if failures:
-                time.sleep(max(PAUSES_S[failures - 1], wait_s))
 
     def _request(self, url: str, start: int, stop: int | None) -> AbstractContextManager[httpx2.Response]:
         headers = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
@@ -110,8 +103,8 @@ class Transfer:
         raise BopkitError(f"the server ignores Range requests for {name}", hint, self._address.shown)
 
     def _remember(self, url: str, response: httpx2.Response) -> None:
-        for each in (*response.history, response):
-            self.commit = each.headers.get("X-Repo-Commit", self.commit)
+        for hop in (*response.history, response):
+            self.commit = hop.headers.get("X-Repo-Commit", self.commit)
         if response.history and "Authorization" not in response.request.headers:
             self._direct[url] = str(response.url)
 
@@ -137,13 +130,3 @@ class Transfer:
                 "Give the address of a bopkit shard folder, which on the Hub is hf://datasets/OWNER/NAME.",
             )
         return BopkitError(cause, hint, address.shown)
-
-
-def asked_wait_s(response: httpx2.Response) -> float:
-    """How long the server asks to be left alone, within reason."""
-    asked = response.headers.get("Retry-After", "")
-    reset = re.search(r"\bt=([0-9]+)", response.headers.get("RateLimit", ""))
-    wait_s = float(reset[1]) if reset and response.status_code == 429 else 0.0
-    with suppress(ValueError):
-        wait_s = float(asked) if asked.isdigit() else parsedate_to_datetime(asked).timestamp() - time.time()
-    return min(max(wait_s, 0), _LONGEST_WAIT_S)

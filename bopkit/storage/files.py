@@ -1,5 +1,6 @@
 """Listing, reading and writing files. A file that bopkit writes is whole or absent."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -36,6 +37,15 @@ def read_bytes(path: StrPath) -> bytes:
             return file.read()
     except FileNotFoundError:
         raise DataError("the file is missing", "Restore it, or correct what refers to it.", path) from None
+
+
+def file_hash(path: StrPath, algorithm: str = "sha256", prefix: bytes = b"") -> str:
+    """Return the hexadecimal hash of `prefix` followed by the file's content."""
+    state = hashlib.new(algorithm, prefix)
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            state.update(block)
+    return state.hexdigest()
 
 
 @dataclass(frozen=True, slots=True)

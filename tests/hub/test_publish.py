@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import shutil
-import ssl
 import time
 import traceback
 from pathlib import Path
@@ -51,7 +50,7 @@ def pauses(hub, monkeypatch):
     """Logs in, and records pauses in place of taking them."""
     monkeypatch.setenv("HF_TOKEN", hub.token)
     taken, sleep = [], time.sleep
-    monkeypatch.setattr(time, "sleep", lambda s: taken.append(s) if s >= 1 else sleep(s))
+    monkeypatch.setattr(time, "sleep", lambda s: taken.append(s) if s >= 0.25 else sleep(s))
     return taken
 
 
@@ -59,13 +58,6 @@ def pauses(hub, monkeypatch):
 def route(request, monkeypatch):
     if request.param == "pull request":
         monkeypatch.setattr(upload, "FILES_PER_COMMIT", 5)
-
-
-@pytest.fixture(autouse=True)
-def quick_clients(monkeypatch):
-    """Loading the certificates for each new client would take most of the time."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    monkeypatch.setattr("httpx2._transports.default.create_ssl_context", lambda *a, **k: context)
 
 
 def publish(folder, **options):

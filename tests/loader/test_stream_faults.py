@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import bopkit
-from bopkit.remote import transfer
+from bopkit.remote import retry
 from tests.loader.test_load_epochs import folder, keys, load  # noqa: F401
 from tests.loader.test_stream import HF, REPO, shards, stored_bytes, tar_bytes, tar_requests  # noqa: F401
 
@@ -21,7 +21,7 @@ TAR = r"/blobs/.*shard-000001\.tar"
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
     asked = []
-    monkeypatch.setattr(transfer, "time", SimpleNamespace(sleep=asked.append, time=lambda: 0))
+    monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=asked.append, time=lambda: 0))
     return asked
 
 

@@ -92,7 +92,7 @@ class Api:
         reply = {"url": f"{self.url}/datasets/{name}"}
         if name in self.repos:
             return Reply(reply | {"error": "You already created this dataset repo"}, 409)
-        self.repos[name] = Repo(private=call.json.get("visibility") == "private", xet_v2=self.xet_v2)
+        self.repos[name] = Repo(private=_is_private(call.json, False), xet_v2=self.xet_v2)
         self.repos[name].commit("main", {".gitattributes": self._store(b"*.tar filter=lfs\n", False)})
         return reply
 
@@ -107,7 +107,8 @@ class Api:
         repo = self._repo(call, name)
         files = repo.commits[commit := repo.find(revision or "main")]
         siblings = [{"rfilename": path} for path in files]
-        return {"id": name, "sha": commit, "private": repo.private, "gated": repo.gated, "siblings": siblings}
+        settings = {"private": repo.private, "gated": repo.gated, "xetEnabled": True}
+        return {"id": name, "sha": commit, "siblings": siblings} | settings
 
     def _entries(self, repo, revision):
         entries = {}
@@ -260,8 +261,7 @@ class Api:
     def _settings(self, call, name):
         repo = self._repo(call, name, write=True)
         repo.gated = call.json.get("gated", repo.gated)
-        if "visibility" in call.json:
-            repo.private = call.json["visibility"] == "private"
+        repo.private = _is_private(call.json, repo.private)
         return {}
 
 
@@ -275,6 +275,11 @@ class _Call:
     @property
     def json(self):
         return json.loads(self.body or b"{}")
+
+
+def _is_private(settings, default):
+    """Older clients send "private", and newer ones "visibility"."""
+    return settings["visibility"] == "private" if "visibility" in settings else settings.get("private", default)
 
 
 def _is_large(path):

@@ -1,6 +1,5 @@
 """Running the checks of a shard folder, and of tars that another tool wrote."""
 
-import hashlib
 import os
 from collections.abc import Callable, Container, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +20,7 @@ from bopkit.remote.folder import RemoteFolder
 from bopkit.shards.manifest import MANIFEST, index_file, key_to_shard_file, read_manifest
 from bopkit.storage.documents import Document
 from bopkit.storage.executor import Executor
-from bopkit.storage.files import StrPath, list_names
+from bopkit.storage.files import StrPath, file_hash, list_names
 
 _KEY_LIST = "key_to_shard.json"
 POSES = "whether poses fit the images (validate the dataset that the tars were made from)"
@@ -159,8 +158,8 @@ def check_listing(root: Path) -> tuple[list[ListedFile], list[Finding]]:
 
 def check_checksum(file: ListedFile) -> list[Finding]:
     findings: list[Finding] = []
-    with guarded("hashing", file.path, findings), open(file.root / file.path, "rb") as stream:
-        if hashlib.file_digest(stream, "sha256").hexdigest() != file.sha256:
+    with guarded("hashing", file.path, findings):
+        if file_hash(file.root / file.path) != file.sha256:
             findings.append(finding("file-checksum", file.path, "its content has changed"))
     return findings
 

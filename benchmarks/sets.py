@@ -60,7 +60,7 @@ def hd(data: Path, root: Path, frames: int = 32) -> None:
         im_id: [
             {
                 "obj_id": obj_id,
-                "cam_R_m2c": Rotation.random(rng=rng).as_matrix().ravel().tolist(),
+                "cam_R_m2c": Rotation.random(None, rng).as_matrix().ravel().tolist(),
                 "cam_t_m2c": rng.uniform((-450, -250, 550), (450, 250, 1000)).tolist(),
             }
             for obj_id in OBJ_IDS

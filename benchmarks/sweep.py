@@ -54,7 +54,8 @@ def write_capture(
                 for pose in range(count):
                     (folder / name / f"{pose:06d}.png").write_bytes(encoded)
             rows = (
-                f"{pose},can,0,0,900,{','.join(map(str, Rotation.random(rng=rng).as_quat()))}" for pose in range(count)
+                f"{pose},can,0,0,900,{','.join(map(str, Rotation.random(None, rng).as_quat()))}"
+                for pose in range(count)
             )
             (folder / "poses.csv").write_text("\n".join(["frame,object,tx,ty,tz,qx,qy,qz,qw", *rows]))
     (raw / "sequences.csv").write_text("\n".join(listed))

@@ -31,7 +31,7 @@ def _write_scene(scene: Path, frames: int) -> None:
     PIL.Image.new("RGB", (16, 16)).save(scene / "rgb/000000.jpg")
     for im_id in range(1, frames):
         shutil.copyfile(scene / "rgb/000000.jpg", scene / f"rgb/{im_id:06d}.jpg")
-    rotations = iter(Rotation.random(frames * len(OBJ_IDS), rng=rng).as_matrix().reshape(-1, 9).tolist())
+    rotations = iter(Rotation.random(frames * len(OBJ_IDS), rng).as_matrix().reshape(-1, 9).tolist())
     box = [600, 500, 120, 90]
     counts = {"px_count_all": 8000, "px_count_valid": 8000, "px_count_visib": 7000, "visib_fract": 0.875}
     entries = {

@@ -3,10 +3,10 @@
 import os
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomli
 
 from tests.support import run_cli
 
@@ -21,7 +21,7 @@ def modules_after(code):
 
 
 def test_every_package_is_listed_for_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    listed = tomli.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     folders = [folder for folder, _, names in os.walk(ROOT / "bopkit", followlinks=True) if "__init__.py" in names]
     assert sorted(listed) == sorted(".".join(Path(folder).relative_to(ROOT).parts) for folder in folders)
 

@@ -55,7 +55,7 @@ def _middle(path: str) -> int:
 
 
 def _content(path: str) -> int:
-    return int.from_bytes(hashlib.sha256(read_bytes(path)).digest())
+    return int.from_bytes(hashlib.sha256(read_bytes(path)).digest(), "big")
 
 
 SIEVES = (os.path.getsize, _middle, _content)

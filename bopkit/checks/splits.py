@@ -155,7 +155,7 @@ def _read_grid(dataset: DatasetFiles, split: str, manifest: Document) -> _SweepS
     distinct: dict[frozenset[int], frozenset[int]] = {}  # hundreds of scenes have the same
     for entry in manifest["scenes"]:
         scene_id = entry["scene_id"]
-        scene_ids[entry.get("sequence"), *map(entry["conditions"].get, _AXES)].append(scene_id)
+        scene_ids[(entry.get("sequence"), *map(entry["conditions"].get, _AXES))].append(scene_id)
         for summary in dataset.summaries[split].get(scene_id, [])[:1]:
             if summary.im_ids is not None and summary.is_agreed:
                 own = frozenset(summary.im_ids.tolist())

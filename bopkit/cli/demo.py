@@ -1,4 +1,4 @@
-from enum import StrEnum
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +17,7 @@ Its capture.toml declares small grids, in place of protocol = "senseshift6d" and
 To score by that protocol, give `bopkit eval` --metrics senseshift6d."""
 
 
-class Rig(StrEnum):
+class Rig(str, Enum):
     frames = "frames"
     sweep = "sweep"
     ego = "ego"

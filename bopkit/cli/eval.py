@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from enum import StrEnum
+from enum import Enum
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ from bopkit.cli.tables import Rows, as_csv, as_markdown, show_table
 from bopkit.errors import BopkitError, counted
 
 
-class Form(StrEnum):
+class Form(str, Enum):
     table = "table"
     csv = "csv"
     markdown = "markdown"

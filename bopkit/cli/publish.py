@@ -1,6 +1,6 @@
 """`bopkit publish`."""
 
-from enum import StrEnum
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from bopkit.cli.common import ProgressBar, Workers, show_warnings
 from bopkit.errors import counted, some
 
 
-class Gating(StrEnum):
+class Gating(str, Enum):
     AUTO = "auto"
     MANUAL = "manual"
 

@@ -4,7 +4,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath
 from threading import current_thread, main_thread
@@ -73,9 +73,14 @@ def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
         return ImageHeader(image_format, image.mode, *image.size, orientation)
 
 
-def _quiet_pillow() -> AbstractContextManager[object]:
+@contextmanager
+def _quiet_pillow() -> Iterator[None]:
     """Warning filters belong to the whole process, so other threads must leave them alone."""
-    return warnings.catch_warnings(action="ignore") if current_thread() is main_thread() else nullcontext()
+    with ExitStack() as stack:
+        if current_thread() is main_thread():
+            stack.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore")
+        yield
 
 
 def decode_image(data: bytes, path: StrPath) -> Array:

@@ -38,7 +38,7 @@ def without_metadata(data: bytes) -> bytes:
         marker, body = match[0][1], match.end() + 2
         if marker == _JPEG_END:
             return b"".join([*parts, data[kept_from : match.end()]])
-        position = match.end() + int.from_bytes(data[match.end() : body])
+        position = match.end() + int.from_bytes(data[match.end() : body], "big")
         if marker >= _JPEG_FIRST_APPLICATION and not data.startswith(_JPEG_KEPT_APPLICATIONS, body):
             parts.append(data[kept_from : match.start()])
             kept_from = position

@@ -31,7 +31,7 @@ def chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
     """Each chunk's type and whole bytes: length, type, body and checksum."""
     view, start, kind = memoryview(data), len(SIGNATURE), b""
     while kind != b"IEND":
-        end = start + 12 + int.from_bytes(view[start : start + 4])
+        end = start + 12 + int.from_bytes(view[start : start + 4], "big")
         if end > len(data):
             raise ValueError("the file is cut short")
         kind = data[start + 4 : start + 8]
@@ -40,7 +40,7 @@ def chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
 
 
 def _chunk(kind: bytes, body: bytes) -> tuple[bytes, ...]:
-    return len(body).to_bytes(4), kind, body, isal_zlib.crc32(body, isal_zlib.crc32(kind)).to_bytes(4)
+    return len(body).to_bytes(4, "big"), kind, body, isal_zlib.crc32(body, isal_zlib.crc32(kind)).to_bytes(4, "big")
 
 
 def _assemble(width: int, height: int, bits: int, colour_type: int, deflated: bytes) -> bytes:
@@ -87,7 +87,7 @@ def bare_mode(start: bytes) -> str | None:
 
 def declared_size(data: bytes) -> tuple[int, int]:
     """Width and height, from the header."""
-    return int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
+    return int.from_bytes(data[16:20], "big"), int.from_bytes(data[20:24], "big")
 
 
 def _inflate(data: bytes) -> Array:

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
+from typing_extensions import Self
 
 from bopkit.codecs import png
 from bopkit.codecs.images import as_rgb8, decode_image, read_header, without_alpha

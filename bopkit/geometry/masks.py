@@ -1,9 +1,10 @@
 """Pixel windows, and masks that store only the window they cover."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
+from typing_extensions import Self
 
 from bopkit.geometry.arrays import Bools, Ints
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.geometry.masks import Mask, Window

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
+from typing_extensions import NotRequired, TypedDict
 
 from bopkit.bop.layout import MASK_KINDS
 from bopkit.codecs.images import as_rgb8, decode_image, read_header, without_alpha

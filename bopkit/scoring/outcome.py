@@ -53,7 +53,7 @@ def _average_precision(verdicts: Ints, sought: int) -> Floats:
     """COCO's, at 101 recalls, for each metric and threshold."""
     result = np.zeros(verdicts.shape[1:])
     for index in np.ndindex(result.shape):
-        counted = verdicts[:, *index]
+        counted = verdicts[(..., *index)]
         right = np.cumsum(counted[counted >= 0])
         precisions = np.append(right / np.arange(1, len(right) + 1), 0)
         best_later = np.maximum.accumulate(precisions[::-1])[::-1]

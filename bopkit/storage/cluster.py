@@ -7,7 +7,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
-from contextlib import chdir, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,7 +77,9 @@ def _perform(version: str, run: str, folder: str, work: bytes) -> bytes:
         raise BopkitError(f"a worker has bopkit {VERSION}, not {version}", "Install one version everywhere.")
     if not os.path.isdir(folder):
         raise BopkitError("a worker cannot see this folder", "Work in one that all machines share.", folder)
-    with _turn, chdir(folder):
+    with _turn, ExitStack() as undo:
+        undo.callback(os.chdir, os.getcwd())
+        os.chdir(folder)
         function, task = pickle.loads(work)
         return b"" if run in _abandoned_runs else bytes(cloudpickle.dumps(function(task)))
 

@@ -66,7 +66,7 @@ class Viewer(ThreadingTCPServer):
         super().server_close()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # a page drops the pictures that it has stepped past
+        if not isinstance(sys.exc_info()[1], ConnectionError):  # a page drops the pictures that it has stepped past
             super().handle_error(request, client_address)
 
     def answer(self, route: str, query: Mapping[str, str]) -> tuple[str, bytes]:

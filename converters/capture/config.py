@@ -1,11 +1,12 @@
 """capture.toml."""
 
 import math
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
+
+import tomli
 
 from bopkit import schemas
 from bopkit.codecs.text import read_text
@@ -79,8 +80,8 @@ def read_config(path: Path) -> Config:
     if path.stat().st_size > _MAX_BYTES:
         raise BopkitError(f"the file is over the limit of {_MAX_BYTES >> 20} MB", "Poses belong in poses.csv.", path)
     try:
-        values = _lower_keywords(tomllib.loads(read_text(path)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        values = _lower_keywords(tomli.loads(read_text(path)))
+    except (tomli.TOMLDecodeError, RecursionError) as error:
         hint = 'Put text in straight "quotes", and write paths with / and numbers with a decimal point.'
         raise BopkitError(f"not valid TOML: {error}", hint, path) from None
     for key, value in _leaves(values):

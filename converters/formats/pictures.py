@@ -1,9 +1,9 @@
 """Raw colour images."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from bopkit.codecs import png
 from bopkit.codecs.images import ImageHeader, decode_image, read_header, reading_image, without_alpha

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from contextlib import chdir
 from itertools import product
 
 import numpy as np
@@ -121,7 +120,8 @@ def write_sweep(root):
 def run_snippets(folder, keys):
     snippets = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(encoding="utf-8"), re.DOTALL)
     assert len(snippets) == 3
-    with chdir(folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
         for snippet in snippets:
             exec(snippet, names := {})
             assert names["sample"].get("key", names["sample"].get("__key__")) in keys

@@ -64,8 +64,8 @@ def test_opencv_reads_our_images(dtype, shape):
 @pytest.mark.parametrize("decode", [decode_image, decode_mask])
 def test_damaged_and_oversized_files_are_named(decode):
     data = png.encode(np.random.default_rng(5).integers(0, 255, (40, 40), np.uint8))
-    huge = data[:16] + (60000).to_bytes(4) * 2 + data[24:]
-    taller = data[:20] + (41).to_bytes(4) + data[24:]
+    huge = data[:16] + (60000).to_bytes(4, "big") * 2 + data[24:]
+    taller = data[:20] + (41).to_bytes(4, "big") + data[24:]
     for bad, cause in [
         (taller, "too few pixels"),
         (data[:600], "cannot read"),

@@ -1,11 +1,11 @@
 import re
 import shutil
-import tomllib
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+import tomli
 
 import bopkit
 from bopkit.codecs.meshes.ply import encode_ply
@@ -62,7 +62,7 @@ def test_a_turntable_gives_true_poses_and_names_a_frame_without_a_board(tmp_path
 
 def test_init_asks_for_the_board_where_there_are_no_poses(tmp_path):
     raw, truth = tmp_path / "raw", upright(50, 175)
-    answers = tomllib.loads((write_capture(raw, BRACKET, truth, "sweep") / "capture.toml").read_text())
+    answers = tomli.loads((write_capture(raw, BRACKET, truth, "sweep") / "capture.toml").read_text())
     answers = answers["objects"][BRACKET.name] | answers["units"] | answers["camera"] | answers["board"]
     (raw / "capture.toml").unlink()
     bopkit.init(raw)

@@ -1,8 +1,8 @@
-import tomllib
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import tomli
 from scipy.spatial.transform import Rotation
 
 import bopkit
@@ -56,7 +56,7 @@ def test_the_printed_pose_converts_a_sweep(tmp_path):
     raw = write_capture(tmp_path / "raw", BRACKET, TRUTH, "sweep")
     write_config(raw, BRACKET, rough(TRUTH, BRACKET, 7), "sweep")
     before = tree_hashes(raw)
-    printed = tomllib.loads(run_cli("refine", raw, "--workers", 1, check=True).stdout)
+    printed = tomli.loads(run_cli("refine", raw, "--workers", 1, check=True).stdout)
     assert tree_hashes(raw) == before
     write_config(raw, BRACKET, np.array(printed["objects"]["bracket"]["board_T_model"]), "sweep")
     bopkit.convert(raw, tmp_path / "out", workers=1)

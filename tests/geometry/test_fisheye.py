@@ -42,7 +42,7 @@ def test_a_box_matches_ray_casting(place, subdivisions):
         vertices, faces = trimesh.remesh.subdivide(mesh.vertices_mm, mesh.faces)
         mesh = Mesh(vertices.astype(np.float32), faces.astype(np.int32))
     for _ in range(40):
-        cam_T_model = pose(Rotation.random(rng=rng).as_matrix(), rng.uniform(*PLACES[place]))
+        cam_T_model = pose(Rotation.random(None, rng).as_matrix(), rng.uniform(*PLACES[place]))
         expected = fisheye_depth(BRICK, cam_T_model)
         found = render_depth(mesh, cam_T_model, CAMERA).within(CAMERA.window)
         np.testing.assert_array_equal(found > 0, expected > 0)

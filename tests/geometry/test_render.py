@@ -25,7 +25,7 @@ def test_box_matches_ray_casting_on_the_whole_canvas(place, monkeypatch):
     rays = pinhole_rays(K, range(-WIDTH, 2 * WIDTH), range(-HEIGHT, 2 * HEIGHT))
     seen = 0
     for _ in range(40):
-        cam_T_model = pose(Rotation.random(rng=rng).as_matrix(), rng.uniform(*PLACES[place]))
+        cam_T_model = pose(Rotation.random(None, rng).as_matrix(), rng.uniform(*PLACES[place]))
         canvas = box_depth(BRICK, cam_T_model, rays)
         silhouette = render_silhouette(box_mesh(BRICK), cam_T_model, CAMERA)
         np.testing.assert_allclose(

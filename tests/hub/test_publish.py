@@ -181,6 +181,8 @@ def test_thousands_of_shards(hub, copy):
 
 @pytest.mark.parametrize("v2", [False, True])
 def test_xet(hub, old, new, route, monkeypatch, v2):
+    if v2:
+        pytest.importorskip("huggingface_hub", minversion="2.9")  # older clients know no Xet V2 repos
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
     monkeypatch.setattr(upload, "_GROUP_BYTES", 30_000)
     hub.xet_v2 = v2

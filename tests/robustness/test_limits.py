@@ -149,6 +149,11 @@ def message(expression, *values):
     return lambda folder: bags.read(bags.db3(folder / "a.db3", statement, *values))
 
 
+def generated_message(folder):
+    table = "CREATE TABLE messages (id, topic_id, timestamp, data AS (hex(zeroblob(450000000))))"
+    bags.read(bags.db3(folder / "a.db3", table))
+
+
 def endless_messages(folder):
     rows = "WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n) SELECT id, 1 topic_id, 0 timestamp FROM n"
     bags.read(bags.db3(folder / "a.db3", f"CREATE VIEW messages AS {rows}"))
@@ -216,7 +221,8 @@ CASES = {
         bag(lambda: bags.bag(bz2.compress(bytes(1 << 20)) * 1024, b"bz2", 100)),
         r"damaged or cut short \(\w",
     ),
-    "db3 message": (message("zeroblob(135000000)"), "too big"),
+    "db3 message": (message("zeroblob(135000000)"), "over the limit"),
+    "db3 message, generated": (generated_message, "generated column"),
     "db3 message, unpacked": (message("?", zstd_bomb()), "over the limit"),
     "db3 without end": (endless_messages, "prohibited|not authorized"),
     "depth pixels": (large_depth, "over the limit"),
@@ -250,7 +256,7 @@ def outcomes(tmp_path_factory):
     if sys.platform != "linux":
         pytest.skip("only Linux enforces RLIMIT_AS")
     folder = tmp_path_factory.mktemp("limits")
-    code = f"from tests.test_limits import try_all_under_a_cap as run; run({str(folder)!r})"
+    code = f"from tests.robustness.test_limits import try_all_under_a_cap as run; run({str(folder)!r})"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], timeout=120)
     shutil.rmtree(folder)
     return json.loads(output)

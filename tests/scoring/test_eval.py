@@ -70,7 +70,7 @@ def test_errors_follow_their_definitions(tmp_path, lens):
     for im_id in range(18):
         obj_id, true = (
             im_id % 3 + 1,
-            pose(Rotation.random(rng=rng).as_matrix(), rng.uniform((-90, -90, 300), (90, 90, 600))),
+            pose(Rotation.random(None, rng).as_matrix(), rng.uniform((-90, -90, 300), (90, 90, 600))),
         )
         noise = at(*rng.normal(0, 6, 3), rng.normal(0, rng.choice([0.05, 1]), 3))
         truth[im_id] = [(obj_id, true)]

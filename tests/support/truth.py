@@ -69,7 +69,8 @@ def box_depth(bounds, cam_T_model, rays=None):
 
 def random_poses(rng):
     return {
-        name: pose(Rotation.random(rng=rng).as_matrix(), rng.uniform((-50, -30, 380), (50, 30, 520))) for name in BOXES
+        name: pose(Rotation.random(None, rng).as_matrix(), rng.uniform((-50, -30, 380), (50, 30, 520)))
+        for name in BOXES
     }
 
 

@@ -104,7 +104,7 @@ def _spool(
         raise DataError(f"the key {key} is too long for a tar", "Shorten the camera's name.", scene.path)
     files = list(map(InputFile.at, chain(record.images.values(), *views.mask_paths(record).values())))
     unit = f"{variant.group}/{record.im_id}" if variant else key
-    order = int.from_bytes(hashlib.sha256(f"{seed}/{unit}".encode()).digest()[:8])
+    order = int.from_bytes(hashlib.sha256(f"{seed}/{unit}".encode()).digest()[:8], "big")
     # A mask's run lengths take about as much room as its PNG.
     size = round((_LABEL_BYTES + sum(file.size for file in files)) * (variant.share if variant else 1))
     offset = spool.tell()

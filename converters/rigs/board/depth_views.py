@@ -4,9 +4,10 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
+from typing_extensions import Self
 
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole

@@ -172,13 +172,13 @@ def _open_db3(path: str) -> closing[sqlite3.Connection]:
     # Even read-only, SQLite would put journal files beside a database that is not marked immutable.
     location = quote(path, safe="")
     database = sqlite3.connect(f"file:{location}?immutable=1", uri=True)
-    database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_MESSAGE_BYTES)
     # A view in the place of a table could make up rows without end.
     database.set_authorizer(lambda *request: sqlite3.SQLITE_DENY if request[-1] else sqlite3.SQLITE_OK)
     return closing(database)
 
 
 def _db3_row(database: sqlite3.Connection, row: int) -> Fields:
+    _within_limit(database.execute("SELECT length(data) FROM messages WHERE id = ?", (row,)).fetchone()[0])
     return Fields(database.execute("SELECT data FROM messages WHERE id = ?", (row,)).fetchone()[0], is_ros2=True)
 
 
@@ -188,6 +188,9 @@ def _db3_messages(path: str) -> Iterator[Message]:
             hint = "Stop the recording. If the recorder crashed, run `sqlite3 FILE vacuum` to recover it."
             raise DataError(f"the recording was not closed: part of it is in {journal.name}", hint, path)
     with _open_db3(path) as database:
+        for table in ("topics", "messages"):  # a generated column could make up gigabytes that the file does not hold
+            if any(is_generated for *_, is_generated in database.execute(f"PRAGMA table_xinfo({table})")):
+                raise ValueError(f"the table {table} has a generated column")
         topics = dict(database.execute("SELECT id, name FROM topics"))
         if os.path.getsize(path) % database.execute("PRAGMA page_size").fetchone()[0]:
             raise DataError("the recording is cut short", _UNFINISHED, path)

@@ -1,10 +1,10 @@
-"""Reading JSON files that may be broken: syntax, schema and duplicate keys."""
+"""Reading JSON files that may be broken, and scene files as arrays, so that a check is one NumPy expression."""
 
 import codecs
 import json
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,12 +22,10 @@ from bopkit.bop.layout import is_number
 from bopkit.checks.findings import Finding, finding, merged
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Bools
-from bopkit.storage.documents import Document, parse_json, require_sane_length
+from bopkit.storage.documents import Document, parse_json, parse_json_in_parts, require_sane_length
 
 Extract = TypeVar("Extract")
 
-_LONG_FILE_BYTES = 1 << 22
-_PART_ENTRIES = 4096
 _MOST_CAUSES = 10
 _RUN_LENGTHS = re.compile(rb'"counts": ?(\[[^\]]*\])')
 _INTEGERS = msgspec.json.Decoder(list[int])
@@ -36,30 +34,43 @@ _INDEX = re.compile(r"/[0-9]+")
 
 @dataclass(frozen=True)
 class TolerantReader:
-    """Reads the files of a dataset. A broken one adds to `findings` and reads as None."""
+    """A reader of a dataset's files. A broken file adds to `findings` and reads as None."""
 
     root: Path
     findings: list[Finding] = field(default_factory=list)
 
     def document(self, path: str, schema: str) -> Any:
-        parts = self._read(path, schema, lambda document: document, _whole)
+        parts = self._read(path, schema, lambda document: document, lambda data, path: [(0, parse_json(data, path))])
         return parts and parts[0]
 
     def coco(self, path: str) -> Any:
-        """A COCO file, perhaps with its run lengths left empty."""
+        """Read a COCO file, perhaps with its run lengths left empty."""
         parts = self._read(path, "scene_gt_coco", lambda document: document, _without_run_lengths)
         return parts and parts[0]
 
-    def table(self, path: str, schema: str, extract: Callable[[Any], Extract]) -> list[Extract] | None:
-        """What `extract` keeps of each part of a list or table. Parsed whole, a long one fills the memory."""
-        return self._read(path, schema, extract, _in_parts)
+    def in_parts(self, path: str, schema: str, extract: Callable[[Any], Extract]) -> list[Extract] | None:
+        """Read a list or an object a part at a time, and keep what `extract` makes of each part."""
+        return self._read(path, schema, extract, parse_json_in_parts)
+
+    def table(self, path: str, kind: str) -> "LabelTable | None":
+        """Read a scene_camera, scene_gt or scene_gt_info file."""
+
+        def extract(part: Document) -> tuple[list[str], list[int], Columns]:
+            entries = [[camera] for camera in part.values()] if kind == "camera" else part.values()
+            return list(part), list(map(len, entries)), _COLUMNS[kind](list(chain.from_iterable(entries)))
+
+        if (parts := self.in_parts(path, f"scene_{kind}", extract)) is None:
+            return None
+        keys, counts, columns = zip(*parts, strict=True)
+        joined = {name: np.concatenate([part[name] for part in columns]) for name in columns[0]}
+        return LabelTable(path, kind, list(chain(*keys)), np.fromiter(chain(*counts), np.int64), joined)
 
     def _read(
         self,
         path: str,
         schema: str,
         extract: Callable[[Any], Extract],
-        parse: Callable[[bytes, str], Iterator[tuple[int, Any]]],
+        parse: Callable[[bytes, str], Iterable[tuple[int, Any]]],
     ) -> list[Extract] | None:
         extracts: list[Extract] = []
         faults: list[Finding] = []
@@ -118,12 +129,8 @@ def _step(key: str) -> str:
     return f"/{key.replace('~', '~0').replace('/', '~1')}"
 
 
-def _whole(data: bytes, path: str) -> Iterator[tuple[int, Any]]:
-    yield 0, parse_json(data, path)
-
-
 def _without_run_lengths(data: bytes, path: str) -> Iterator[tuple[int, Any]]:
-    """They are nine tenths of a COCO file, so each list is checked and dropped in turn."""
+    """Check and drop each list of run lengths in turn, because they are nine tenths of a COCO file."""
 
     def emptied(match: re.Match[bytes]) -> bytes:
         _INTEGERS.decode(match[1])
@@ -133,25 +140,6 @@ def _without_run_lengths(data: bytes, path: str) -> Iterator[tuple[int, Any]]:
     with suppress(ValueError):  # parsing it whole words the cause
         document = orjson.loads(_RUN_LENGTHS.sub(emptied, data))
     yield 0, document or parse_json(data, path)
-
-
-def _in_parts(data: bytes, path: str) -> Iterator[tuple[int, Any]]:
-    """Each part, after the index in the list at which it starts. Tables need no index."""
-    entries: Any = None
-    if len(data) > _LONG_FILE_BYTES:
-        with suppress(ValueError, RecursionError):  # parsing it whole words the cause
-            entries = msgspec.json.decode(data, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
-    if not entries:
-        yield from _whole(data, path)
-        return
-    is_table = isinstance(entries, dict)
-    rows = list(entries.items()) if is_table else entries
-    for start in range(0, len(rows), _PART_ENTRIES):
-        part = rows[start : start + _PART_ENTRIES]
-        yield (
-            0 if is_table else start,
-            parse_json(msgspec.json.encode(dict(part) if is_table else part), path),
-        )
 
 
 def _violations(path: str, schema: str, part: Any, start: int) -> Iterator[Finding]:
@@ -164,24 +152,24 @@ def _violations(path: str, schema: str, part: Any, start: int) -> Iterator[Findi
 
 
 def _schema_cause(found: Finding) -> Hashable:
-    """The same field of any entry, or the same missing key."""
+    """Count faults in the same field of any entry, or with the same missing key, as one."""
     return _INDEX.sub("/0", found.pointer), found.message.endswith("required property") and found.message
 
 
 def repeated(values: Iterable[Hashable]) -> list[int]:
-    """The positions of the values that have appeared before."""
+    """Find the positions of the values that have appeared before."""
     firsts: dict[Hashable, int] = {}
     return [index for index, value in enumerate(values) if firsts.setdefault(value, index) != index]
 
 
 def _padded_twins(keys: list[str]) -> list[str]:
-    """Ids such as "3" and "03", which readers turn into one number."""
+    """Point to ids such as "3" and "03", which readers turn into one number."""
     ids = list(filter(is_number, keys))
     return [f"/{ids[index]}" for index in repeated(map(int, ids))]
 
 
 def _repeats(data: bytes) -> list[str]:
-    """Pointers to the keys that an object has twice."""
+    """Point to the keys that an object has twice."""
 
     def below(value: Any) -> tuple[str, ...]:
         if isinstance(value, list):
@@ -206,6 +194,7 @@ class LabelTable:
     """A scene file with one row for each instance, or for each image if it holds cameras."""
 
     path: str
+    kind: str  # camera, gt or gt_info
     keys: list[str]  # the image ids as the file spells them
     counts: Array  # rows for each key
     columns: Columns
@@ -215,41 +204,28 @@ class LabelTable:
 
     @cached_property
     def count_of(self) -> dict[int, int]:
-        """By image id."""
+        """The number of rows of each image, by its id."""
         return dict(zip(map(int, self.keys), self.counts.tolist(), strict=True))
 
     @cached_property
     def im_ids(self) -> Array:
-        """For each row."""
+        """The image id of each row."""
         return np.repeat(np.fromiter(self.count_of, np.int64), self.counts)
 
     def rows_of(self, im_ids: set[int]) -> Array:
-        """The rows of these images in order of id, so that two tables line up."""
+        """Find the rows of these images in order of id, so that two tables line up."""
         order = np.argsort(self.im_ids, kind="stable")
         rows: Array = order[np.isin(self.im_ids[order], list(im_ids))]
         return rows
 
-    def image_pointers(self, im_ids: set[int], rest: str = "") -> list[str]:
-        return [f"/{key}{rest}" for key in self.keys if int(key) in im_ids]
-
-    def instance_pointers(self, chosen: Bools, name: str) -> list[str]:
+    def pointers(self, chosen: Bools, rest: str = "") -> list[str]:
+        """Make a JSON pointer to each chosen row, and append `rest` to it."""
         rows, ends = np.flatnonzero(chosen), np.cumsum(self.counts)
+        if self.kind == "camera":
+            return [f"/{self.keys[row]}{rest}" for row in rows]
         entries = np.searchsorted(ends, rows, side="right")
         indices = rows - (ends - self.counts)[entries]
-        return [f"/{self.keys[entry]}/{index}/{name}" for entry, index in zip(entries, indices, strict=True)]
-
-
-def read_table(reader: TolerantReader, path: str, kind: str) -> LabelTable | None:
-    def extract(part: Document) -> tuple[list[str], list[int], Columns]:
-        entries = [[camera] for camera in part.values()] if kind == "camera" else part.values()
-        return list(part), list(map(len, entries)), _COLUMNS[kind](list(chain.from_iterable(entries)))
-
-    parts = reader.table(path, f"scene_{kind}", extract)
-    if parts is None:
-        return None
-    keys, counts, columns = zip(*parts, strict=True)
-    joined = {name: np.concatenate([part[name] for part in columns]) for name in columns[0]}
-    return LabelTable(path, list(chain(*keys)), np.fromiter(chain(*counts), np.int64), joined)
+        return [f"/{self.keys[entry]}/{index}{rest}" for entry, index in zip(entries, indices, strict=True)]
 
 
 def column(rows: list[Any], key: str, dtype: type = np.float64) -> Array:
@@ -284,8 +260,4 @@ def _gt_info_columns(rows: list[Document]) -> Columns:
     return {key: column(rows, key) for key in ("px_count_all", "px_count_visib", "visib_fract")}
 
 
-_COLUMNS: Mapping[str, Callable[[list[Document]], Columns]] = {
-    "camera": _camera_columns,
-    "gt": _gt_columns,
-    "gt_info": _gt_info_columns,
-}
+_COLUMNS = {"camera": _camera_columns, "gt": _gt_columns, "gt_info": _gt_info_columns}

@@ -1,5 +1,8 @@
-"""What validation finds."""
+"""What validation finds, and the report that holds it."""
 
+import shlex
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -13,6 +16,8 @@ _MORE_PLACES = 4
 
 @dataclass(frozen=True, slots=True)
 class FrameId:
+    """The address of one camera's image in a dataset. A camera without a suffix has the sensor ""."""
+
     split: str
     scene_id: int
     sensor: str
@@ -21,21 +26,50 @@ class FrameId:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One cause in one file, or in one folder of images. The message describes its first place."""
+    """One cause of trouble in one file, or in one folder of images.
+
+    Attributes:
+        code: The stable name of the fault, such as "missing-mask". docs/validate.md lists them all.
+        severity: "error", "warning" or "note".
+        path: The first file or folder at fault, relative to the dataset and with forward slashes, or its address.
+        pointer: A JSON pointer to the first place in that file, or "".
+        message: What is wrong at the first place.
+        hint: What to do about it.
+        count: The number of places with this cause.
+        also: Up to four more of them, as pointers or paths.
+        pictures: The frames that show the fault best, if the check has looked at images.
+        repair: The words of a command that writes a corrected copy, if there is one. The hint ends with it too.
+    """
 
     code: str
     severity: Severity
-    path: str  # relative to the dataset, with forward slashes
-    pointer: str  # a JSON pointer, or ""
+    path: str
+    pointer: str
     message: str
     hint: str
     count: int = 1
-    also: tuple[str, ...] = ()  # the next few places, as pointers or paths
-    pictures: tuple[FrameId, ...] = ()  # the images that show it best, where a check has looked at them
+    also: tuple[str, ...] = ()
+    pictures: tuple[FrameId, ...] = ()
+    repair: tuple[str, ...] = ()
+
+    @property
+    def place(self) -> str:
+        """The path and the pointer, as reports print them."""
+        return f"{self.path} at {self.pointer}" if self.pointer else self.path
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the finding as `--json` lists it."""
+        items = ((key, value) for key, value in asdict(self).items() if value or key != "repair")
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in items}
+
+
+def command_line(words: Sequence[str]) -> str:
+    """Quote a command for this system's shell."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)  # cmd.exe has no '...'
 
 
 def finding(code: str, path: str, message: str, pointers: Sequence[str] = ("",)) -> Finding:
-    """A finding at one or more places in a file."""
+    """Make a finding at one or more places in a file."""
     severity, _, hint = CODES[code]
     also = tuple(pointers[1 : 1 + _MORE_PLACES])
     return Finding(code, severity, path, pointers[0], message, hint, len(pointers), also)
@@ -47,7 +81,7 @@ def finding_in_files(code: str, paths: Sequence[str], message: str) -> Finding:
 
 
 def merged(findings: Iterable[Finding], cause: Callable[[Finding], Hashable]) -> list[Finding]:
-    """One finding for each cause, counting them all."""
+    """Merge the findings of each cause into one that counts them all."""
     firsts: dict[Hashable, Finding] = {}
     counts: dict[Hashable, int] = {}
     for found in findings:
@@ -72,31 +106,40 @@ def by_folder(found: Finding) -> Hashable:
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """The outcome of `bopkit.validate`.
+
+    Attributes:
+        findings: The faults, the most severe first and then by code and path.
+        checked: Phrases that say what was looked at.
+        not_checked: Phrases that say what was not, and how to have it checked.
+        strict: Whether warnings fail too.
+        left_out: For each code that `select` or `ignore` has hidden, the number of places at which it was found.
+    """
+
     findings: Sequence[Finding]
     checked: Sequence[str]
     not_checked: Sequence[str]
-    strict: bool = False  # warnings fail too
-    left_out: Mapping[str, int] = field(default_factory=dict)  # places by code, for codes not selected or ignored
+    strict: bool = False
+    left_out: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
+        """Whether there is no error and, if the report is strict, no warning."""
         failing = ("error", "warning") if self.strict else ("error",)
         return not any(found.severity in failing for found in self.findings)
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `--json` prints, as schemas/validation_report.json describes it."""
         return {
             "ok": self.ok,
-            "findings": [
-                {**asdict(found), "also": list(found.also), "pictures": list(map(asdict, found.pictures))}
-                for found in self.findings
-            ],
+            "findings": [found.as_json() for found in self.findings],
             "checked": list(self.checked),
             "not_checked": list(self.not_checked),
             "left_out": dict(self.left_out),
         }
 
     def narrowed(self, select: Sequence[str], ignore: Sequence[str]) -> "Report":
-        """A crashed check stays unless it is ignored, since it may have been a selected one."""
+        """Keep the selected codes and drop the ignored. A crash counts as selected, as its check may have been."""
         wanted = ({*select, "check-crashed"} if select else set(CODES)).difference(ignore)
         left_out: Counter[str] = Counter()
         for found in self.findings:
@@ -112,7 +155,7 @@ class Report:
 
 
 def parse_codes(names: str | Iterable[str]) -> list[str]:
-    """Each name may be several, separated by commas."""
+    """Split names at commas and spaces, and refuse any that is not a code."""
     text = names if isinstance(names, str) else ",".join(names)
     codes = list(dict.fromkeys(text.replace(",", " ").lower().split()))
     if unknown := [code for code in codes if code not in CODES]:
@@ -121,6 +164,6 @@ def parse_codes(names: str | Iterable[str]) -> list[str]:
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    """The most severe first, then by code and path."""
+    """Sort by severity, then by code and path."""
     rank = {"error": 0, "warning": 1, "note": 2}
     return sorted(findings, key=lambda found: (rank[found.severity], found.code, found.path))

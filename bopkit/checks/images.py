@@ -1,4 +1,4 @@
-"""Checks that open image files."""
+"""Checks that open image files: their size, their bit depth, and whether they are whole."""
 
 import io
 import os
@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from bopkit.codecs import png
 from bopkit.codecs.images import JPEG_SIGNATURE, decode_image, decode_mask, read_header, reading_image
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
+from bopkit.storage.executor import Executor
 from bopkit.storage.files import InputFile
 
 Size = tuple[int, int]  # width, height
@@ -31,15 +33,7 @@ _COMPARED = ("depth", *layout.MASK_KINDS)
 _PNG_HEAD = png.SIGNATURE + b"\0\0\0\rIHDR"
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _PNG_CHANNELS = {0: "grey", 2: "RGB", 3: "palette", 4: "grey and alpha", 6: "RGBA"}
-_PILLOW_MODES = {
-    "1": (1, "grey"),
-    "L": (8, "grey"),
-    "P": (8, "palette"),
-    "I": (32, "grey"),
-    "F": (32, "grey"),
-    "I;16": (16, "grey"),
-    "I;16B": (16, "grey"),
-}
+_GREY_BITS = {"1": 1, "L": 8, "I": 32, "F": 32, "I;16": 16, "I;16B": 16}  # by Pillow's mode
 
 
 class ImageFile(NamedTuple):
@@ -59,7 +53,7 @@ class PixelFormat(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ImageBatch:
-    """All files of some of a stream's images, colour first."""
+    """A task: all files of some of a stream's images, with colour first."""
 
     root: Path
     path: str
@@ -72,6 +66,8 @@ class ImageBatch:
 
 @dataclass(frozen=True, slots=True)
 class OpenedImages:
+    """A batch, with the format of each of its files."""
+
     batch: ImageBatch
     images: dict[ImageFile, PixelFormat]  # without the broken ones
 
@@ -101,23 +97,22 @@ class _ExpectedFiles:
 
 
 def batches(summary: StreamSummary, decode: bool, decoded: int) -> Iterator[ImageBatch]:
-    """`decoded` counts the masks and depth images that have been decoded to compare them with the poses."""
+    """Divide a stream's files into tasks. `decoded` counts the masks and depth images that rendering has decoded."""
     stream, expected = summary.stream, summary.expected_files
     kinds = sorted(summary.suffixes, key=lambda kind: kind not in COLOUR)  # the folders that can be listed
     runs: Iterable[tuple[list[int], list[ImageFile] | _ExpectedFiles]]
+    sound: tuple[str, ...]
     if expected is None:
-        runs, sound = _listed_runs(stream, kinds, summary.file_count), False
+        runs, sound = _listed_runs(stream, kinds, summary.file_count), ()
     else:
         folders = {kind: (stream.folder(kind), min(summary.suffixes[kind])) for kind in kinds}
         parts = (expected[run] for run in _even_runs(len(expected), summary.file_count))
         runs = ((part[:, 0].tolist(), _ExpectedFiles(folders, part)) for part in parts)
-        sound = decoded == _ExpectedFiles(folders, expected).count(_COMPARED)
+        sound = _COMPARED if decoded == _ExpectedFiles(folders, expected).count(_COMPARED) else ()
     declared = {} if summary.sizes is None else {row[0]: (row[1], row[2]) for row in summary.sizes.tolist()}
     for im_ids, files in runs:
         sizes = {im_id: declared[im_id] for im_id in im_ids if im_id in declared}
-        yield ImageBatch(
-            stream.root, stream.path, files, sizes, summary.has_fixed_camera, decode, _COMPARED if sound else ()
-        )
+        yield ImageBatch(stream.root, stream.path, files, sizes, summary.has_fixed_camera, decode, sound)
 
 
 def _listed_runs(
@@ -134,12 +129,21 @@ def _listed_runs(
 
 
 def _even_runs(images: int, files: int) -> Iterator[slice]:
-    """Even in length, so that the last one is no lone image without fellows."""
+    """Divide the images evenly, so that the last batch is no lone image with nothing to be compared to."""
     count = -(-files // _BATCH_FILES)
     return (slice(index * images // count, (index + 1) * images // count) for index in range(count))
 
 
-def check_batch(batch: ImageBatch) -> list[Finding]:
+def check_images(
+    summaries: list[StreamSummary], executor: Executor, full: bool, decoded: Counter[CameraStream]
+) -> list[Finding]:
+    tasks = (batch for summary in summaries for batch in batches(summary, full, decoded[summary.stream]))
+    total = sum(summary.file_count for summary in summaries)
+    results = executor.map("checking images", _check_batch, tasks, total=total, size=lambda batch: len(batch.files))
+    return merged(chain.from_iterable(results), by_folder)
+
+
+def _check_batch(batch: ImageBatch) -> list[Finding]:
     findings: list[Finding] = []
     stored, images = {}, {}
     for file in batch.files:
@@ -179,7 +183,8 @@ def _open(file: InputFile, decode: bool, is_mask: bool, was_decoded: bool) -> Pi
         pixels = PixelFormat(png.declared_size(head), head[24], _PNG_CHANNELS.get(head[25], "unknown"))
     else:
         header = read_header(file.path)
-        pixels = PixelFormat((header.width, header.height), *_PILLOW_MODES.get(header.mode, (8, header.mode)))
+        channels = "grey" if header.mode in _GREY_BITS else "palette" if header.mode == "P" else header.mode
+        pixels = PixelFormat((header.width, header.height), _GREY_BITS.get(header.mode, 8), channels)
     if was_decoded and png.plain_mode(head):  # for other files, `_decode` is stricter than a reader
         return pixels
     # A whole file may have other bytes after its end mark, and TIFF has none: then decoding decides.

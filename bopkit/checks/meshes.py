@@ -1,8 +1,9 @@
 """Checks that open meshes: against models_info.json, their symmetries and each other."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,14 @@ from bopkit.bop import layout
 from bopkit.bop.models import cached_mesh, model_info
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.models import symmetries
-from bopkit.checks.registry import Findings, guarded
+from bopkit.checks.registry import Checks, Findings, guarded
 from bopkit.checks.subjects import DatasetFiles
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.mesh import Mesh
+from bopkit.geometry.poses import transform_points
 from bopkit.storage.documents import Document
+from bopkit.storage.executor import Executor
 
 # Shares of the diameter. A mesh for scoring is resampled, yet keeps the full model's numbers.
 _INFO_TOLERANCE, _EVAL_TOLERANCE = 0.01, 0.03
@@ -25,9 +28,9 @@ _SYMMETRY_TOLERANCE = 0.04
 _SURFACE_POINTS, _MOVED_POINTS = 30_000, 400
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class MeshFile:
-    """An object's mesh in one models folder."""
+    """An object's mesh in one models folder, with its entry in that folder's models_info.json."""
 
     file: Path
     key: str  # in models_info.json
@@ -38,67 +41,108 @@ class MeshFile:
         return f"{self.file.parent.name}/{self.file.name}"
 
     @property
-    def info_path(self) -> str:
-        return f"{self.file.parent.name}/{layout.MODELS_INFO}"
+    def mesh(self) -> Mesh:
+        return cached_mesh(self.file)
+
+    @cached_property
+    def measured(self) -> Document:
+        """The diameter and box, as its entry should state them."""
+        return model_info(self.mesh)
+
+    def in_info(self, code: str, place: str, message: str) -> Finding:
+        """Make a finding at a place in its entry."""
+        return finding(code, f"{self.file.parent.name}/{layout.MODELS_INFO}", message, [f"/{self.key}/{place}"])
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class CheckedObject:
-    path: str  # of the object's first mesh
-    digest: bytes = b""
-    findings: list[Finding] = field(default_factory=list)
+    """What is left of an object's meshes once they are checked."""
+
+    path: str  # of its first mesh
+    digest: bytes  # empty if no mesh of it can be read
+    findings: list[Finding]
 
     @property
     def has_wrong_info(self) -> bool:
         return any(found.code == "model-info-mismatch" for found in self.findings)
 
 
-def find_objects(dataset: DatasetFiles) -> list[list[MeshFile]]:
-    """Each object's meshes, the one that labels are rendered from first."""
-    objects: dict[int, list[MeshFile]] = {}
+mesh_check = Checks[MeshFile](first_only=True)
+twins_check = Checks[list[CheckedObject]]()  # of objects with the same mesh, the likeliest original first
+
+
+def check_objects(dataset: DatasetFiles, executor: Executor) -> list[CheckedObject]:
+    files: dict[int, list[MeshFile]] = {}  # the one that labels are rendered from comes first
     for folder, meshes in dataset.meshes.items():
         entries = {int(key): (key, info) for key, info in (dataset.models_info.get(folder) or {}).items()}
         for obj_id, file in meshes.items():
-            objects.setdefault(obj_id, []).append(MeshFile(file, *entries.get(obj_id, ("", {}))))
-    return [objects[obj_id] for obj_id in sorted(objects)]
+            files.setdefault(obj_id, []).append(MeshFile(file, *entries.get(obj_id, ("", {}))))
+    return list(executor.map("checking meshes", _check_object, [files[obj_id] for obj_id in sorted(files)]))
 
 
-def inspect(versions: list[MeshFile]) -> CheckedObject:
-    result = CheckedObject(versions[0].path)
+def _check_object(models: list[MeshFile]) -> CheckedObject:
+    unread: list[Finding] = []
     faults: list[Finding] = []
-    for version in versions:
-        with guarded("mesh", version.path, result.findings), np.errstate(all="ignore"):
+    digest = b""
+    for model in models:
+        with guarded("mesh", model.path, unread), np.errstate(all="ignore"):
             try:
-                mesh = cached_mesh(version.file)
+                mesh = model.mesh
             except DataError as error:
-                result.findings.append(finding("broken-mesh", version.path, error.cause))
+                unread.append(finding("broken-mesh", model.path, error.cause))
                 continue
-            result.digest = result.digest or _digest(mesh, version.file)
-            if version.info and not faults:  # the other folders mostly repeat the mistake
-                measured = model_info(mesh)
-                faults += list(_wrong_info(version, measured)) or _false_symmetries(version, mesh, measured["diameter"])
-    result.findings += faults
-    return result
+            digest = digest or _digest(mesh, model.file)
+            faults = faults or mesh_check.run(model, model.path)  # the other folders mostly repeat the mistake
+    return CheckedObject(models[0].path, digest, unread + faults)
 
 
 def conclude(objects: Iterable[CheckedObject], explained: Collection[str]) -> list[Finding]:
-    """Without the meshes whose mistake rendering has named."""
-    twins: dict[bytes | str, list[CheckedObject]] = {}
-    for each in objects:
-        if each.path not in explained:
-            twins.setdefault(each.digest or each.path, []).append(each)
+    """Gather the findings of the objects, but for those whose mistake rendering has named."""
+    groups: dict[bytes | str, list[CheckedObject]] = {}
+    for checked in objects:
+        if checked.path not in explained:
+            groups.setdefault(checked.digest or checked.path, []).append(checked)
     findings = []
-    for group in twins.values():
-        original, *copies = sorted(group, key=lambda each: each.has_wrong_info)
-        findings += original.findings
-        for copy in copies:
-            findings.append(finding("duplicate-mesh", copy.path, f"it is the same as {original.path}"))
-            findings += (found for found in copy.findings if found.code != "model-info-mismatch")
+    for group in groups.values():
+        original, *copies = twins = sorted(group, key=lambda checked: checked.has_wrong_info)
+        findings += original.findings + twins_check.run(twins, original.path)
+        findings += (found for copy in copies for found in copy.findings if found.code != "model-info-mismatch")
     return merged(findings, by_file)
 
 
+@twins_check
+def meshes_are_distinct(twins: list[CheckedObject]) -> Findings:
+    for copy in twins[1:]:
+        yield finding("duplicate-mesh", copy.path, f"it is the same as {twins[0].path}")
+
+
+@mesh_check
+def info_describes_the_mesh(model: MeshFile) -> Findings:
+    share = _EVAL_TOLERANCE if model.file.parent.name.endswith("_eval") else _INFO_TOLERANCE
+    for name, value in model.measured.items() if model.info else ():
+        if abs(model.info.get(name, value) - value) > share * model.measured["diameter"]:
+            message = f"{name} is {model.info[name]:.5g}, but {value:.5g} in {model.file.name}"
+            yield model.in_info("model-info-mismatch", name, message)
+            return
+
+
+@mesh_check
+def symmetries_keep_the_shape(model: MeshFile) -> Findings:
+    rigid = {place: moves for place, moves in symmetries(model.info) if moves}
+    if not rigid or (surface_mm := _surface_points(model.mesh)) is None:
+        return
+    from scipy.spatial import KDTree
+
+    tree, points_mm = KDTree(surface_mm), surface_mm[:_MOVED_POINTS]
+    for place, moves in rigid.items():
+        gap_mm = max(np.quantile(tree.query(transform_points(move, points_mm))[0], 0.9) for move in moves)
+        if gap_mm > _SYMMETRY_TOLERANCE * model.measured["diameter"]:
+            message = f"it moves a tenth of the surface {gap_mm:.3g} mm or more off {model.file.name}"
+            yield model.in_info("false-symmetry", place, message)
+
+
 def _digest(mesh: Mesh, file: Path) -> bytes:
-    """Of its looks too: two tins of one shape may differ only in their labels."""
+    """Hash the shape and its looks: two tins of one shape may differ only in their labels."""
     digest = hashlib.sha256()
     for array in (mesh.vertices_mm, mesh.faces, mesh.colors, mesh.texture_uv):
         digest.update(b"" if array is None else array.tobytes())
@@ -107,32 +151,8 @@ def _digest(mesh: Mesh, file: Path) -> bytes:
     return digest.digest()
 
 
-def _wrong_info(version: MeshFile, measured: Document) -> Findings:
-    share = _EVAL_TOLERANCE if version.file.parent.name.endswith("_eval") else _INFO_TOLERANCE
-    for name, value in measured.items():
-        if abs(version.info.get(name, value) - value) > share * measured["diameter"]:
-            message = f"{name} is {version.info[name]:.5g}, but {value:.5g} in {version.file.name}"
-            yield finding("model-info-mismatch", version.info_path, message, [f"/{version.key}/{name}"])
-            return
-
-
-def _false_symmetries(version: MeshFile, mesh: Mesh, diameter_mm: float) -> Iterator[Finding]:
-    rigid = {place: moves for place, moves in symmetries(version.info) if moves is not None}
-    if not rigid or (surface_mm := _surface_points(mesh)) is None:
-        return
-    from scipy.spatial import KDTree
-
-    tree, points_mm = KDTree(surface_mm), surface_mm[:_MOVED_POINTS]
-    for place, moves in rigid.items():
-        moved_mm = (points_mm @ move[:3, :3].T + move[:3, 3] for move in moves)
-        gap_mm = max(np.quantile(tree.query(each)[0], 0.9) for each in moved_mm)
-        if gap_mm > _SYMMETRY_TOLERANCE * diameter_mm:
-            message = f"it moves a tenth of the surface {gap_mm:.3g} mm or more off {version.file.name}"
-            yield finding("false-symmetry", version.info_path, message, [f"/{version.key}/{place}"])
-
-
 def _surface_points(mesh: Mesh) -> Floats | None:
-    """Spread by area, because a CAD model's vertices are all on its edges."""
+    """Sample the surface by area, because a CAD model's vertices are all on its edges."""
     corners = mesh.vertices_mm[mesh.faces].astype(np.float64)
     areas = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1)
     if not areas.sum() > 0:

@@ -14,11 +14,12 @@ from bopkit.geometry.poses import is_rotation, turn_about
 from bopkit.storage.documents import Document
 
 _TRIED_ANGLES = np.radians([45, 100, 180])  # no few-fold symmetry fits them all
+_SMALLEST_MM, _LARGEST_MM = 2.0, 10_000.0  # a screw is larger than the first, and a car smaller than the second
 
 
 @dataset_check
 def poses_have_models(dataset: DatasetFiles) -> Findings:
-    has_poses = any("gt" in summary.stream.files for split in dataset.splits for summary in dataset.streams(split))
+    has_poses = any("gt" in stream.files for stream in dataset.streams)
     if has_poses and dataset.obj_ids is None:
         yield finding("no-models", "models", "no models folder holds a mesh")
 
@@ -49,36 +50,38 @@ def mesh_names_are_padded(dataset: DatasetFiles) -> Findings:
 
 
 @dataset_check
+def objects_have_a_likely_size(dataset: DatasetFiles) -> Findings:
+    tiny = {obj_id: size for obj_id, size in dataset.diameters_mm.items() if size < _SMALLEST_MM}
+    huge = {obj_id: size for obj_id, size in dataset.diameters_mm.items() if size > _LARGEST_MM}
+    for odd, guess in ((tiny, "metres"), (huge, "a mesh that was scaled twice")):
+        if odd:
+            paths = [f"{dataset.main_models}/{layout.model_file(obj_id)}" for obj_id in odd]
+            message = f"the object is {next(iter(odd.values())):.3g} mm across, which looks like {guess}"
+            yield finding_in_files("mesh-units", paths, message)
+
+
+@dataset_check
 def symmetries_are_rigid(dataset: DatasetFiles) -> Findings:
     seen: set[str] = set()  # the other folders mostly repeat the mistake
     for folder, infos in dataset.models_info.items():
         with np.errstate(all="ignore"):
-            bad = [
-                f"/{key}/{place}"
-                for key, info in (infos or {}).items()
-                for place, moves in symmetries(info)
-                if moves is None
-            ]
+            entries = (infos or {}).items()
+            bad = [f"/{key}/{place}" for key, info in entries for place, moves in symmetries(info) if not moves]
         if pointers := [pointer for pointer in bad if pointer not in seen]:
-            message = (
-                "the axis has no direction"
-                if "continuous" in pointers[0]
-                else "it is not a rotation and a translation, with a last row of 0, 0, 0, 1"
-            )
+            message = "it is not a rotation and a translation, with a last row of 0, 0, 0, 1"
+            message = "the axis has no direction" if "continuous" in pointers[0] else message
             yield finding("bad-symmetry", f"{folder}/{layout.MODELS_INFO}", message, pointers)
         seen.update(bad)
 
 
-def symmetries(info: Document) -> Iterator[tuple[str, list[Floats] | None]]:
-    """Each one's place in a models_info entry, and transforms that stand for it; None if it is not rigid."""
+def symmetries(info: Document) -> Iterator[tuple[str, list[Floats]]]:
+    """Yield each symmetry's place in a models_info entry and 4x4 transforms that stand for it, if it is rigid."""
     for index, values in enumerate(info.get("symmetries_discrete", ())):
         move = np.array(values, float).reshape(4, 4)
         is_rigid = is_rotation(move[:3, :3]) and np.allclose(move[3], (0, 0, 0, 1), atol=1e-4)
-        yield f"symmetries_discrete/{index}", [move] if is_rigid else None
+        yield f"symmetries_discrete/{index}", [move] if is_rigid else []
     for index, entry in enumerate(info.get("symmetries_continuous", ())):
         axis, offset_mm = np.array(entry["axis"], float), np.array(entry["offset"], float)
         length = np.linalg.norm(axis)
-        moves = (
-            [turn_about(axis / length, offset_mm, angle) for angle in _TRIED_ANGLES] if 0 < length < np.inf else None
-        )
-        yield f"symmetries_continuous/{index}", moves
+        angles = _TRIED_ANGLES if 0 < length < np.inf else ()
+        yield f"symmetries_continuous/{index}", [turn_about(axis / length, offset_mm, angle) for angle in angles]

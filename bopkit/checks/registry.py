@@ -1,4 +1,4 @@
-"""A check is a generator of findings, registered for the kind of thing that it looks at."""
+"""The protocol of all checks: a generator of findings, registered for the kind of subject that it reads."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,20 +11,27 @@ Findings = Iterator[Finding]
 
 
 class Checks(Generic[Subject]):
-    """The checks of one kind of subject. Use it as a decorator to add one."""
+    """The checks of one kind of subject, which none of them may change. Use it as a decorator to add one.
 
-    def __init__(self) -> None:
+    With `first_only`, the first check that finds something ends the run, as the later ones would name its symptoms.
+    """
+
+    def __init__(self, *, first_only: bool = False) -> None:
         self._checks: list[Callable[[Subject], Findings]] = []
+        self._first_only = first_only
 
     def __call__(self, check: Callable[[Subject], Findings]) -> Callable[[Subject], Findings]:
         self._checks.append(check)
         return check
 
     def run(self, subject: Subject, path: str) -> list[Finding]:
+        """Run the checks in order. One that fails to run becomes a finding at `path`."""
         findings: list[Finding] = []
         for check in self._checks:
             with guarded(check.__name__, path, findings):
                 findings.extend(check(subject))
+            if findings and self._first_only:
+                break
         return findings
 
 

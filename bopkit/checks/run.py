@@ -1,17 +1,20 @@
 """Checking a dataset or a shard folder."""
 
-from collections import Counter
-from collections.abc import Iterable
+import gc
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from bopkit.bop import layout
-from bopkit.checks.dataset import check_stream, check_whole, find_streams, is_long, open_dataset
-from bopkit.checks.findings import Finding, Report, by_folder, in_order, merged, parse_codes
-from bopkit.checks.subjects import CameraStream, DatasetFiles, StreamSummary
+from bopkit.checks import models, scenes, splits, targets  # noqa: F401  (they register checks)
+from bopkit.checks.documents import TolerantReader
+from bopkit.checks.findings import Finding, Report, in_order, merged, parse_codes
+from bopkit.checks.registry import guarded
+from bopkit.checks.subjects import CameraStream, DatasetFiles, SceneLabels, StreamSummary, dataset_check, stream_check
 from bopkit.errors import BopkitError, counted
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import is_shard_folder
@@ -20,23 +23,14 @@ from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
 from bopkit.storage.output import require_finished
 
-if TYPE_CHECKING:
-    from bopkit.checks.poses.run import PoseReport
-
 _SHARED_BY_SCENES = ("translation-units", "behind-camera")
 _IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
 _UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "stray-pose", "nothing-in-view")
 _SYMPTOMS = (*_IMPLAUSIBLE, "image-size")
 _WRONG_GT_INFO = ("label-order", "frame-offset", "stale-gt-info")
-_UNREAD = (
-    "unreadable-file",
-    "invalid-json",
-    "not-finite",
-    "json-lines",
-    "broken-mesh",
-    "schema-violation",
-    "duplicate-key",
-)
+_BROKEN_JSON = ("invalid-json", "not-finite", "json-lines", "schema-violation", "duplicate-key")
+_UNREAD = (*_BROKEN_JSON, "unreadable-file", "broken-mesh")
+_LONG_STREAM_BYTES = 10 << 20  # of scene files, which take longer to check than a worker takes to start
 
 
 def validate(
@@ -51,12 +45,22 @@ def validate(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Check a BOP dataset or a shard folder. Faults in the data are findings; they never raise.
+    """Check a dataset without changing it. Faults in the data are findings in the report, and never raise.
 
-    `path` may also be another tool's BOP-webdataset: a tar, a folder of tars, or a folder of such splits.
-    It may be the hf://datasets/ or http(s) address of a shard folder, whose tars only `full` downloads.
-    `quick` opens no image or mesh, `full` decodes and renders everything, and `strict` makes warnings fail.
-    `select` keeps only the findings with these codes, and `ignore` drops those with these.
+    Args:
+        path: A BOP dataset, a shard folder, the hf://datasets/ or http(s) address of a shard folder, or another tool's
+            BOP-webdataset: a tar, a folder of tars, or a folder of such splits.
+        quick: Read only annotations and listings, and open no image or mesh.
+        full: Decode and render every image instead of a sample. Only this downloads the tars at an address.
+        strict: Make warnings fail the report too.
+        select: Keep only the findings with these codes.
+        ignore: Drop the findings with these codes.
+        workers: The number of processes. By default there is one for each CPU.
+        scheduler: The address of a Dask scheduler to run on instead.
+        progress: A function that is called with the name of a stage, how much of it is done, and its total.
+
+    Raises:
+        BopkitError: If there is nothing to check, as with an unfinished output or a server that cannot be reached.
     """
     if quick and full:
         raise BopkitError("--quick and --full exclude each other", "Choose one.")
@@ -86,95 +90,86 @@ def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report
 
 
 def check_dataset(root: Path, executor: Executor, *, quick: bool, full: bool = False) -> Report:
-    dataset = open_dataset(root)
+    """Check scene folders: each stream, then the dataset as a whole, then the content of its files."""
+    dataset = DatasetFiles(root)
     findings: list[Finding] = []
     summaries = []
-    streams = find_streams(dataset)
-    for summary, found in executor.map("checking scenes", check_stream, streams, heavy=any(map(is_long, streams[:1]))):
+    is_heavy = any(map(_is_long, dataset.streams[:1]))
+    for summary, of_stream in executor.map("checking scenes", check_stream, dataset.streams, heavy=is_heavy):
         dataset.summaries[summary.stream.scene.split][summary.stream.scene.scene_id].append(summary)
         summaries.append(summary)
-        findings += found
-    findings += check_whole(dataset)
+        findings += of_stream
+    with _without_collector():
+        findings += dataset_check.run(dataset, ".") + dataset.findings
 
-    scenes = counted(sum(map(len, dataset.splits.values())), "scene")
-    images = counted(sum(len(summary.im_ids) for summary in summaries if summary.im_ids is not None), "image")
-    checked = [f"annotations and file listings of {images} in {scenes}"]
-    not_checked = []
+    scene_count = counted(sum(map(len, dataset.splits.values())), "scene")
+    image_count = counted(sum(len(summary.im_ids) for summary in summaries if summary.im_ids is not None), "image")
+    checked = [f"annotations and file listings of {image_count} in {scene_count}"]
     if quick:
-        not_checked += ["meshes, image content and whether poses fit them (run `bopkit validate`, without --quick)"]
+        not_checked = ["meshes, image content and whether poses fit them (run `bopkit validate`, without --quick)"]
     else:
-        from bopkit.checks.poses.run import check_poses  # with the codecs, which --quick never needs
-
-        poses = check_poses(dataset, summaries, executor, full)
-        findings += _check_images(summaries, executor, full, poses.decoded)
-        files = counted(sum(summary.file_count for summary in summaries), "image file")
-        checked.append(f"size, bit depth and {'all pixel data' if full else 'truncation'} of {files}")
-        findings += _check_leaks(dataset, executor, checked)
-        findings = _check_geometry(dataset, poses, executor, full, findings, checked)
-        if not full:
-            not_checked.append("damage inside image files, and the poses of the other images (add --full)")
+        findings, content = _check_content(dataset, summaries, findings, executor, full)
+        checked += content
+        not_checked = [] if full else ["damage inside image files, and the poses of the other images (add --full)"]
     findings = merged(findings, lambda found: found.code if found.code in _SHARED_BY_SCENES else id(found))
     if any(found.code in _UNREAD for found in findings):
         not_checked.append("what depends on the broken files (repeat once they are mended)")
     return Report(in_order(findings), checked, not_checked)
 
 
-def _is_symptom(found: Finding, explained: frozenset[str]) -> bool:
-    """Whether rendering has named the mistake behind this finding."""
-    return found.code in _SYMPTOMS and (found.path in explained or "/".join(found.path.split("/")[:2]) in explained)
+def _is_long(stream: CameraStream) -> bool:
+    paths = (stream.root / stream.file(kind) for kind in stream.files)
+    return sum(path.stat().st_size for path in paths if os.path.isfile(path)) > _LONG_STREAM_BYTES
 
 
-def _check_images(
-    summaries: list[StreamSummary], executor: Executor, full: bool, decoded: Counter[CameraStream]
-) -> list[Finding]:
-    from bopkit.checks.images import batches, check_batch
-
-    results = executor.map(
-        "checking images",
-        check_batch,
-        chain.from_iterable(batches(summary, full, decoded[summary.stream]) for summary in summaries),
-        total=sum(summary.file_count for summary in summaries),
-        size=lambda batch: len(batch.files),
-    )
-    return merged(chain.from_iterable(results), by_folder)
+def check_stream(stream: CameraStream) -> tuple[StreamSummary, list[Finding]]:
+    reader, summary = TolerantReader(stream.root), StreamSummary(stream)
+    with guarded("reading", stream.path, reader.findings), _without_collector(), np.errstate(all="ignore"):
+        labels = SceneLabels(stream, reader)
+        reader.findings.extend(stream_check.run(labels, stream.path))
+        summary = labels.summarise()
+    return summary, reader.findings
 
 
-def _check_leaks(dataset: DatasetFiles, executor: Executor, checked: list[str]) -> list[Finding]:
-    from bopkit.checks import leaks
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Parsed JSON has no cycles, and looking for them costs about as much as parsing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
+
+def _check_content(
+    dataset: DatasetFiles, summaries: list[StreamSummary], earlier: list[Finding], executor: Executor, full: bool
+) -> tuple[list[Finding], list[str]]:
+    """Check images, meshes and poses. Return all findings but the symptoms of others, and what was checked."""
+    from bopkit.checks import images, leaks, meshes  # with the codecs, which --quick never needs
+    from bopkit.checks.poses.run import check_poses
+
+    poses = check_poses(dataset, summaries, executor, full)
+    findings = earlier + images.check_images(summaries, executor, full, poses.decoded)
+    files = counted(sum(summary.file_count for summary in summaries), "image file")
+    checked = [f"size, bit depth and {'all pixel data' if full else 'truncation'} of {files}"]
     if folders := leaks.colour_folders(dataset):
+        findings += leaks.check_leaks(folders, executor)
         checked.append("that no training image is a test or validation image too")
-    for sieve in leaks.SIEVES:
-        folders = leaks.on_both_sides(list(executor.map("comparing splits", partial(leaks.marked, sieve), folders)))
-    return leaks.leaks(folders)
-
-
-def _check_geometry(
-    dataset: DatasetFiles,
-    poses: "PoseReport",
-    executor: Executor,
-    full: bool,
-    findings: list[Finding],
-    checked: list[str],
-) -> list[Finding]:
-    """All findings, with those of meshes and poses, and without what merely follows from another."""
-    from bopkit.checks import meshes
-
-    objects = list(executor.map("checking meshes", meshes.inspect, meshes.find_objects(dataset)))
-    of_meshes = meshes.conclude(objects, poses.explained)
-    if objects:
+    if objects := meshes.check_objects(dataset, executor):
         checked.append(f"the meshes, models_info and symmetries of {counted(len(objects), 'object')}")
     what = "poses against masks, gt_info and depth" if objects else "masks and depth"
     checked.append(f"{what} in {'all' if full else 'a sample of'} {counted(poses.images, 'image')}")
 
-    misdescribed = {each.path for each in objects if each.has_wrong_info}  # so its stated size says nothing
+    misdescribed = {model.path for model in objects if model.has_wrong_info}  # so its stated size says nothing
     doubts_gt_info = any(found.code in _WRONG_GT_INFO for found in poses.findings)
     findings = [
         found
         for found in findings
-        if not _is_symptom(found, poses.explained)
+        if not (found.code in _SYMPTOMS and poses.explains(found.path))
         and not (found.code == "mesh-units" and found.path in misdescribed)
         and not (found.code == "target-count" and doubts_gt_info)
-    ]
-    has_cause = any(found.code in (*_IMPLAUSIBLE, "duplicate-mesh") for found in findings + of_meshes)
-    return findings + of_meshes + [found for found in poses.findings if not (has_cause and found.code in _UNEXPLAINED)]
+    ] + meshes.conclude(objects, poses.explained)
+    has_cause = any(found.code in (*_IMPLAUSIBLE, "duplicate-mesh") for found in findings)
+    return findings + [found for found in poses.findings if not (has_cause and found.code in _UNEXPLAINED)], checked

@@ -1,4 +1,4 @@
-"""Checks of each split's scenes against each other and against its manifest."""
+"""Checks of each split's scenes against each other, its manifest and the promises of a sweep's grid."""
 
 import itertools
 from collections import defaultdict
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.checks.documents import LabelTable, TolerantReader, read_table, repeated
+from bopkit.bop.sweeps import AXES
+from bopkit.checks.documents import LabelTable, TolerantReader, repeated
 from bopkit.checks.findings import finding, finding_in_files
 from bopkit.checks.registry import Findings
 from bopkit.checks.subjects import CameraStream, DatasetFiles, StreamSummary, dataset_check
@@ -22,19 +23,17 @@ def scene_names_are_padded(dataset: DatasetFiles) -> Findings:
     for split, scenes in dataset.splits.items():
         paths = [f"{split}/{scene.path.name}" for scene in scenes]
         proper = [layout.scene_path(split, scene.scene_id) for scene in scenes]
-        if twice := repeated(proper):
-            yield finding_in_files("duplicate-id", [paths[index] for index in twice], "another scene has this id")
-        elif odd := [index for index, path in enumerate(paths) if path != proper[index]]:
-            yield finding_in_files(
-                "unpadded-name", [paths[index] for index in odd], f"BOP tools look for {proper[odd[0]]}"
-            )
+        if twice := [paths[index] for index in repeated(proper)]:
+            yield finding_in_files("duplicate-id", twice, "another scene has this id")
+        elif odd := {path: name for path, name in zip(paths, proper, strict=True) if path != name}:
+            yield finding_in_files("unpadded-name", list(odd), f"BOP tools look for {next(iter(odd.values()))}")
 
 
 @dataset_check
 def one_format_in_a_split(dataset: DatasetFiles) -> Findings:
     for split in dataset.splits:
         folders: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for summary in dataset.streams(split):
+        for summary in dataset.summaries_of(split):
             for kind, suffixes in summary.suffixes.items():
                 for suffix in sorted(suffixes):
                     folders[summary.stream.folders[kind]][suffix].append(summary.stream.folder(kind))
@@ -48,12 +47,12 @@ def one_format_in_a_split(dataset: DatasetFiles) -> Findings:
 def scenes_hold_the_same(dataset: DatasetFiles) -> Findings:
     for split in dataset.splits:
         by_sensor: dict[str, list[CameraStream]] = defaultdict(list)
-        for summary in dataset.streams(split):
+        for summary in dataset.summaries_of(split):
             if "camera" in summary.stream.files:
                 by_sensor[summary.stream.sensor].append(summary.stream)
         for streams in by_sensor.values():
             yield from _uneven(streams)
-        if not any(_parts(summary.stream) & {"gt", *_DERIVED} for summary in dataset.streams(split)):
+        if not any(_parts(summary.stream) & {"gt", *_DERIVED} for summary in dataset.summaries_of(split)):
             yield finding("no-ground-truth", split, "no scene has a scene_gt file")
 
 
@@ -71,9 +70,8 @@ def _uneven(streams: list[CameraStream]) -> Findings:
             lacking = [stream for stream in lacking if "gt" in stream.files]
         if lacking:
             paths = [stream.file(part) if part.startswith("gt") else stream.folder(part) for stream in lacking]
-            yield finding_in_files(
-                "uneven-split", paths, f"absent from {len(paths):,} of {counted(len(streams), 'scene')}"
-            )
+            message = f"absent from {len(paths):,} of {counted(len(streams), 'scene')}"
+            yield finding_in_files("uneven-split", paths, message)
 
 
 @dataset_check
@@ -104,29 +102,22 @@ def _check_manifest(split: str, manifest: Document, scenes: dict[int, list[Strea
     if unlisted := sorted(scenes.keys() - listed):
         paths = [layout.scene_path(split, scene_id) for scene_id in unlisted]
         yield finding_in_files("manifest-unlisted-scene", paths, f"the scene is not in {path}")
-    yield from _sample_counts(path, manifest, scenes, has_right_scenes=not (twice or absent or unlisted))
-
-
-def _sample_counts(
-    path: str, manifest: Document, scenes: dict[int, list[StreamSummary]], has_right_scenes: bool
-) -> Findings:
     stated = [entry["samples"] for entry in manifest["scenes"]]
     actual = [_count_images(scenes.get(entry["scene_id"], [])) for entry in manifest["scenes"]]
     if wrong := [index for index, count in enumerate(actual) if count not in (None, stated[index])]:
         message = f"{counted(stated[wrong[0]], 'sample')} stated, but the scene has {actual[wrong[0]]}"
         yield finding("manifest-count", path, message, [f"/scenes/{index}/samples" for index in wrong])
-    elif has_right_scenes and manifest["samples"] != sum(stated):
+    elif not (twice or absent or unlisted) and manifest["samples"] != sum(stated):
         message = f"{counted(manifest['samples'], 'sample')} stated, but the scenes have {sum(stated):,}"
         yield finding("manifest-count", path, message, ["/samples"])
 
 
 def _count_images(scene: list[StreamSummary]) -> int | None:
-    """None if the scene's own files leave it in doubt."""
+    """Count a scene's image ids, unless its files leave them in doubt."""
     im_ids = [summary.im_ids for summary in scene if summary.im_ids is not None and summary.is_agreed]
     return len(np.unique(np.concatenate(im_ids))) if scene and len(im_ids) == len(scene) else None
 
 
-_AXES = ("brightness", "rgb", "depth_mode")
 # Two measurements of one pose differ by less, and two poses of a turntable by more.
 _SAME_POSE_MM, _SAME_POSE_DEG = 0.5, 0.25
 
@@ -135,10 +126,12 @@ Cell = tuple[object, ...]  # a sequence, and a value on each axis
 
 @dataclass(frozen=True)
 class _SweepSplit:
+    """A split's declared grid, and the scenes that it has in each cell."""
+
     split: str
     declared: Document
     scene_ids: dict[Cell, list[int]]
-    im_ids: dict[int, frozenset[int]]  # by scene, for those whose own files are in order
+    im_ids: dict[int, frozenset[int]]  # by scene, for those whose gt files are in order
 
     @property
     def path(self) -> str:
@@ -155,11 +148,11 @@ def _read_grid(dataset: DatasetFiles, split: str, manifest: Document) -> _SweepS
     distinct: dict[frozenset[int], frozenset[int]] = {}  # hundreds of scenes have the same
     for entry in manifest["scenes"]:
         scene_id = entry["scene_id"]
-        scene_ids[(entry.get("sequence"), *map(entry["conditions"].get, _AXES))].append(scene_id)
+        scene_ids[(entry.get("sequence"), *map(entry["conditions"].get, AXES))].append(scene_id)
         for summary in dataset.summaries[split].get(scene_id, [])[:1]:
             if summary.im_ids is not None and summary.is_agreed:
-                own = frozenset(summary.im_ids.tolist())
-                im_ids[scene_id] = distinct.setdefault(own, own)
+                poses = frozenset(summary.im_ids.tolist())
+                im_ids[scene_id] = distinct.setdefault(poses, poses)
     return _SweepSplit(split, manifest["grid"], dict(scene_ids), im_ids)
 
 
@@ -188,7 +181,7 @@ def grids_keep_their_promises(dataset: DatasetFiles) -> Findings:
 
 def _completeness(grid: _SweepSplit) -> Findings:
     sequences = dict.fromkeys(cell[0] for cell in grid.scene_ids)
-    axes = [grid.declared[axis] or [None] for axis in _AXES]
+    axes = [grid.declared[axis] or [None] for axis in AXES]
     if absent := next((cell for cell in itertools.product(sequences, *axes) if cell not in grid.scene_ids), None):
         yield finding("grid-incomplete", grid.path, f"there is no scene for {_name(absent)}", ["/grid"])
         return
@@ -209,8 +202,8 @@ def _completeness(grid: _SweepSplit) -> Findings:
 
 def _containment(inner: _SweepSplit, outer: _SweepSplit) -> Findings:
     for cell, (scene_id,) in inner.scene_ids.items():
-        own = inner.im_ids.get(scene_id, frozenset())
-        if cell not in outer.scene_ids or not own <= outer.im_ids.get(outer.scene_ids[cell][0], own):
+        poses = inner.im_ids.get(scene_id, frozenset())
+        if cell not in outer.scene_ids or not poses <= outer.im_ids.get(outer.scene_ids[cell][0], poses):
             cause = f"{outer.split} lacks samples of scene {scene_id} ({_name(cell)})"
             yield finding("grid-not-within", inner.path, cause, ["/grid/within"])
             return
@@ -223,32 +216,32 @@ def _shared_settings(first: _SweepSplit, second: _SweepSplit) -> Findings:
 
 
 def _poses(dataset: DatasetFiles, grid: _SweepSplit) -> list[LabelTable]:
-    """Of one scene of each sequence. What is wrong with a file has been reported already."""
+    """Read the poses of one scene of each sequence. What is wrong with a file has been reported already."""
     scene_ids = {cell[0]: ids[0] for cell, ids in grid.scene_ids.items() if ids[0] in grid.im_ids}
     streams = (dataset.summaries[grid.split][scene_id][0].stream for scene_id in scene_ids.values())
-    reader = TolerantReader(dataset.reader.root)
-    tables = (read_table(reader, stream.file("gt"), "gt") for stream in streams if "gt" in stream.files)
+    reader = TolerantReader(dataset.root)
+    tables = (reader.table(stream.file("gt"), "gt") for stream in streams if "gt" in stream.files)
     return [table for table in tables if table]
 
 
 def _shared_poses(dataset: DatasetFiles, first: _SweepSplit, second: _SweepSplit) -> Findings:
-    for own, other in itertools.product(_poses(dataset, first), _poses(dataset, second)):
-        if pairs := _same_poses(own, other):
+    for gt, other in itertools.product(_poses(dataset, first), _poses(dataset, second)):
+        if pairs := _same_poses(gt, other):
             rows, other_row = [row for row, _ in pairs], pairs[0][1]
             cause = f"{counted(len(pairs), 'pose')} also in {other.path}, the first as image {other.im_ids[other_row]}"
-            chosen = np.isin(np.arange(len(own.im_ids)), rows)
-            yield finding("grid-shared-pose", own.path, cause, own.instance_pointers(chosen, "cam_t_m2c"))
+            chosen = np.isin(np.arange(len(gt.im_ids)), rows)
+            yield finding("grid-shared-pose", gt.path, cause, gt.pointers(chosen, "/cam_t_m2c"))
 
 
-def _same_poses(own: LabelTable, other: LabelTable) -> list[tuple[int, int]]:
-    """The rows of `own` that have a match, each with its first."""
+def _same_poses(gt: LabelTable, other: LabelTable) -> list[tuple[int, int]]:
+    """Pair each row of `gt` with the first row of `other` that has the same pose, if any."""
     # Two rotations a small angle apart differ by the root of 2 times that angle.
     limits = {"cam_t_m2c": _SAME_POSE_MM, "cam_R_m2c": np.sqrt(2) * np.radians(_SAME_POSE_DEG)}
     pairs = []
-    for row in np.flatnonzero(np.isin(own["obj_id"], other["obj_id"])).tolist():
-        matches = np.flatnonzero(other["obj_id"] == own["obj_id"][row])
+    for row in np.flatnonzero(np.isin(gt["obj_id"], other["obj_id"])).tolist():
+        matches = np.flatnonzero(other["obj_id"] == gt["obj_id"][row])
         for name, limit in limits.items():
-            differences = other[name][matches] - own[name][row]
+            differences = other[name][matches] - gt[name][row]
             matches = matches[np.square(differences).sum(axis=tuple(range(1, differences.ndim))) <= limit**2]
         pairs += [(row, int(match)) for match in matches[:1]]
     return pairs

@@ -1,21 +1,29 @@
-"""What checks look at: one camera of one scene, and the dataset as a whole."""
+"""The subjects of the checks that open no image or mesh: one camera of one scene, and the dataset as a whole."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from bopkit.bop import layout
+from bopkit.bop.description import require_known_format
 from bopkit.bop.layout import SceneFolder
-from bopkit.checks.documents import LabelTable, TolerantReader, read_table
-from bopkit.checks.registry import Checks
-from bopkit.geometry.arrays import Array
+from bopkit.bop.scenes import image_names
+from bopkit.checks.documents import TolerantReader
+from bopkit.checks.findings import FrameId, finding_in_files
+from bopkit.checks.registry import Checks, guarded
+from bopkit.geometry.arrays import Array, Bools
 from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
 
 COLOUR = ("rgb", "gray")
+_CAMERA_FILE = re.compile(r"camera(_[\w-]+)?\.json")
+_SCENE_FILES = ("camera", "gt", "gt_info", "gt_coco", "gt_coco_modal")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +38,7 @@ class CameraStream:
     scene_has_images: bool
     obj_ids: frozenset[int] | None  # None if the dataset's objects are unknown
     nominal_camera: Document | None  # camera.json
-    diameters: Mapping[int, float]  # by object, from models_info.json
+    diameters_mm: Mapping[int, float]  # by object, from models_info.json
     protocol: str | None
 
     def __hash__(self) -> int:
@@ -46,49 +54,33 @@ class CameraStream:
     def folder(self, kind: str) -> str:
         return f"{self.path}/{self.folders.get(kind) or layout.with_sensor(kind, self.sensor)}"
 
+    def frame(self, im_id: int) -> FrameId:
+        return FrameId(self.scene.split, self.scene.scene_id, self.sensor, im_id)
 
-class SceneLabels:
-    """A stream's scene files, read once for all checks. A table is None if it is absent or broken.
 
-    Where the files disagree, one check says so and the others leave those images alone.
-    """
+class FolderListing(NamedTuple):
+    """What a folder of images or masks holds, beside what the labels call for."""
 
-    def __init__(self, stream: CameraStream, reader: TolerantReader) -> None:
-        self.stream, self.reader = stream, reader
-        self.camera, self.gt, self.gt_info = map(self._read, ("camera", "gt", "gt_info"))
-        self.tables = [table for table in (self.camera, self.gt, self.gt_info) if table]
-        id_sets = [set(table.count_of) for table in self.tables] or [set()]
-        self.named_ids: set[int] = set.union(*id_sets)
-        self.agreed_ids: set[int] = set.intersection(*id_sets)
-        self.suffixes: dict[str, set[str]] = {}  # by modality, as the listings show them
-        self.file_count = 0
-        self.has_expected_files = True  # in every folder, and no others
+    suffixes: set[str]
+    file_count: int
+    expected_count: int
+    absent: list[str]  # the stems of the expected files that are not there
+    is_exact: bool  # it has the expected files, in one format, and nothing else
 
-    def _read(self, kind: str) -> LabelTable | None:
-        return read_table(self.reader, self.stream.file(kind), kind) if kind in self.stream.files else None
 
-    @cached_property
-    def instance_counts(self) -> dict[int, int]:
-        """For the images whose scene files agree."""
-        if self.gt is None:
-            return {}
-        others = (self.gt_info or self.gt).count_of
-        counts = self.gt.count_of.items()
-        return {im_id: count for im_id, count in counts if im_id in self.agreed_ids and others[im_id] == count}
+def file_stem(numbers: tuple[int, ...]) -> str:
+    return "_".join([f"{number:06d}" for number in numbers])
 
-    @cached_property
-    def is_unknown_object(self) -> Array:
-        """For each pose."""
-        assert self.gt is not None
-        if self.stream.obj_ids is None:
-            return np.zeros(len(self.gt.im_ids), bool)
-        return ~np.isin(self.gt["obj_id"], list(self.stream.obj_ids))
 
-    @cached_property
-    def trusted_ids(self) -> set[int]:
-        """The images whose lists of objects can be held against other files."""
-        doubtful = self.gt.im_ids[self.is_unknown_object].tolist() if self.gt else []
-        return self.instance_counts.keys() - doubtful
+def _list_folder(folder: Path, stems: list[str]) -> FolderListing:
+    names = set(os.listdir(folder))
+    # Nearly every folder holds exactly what is expected, and then no name has to be parsed.
+    for suffix in layout.IMAGE_SUFFIXES if stems and len(names) == len(stems) else ():
+        if stems[0] + suffix in names and names.issuperset([stem + suffix for stem in stems]):
+            return FolderListing({suffix}, len(names), len(stems), [], True)
+    files = image_names(folder)
+    suffixes, present = {name[name.rindex(".") :] for name in files.values()}, set(map(file_stem, files))
+    return FolderListing(suffixes, len(files), len(stems), [stem for stem in stems if stem not in present], False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,42 +100,167 @@ class StreamSummary:
     expected_files: Array | None = None  # rows of image id and instances, if those give the name of every file
 
 
-@dataclass(frozen=True)
+class SceneLabels:
+    """A stream's scene files and folder listings, read once for all checks.
+
+    A table is None if its file is absent or broken, and `reader` has the findings that say why. Where the files
+    disagree, one check says so and the others leave those images alone.
+    """
+
+    def __init__(self, stream: CameraStream, reader: TolerantReader) -> None:
+        self.stream = stream
+        self.camera, self.gt, self.gt_info = (
+            reader.table(stream.file(kind), kind) if kind in stream.files else None for kind in _SCENE_FILES[:3]
+        )
+        self.tables = [table for table in (self.camera, self.gt, self.gt_info) if table]
+        id_sets = [set(table.count_of) for table in self.tables] or [set()]
+        self.named_ids: set[int] = set.union(*id_sets)
+        self.agreed_ids: set[int] = set.intersection(*id_sets)
+        self.listings: dict[str, FolderListing] = {}  # by modality or mask kind
+        images = [f"{im_id:06d}" for im_id in sorted(self.agreed_ids)]
+        masks = self._mask_stems() if stream.folders.keys() & layout.MASK_KINDS else []
+        for kind in stream.folders:
+            with guarded("listing", stream.folder(kind), reader.findings):
+                stems = masks if kind in layout.MASK_KINDS else images
+                self.listings[kind] = _list_folder(stream.root / stream.folder(kind), stems)
+
+    def _mask_stems(self) -> list[str]:
+        endings = [f"_{index:06d}" for index in range(max(self.instance_counts.values(), default=0))]
+        images = ((f"{im_id:06d}", count) for im_id, count in sorted(self.instance_counts.items()))
+        return [stem + ending for stem, count in images for ending in endings[:count]]
+
+    @cached_property
+    def instance_counts(self) -> dict[int, int]:
+        """The number of poses, by image id, for the images whose scene files agree."""
+        if self.gt is None:
+            return {}
+        others = (self.gt_info or self.gt).count_of
+        counts = self.gt.count_of.items()
+        return {im_id: count for im_id, count in counts if im_id in self.agreed_ids and others[im_id] == count}
+
+    @cached_property
+    def is_unknown_object(self) -> Array:
+        """Whether each pose is of an object that has no model."""
+        assert self.gt is not None
+        if self.stream.obj_ids is None:
+            return np.zeros(len(self.gt.im_ids), bool)
+        return ~np.isin(self.gt["obj_id"], list(self.stream.obj_ids))
+
+    @cached_property
+    def trusted_ids(self) -> set[int]:
+        """The images whose lists of objects can be held against other files."""
+        doubtful = self.gt.im_ids[self.is_unknown_object].tolist() if self.gt else []
+        return self.instance_counts.keys() - doubtful
+
+    def by_pose(self, chosen: Bools) -> Bools:
+        """Carry a choice of gt_info's rows over to the rows of gt. Only the poses of trusted images can be chosen."""
+        assert self.gt and self.gt_info
+        poses = np.zeros(len(self.gt.im_ids), bool)
+        poses[self.gt.rows_of(self.trusted_ids)] = chosen[self.gt_info.rows_of(self.trusted_ids)]
+        return poses
+
+    def summarise(self) -> StreamSummary:
+        camera, info, listings = self.camera, self.gt_info, self.listings.values()
+        gt = self.gt if layout.targets_files([self.stream.scene.split]) else None  # only the targets' checks need it
+        return StreamSummary(
+            self.stream,
+            im_ids=_compact(np.fromiter(self.named_ids, np.int64)) if self.tables else None,
+            is_agreed=self.named_ids == self.agreed_ids,
+            trusted_ids=_compact(np.fromiter(self.trusted_ids, np.int64)) if gt else None,
+            instances=(_compact(gt.im_ids), _compact(gt["obj_id"])) if gt else None,
+            is_target=self.by_pose(info["visib_fract"] >= layout.MIN_VISIB_FRACT) if gt and info else None,
+            sizes=self._declared_sizes(),
+            has_fixed_camera=bool(camera and (camera["cam_K"] == camera["cam_K"][:1]).all()),
+            suffixes={kind: listing.suffixes for kind, listing in self.listings.items()},
+            file_count=sum(listing.file_count for listing in listings),
+            expected_files=self._expected_files() if all(listing.is_exact for listing in listings) else None,
+        )
+
+    def _expected_files(self) -> Array:
+        im_ids, counts = sorted(self.agreed_ids), self.instance_counts
+        return _compact(np.array([im_ids, [counts.get(im_id, 0) for im_id in im_ids]], np.int64).T)
+
+    def _declared_sizes(self) -> Array | None:
+        """Take the sizes from cam_model, or from camera.json for the images that have its very intrinsics."""
+        if not (camera := self.camera):
+            return None
+        sizes = camera["size"].astype(np.int64)
+        if nominal := self.stream.nominal_camera:
+            intrinsics = camera["cam_K"].reshape(-1, 9)[:, [0, 4, 2, 5]]
+            same = np.isclose(intrinsics, [nominal[key] for key in ("fx", "fy", "cx", "cy")]).all(axis=1)
+            sizes[same] = nominal["width"], nominal["height"]
+        return _compact(np.column_stack([camera.im_ids, sizes])[sizes[:, 0] > 0])
+
+
+def _compact(numbers: Array) -> Array:
+    largest = int(numbers.max(initial=0))
+    return numbers.astype(np.min_scalar_type(largest)) if largest < 1 << 32 else numbers
+
+
 class DatasetFiles:
-    """The files at the top of a dataset and, once the scenes are checked, their summaries."""
+    """The files at the top of a dataset, its streams and, once those are checked, their summaries.
 
-    reader: TolerantReader
-    splits: Mapping[str, list[SceneFolder]]
-    is_ours: bool  # bopkit wrote it, so its conventions hold
-    protocol: str | None
-    cameras: Mapping[str, Document | None]  # by file name
-    meshes: Mapping[str, Mapping[int, Path]]  # by models folder
-    models_info: Mapping[str, Document | None]  # for the folders that have the file; None if it is broken
-    summaries: dict[str, dict[int, list[StreamSummary]]] = field(default_factory=dict)  # by split and scene id
+    A document is None if it is broken, and `findings` says why. Raises if `root` is no finished BOP dataset.
+    """
 
-    @cached_property
-    def obj_ids(self) -> frozenset[int] | None:
-        """Every object with a mesh or an entry in models_info.json."""
-        listed = (int(key) for info in self.models_info.values() for key in info or ())
-        return frozenset(listed).union(*self.meshes.values()) or None
+    def __init__(self, root: Path) -> None:
+        self.root, self.splits = root, layout.require_dataset(root)
+        reader, names = TolerantReader(root), list_names(root)
+        self.findings = reader.findings
+        info = (layout.DATASET_INFO in names and reader.document(layout.DATASET_INFO, "dataset_info")) or {}
+        require_known_format(info, root / layout.DATASET_INFO)
+        self.is_ours = "format_version" in info  # so bopkit's conventions hold
+        self.protocol: str | None = info.get("protocol") if self.is_ours else None
+        if layout.LABEL_ACCURACY in names:
+            reader.document(layout.LABEL_ACCURACY, "label_accuracy")
+        self.cameras = {name: reader.document(name, "camera") for name in filter(_CAMERA_FILE.fullmatch, names)}
+        described = [name.removesuffix(".json") for name in list_names(root / layout.SPLITS) if name.endswith(".json")]
+        self.manifests = {split: reader.document(layout.manifest_file(split), "split") for split in described}
 
-    @cached_property
-    def manifests(self) -> dict[str, Document | None]:
-        """By split; None where the file is broken."""
-        names = list_names(self.reader.root / layout.SPLITS)
-        splits = [name.removesuffix(".json") for name in names if name.endswith(".json")]
-        return {split: self.reader.document(layout.manifest_file(split), "split") for split in splits}
+        self.meshes: dict[str, dict[int, Path]] = {}  # by models folder
+        self.models_info: dict[str, Document | None] = {}  # for the folders that have the file
+        for folder in layout.model_folders(root):
+            with guarded("listing", folder, self.findings):
+                self.meshes[folder] = layout.find_models(root / folder)
+                if layout.MODELS_INFO in list_names(root / folder):
+                    self.models_info[folder] = reader.document(f"{folder}/{layout.MODELS_INFO}", "models_info")
+        listed = (int(key) for entries in self.models_info.values() for key in entries or ())
+        self.obj_ids = frozenset(listed).union(*self.meshes.values()) or None
+        self.main_models = next((folder for folder, meshes in self.meshes.items() if meshes), "models")
+        entries = self.models_info.get(self.main_models) or {}
+        self.diameters_mm: dict[int, float] = {int(key): entry["diameter"] for key, entry in entries.items()}
 
-    @cached_property
-    def main_models(self) -> str:
-        """The folder of the meshes that labels are rendered from."""
-        return next((folder for folder, meshes in self.meshes.items() if meshes), "models")
+        self.streams: list[CameraStream] = []
+        self.summaries: dict[str, dict[int, list[StreamSummary]]] = {}  # by split and scene id
+        for split, scenes in self.splits.items():
+            self.summaries[split] = {scene.scene_id: [] for scene in scenes}
+            for scene in scenes:
+                with guarded("listing", f"{split}/{scene.path.name}", self.findings):
+                    self.streams += self._find_streams(scene)
 
-    @cached_property
-    def diameters(self) -> dict[int, float]:
-        return {int(key): info["diameter"] for key, info in (self.models_info.get(self.main_models) or {}).items()}
+    def _find_streams(self, scene: SceneFolder) -> list[CameraStream]:
+        names, folders = list_names(scene.path), scene.image_folders()
+        sensors = scene.sensors() or list(folders) or [""]
+        if strays := [name for sensor, kinds in folders.items() if sensor not in sensors for name in kinds.values()]:
+            paths = [f"{scene.split}/{scene.path.name}/{name}" for name in strays]
+            self.findings.append(finding_in_files("orphan-file", paths, "no scene_camera file goes with this folder"))
+        return [
+            CameraStream(
+                root=self.root,
+                scene=scene,
+                sensor=sensor,
+                files=frozenset(kind for kind in _SCENE_FILES if layout.scene_file(kind, sensor) in names),
+                folders=folders.get(sensor, {}),
+                scene_has_images=any(kind in kinds for kinds in folders.values() for kind in COLOUR),
+                obj_ids=self.obj_ids,
+                nominal_camera=self.cameras.get(layout.camera_file(sensor)),
+                diameters_mm=self.diameters_mm,
+                protocol=self.protocol,
+            )
+            for sensor in sensors
+        ]
 
-    def streams(self, split: str) -> list[StreamSummary]:
+    def summaries_of(self, split: str) -> list[StreamSummary]:
         return [summary for scene in self.summaries[split].values() for summary in scene]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.checks.documents import column, repeated
+from bopkit.checks.documents import TolerantReader, column, repeated
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.registry import Findings
 from bopkit.checks.subjects import DatasetFiles, StreamSummary, dataset_check
@@ -20,29 +20,25 @@ from bopkit.storage.files import list_names
 _FILE = re.compile(r"test_targets_(bop19|bop24|multiview_bop25)(?:_(.+))?\.json")
 _KEYS = {"bop19": ("scene_id", "im_id", "obj_id", "inst_count"), "bop24": ("scene_id", "im_id")}
 _SYSTEMATIC = 8  # the fewest wrong counts that make a pattern
-Scenes = dict[int, list[StreamSummary]]
 
 
 @dataset_check
 def targets_exist(dataset: DatasetFiles) -> Findings:
-    for match in filter(None, map(_FILE.fullmatch, list_names(dataset.reader.root))):
+    reader = TolerantReader(dataset.root)
+    for match in filter(None, map(_FILE.fullmatch, list_names(dataset.root))):
         path, challenge = match[0], match[1]
-        parts = dataset.reader.table(path, f"targets_{challenge}", partial(_as_rows, challenge))
+        parts = reader.in_parts(path, f"targets_{challenge}", partial(_as_rows, challenge))
         if parts is None or not len(targets := np.concatenate(parts)):
             continue
-        outcomes = [
-            merged(_check_file(path, challenge, targets, dataset.summaries[split], dataset.obj_ids), by_file)
-            or list(
-                _wrong_counts(path, targets, dataset.summaries[split], dataset.is_ours) if challenge == "bop19" else ()
-            )
-            for split in _candidates(dataset, match[2], set(np.unique(targets[:, 0]).tolist()))
-        ]
+        splits = _candidates(dataset, match[2], set(np.unique(targets[:, 0]).tolist()))
+        outcomes = [_against_split(dataset, path, challenge, targets, split) for split in splits]
         no_split = [finding("targets-without-split", path, "no split here has the scenes that it names")]
         yield from min(outcomes, key=lambda findings: sum(found.count for found in findings), default=no_split)
+    yield from reader.findings
 
 
 def _as_rows(challenge: str, targets: list[Any]) -> Array:
-    """A row for each target, in the order of `_KEYS`. A group of views is its scene id and its pairs."""
+    """Make a row for each target, in the order of `_KEYS`. A group of views is its scene id and its pairs."""
     if challenge in _KEYS:
         return np.stack([column(targets, key, np.int64) for key in _KEYS[challenge]], axis=1)
     rows = np.empty((len(targets), 2), object)
@@ -58,7 +54,7 @@ def _candidates(dataset: DatasetFiles, named_split: str | None, scene_ids: set[i
         return [named_split] if named_split in scored else []
     tests = [split for split in scored if split.startswith("test")]
     if dataset.is_ours:  # the first, unless it has a file of its own because an earlier one is gone
-        return [split for split in tests[:1] if not any(dataset.reader.root.glob(f"test_targets_bop??_{split}.json"))]
+        return [split for split in tests[:1] if not any(dataset.root.glob(f"test_targets_bop??_{split}.json"))]
     return [split for split in tests if not scene_ids.isdisjoint(dataset.summaries[split])]
 
 
@@ -68,24 +64,22 @@ def _by_scene(targets: Array) -> Iterator[tuple[int, Array]]:
     return zip(scene_ids.tolist(), np.split(order, starts[1:]), strict=True)
 
 
-def _check_file(
-    path: str, challenge: str, targets: Array, scenes: Scenes, obj_ids: frozenset[int] | None
-) -> Iterator[Finding]:
+def _against_split(dataset: DatasetFiles, path: str, challenge: str, targets: Array, split: str) -> list[Finding]:
+    scenes, findings = dataset.summaries[split], []
     for scene_id, indices in _by_scene(targets):
-        rows = targets[indices].tolist()
         if scene_id not in scenes:
             pointers = [f"/{index}" for index in indices.tolist()]
-            yield finding("target-absent-image", path, f"the split has no scene {scene_id}", pointers)
+            findings.append(finding("target-absent-image", path, f"the split has no scene {scene_id}", pointers))
             continue
-        faults = [
-            *(
-                (row, "duplicate-target", "an earlier entry has the same target")
-                for row in repeated(tuple(row[:3]) for row in rows)
-            ),
-            *_absent_images(challenge, rows, scenes[scene_id]),
-            *(_absent_objects(rows, scenes[scene_id], obj_ids) if challenge == "bop19" else ()),
-        ]
-        yield from (finding(code, path, message, [f"/{indices[row]}"]) for row, code, message in faults)
+        rows = targets[indices].tolist()
+        twice = repeated(tuple(row[:3]) for row in rows)
+        faults = [(row, "duplicate-target", "an earlier entry has the same target") for row in twice]
+        faults += _absent_images(challenge, rows, scenes[scene_id])
+        faults += _absent_objects(rows, scenes[scene_id], dataset.obj_ids) if challenge == "bop19" else ()
+        findings += (finding(code, path, message, [f"/{indices[row]}"]) for row, code, message in faults)
+    if findings or challenge != "bop19":
+        return merged(findings, by_file)
+    return list(_wrong_counts(path, targets, scenes, dataset.is_ours))
 
 
 def _absent_images(challenge: str, rows: list[Any], scene: list[StreamSummary]) -> Iterator[tuple[int, str, str]]:
@@ -99,11 +93,7 @@ def _absent_images(challenge: str, rows: list[Any], scene: list[StreamSummary]) 
                 yield index, "target-absent-image", f"scene {scene_id} has no image {wanted}"
         # The views of a scene with one unnamed camera still carry a camera's name.
         elif absent := [view for view in wanted if view[1] not in im_ids.get(view[0], im_ids.get("", ()))]:
-            yield (
-                index,
-                "target-absent-image",
-                f"scene {scene_id} has no image {absent[0][1]} from {absent[0][0]!r}",
-            )
+            yield index, "target-absent-image", f"scene {scene_id} has no image {absent[0][1]} from {absent[0][0]!r}"
 
 
 def _absent_objects(
@@ -130,7 +120,9 @@ def _absent_objects(
             yield index, "target-absent-object", message
 
 
-def _wrong_counts(path: str, targets: Array, scenes: Scenes, is_ours: bool) -> Iterator[Finding]:
+def _wrong_counts(
+    path: str, targets: Array, scenes: dict[int, list[StreamSummary]], is_ours: bool
+) -> Iterator[Finding]:
     """Official targets stray from gt_info here and there (LM-O's do in 4%), so for others only a pattern counts."""
     first = None
     pairs = wrong = crowded = undercounted = 0
@@ -154,7 +146,7 @@ def _wrong_counts(path: str, targets: Array, scenes: Scenes, is_ours: bool) -> I
 
 
 def _counts(rows: Array, summary: StreamSummary) -> tuple[Array, ...]:
-    """Image, object, stated and visible count of each pair in the images that the targets have chosen."""
+    """Give the image, object, stated count and visible count of each such pair in the targets' images."""
     if summary.instances is None or summary.is_target is None or summary.trusted_ids is None:
         return (np.zeros(0, np.int64),) * 4
     rows = rows[np.isin(rows[:, 1], summary.trusted_ids)]

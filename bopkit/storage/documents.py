@@ -18,6 +18,7 @@ Document = Mapping[str, Any]
 
 MAX_GB = 2  # the poses of 100,000 frames with 15 objects each take 0.5
 MAX_DEPTH = 100  # BOP's files have 6 levels; writing, pickling and checking a value all recurse
+_LONG_FILE_BYTES = 1 << 22
 _PART_ENTRIES = 4096
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -81,15 +82,28 @@ def read_json(path: StrPath, schema: str) -> Any:
     return document
 
 
-def read_json_list(path: StrPath, schema: str) -> Iterator[Any]:
-    """The entries of a list, parsed a few at a time: whole, they take ten times the room."""
-    try:
-        entries = msgspec.json.decode(read_json_bytes(path), type=list[msgspec.Raw])
-    except (ValueError, RecursionError):
-        yield from read_json(path, schema)  # words the cause
+def parse_json_in_parts(data: bytes, path: StrPath) -> Iterator[tuple[int, Any]]:
+    """Parse a long list or object a few entries at a time: whole, they take ten times the room.
+
+    Each part comes after the index at which it starts in the list, which is 0 for the parts of an object.
+    """
+    entries: Any = None
+    if len(data) > _LONG_FILE_BYTES:
+        with suppress(ValueError, RecursionError):  # parsing it whole words the cause
+            entries = msgspec.json.decode(data, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
+    if not entries:
+        yield 0, parse_json(data, path)
         return
-    for start in range(0, len(entries), _PART_ENTRIES):
-        part = parse_json(msgspec.json.encode(entries[start : start + _PART_ENTRIES]), path)
+    is_object = isinstance(entries, dict)
+    rows = list(entries.items()) if is_object else entries
+    for start in range(0, len(rows), _PART_ENTRIES):
+        part = rows[start : start + _PART_ENTRIES]
+        yield 0 if is_object else start, parse_json(msgspec.json.encode(dict(part) if is_object else part), path)
+
+
+def read_json_list(path: StrPath, schema: str) -> Iterator[Any]:
+    """Yield the entries of a list that keeps to the named schema."""
+    for _, part in parse_json_in_parts(read_json_bytes(path), path):
         if any(schemas.violations(schema, part)):
             read_json(path, schema)  # names the place in the whole list
         yield from part

@@ -11,14 +11,13 @@ import numpy as np
 import pytest
 
 from bopkit import BopkitError, schemas
-from bopkit.checks import documents, images
+from bopkit.checks import images
 from bopkit.checks.codes import CODES
-from bopkit.checks.dataset import check_stream, find_streams, open_dataset
 from bopkit.checks.findings import Report, finding
-from bopkit.checks.run import validate
-from bopkit.checks.subjects import stream_check
+from bopkit.checks.run import check_stream, validate
+from bopkit.checks.subjects import DatasetFiles, stream_check
 from bopkit.cli.validate import show_report
-from bopkit.storage import executor
+from bopkit.storage import documents, executor
 from tests.support import edit_json, read_json, run_cli, tree_hashes
 from tests.support.handmade import HEIGHT, IM_IDS, WIDTH, write_dataset, write_image, write_json, write_scene
 
@@ -118,7 +117,7 @@ def test_one_cause_is_one_finding_across_batches_and_workers(tmp_path, monkeypat
 
 def test_a_complete_folder_is_batched_as_if_it_were_listed(root, monkeypatch):
     monkeypatch.setattr(images, "_BATCH_FILES", 8)
-    summary, _ = check_stream(find_streams(open_dataset(root))[0])
+    summary, _ = check_stream(DatasetFiles(root).streams[0])
     assert summary.expected_files is not None
     named, listed = (
         [(list(batch.files), len(batch.files), batch.declared_sizes) for batch in images.batches(each, False, 0)]

@@ -30,11 +30,15 @@ class PoseReport:
     explained: frozenset[str]  # the scenes and meshes whose mistake has been named
     decoded: Counter[CameraStream]  # how many masks and depth images were decoded without fault
 
+    def explains(self, path: str) -> bool:
+        """Tell whether a mistake has been named in this mesh, or in this file's scene."""
+        return path in self.explained or "/".join(path.split("/")[:2]) in self.explained
+
 
 def check_poses(
     dataset: DatasetFiles, summaries: Sequence[StreamSummary], executor: Executor, full: bool
 ) -> PoseReport:
-    root = dataset.reader.root
+    root = dataset.root
     models, run = layout.main_models(root), uuid4()
     readable = [
         (each.stream, each.im_ids.tolist()) for each in summaries if each.im_ids is not None and len(each.im_ids)

@@ -1,5 +1,6 @@
 """Object models as BOP stores them: centred, described in models_info, and resampled for scoring."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from threading import Lock
@@ -10,15 +11,18 @@ from cachetools import LRUCache, cached
 
 from bopkit.bop.layout import model_file
 from bopkit.codecs.meshes.ply import encode_ply, read_ply
+from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.diameter import diameter
 from bopkit.geometry.mesh import Mesh, unit, with_normals
-from bopkit.geometry.poses import rigid
+from bopkit.geometry.poses import rigid, turn_about
 from bopkit.geometry.resample import resample
 from bopkit.model import ContinuousSymmetry, ObjectModel
+from bopkit.storage.documents import Document
 from bopkit.storage.files import InputFile, StrPath
 
 CENTRED_WITHIN_MM = 0.01
+_TURNS = math.ceil(math.pi / 0.01)  # BOP's: no vertex moves more than 1% of the diameter in a step
 _CACHE_BYTES = 150 << 20
 
 
@@ -65,6 +69,20 @@ def model_info(
             for each in symmetries_continuous
         ]
     return info
+
+
+def symmetry_transforms(info: Document) -> Floats:
+    """Expand an entry of models_info to (S, 4, 4): the identity first, and every discrete symmetry with every turn."""
+    discrete = np.array([np.eye(4).ravel(), *info.get("symmetries_discrete", ())], float).reshape(-1, 4, 4)
+    continuous = info.get("symmetries_continuous", ())
+    if not all(any(line["axis"]) for line in continuous):
+        raise DataError("a symmetry's axis has no direction", "Correct it.")
+    turns = [
+        turn_about(np.divide(line["axis"], np.linalg.norm(line["axis"])), np.array(line["offset"], float), angle)
+        for line in continuous
+        for angle in np.arange(_TURNS) * 2 * math.pi / _TURNS
+    ]
+    return (np.array(turns)[:, None] @ discrete).reshape(-1, 4, 4) if turns else discrete
 
 
 def model_paths(model: ObjectModel) -> list[str]:

@@ -16,6 +16,7 @@ from bopkit.exports.plan import Part, Plan, Workspace
 from bopkit.exports.source import ANNOTATE, Source, View, is_visible, picture
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.masks import Window
+from bopkit.geometry.mesh import farthest_vertices
 from bopkit.storage.documents import Document, dumps, read_json
 
 _KEYPOINT_COUNTS = (4, 8, 12, 16, 20, 32, 64, 128, 256)
@@ -111,22 +112,13 @@ class _PortableArray:
 def _keypoints(meshes: dict[int, Original]) -> Iterator[bytes]:
     table = {}
     for obj_id, file in meshes.items():
-        points_m = read_ply(file.path).vertices_mm.astype(np.float64) * _M_PER_MM
-        farthest, mean = _farthest_points(points_m, max(_KEYPOINT_COUNTS)), points_m.mean(axis=0)
+        mesh = read_ply(file.path)
+        points_m = mesh.vertices_mm.astype(np.float64) * _M_PER_MM
+        farthest, mean = points_m[farthest_vertices(mesh, max(_KEYPOINT_COUNTS))], points_m.mean(axis=0)
         table[str(obj_id)] = {
             f"fps{count}_and_center": _PortableArray(np.vstack([farthest[:count], mean])) for count in _KEYPOINT_COUNTS
         }
     yield pickle.dumps(table, protocol=4)
-
-
-def _farthest_points(points: Floats, count: int) -> Floats:
-    """Each is the farthest from the centre of the bounding box and from those before it."""
-    latest, distances = (points.min(axis=0) + points.max(axis=0)) / 2, np.full(len(points), np.inf)
-    chosen = np.empty((count, 3))
-    for row in range(count):
-        distances = np.minimum(distances, np.square(points - latest).sum(axis=1))
-        latest = chosen[row] = points[distances.argmax()]
-    return chosen
 
 
 def _detections(views: list[View]) -> Iterator[bytes]:

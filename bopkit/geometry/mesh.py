@@ -101,3 +101,15 @@ def mesh_from_corners(
         None if texture_uv is None else texture_uv[first],
         texture_png,
     )
+
+
+def farthest_vertices(mesh: Mesh, count: int) -> Ints:
+    """Choose vertices that are each the farthest from the centre of the bounding box and from those before."""
+    points_m = mesh.vertices_mm.astype(np.float64) * 0.001  # rounding decides ties, and GDRNPP's are in metres
+    latest, distances = (points_m.min(axis=0) + points_m.max(axis=0)) / 2, np.full(len(points_m), np.inf)
+    chosen = np.empty(count, np.int64)
+    for row in range(count):
+        distances = np.minimum(distances, np.square(points_m - latest).sum(axis=1))
+        chosen[row] = distances.argmax()
+        latest = points_m[chosen[row]]
+    return chosen

@@ -1,6 +1,5 @@
 """The models that estimates are scored on."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -9,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.bop.models import cached_mesh
-from bopkit.errors import BopkitError, DataError
+from bopkit.bop.models import cached_mesh, symmetry_transforms
+from bopkit.errors import BopkitError, DataError, located
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.mesh import Mesh
-from bopkit.geometry.poses import turn_about
 from bopkit.storage.documents import Document, read_json
 from bopkit.storage.files import InputFile
 
-_TURNS = math.ceil(math.pi / 0.01)  # BOP's: no vertex moves more than 1% of the diameter in a step
 _OUTLINE_DIRECTIONS = 48
 
 
@@ -48,16 +45,15 @@ class ModelFolder:
 @lru_cache(128)
 def _shape(info: InputFile, mesh: InputFile, obj_id: int) -> "Shape":
     infos = {int(key): entry for key, entry in read_json(info.path, "models_info").items()}
-    if not all(any(each["axis"]) for each in infos[obj_id].get("symmetries_continuous", ())):
-        raise DataError("a symmetry's axis has no direction", "Correct it.", info.path, f"object {obj_id}")
-    return Shape(cached_mesh(mesh.path), infos[obj_id])
+    with located(info.path, f"object {obj_id}"):
+        return Shape(cached_mesh(mesh.path), infos[obj_id])
 
 
 class Shape:
     def __init__(self, mesh: Mesh, info: Document) -> None:
         self.mesh, self.diameter_mm = mesh, float(info["diameter"])
         self.points_mm = np.ascontiguousarray(mesh.vertices_mm.T, np.float64)  # 3xN
-        self.symmetries = _symmetries(info)
+        self.symmetries = symmetry_transforms(info)
 
     @cached_property
     def outline_mm(self) -> Floats:
@@ -72,14 +68,3 @@ class Shape:
         from scipy.spatial import KDTree
 
         return KDTree(self.points_mm.T, leafsize=32, compact_nodes=False, balanced_tree=False)
-
-
-def _symmetries(info: Document) -> Floats:
-    """The identity first, and then every discrete symmetry with every step about each axis."""
-    discrete = np.array([np.eye(4).ravel(), *info.get("symmetries_discrete", ())], float).reshape(-1, 4, 4)
-    turns = [
-        turn_about(np.divide(each["axis"], np.linalg.norm(each["axis"])), np.array(each["offset"], float), angle)
-        for each in info.get("symmetries_continuous", ())
-        for angle in np.arange(_TURNS) * 2 * math.pi / _TURNS
-    ]
-    return (np.array(turns)[:, None] @ discrete).reshape(-1, 4, 4) if turns else discrete

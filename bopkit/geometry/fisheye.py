@@ -16,7 +16,7 @@ from numba import njit
 from bopkit.geometry.arrays import Floats, Ints
 from bopkit.geometry.cameras import Fisheye
 from bopkit.geometry.masks import Window
-from bopkit.geometry.rasteriser import NEAR_MM, Box, Vector, edge_normal, hit_depth, keep_nearest
+from bopkit.geometry.rasteriser import NEAR_MM, Box, Vector, edge_normal, hit_depth, is_nearer
 
 TILE_PX = 16
 WIDEST_RAD = math.radians(89)  # rays are stored as (x, y, 1)
@@ -174,7 +174,14 @@ def _misses_tile(normals: tuple[Vector, Vector, Vector], side: float, tile: Floa
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def rasterise(
-    points: Floats, faces: Ints, boxes: Ints, rays: Floats, tiles: Floats, origins: Box, depth: Floats
+    points: Floats,
+    faces: Ints,
+    boxes: Ints,
+    rays: Floats,
+    tiles: Floats,
+    origins: Box,
+    depth: Floats,
+    face_map: Ints | None,
 ) -> None:
     """Draw the triangles into `depth`. `origins` is the pixel at which `rays` starts, then that of `depth`."""
     depth_left, depth_top = origins[2] - origins[0], origins[3] - origins[1]
@@ -198,7 +205,10 @@ def rasterise(
                 for row in range(max(top, tile_row * TILE_PX), min(bottom, (tile_row + 1) * TILE_PX)):
                     for column in range(max(left, tile_column * TILE_PX), min(right, (tile_column + 1) * TILE_PX)):
                         z = hit_depth(rays[row, column, 0], rays[row, column, 1], normals, corner_z)
-                        keep_nearest(depth, row - depth_top, column - depth_left, z)
+                        if z > 0 and is_nearer(z, depth[row - depth_top, column - depth_left]):
+                            depth[row - depth_top, column - depth_left] = z
+                            if face_map is not None:
+                                face_map[row - depth_top, column - depth_left] = face
 
 
 class RayTable:

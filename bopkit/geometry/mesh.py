@@ -1,11 +1,14 @@
 """Triangle meshes: their normals, and how they are put together from what files hold."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bopkit.geometry.arrays import Array, Floats, Ints
+
+GREY = (128, 128, 128)  # for a surface that has no colour
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +21,14 @@ class Mesh:
     colors: NDArray[np.uint8] | None = None  # (V, 3)
     texture_uv: NDArray[np.float32] | None = None  # (V, 2)
     texture_png: bytes | None = None
+
+
+class Appearance(NamedTuple):
+    """The colours of a mesh: `values[corners[face]]` belong to the three corners of a face."""
+
+    corners: NDArray[np.int32]  # (F, 3)
+    values: NDArray[np.float32]  # (N, 3) colours from 0 to 255, or (N, 2) coordinates in the texture
+    texture: NDArray[np.uint8] | None = None  # (H, W, 3)
 
 
 def unit(vectors: Floats) -> Floats:

@@ -42,6 +42,11 @@ def corrected_pose(
     return OPENCV_T_OPENGL @ pose if from_opengl else pose
 
 
+def is_out_of_view(cam_T_model: Floats) -> bool:
+    """Tell whether a pose is HOT3D's mark for an object that the camera does not see."""
+    return bool((cam_T_model[:3] == -1).all())
+
+
 def transform_points(dst_T_src: Floats, points_src: Floats) -> Floats:
     return points_src @ dst_T_src[:3, :3].T + dst_T_src[:3, 3]
 

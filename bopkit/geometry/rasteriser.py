@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numba import njit
 
-from bopkit.geometry.arrays import Floats, Ints
+from bopkit.geometry.arrays import Array, Floats, Ints
 
 NEAR_MM = 0.01
 _FAR_PX = 1 << 29
@@ -37,12 +37,16 @@ def edge_normal(points: Floats, a: np.uint32, b: np.uint32) -> Vector:
 
 
 @njit(inline="always")
+def _corner_weights(x: float, y: float, normals: tuple[Vector, Vector, Vector]) -> Vector:
+    """Return the barycentric coordinates, not yet of sum 1, of where the ray (x, y, 1) meets a triangle's plane."""
+    n0, n1, n2 = normals
+    return n0[0] * x + n0[1] * y + n0[2], n1[0] * x + n1[1] * y + n1[2], n2[0] * x + n2[1] * y + n2[2]
+
+
+@njit(inline="always")
 def hit_depth(x: float, y: float, normals: tuple[Vector, Vector, Vector], corner_z: Vector) -> float:
     """Return the z at which the ray (x, y, 1) meets a triangle, or 0."""
-    n0, n1, n2 = normals
-    w0 = n0[0] * x + n0[1] * y + n0[2]
-    w1 = n1[0] * x + n1[1] * y + n1[2]
-    w2 = n2[0] * x + n2[1] * y + n2[2]
+    w0, w1, w2 = _corner_weights(x, y, normals)
     total = w0 + w1 + w2
     if (min(w0, w1, w2) < 0 and max(w0, w1, w2) > 0) or total == 0:
         return 0.0
@@ -51,9 +55,9 @@ def hit_depth(x: float, y: float, normals: tuple[Vector, Vector, Vector], corner
 
 
 @njit(inline="always")
-def keep_nearest(depth: Floats, row: int, column: int, z: float) -> None:
-    if z > 0 and (depth[row, column] == 0 or z < depth[row, column]):
-        depth[row, column] = z
+def is_nearer(z: float, drawn_z: float) -> bool:
+    """Tell whether a hit comes before what a pixel shows so far, which is 0 for nothing."""
+    return drawn_z == 0 or z < drawn_z
 
 
 @njit(error_model="numpy")
@@ -121,8 +125,13 @@ def _row_span(y: float, normals: tuple[Vector, Vector, Vector], side: float, lef
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def rasterise(points: Floats, pixels: Ints, faces: Ints, depth_left: int, depth_top: int, depth: Floats) -> None:
-    """Draw projected triangles, from either side, into `depth`, whose first pixel is at (left, top)."""
+def rasterise(
+    points: Floats, pixels: Ints, faces: Ints, depth_left: int, depth_top: int, depth: Floats, face_map: Ints | None
+) -> None:
+    """Draw projected triangles, from either side, into `depth`, whose first pixel is at (left, top).
+
+    `face_map` has the shape of `depth`, and gets the index of the face that each drawn pixel shows.
+    """
     depth_right, depth_bottom = depth_left + depth.shape[1], depth_top + depth.shape[0]
     for face in range(len(faces)):
         # Unsigned, so that Numba does not test each index for being negative.
@@ -145,4 +154,66 @@ def rasterise(points: Floats, pixels: Ints, faces: Ints, depth_left: int, depth_
             if right - left > _NARROW_PX:
                 start, stop = _row_span(y + 0.5, normals, side, left, right)
             for x in range(start, stop):
-                keep_nearest(depth, y - depth_top, x - depth_left, hit_depth(x + 0.5, y + 0.5, normals, corner_z))
+                z = hit_depth(x + 0.5, y + 0.5, normals, corner_z)
+                if z > 0 and is_nearer(z, depth[y - depth_top, x - depth_left]):
+                    depth[y - depth_top, x - depth_left] = z
+                    if face_map is not None:  # decided when Numba compiles, so depth alone pays nothing for it
+                        face_map[y - depth_top, x - depth_left] = face
+
+
+@njit(inline="always")
+def _texel(texture: Array, u: float, v: float) -> Vector:
+    """Blend the four nearest texels of a repeating texture, whose bottom left corner is (0, 0)."""
+    height, width = texture.shape[:2]
+    x, y = (u - np.floor(u)) * width - 0.5, (np.ceil(v) - v) * height - 0.5
+    left, top = math.floor(x), math.floor(y)  # -1 is the last one
+    right, bottom = (left + 1) * (left + 1 < width), (top + 1) * (top + 1 < height)
+    across, down = x - left, y - top
+
+    def channel(index: int) -> float:
+        upper = texture[top, left, index] * (1 - across) + texture[top, right, index] * across
+        lower = texture[bottom, left, index] * (1 - across) + texture[bottom, right, index] * across
+        blend: float = upper * (1 - down) + lower * down
+        return blend
+
+    return channel(0), channel(1), channel(2)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def interpolate(
+    points: Floats,
+    faces: Ints,
+    face_map: Ints,
+    rays: Floats | None,
+    origin: tuple[int, int],
+    corners: Ints,
+    values: Floats,
+    texture: Array | None,
+    image: Array,
+) -> None:
+    """Fill each pixel that shows a face with the blend of `values[corners[face]]` at the point that it shows.
+
+    `face_map` and a fisheye's `rays` begin at the pixel `origin` of `image`. With a `texture`, the values are
+    coordinates in it. The weights are those of the point in space, and so are correct in perspective.
+    """
+    rounding = 0.5 if image.itemsize == 1 else 0.0
+    for row in range(face_map.shape[0]):
+        for column in range(face_map.shape[1]):
+            face, x, y = face_map[row, column], origin[0] + column, origin[1] + row
+            if face < 0:
+                continue
+            a, b, c = np.uint32(faces[face, 0]), np.uint32(faces[face, 1]), np.uint32(faces[face, 2])
+            normals = edge_normal(points, b, c), edge_normal(points, c, a), edge_normal(points, a, b)
+            if rays is None:
+                w0, w1, w2 = _corner_weights(x + 0.5, y + 0.5, normals)
+            else:
+                w0, w1, w2 = _corner_weights(rays[row, column, 0], rays[row, column, 1], normals)
+            a, b, c = np.uint32(corners[face, 0]), np.uint32(corners[face, 1]), np.uint32(corners[face, 2])
+            scale = 1 / (w0 + w1 + w2)
+            first = (w0 * values[a, 0] + w1 * values[b, 0] + w2 * values[c, 0]) * scale
+            second = (w0 * values[a, 1] + w1 * values[b, 1] + w2 * values[c, 1]) * scale
+            if texture is None:
+                third = (w0 * values[a, 2] + w1 * values[b, 2] + w2 * values[c, 2]) * scale
+            else:
+                first, second, third = _texel(texture, first, second)
+            image[y, x, 0], image[y, x, 1], image[y, x, 2] = first + rounding, second + rounding, third + rounding

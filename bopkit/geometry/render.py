@@ -1,21 +1,28 @@
-"""The depth renderer. All its work stays inside the box that the object covers."""
+"""The renderer. All its work stays inside the box that the object covers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bopkit.geometry.arrays import Floats
+from bopkit.geometry.arrays import Array, Bools, Floats, Ints
 from bopkit.geometry.cameras import Camera, Fisheye, Pinhole
-from bopkit.geometry.masks import NO_PIXELS, Window, tight_window
-from bopkit.geometry.mesh import Mesh
-from bopkit.geometry.poses import transform_points
+from bopkit.geometry.masks import NO_PIXELS, Mask, Window, tight_window
+from bopkit.geometry.mesh import Appearance, Mesh
+from bopkit.geometry.poses import is_out_of_view, transform_points
 
 _STRIP_PIXELS = 1 << 22
-# Gives the box of a posed mesh, and a function that draws it into the depth array of a window.
-_Projection = tuple[Window, Callable[[Window, Floats], None]]
+_Draw = Callable[[Window, Floats, Ints | None], None]  # into the depth array and the face map of a window
+
+
+class _Projection(NamedTuple):
+    box: Window
+    draw: _Draw
+    points: Floats  # the vertices, in the space in which the camera's rays are given
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +32,7 @@ class DepthPatch:
     window: Window  # inside the image
     depth_mm: Floats  # z of the nearest surface, or 0
 
-    def within(self, window: Window) -> Floats:
+    def within(self, window: Window) -> NDArray[np.float32]:
         """Return the same depths over another window, with 0 where this patch has none."""
         depth_mm = np.zeros(window.shape, np.float32)
         shared = window.intersection(self.window)
@@ -42,15 +49,61 @@ class Silhouette:
     bounds: Window
 
 
+class Rendering:
+    """One object as a camera sees it, with nothing before it. Each image is made when it is first read."""
+
+    def __init__(self, mesh: Mesh, cam_T_model: Floats, camera: Camera, appearance: Callable[[], Appearance]) -> None:
+        box, draw, self._points = _project(mesh, cam_T_model, camera)
+        window = NO_PIXELS if is_out_of_view(cam_T_model) else box.intersection(camera.window)
+        self._mesh, self._camera, self._appearance = mesh, camera, appearance
+        self._face_map = np.full(window.shape, -1, np.int32)
+        self._patch = _in_picture(_patch(draw, window, self._face_map), camera)
+        if isinstance(camera, Fisheye):
+            self._face_map[self._patch.depth_mm == 0] = -1  # outside the image circle
+
+    def __repr__(self) -> str:
+        return f"<bopkit rendering of {self._camera.width}x{self._camera.height} pixels>"
+
+    @cached_property
+    def mask(self) -> Bools:
+        """The (H, W) pixels that the object covers."""
+        return Mask(self._camera.shape, self._patch.window, self._patch.depth_mm > 0).pixels()
+
+    @cached_property
+    def depth(self) -> NDArray[np.float32]:
+        """The (H, W) z of the surface in the camera's frame, in millimetres, and 0 off the object."""
+        return self._patch.within(self._camera.window)
+
+    @cached_property
+    def xyz(self) -> NDArray[np.float32]:
+        """The (H, W, 3) point of the model that each pixel shows, in millimetres, and 0 off the object."""
+        return self._interpolated(np.float32, self._mesh.faces, self._mesh.vertices_mm, None)
+
+    @cached_property
+    def rgb(self) -> NDArray[np.uint8]:
+        """The (H, W, 3) unlit colours from the texture or else the vertices, and black off the object."""
+        return self._interpolated(np.uint8, *self._appearance())
+
+    def _interpolated(self, dtype: type, corners: Ints, values: Floats, texture: Array | None) -> Array:
+        from bopkit.geometry import fisheye, rasteriser
+
+        camera, window = self._camera, self._patch.window
+        image: Array = np.zeros((*camera.shape, 3), dtype)
+        rays = np.ascontiguousarray(fisheye.ray_table(camera).fill(window)) if isinstance(camera, Fisheye) else None
+        shown = self._points, self._mesh.faces, self._face_map, rays, (window.left, window.top)
+        rasteriser.interpolate(*shown, corners, values, texture, image)
+        return image
+
+
 def render_depth(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> DepthPatch:
     """Render the part of a mesh that is inside the picture."""
-    box, draw = _project(mesh, cam_T_model, camera)
+    box, draw, _ = _project(mesh, cam_T_model, camera)
     return _in_picture(_patch(draw, box.intersection(camera.window)), camera)
 
 
 def render_silhouette(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> Silhouette:
     """Render a mesh, and also measure what of it lies on BOP's canvas around the picture."""
-    box, draw = _project(mesh, cam_T_model, camera)
+    box, draw, _ = _project(mesh, cam_T_model, camera)
     box = box.intersection(camera.canvas)
     inside = _patch(draw, box.intersection(camera.window))
     area, bounds = 0, NO_PIXELS
@@ -90,10 +143,10 @@ def _strips_around(inner: Window, outer: Window) -> Iterator[Window]:
                 yield part._replace(top=top, bottom=min(top + rows, part.bottom))
 
 
-def _patch(draw: Callable[[Window, Floats], None], window: Window) -> DepthPatch:
+def _patch(draw: _Draw, window: Window, face_map: Ints | None = None) -> DepthPatch:
     depth_mm = np.zeros(window.shape, np.float32)
     if not window.is_empty:
-        draw(window, depth_mm)
+        draw(window, depth_mm, face_map)
     return DepthPatch(window, depth_mm)
 
 
@@ -111,12 +164,12 @@ def _project_fisheye(mesh: Mesh, cam_T_model: Floats, camera: Fisheye) -> _Proje
     fisheye.project_points(table.lens, points, pixels)
     box = Window(*fisheye.bound_faces(table.lens, points, pixels, mesh.faces, boxes))
 
-    def draw(window: Window, depth_mm: Floats) -> None:
+    def draw(window: Window, depth_mm: Floats, face_map: Ints | None) -> None:
         table.fill(window)
         origins = table.window.left, table.window.top, window.left, window.top
-        fisheye.rasterise(points, mesh.faces, boxes, table.rays, table.tiles, origins, depth_mm)
+        fisheye.rasterise(points, mesh.faces, boxes, table.rays, table.tiles, origins, depth_mm, face_map)
 
-    return box.intersection(table.window), draw
+    return _Projection(box.intersection(table.window), draw, points)
 
 
 def _project_pinhole(mesh: Mesh, cam_T_model: Floats, camera: Pinhole) -> _Projection:
@@ -126,7 +179,7 @@ def _project_pinhole(mesh: Mesh, cam_T_model: Floats, camera: Pinhole) -> _Proje
     pixels = np.empty((len(mesh.vertices_mm), 2), np.int32)
     box = rasteriser.project(mesh.vertices_mm, mesh.faces, camera.matrix @ cam_T_model[:3], points, pixels)
 
-    def draw(window: Window, depth_mm: Floats) -> None:
-        rasteriser.rasterise(points, pixels, mesh.faces, window.left, window.top, depth_mm)
+    def draw(window: Window, depth_mm: Floats, face_map: Ints | None) -> None:
+        rasteriser.rasterise(points, pixels, mesh.faces, window.left, window.top, depth_mm, face_map)
 
-    return Window(*box), draw
+    return _Projection(Window(*box), draw, points)

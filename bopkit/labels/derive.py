@@ -11,6 +11,7 @@ from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import NO_PIXELS, Mask, Window
+from bopkit.geometry.poses import is_out_of_view
 from bopkit.geometry.render import DepthPatch, Silhouette, nearest_surface, render_silhouette
 from bopkit.model import Frame, Instance, MaskSource
 from bopkit.storage.documents import Document
@@ -33,7 +34,7 @@ class Label:
 def render_instances(instances: Sequence[Instance], camera: Camera, models: Mapping[int, Path]) -> list[Silhouette]:
     return [
         _UNSEEN
-        if (instance.cam_T_model[:3] == -1).all()  # HOT3D's mark for an object out of view
+        if is_out_of_view(instance.cam_T_model)
         else render_silhouette(cached_mesh(models[instance.obj_id]), instance.cam_T_model, camera)
         for instance in instances
     ]

@@ -14,10 +14,9 @@ import PIL.Image
 from bopkit.codecs import png
 from bopkit.codecs.images import as_rgb8, reading_image, require_sane_size
 from bopkit.geometry.arrays import Array, Floats
-from bopkit.geometry.mesh import Mesh, distinct_rows, mesh_from_corners
+from bopkit.geometry.mesh import GREY, Mesh, distinct_rows, mesh_from_corners
 from bopkit.storage.files import list_names
 
-GREY = (128, 128, 128)  # for parts without a colour, beside parts that have one
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "TGA", "PPM")
 _ATLAS_SIDE_PX = 8192
 _MARGIN_PX = 2  # so that filtering does not reach into the next tile

@@ -117,6 +117,14 @@ def as_rgb8(pixels: Array) -> Array:
     return np.repeat(pixels[..., None], 3, axis=2) if pixels.ndim == 2 else np.ascontiguousarray(pixels)
 
 
+def displayable(pixels: Array) -> Array:
+    """Return any image as (H, W, 3) uint8. Wider values are stretched, since 16 bits often hold only 10 or 12."""
+    if pixels.dtype != np.uint8:
+        pixels = np.nan_to_num(pixels.astype(np.float32)).clip(0)
+        pixels = (pixels * (255 / (float(pixels.max()) or 1))).astype(np.uint8)
+    return as_rgb8(pixels)
+
+
 def decode_mask(data: bytes, path: StrPath) -> Mask:
     """Every pixel that is not black is set."""
     if png.plain_mode(data) == "L":

@@ -11,7 +11,7 @@ import numpy as np
 
 from bopkit.bop.models import cached_mesh
 from bopkit.bop.records import camera_from_entry
-from bopkit.codecs.images import as_rgb8
+from bopkit.codecs.images import displayable
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera, Fisheye
@@ -70,10 +70,7 @@ class Shot:
     problems: list[str] = field(default_factory=list)
 
     def set_picture(self, pixels: Array) -> None:
-        if pixels.dtype != np.uint8:  # 16 bits often hold only 10 or 12
-            pixels = np.nan_to_num(pixels.astype(np.float32)).clip(0)
-            pixels = (pixels * (255 / (float(pixels.max()) or 1))).astype(np.uint8)
-        self.picture = as_rgb8(pixels)
+        self.picture = displayable(pixels)
 
     def set_camera(self, entry: Document) -> None:
         if self.picture is not None:

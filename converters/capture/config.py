@@ -87,7 +87,10 @@ def read_config(path: Path) -> Config:
     for key, value in _leaves(values):
         if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
             raise BopkitError(f"{value} is neither text nor a finite number", "Put text in quotes.", path, key)
-    schemas.require("capture", values, path, "The keys and their values are listed in docs/convert.md.", BopkitError)
+    if fault := schemas.first_violation("capture", values):
+        pointer, cause = fault
+        hint = "The keys and their values are listed in docs/convert.md."
+        raise BopkitError(cause, hint, path, pointer and f"at {pointer}")
     return Config(path, {"name": path.parent.resolve().name, "rig": "frames", **values}, "rig" in values)
 
 

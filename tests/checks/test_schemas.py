@@ -1,6 +1,8 @@
-"""The schemas work in plain `jsonschema`, which shares no code with the validator that bopkit uses."""
+"""The schemas work in plain `jsonschema`, and bopkit's fast pass finds the same faults as it does."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -56,3 +58,34 @@ MODEL = {"image_width": 8, "image_height": 8, "projection_model_type": "CameraMo
 def test_both_validators_agree_on_cameras(camera, is_valid):
     assert Draft202012Validator(schemas.schema("scene_camera")).is_valid({"0": camera}) == is_valid
     assert (not list(schemas.violations("scene_camera", {"0": camera}))) == is_valid
+
+
+POSE = {"obj_id": 1, "cam_R_m2c": [1] * 9, "cam_t_m2c": [1] * 3}
+
+
+@pytest.mark.parametrize(
+    ("name", "document"),
+    [
+        ("scene_gt", []),
+        ("scene_gt", {"first": [], "second": [POSE]}),
+        ("scene_gt", {"0": [POSE, {}], "1": [{**POSE, "obj_id": -1.5, "cam_t_m2c": [1, "2", 3]}]}),
+        ("scene_camera", {"0": {"depth_scale": 0}}),
+        ("capture", {"camera": {"fxx": 1, "fy": -1, "distortion": [1]}, "units": {"depth": "km"}, "grids": {}}),
+    ],
+)
+def test_faults_are_placed_and_worded_as_by_jsonschema_alone(name, document):
+    errors = Draft202012Validator(schemas.schema(name)).iter_errors(document)
+    expected = sorted(("".join(f"/{part}" for part in error.path), error.message) for error in errors)
+    assert expected and sorted(schemas.violations(name, document)) == expected
+
+
+def test_messages_give_the_needed_length_and_spell_values_as_json():
+    assert dict(schemas.violations("scene_gt", {"0": [{**POSE, "obj_id": None, "cam_t_m2c": [1, 2]}]})) == {
+        "/0/0/obj_id": "null is not of type 'integer'",
+        "/0/0/cam_t_m2c": "[1, 2] is too short: it has 2 items, and must have at least 3",
+    }
+
+
+def test_a_sound_document_does_not_import_jsonschema():
+    code = "import sys; from bopkit import schemas; schemas.require('scene_gt', {}, ''); print(*sys.modules)"
+    assert "jsonschema" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import chain, zip_longest
 from pathlib import Path
 
-import cv2
+import imagecodecs
 import numpy as np
 
 from bopkit.bop.records import camera_from_entry, instance_from_entry
@@ -26,7 +26,7 @@ def draw_preview(folder: Path, manifest: Document, executor: Executor) -> bytes 
     tiles = [tile for tile in executor.in_threads(_tile_at, _choose(folder, manifest)) if tile is not None]
     if not tiles:
         return None
-    return cv2.imencode(".jpg", _sheet(tiles)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
+    return bytes(imagecodecs.jpeg8_encode(_sheet(tiles), level=88))
 
 
 def _choose(folder: Path, manifest: Document) -> list[ShardAddress]:

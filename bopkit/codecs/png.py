@@ -101,8 +101,8 @@ def _inflate(data: bytes) -> Array:
 
 
 def decode(data: bytes) -> Array:
-    """Decode a PNG that has a `plain_mode`."""
-    return _unfilter(_inflate(data), data)
+    """Decode any PNG. Those without a `plain_mode` are left to libpng."""
+    return _unfilter(_inflate(data), data) if plain_mode(data) else imagecodecs.png_decode(data)
 
 
 def decode_mask(data: bytes) -> Mask:

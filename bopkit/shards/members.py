@@ -1,7 +1,6 @@
 """One view as tar members, under the names that bop_toolkit looks for."""
 
-import tempfile
-from typing import Any
+from typing import Any, Literal
 
 import imagecodecs
 import numpy as np
@@ -18,7 +17,6 @@ from bopkit.storage.documents import dumps
 from bopkit.storage.files import InputFile, read_bytes
 
 LONGEST_MEMBER = "mask_visib.json"
-_HORIZONTAL_PREDICTOR = {317: 2}
 
 
 def documents(record: ImageRecord) -> dict[str, object]:
@@ -45,13 +43,13 @@ def _zstd_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
     """A JPEG stays: it decodes quickly, and would grow tenfold."""
     if modality == "rgb" and data.startswith(JPEG_SIGNATURE):
         return _stock_image(modality, data, path)
-    return "tiff", tiff.encode(_whole_numbers(without_alpha(decode_image(data, path)), path))
+    return "tiff", as_tiff(data, path, "zstd")
 
 
 def _stock_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
     """The file as it is where a stock name fits its format, and else the same pixels in one that does."""
     if modality == "gray":
-        return "tiff", data if data.startswith(tiff.SIGNATURES) else _as_tiff(data, path)
+        return "tiff", data if data.startswith(tiff.SIGNATURES) else as_tiff(data, path, "deflate")
     is_png = data.startswith(png.SIGNATURE)
     if is_png or (modality == "rgb" and data.startswith(JPEG_SIGNATURE)):
         with reading_image(path):  # shards get published, and another tool's dataset may still hold GPS data
@@ -60,17 +58,9 @@ def _stock_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
     return "png", bytes(imagecodecs.png_encode(_whole_numbers(decode_image(data, path), path), level=3))
 
 
-def _as_tiff(data: bytes, path: str) -> bytes:
-    import PIL.Image
-
-    pixels = _whole_numbers(decode_image(data, path), path)
-    with reading_image(path):
-        image = PIL.Image.fromarray(pixels)
-    # libtiff skips a byte to align its directory. In a file that byte is 0; in memory it can be anything.
-    with tempfile.TemporaryFile() as file:
-        image.save(file, "TIFF", compression="tiff_adobe_deflate", tiffinfo=_HORIZONTAL_PREDICTOR)
-        file.seek(0)
-        return file.read()
+def as_tiff(data: bytes, path: str, compression: Literal["deflate", "zstd"]) -> bytes:
+    """Encode the pixels of an image file as a TIFF, without any alpha channel."""
+    return tiff.encode(_whole_numbers(without_alpha(decode_image(data, path)), path), compression)
 
 
 def _whole_numbers(pixels: Array, path: str) -> Array:

@@ -1,7 +1,8 @@
-"""JSON files."""
+"""Reading and writing JSON files, within limits of size and nesting."""
 
 import codecs
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -21,16 +22,17 @@ MAX_DEPTH = 100  # BOP's files have 6 levels; writing, pickling and checking a v
 _LONG_FILE_BYTES = 1 << 22
 _PART_ENTRIES = 4096
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
+_ESCAPE = re.compile(rb"\\.")
 
 
 def dumps(value: Any) -> bytes:
-    """Compact JSON. NumPy arrays must be C-contiguous."""
+    """Encode as compact JSON. NumPy arrays must be C-contiguous."""
     return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS)
 
 
 def write_json(path: StrPath, value: Any) -> None:
-    """Indented JSON, for the small files that people read."""
+    """Write indented JSON, for the small files that people read."""
     options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
     write_bytes(path, orjson.dumps(value, option=options | orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
@@ -56,27 +58,20 @@ def parse_json(data: bytes, path: StrPath) -> Any:
             path,
             f"line {error.lineno}, column {error.colno}",
         ) from None
-    if not _looks_shallow(data) and _is_too_deep(document):
+    if _is_too_deep(data):
         raise DataError(f"values are nested too deeply, over the limit of {MAX_DEPTH} levels", "Flatten them.", path)
     return document
 
 
-def _looks_shallow(data: bytes) -> bool:
-    """Much quicker than walking the values, but a stray bracket in a string makes it say no."""
-    brackets = data.translate(_AS_SQUARE, _NOT_BRACKETS)
-    return any(not (brackets := brackets.replace(b"[]", b"")) for _ in range(MAX_DEPTH))
-
-
-def _is_too_deep(document: Any) -> bool:
-    level = [document]
-    for _ in range(MAX_DEPTH):
-        inner = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
-        level = [item for item in inner if isinstance(item, dict | list)]
-    return bool(level)
+def _is_too_deep(data: bytes) -> bool:
+    """Measure the nesting of valid JSON by its brackets, which is much quicker than walking the values."""
+    marks = _ESCAPE.sub(b"", data).translate(_AS_SQUARE, _NOT_MARKS).replace(b'""', b"")
+    brackets = b"".join(marks.split(b'"')[::2])  # those outside strings
+    return all((brackets := brackets.replace(b"[]", b"")) for _ in range(MAX_DEPTH))
 
 
 def read_json(path: StrPath, schema: str) -> Any:
-    """The content of a file that keeps to the named schema."""
+    """Read a file that must keep to the named schema."""
     document = parse_json(read_json_bytes(path), path)
     schemas.require(schema, document, path)
     return document

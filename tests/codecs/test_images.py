@@ -1,7 +1,9 @@
 import io
+import struct
 
 import cv2
 import imagecodecs
+import imageio.v3
 import numpy as np
 import PIL.Image
 import pytest
@@ -85,12 +87,12 @@ def test_images_decode_under_every_row_filter(row_filter, dtype, shape):
     np.testing.assert_array_equal(decoded, pixels)
 
 
+@pytest.mark.parametrize("compression", ["zstd", "deflate"])
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 @pytest.mark.parametrize("shape", [(1, 1), (17, 31), (17, 31, 3)])
-def test_libtiff_reads_our_tiffs_as_we_do(dtype, shape):
+def test_libtiff_reads_our_tiffs_as_we_do(dtype, shape, compression):
     pixels = np.random.default_rng(17).integers(0, np.iinfo(dtype).max, shape, dtype)
-    data = tiff.encode(pixels)
-    assert tiff.own_form(data)
+    data = tiff.encode(pixels, compression)
     np.testing.assert_array_equal(imagecodecs.tiff_decode(data), pixels)
     np.testing.assert_array_equal(decode_image(data, "a.tiff"), pixels)
 
@@ -116,3 +118,29 @@ def test_a_masks_bytes_do_not_depend_on_where_the_encoder_lies_in_memory():
         neighbours += np.empty(1500 + step % 700, np.uint8), np.empty(80_000 * (step % 4 == 0), np.uint8)
         files.add(png.encode_mask(mask))
     assert len(files) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_the_usual_libraries_read_our_grey_tiffs(dtype):
+    pixels = np.random.default_rng(18).integers(0, np.iinfo(dtype).max, (17, 31), dtype)
+    data = tiff.encode(pixels, "deflate")
+    np.testing.assert_array_equal(PIL.Image.open(io.BytesIO(data)), pixels)
+    np.testing.assert_array_equal(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED), pixels)
+    np.testing.assert_array_equal(imageio.v3.imread(data), pixels)
+
+
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw", "packbits", "tiff_adobe_deflate"])
+@pytest.mark.parametrize("mode", ["1", "L", "I;16", "F", "P", "RGB", "RGBA", "CMYK"])
+def test_pillows_tiffs_decode(mode, compression):
+    image = PIL.Image.fromarray(np.random.default_rng(19).integers(0, 255, (9, 14), np.uint8)).convert(mode)
+    image.save(buffer := io.BytesIO(), "TIFF", compression=compression)
+    expected = image.convert("RGB") if mode in ("P", "CMYK") else image
+    np.testing.assert_array_equal(decode_image(buffer.getvalue(), "a.tif"), expected)
+
+
+@pytest.mark.parametrize(("tag", "value"), [(256, 41), (257, 41), (279, 0), (279, 20)])
+def test_a_tiff_that_lacks_pixels_is_never_filled_up(tag, value):
+    data = tiff.encode(np.random.default_rng(20).integers(0, 255, (40, 40), np.uint8))
+    start = data.index(struct.pack("<HHI", tag, 4, 1)) + 8
+    with pytest.raises(DataError, match="cannot read this image"):
+        decode_image(data[:start] + struct.pack("<I", value) + data[start + 4 :], "a.tif")

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tarfile
 import zlib
+from functools import reduce
 from pathlib import Path
 from unittest.mock import patch
 
@@ -74,7 +75,11 @@ def jpeg(side):
 
 
 def zstd_tiff(side):
-    return tiff._head(tiff.Form(side, side, 1, 16), len(zstd_bomb())) + zstd_bomb()
+    head = tiff.encode(np.zeros((1, 1), np.uint16))[:160]
+    for tag, value in {256: side, 257: side, 278: side, 279: len(zstd_bomb())}.items():
+        start = head.index(struct.pack("<HHI", tag, 4, 1)) + 8
+        head = head[:start] + struct.pack("<I", value) + head[start + 4 :]
+    return head + zstd_bomb()
 
 
 def texture(folder):
@@ -238,6 +243,7 @@ def try_all_under_a_cap(folder):
     import resource
 
     import imageio.v3  # noqa: F401  (libraries take address space, so they come before the cap)
+    import tifffile  # noqa: F401
     import trimesh  # noqa: F401
 
     cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + HEADROOM_BYTES
@@ -323,3 +329,13 @@ def test_clutter_in_every_folder_changes_nothing(tmp_path):
         return seen, hashes
 
     assert use(tmp_path / "work", litter) == use(tmp_path / "work", lambda _: None)
+
+
+@pytest.mark.parametrize("text", ["", "[[[", "]", '"]', "\\", "]\\"])
+def test_the_nesting_limit_is_exact_whatever_the_strings_hold(text):
+    def nest(levels):
+        return reduce(lambda inner, _: [text, inner, "["], range(levels), 1)
+
+    assert parse_json(json.dumps(nest(100)).encode(), "a.json") == nest(100)
+    with pytest.raises(BopkitError, match="over the limit of 100 levels"):
+        parse_json(json.dumps(nest(101)).encode(), "a.json")

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import imagecodecs
 import msgspec
 import zstandard
 
@@ -27,6 +26,7 @@ from bopkit.labels.scene_files import KINDS, ImageEntries, SceneFiles, coco_anno
 from bopkit.loader.sample import StoredView
 from bopkit.loader.sources import Address
 from bopkit.shards.manifest import RESTORE
+from bopkit.shards.members import as_tiff
 from bopkit.storage.documents import Document, dumps
 from bopkit.storage.files import link_or_copy, replacing, write_bytes
 from bopkit.storage.journal import Journal, Step
@@ -107,9 +107,9 @@ def _for_bop_tools(modality: str, data: bytes, origin: str) -> bytes:
     with reading_image(origin):
         if modality != "gray":
             return data if data.startswith(png.SIGNATURE) else png.encode(decode_image(data, origin))
-        if data.startswith(tiff.SIGNATURES) and not tiff.own_form(data):
+        if data.startswith(tiff.SIGNATURES) and tiff.first_page(data).compression != tiff.COMPRESSIONS["zstd"]:
             return data
-        return bytes(imagecodecs.tiff_encode(decode_image(data, origin), compression="deflate"))
+        return as_tiff(data, origin, "deflate")
 
 
 def _write_view(place: Workplace, scene: str, view: StoredView, is_sweep: bool) -> ImageEntries:

@@ -12,9 +12,9 @@ from benchmarks.measure import BOPKIT, Timing, median_of, parser, python_call, r
 from benchmarks.sets import write_ego_capture
 from bopkit.bop.records import camera_from_entry, instance_from_entry
 from bopkit.codecs.meshes.ply import read_ply
+from bopkit.converters.rigs.ego.align import align
 from bopkit.converters.rigs.ego.motive import read_motive
 from bopkit.converters.rigs.ego.mps import read_mps
-from bopkit.converters.rigs.ego.tracking.align import align
 from bopkit.geometry.render import render_silhouette
 
 # The script's 32 workers are a setting in its source.

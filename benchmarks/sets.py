@@ -10,7 +10,7 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from bopkit.demo import ego
-from bopkit.demo.motion import Take
+from bopkit.demo.ego import SimulatedTake
 from bopkit.demo.recordings import write_vrs
 from bopkit.geometry.cameras import Fisheye
 
@@ -100,7 +100,7 @@ def _png(pixels: np.ndarray) -> bytes:
 
 def write_ego_capture(data: Path, raw: Path, frames: int) -> None:
     """A simulated 55 s take with three LM-O objects. Its 1408x1408 frames are LM-O's photos, tiled to keep detail."""
-    take, scale = Take(seed=7), 1408 / ego.CAMERA.width
+    take, scale = SimulatedTake(seed=7), 1408 / ego.CAMERA.width
     centre = [(value + 0.5) * scale - 0.5 for value in (ego.CAMERA.cx, ego.CAMERA.cy)]
     camera = Fisheye(1408, 1408, *[ego.CAMERA.fx * scale] * 2, *centre, ego.CAMERA.distortion, 707.5)
     times_s = ego.frame_times_s(take, frames)

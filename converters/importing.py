@@ -10,8 +10,7 @@ import numpy as np
 from bopkit.codecs.images import read_header
 from bopkit.converters.capture.config import CAPTURE_FILE, Config, read_config
 from bopkit.converters.capture.footage import require_shape
-from bopkit.converters.formats.depth import png_depth
-from bopkit.converters.formats.pictures import Picture
+from bopkit.converters.formats.images import RawImage, png_depth
 from bopkit.converters.listing import child
 from bopkit.errors import DataError
 from bopkit.model import Frame, Image, ObjectModel, Scene
@@ -71,7 +70,7 @@ class Settings:
 
 def read_images(colour_path: str, depth_path: str | None) -> tuple[dict[str, Image], tuple[int, int]]:
     """A frame's images by modality, and their height and width."""
-    colour = Picture.of(InputFile.at(colour_path))
+    colour = RawImage.of(InputFile.at(colour_path))
     if depth_path is None:
         return {"rgb": colour}, colour.shape
     depth = png_depth(InputFile.at(depth_path))

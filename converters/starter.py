@@ -12,13 +12,12 @@ import numpy as np
 from natsort import natsorted
 
 from bopkit.bop.layout import is_number
-from bopkit.codecs.tables import read_table
+from bopkit.codecs.text import read_table
 from bopkit.converters.capture.config import CAPTURE_FILE, read_config
-from bopkit.converters.capture.pose_table import POSES_FILE, TRANSLATION
-from bopkit.converters.capture.posing import supplied_poses
+from bopkit.converters.capture.poses import POSES_FILE, TRANSLATION, supplied_poses
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, find_folders
+from bopkit.converters.formats.images import COLOUR_SUFFIXES, RawImage
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
-from bopkit.converters.formats.pictures import PICTURE_SUFFIXES, Picture
 from bopkit.converters.listing import child, files_by_stem
 from bopkit.converters.registry import RIGS, converter, known_layout
 from bopkit.errors import BopkitError, some
@@ -193,8 +192,8 @@ def _distance(sequence: Path) -> str:
 
 def _image_size(sequences: Sequence[Path]) -> str:
     try:
-        paths = [min(files_by_stem(child(folder, "rgb"), PICTURE_SUFFIXES).values()) for folder in sequences]
-        ((height, width),) = {Picture.of(InputFile.at(path), None).shape for path in paths}
+        paths = [min(files_by_stem(child(folder, "rgb"), COLOUR_SUFFIXES).values()) for folder in sequences]
+        ((height, width),) = {RawImage.of(InputFile.at(path), None).shape for path in paths}
     except (BopkitError, ValueError):  # no images, or not one size
         return ""
     return f"width = {width}\nheight = {height}\n"

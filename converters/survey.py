@@ -35,13 +35,13 @@ def stable_batches(
 
 
 @dataclass(frozen=True, slots=True)
-class ImageShelf:
+class ImageCache:
     """Where a survey leaves the images that it could make cheaply, named by recipe, for the writer to move."""
 
     folder: Path = field(compare=False)
 
     @classmethod
-    def within(cls, scratch: Path) -> "ImageShelf":
+    def within(cls, scratch: Path) -> "ImageCache":
         return cls(scratch / "images")
 
     def __call__(self, image: Image) -> None:
@@ -54,7 +54,7 @@ class JournalledSurvey:
 
     def __init__(self, executor: Executor, journal: Journal, scratch: Path) -> None:
         self._executor, self._journal = executor, journal
-        self.keep = ImageShelf.within(scratch)
+        self.keep = ImageCache.within(scratch)
         self.step_names: list[str] = []
 
     def __call__(

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -96,7 +97,12 @@ def decode_image(data: bytes, path: StrPath) -> Array:
             require_sane_size(page.imagewidth, page.imagelength)
             if page.nbytes > 16 * page.imagewidth * page.imagelength or math.prod(page.chunks) > 4 * MAX_PIXELS:
                 raise ValueError("its channels or tiles are over the limit")
-            if not page.nbytes or not all(page.databytecounts) or len(page.databytecounts) < math.prod(page.chunked):
+            if (
+                page.dtype is None
+                or not page.nbytes
+                or not all(page.databytecounts)
+                or len(page.databytecounts) < math.prod(page.chunked)
+            ):
                 raise ValueError("it has too few pixels")  # which tifffile would fill with zeros
             return page.asarray(out=memory.array(page.shape, page.dtype), maxworkers=1)
         header = read_header(path, data)
@@ -168,3 +174,40 @@ class ComputedImage(Image):
 
     def encoded(self) -> bytes:
         return png.encode(self.pixels())
+
+
+_PNG_KEPT = {
+    b"IHDR",
+    b"PLTE",
+    b"IDAT",
+    b"IEND",
+    b"tRNS",
+    b"gAMA",
+    b"cHRM",
+    b"sRGB",
+    b"iCCP",
+    b"sBIT",
+    b"pHYs",
+    b"bKGD",
+}
+_JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # all but those inside compressed data
+_JPEG_KEPT_APPLICATIONS = (b"JFIF\0", b"ICC_PROFILE\0", b"Adobe")
+_JPEG_END, _JPEG_FIRST_APPLICATION = 0xD9, 0xE0
+
+
+def without_metadata(data: bytes) -> bytes:
+    """For a PNG or a JPEG. Raises ValueError if it is cut short."""
+    if data.startswith(png.SIGNATURE):
+        kept = [chunk for kind, chunk in png.chunks(data) if kind in _PNG_KEPT]
+        return data if len(png.SIGNATURE) + sum(map(len, kept)) == len(data) else b"".join([png.SIGNATURE, *kept])
+    parts: list[bytes] = []
+    kept_from, position = 0, 2
+    while match := _JPEG_MARKER.search(data, position):
+        marker, body = match[0][1], match.end() + 2
+        if marker == _JPEG_END:
+            return b"".join([*parts, data[kept_from : match.end()]])
+        position = match.end() + int.from_bytes(data[match.end() : body], "big")
+        if marker >= _JPEG_FIRST_APPLICATION and not data.startswith(_JPEG_KEPT_APPLICATIONS, body):
+            parts.append(data[kept_from : match.start()])
+            kept_from = position
+    raise ValueError("the file is cut short")

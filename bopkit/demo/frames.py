@@ -6,7 +6,7 @@ import numpy as np
 
 from bopkit.codecs import png
 from bopkit.codecs.meshes.ply import encode_ply
-from bopkit.converters.capture.pose_table import MATRIX, TRANSLATION
+from bopkit.converters.capture.poses import MATRIX, TRANSLATION
 from bopkit.demo.scenery import BRACKET, CAN, TABLE, WEDGE, looking_at, photograph, turned
 from bopkit.geometry.cameras import Pinhole
 from bopkit.storage.files import write_bytes

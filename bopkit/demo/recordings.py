@@ -13,10 +13,8 @@ import numpy as np
 import orjson
 from scipy.spatial.transform import Rotation
 
-from bopkit.converters.rigs.ego import mps
-from bopkit.converters.rigs.ego.tracking.trajectories import Trajectory
-from bopkit.converters.rigs.ego.vrs import camera as vrs
-from bopkit.converters.rigs.ego.vrs import container
+from bopkit.converters.rigs.ego import mps, vrs
+from bopkit.converters.rigs.ego.trajectories import Trajectory
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Fisheye
 from bopkit.geometry.poses import MM_PER_UNIT
@@ -85,11 +83,9 @@ class _RecordWriter:
         self._file, self._previous_size = file, 0
         self.index: list[bytes] = []
 
-    def write(self, stream: container.Stream, kind: int, payload: bytes, time_s: float = sys.float_info.max) -> None:
-        size, (type_id, instance) = container.RECORD_HEADER.size + len(payload), stream
-        header = container.RECORD_HEADER.pack(
-            size, self._previous_size, type_id, _VERSION, time_s, instance, kind, 0, 0
-        )
+    def write(self, stream: vrs.StreamId, kind: int, payload: bytes, time_s: float = sys.float_info.max) -> None:
+        size, (type_id, instance) = vrs.RECORD_HEADER.size + len(payload), stream
+        header = vrs.RECORD_HEADER.pack(size, self._previous_size, type_id, _VERSION, time_s, instance, kind, 0, 0)
         self._file.write(header + payload)
         self._previous_size = size
         if stream == vrs.RGB_STREAM:
@@ -106,22 +102,20 @@ def write_vrs(
     """The file has no place for the camera's `valid_radius_px`; readers take it from the frames' size."""
     description, side_px = _description(_calibration(upright_camera, device_T_upright_cam)), upright_camera.width
     with replacing(path) as file:
-        start = file.seek(container.FILE_HEADER.size)
+        start = file.seek(vrs.FILE_HEADER.size)
         records = _RecordWriter(file)
-        records.write((container.DESCRIPTION_TYPE, 0), container.DATA, description)
+        records.write((vrs.DESCRIPTION_TYPE, 0), vrs.DATA, description)
         first = file.tell()
-        records.write(
-            vrs.RGB_STREAM, container.CONFIGURATION, _packing(_CONFIGURATION).pack(2, 30, side_px, side_px), 0
-        )
+        records.write(vrs.RGB_STREAM, vrs.CONFIGURATION, _packing(_CONFIGURATION).pack(2, 30, side_px, side_px), 0)
         for number, (stamp_ns, image) in enumerate(zip(timestamps_ns, upright_images, strict=True)):
             jpeg = bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(np.rot90(image)), level=95))
             payload = _packing(_FRAME).pack(number, 0.002, 1, stamp_ns) + jpeg
-            records.write(vrs.RGB_STREAM, container.DATA, payload, stamp_ns / 1e9)
+            records.write(vrs.RGB_STREAM, vrs.DATA, payload, stamp_ns / 1e9)
         index_offset, index = file.tell(), struct.pack("<IiHI", 1, *vrs.RGB_STREAM, len(records.index))
-        records.write((container.INDEX_TYPE, 0), container.DATA, index + b"".join(records.index))
+        records.write((vrs.INDEX_TYPE, 0), vrs.DATA, index + b"".join(records.index))
         file.seek(0)
-        (opening, closing), sizes = container.MAGIC, (start, container.RECORD_HEADER.size)
-        file.write(container.FILE_HEADER.pack(opening, 1, *sizes, index_offset, start, first, closing, b"VRS1"))
+        (opening, closing), sizes = vrs.MAGIC, (start, vrs.RECORD_HEADER.size)
+        file.write(vrs.FILE_HEADER.pack(opening, 1, *sizes, index_offset, start, first, closing, b"VRS1"))
 
 
 def _position_and_quat(poses: Floats) -> Floats:

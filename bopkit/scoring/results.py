@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.codecs.tables import Table, parse_number, read_table
+from bopkit.codecs.text import CsvTable, parse_number, read_table
 from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.geometry.arrays import Floats, Ints
 from bopkit.geometry.poses import is_rotation, rigid
@@ -74,12 +74,12 @@ def _read_file(
     return Estimates(ids, table.numbers(["score"])[:, 0], rigid(rotations, translations_mm), origins)
 
 
-def _require_known(table: Table, ids: Ints, known: Collection[int], cause: str, hint: str) -> None:
+def _require_known(table: CsvTable, ids: Ints, known: Collection[int], cause: str, hint: str) -> None:
     for row in np.flatnonzero(~np.isin(ids, list(known)))[:1]:
         raise table.error(row, f"{cause} {ids[row]}", f"{hint} {some(sorted(known))}.")
 
 
-def _vectors(table: Table, name: str, size: int) -> Floats:
+def _vectors(table: CsvTable, name: str, size: int) -> Floats:
     """Cells of numbers between spaces, or as Python and NumPy print them."""
     vectors = np.empty((len(table.lines), size))
     for row, cell in enumerate(table.columns[name.lower()]):

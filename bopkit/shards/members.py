@@ -7,8 +7,7 @@ import numpy as np
 
 from bopkit.bop.scenes import ImageRecord
 from bopkit.codecs import png, tiff
-from bopkit.codecs.images import JPEG_SIGNATURE, decode_image, reading_image, without_alpha
-from bopkit.codecs.metadata import without_metadata
+from bopkit.codecs.images import JPEG_SIGNATURE, decode_image, reading_image, without_alpha, without_metadata
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.shards.runs import encode_masks

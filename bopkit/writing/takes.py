@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.bop import layout, records
-from bopkit.converters.survey import ImageShelf, stable_batches
+from bopkit.converters.survey import ImageCache, stable_batches
 from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.frames import FrameJob, FrameWriter, plan_frames
 from bopkit.labels.scene_files import KINDS, ImageEntries, SceneFiles, coco_header
@@ -150,7 +150,7 @@ def write_batch(place: Workplace, batch: BatchPlan) -> None:
     root = place.journal.root
     models = {obj_id: root / "models" / layout.model_file(obj_id) for obj_id in place.shapes}
     writer = FrameWriter(root, models, place.delta_mm)
-    entries, shelf = [], ImageShelf.within(place.scratch)
+    entries, shelf = [], ImageCache.within(place.scratch)
     for job in jobs:
         writer.write_images(job, shelf.folder)
         writer.write_masks(job)

@@ -10,9 +10,7 @@ import tomli
 
 from bopkit import schemas
 from bopkit.codecs.text import read_text
-from bopkit.converters.capture.lens import Lens
 from bopkit.errors import BopkitError
-from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.poses import MM_PER_UNIT
 from bopkit.storage.documents import Document
 
@@ -61,19 +59,6 @@ class Config:
 
     def camera_section(self, sequence: str) -> Document:
         return cast(Document, self.section("cameras").get(sequence, self.section("camera")))
-
-    def lens(self, sequence: str, shape: tuple[int, int]) -> Lens:
-        """The camera of a sequence whose images have this height and width."""
-        values = self.camera_section(sequence)
-        if missing := [key for key in ("fx", "fy", "cx", "cy") if key not in values]:
-            raise self.error("[camera]", f"no {', '.join(missing)} for {sequence}", "Give the intrinsics in pixels.")
-        height, width = shape
-        declared = values.get("width", width), values.get("height", height)
-        if declared != (width, height):
-            cause = f"the intrinsics are for {declared[0]}x{declared[1]}, but {sequence} has {width}x{height} images"
-            raise self.error("[camera]", cause, "Give the intrinsics for the images' size.")
-        camera = Pinhole(width, height, *(float(values[key]) for key in ("fx", "fy", "cx", "cy")))
-        return Lens(camera, tuple(map(float, values.get("distortion", ()))))
 
 
 def read_config(path: Path) -> Config:

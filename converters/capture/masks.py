@@ -8,8 +8,8 @@ import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.images import StoredImage, read_header, reading_image, without_alpha
-from bopkit.converters.capture.lens import Lens
-from bopkit.converters.formats.pictures import PICTURE_SUFFIXES
+from bopkit.converters.capture.footage import Lens
+from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.listing import files_by_stem, fold
 from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Array
@@ -82,8 +82,8 @@ def attach_masks(
 ) -> dict[str, tuple[Instance, ...]]:
     """`instances` has every frame that is not `left_out`, by folded stem. Those that have a mask get it."""
     result = {stem: list(own) for stem, own in instances.items()}
-    paths = files_by_stem(folder, PICTURE_SUFFIXES)
-    if others := [name for name in list_names(folder) if not name.lower().endswith(PICTURE_SUFFIXES)]:
+    paths = files_by_stem(folder, COLOUR_SUFFIXES)
+    if others := [name for name in list_names(folder) if not name.lower().endswith(COLOUR_SUFFIXES)]:
         raise DataError(f"{some(others)} cannot be read as masks", _NAMING, folder)
     for name, path in paths.items():
         if name not in instances and (name in left_out or fold(name.rpartition("_")[0]) in left_out):

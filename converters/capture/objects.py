@@ -8,8 +8,10 @@ import numpy as np
 
 from bopkit.bop.models import centred
 from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence
 from bopkit.converters.formats.meshes import read_mesh
 from bopkit.converters.listing import fold
+from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import MM_PER_UNIT, is_rotation, rigid
 from bopkit.model import ContinuousSymmetry, ObjectModel
@@ -17,7 +19,7 @@ from bopkit.storage.documents import Document
 
 
 @dataclass(frozen=True, slots=True)
-class Catalogue:
+class ObjectIndex:
     """What reading poses needs to know of the objects, without their meshes."""
 
     ids: Mapping[str, int]  # by folded name, and by the id as text
@@ -25,7 +27,7 @@ class Catalogue:
     source_T_model: Mapping[int, Floats]  # from the centred model to the frame that the user's mesh is in
 
     @classmethod
-    def of(cls, models: Sequence[ObjectModel]) -> "Catalogue":
+    def of(cls, models: Sequence[ObjectModel]) -> "ObjectIndex":
         return cls(
             {key: model.obj_id for model in models for key in (str(model.obj_id), fold(model.name))},
             {model.obj_id: model.name for model in models},
@@ -86,3 +88,18 @@ def read_transform(config: Config, key: str, numbers: Sequence[Any]) -> Floats:
     if not is_rotation(transform[:3, :3]):
         raise config.error(key, "the upper left 3x3 is not a rotation", "Take out any scale or reflection.")
     return transform
+
+
+def named_objects(config: Config, objects: ObjectIndex, sequence: RawSequence) -> list[int]:
+    cell = sequence.conditions.get("object")
+    text = "" if cell is None else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    if (obj_id := objects.find(text)) is not None:  # a name may hold a +
+        return [obj_id]
+    ids = []
+    for name in filter(None, map(str.strip, text.split("+"))):
+        if (obj_id := objects.find(name)) is None or obj_id in ids:
+            cause = f"object {name!r} is {'not in capture.toml' if obj_id is None else 'named twice'}"
+            hint = f"In the column `object`, name any of {some(objects.names.values())}, with + between them."
+            raise DataError(cause, hint, config.folder / SEQUENCES_FILE, f"sequence {sequence.name}")
+        ids.append(obj_id)
+    return ids

@@ -10,7 +10,7 @@ from pathlib import Path
 from natsort import natsorted
 
 from bopkit.bop.layout import is_number
-from bopkit.codecs.tables import Table, parse_number, read_table
+from bopkit.codecs.text import CsvTable, parse_number, read_table
 from bopkit.converters.capture.config import Config
 from bopkit.converters.listing import child, fold
 from bopkit.errors import BopkitError, DataError, counted, some
@@ -77,7 +77,7 @@ def overlooked_folders(config: Config, is_sequence: Callable[[Path], bool]) -> l
     ]
 
 
-def _listed(table: Table, folders: list[Path], expected: str, has_ratios: bool) -> list[RawSequence]:
+def _listed(table: CsvTable, folders: list[Path], expected: str, has_ratios: bool) -> list[RawSequence]:
     unlisted = {fold(folder.name): folder for folder in folders}
     if len(unlisted) < len(folders):
         twins = [folder.name for folder in folders if unlisted[fold(folder.name)] != folder]
@@ -118,13 +118,13 @@ def _listed(table: Table, folders: list[Path], expected: str, has_ratios: bool) 
     return sequences
 
 
-def read_conditions(table: Table) -> list[Conditions]:
+def read_conditions(table: CsvTable) -> list[Conditions]:
     """Each row's further columns."""
     columns = {name: _typed(table, name) for name in sorted(table.columns) if name not in ("sequence", "split")}
     return [{name: values[row] for name, values in columns.items()} for row in range(len(table.lines))]
 
 
-def _typed(table: Table, name: str) -> list[str | int | float | None]:
+def _typed(table: CsvTable, name: str) -> list[str | int | float | None]:
     """Numbers if the whole column holds numbers, else text. An empty cell is None."""
     cells = [" ".join(cell.split()) for cell in table.columns[name]]
     if not all(_PLAIN_NUMBER.fullmatch(cell) for cell in cells if cell):

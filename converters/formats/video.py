@@ -68,15 +68,15 @@ class Video:
 
 
 @dataclass
-class _Reader:
+class _VideoCursor:
     capture: Any = None
     index: int = -1  # of the frame last grabbed
 
 
 @lru_cache(1)
-def _reader(file: InputFile) -> _Reader:
+def _cursor(file: InputFile) -> _VideoCursor:
     """Kept, since a worker asks for frames in rising order."""
-    return _Reader()
+    return _VideoCursor()
 
 
 @dataclass(frozen=True)
@@ -91,12 +91,12 @@ class VideoFrame(ComputedImage):
     def decode(self) -> Array:
         file = self.video.file
         with _LOCK:
-            reader = _reader(file)
-            if reader.capture is None or reader.index > self.index:
-                reader.capture, reader.index = _open(file), -1
-            while reader.index < self.index and reader.capture.grab():
-                reader.index += 1
-            is_read, bgr = reader.capture.retrieve()
-            if not is_read or reader.index != self.index:
+            cursor = _cursor(file)
+            if cursor.capture is None or cursor.index > self.index:
+                cursor.capture, cursor.index = _open(file), -1
+            while cursor.index < self.index and cursor.capture.grab():
+                cursor.index += 1
+            is_read, bgr = cursor.capture.retrieve()
+            if not is_read or cursor.index != self.index:
                 raise DataError("it cannot be decoded", _HINT, file.path, f"frame {self.index}")
         return np.ascontiguousarray(np.rot90(bgr[..., ::-1], self.video.left_turns))

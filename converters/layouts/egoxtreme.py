@@ -8,10 +8,10 @@ from pathlib import Path
 from bopkit.bop import layout, records
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import ImageRecord, SceneTable, SensorReader
-from bopkit.codecs.tables import read_table
+from bopkit.codecs.text import read_table
 from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, read_conditions
-from bopkit.converters.formats.pictures import Picture
+from bopkit.converters.formats.images import RawImage
 from bopkit.converters.layouts import published
 from bopkit.converters.listing import child, fold
 from bopkit.converters.rigs.ego import scenarios
@@ -109,7 +109,7 @@ def _fisheye_frame(scene: SceneFolder, record: ImageRecord, obj_ids: frozenset[i
         raise DataError(
             "it lacks its image or its cam_model", "Download the scene again.", scene.path, f"image {record.im_id}"
         )
-    picture = Picture.of(InputFile.at(record.images["rgb"]))
+    picture = RawImage.of(InputFile.at(record.images["rgb"]))
     frame = published.labelled_frame(record, picture.shape, obj_ids, scene.path)
     require_shape(picture.file.path, picture.shape, frame.camera.shape, "Download the scene again.")
     return replace(frame, images={"rgb": picture})

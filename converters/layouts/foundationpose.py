@@ -6,9 +6,9 @@ from pathlib import Path
 from natsort import natsorted
 
 from bopkit.converters.capture.sequences import find_folders, read_sequences
+from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import read_numbers
 from bopkit.converters.formats.meshes import MESH_SUFFIXES
-from bopkit.converters.formats.pictures import PICTURE_SUFFIXES
 from bopkit.converters.importing import Settings, first_child
 from bopkit.converters.layouts import one_object
 from bopkit.converters.listing import child, files_by_stem
@@ -48,8 +48,8 @@ def _find_meshes(folder: Path) -> list[Path]:
     return [*meshes, rebuilt] if rebuilt else meshes
 
 
-def _list_files(folder: Path) -> one_object.Files:
-    colours = files_by_stem(first_child(folder, ("rgb", "color")), PICTURE_SUFFIXES)
+def _list_files(folder: Path) -> one_object.SequenceFiles:
+    colours = files_by_stem(first_child(folder, ("rgb", "color")), COLOUR_SUFFIXES)
     if annotated := child(folder, _ANNOTATED):
         poses = _in_order(files_by_stem(annotated, (".txt",)), colours, annotated)
     else:
@@ -58,7 +58,7 @@ def _list_files(folder: Path) -> one_object.Files:
     assert camera is not None
     depths = files_by_stem(child(folder, "depth"), (".png",))
     masks = files_by_stem(first_child(folder, ("masks", "mask", "gt_mask")), (".png",))
-    return one_object.Files(camera, read_numbers(camera, (9,)), colours, poses, depths, masks)
+    return one_object.SequenceFiles(camera, read_numbers(camera, (9,)), colours, poses, depths, masks)
 
 
 def _in_order(poses: Mapping[str, str], colours: Mapping[str, str], folder: Path) -> Mapping[str, str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bopkit.converters.capture.sequences import find_folders, read_sequences
-from bopkit.converters.formats.pictures import PICTURE_SUFFIXES
+from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.importing import Settings
 from bopkit.converters.layouts import one_object
 from bopkit.converters.listing import child, files_by_stem
@@ -42,7 +42,7 @@ def _find_meshes(folder: Path) -> list[Path]:
     return [Path(path) for stem, path in files_by_stem(folder, (".ply",)).items() if stem != "registeredscene"]
 
 
-def _list_files(folder: Path) -> one_object.Files:
+def _list_files(folder: Path) -> one_object.SequenceFiles:
     """Its masks are painted with wide dots, so they are left to be rendered."""
     path = folder / "intrinsics.json"
     values = parse_json(read_json_bytes(path), path)
@@ -53,10 +53,10 @@ def _list_files(folder: Path) -> one_object.Files:
         depth_scale = float(f"{float(values['depth_scale']) * 1000:.7g}") if "depth_scale" in values else None
     except (KeyError, TypeError, ValueError):
         raise DataError("it needs the numbers fx, fy, ppx, ppy, width and height", "Add them.", path) from None
-    return one_object.Files(
+    return one_object.SequenceFiles(
         path,
         np.array([fx, 0, cx, 0, fy, cy, 0, 0, 1]),
-        files_by_stem(child(folder, "JPEGImages"), PICTURE_SUFFIXES),
+        files_by_stem(child(folder, "JPEGImages"), COLOUR_SUFFIXES),
         files_by_stem(child(folder, "transforms"), (".npy",)),
         files_by_stem(child(folder, "depth"), (".png",)),
         depth_scale=depth_scale,

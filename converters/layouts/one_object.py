@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from bopkit.converters import importing
-from bopkit.converters.capture import posing
 from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.capture.masks import Foreground
 from bopkit.converters.capture.objects import declared_objects
+from bopkit.converters.capture.poses import idle_exclusions, read_excluded, stem_extras, unposed_warning
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.matrices import checked_camera, read_pose
 from bopkit.converters.formats.meshes import read_mesh
@@ -24,7 +24,7 @@ KEYS = ("objects", "splits")
 
 
 @dataclass(frozen=True, slots=True)
-class Files:
+class SequenceFiles:
     """Of one sequence. The paths are by folded stem."""
 
     camera_path: Path
@@ -41,7 +41,7 @@ def read(
     settings: Settings,
     sequences: Sequence[RawSequence],
     find_meshes: Callable[[Path], list[Path]],
-    list_files: Callable[[Path], Files],
+    list_files: Callable[[Path], SequenceFiles],
     poses: str,
 ) -> Capture:
     """`poses` says how they were obtained. `list_files` runs in a worker."""
@@ -84,10 +84,10 @@ def _found_objects(
 
 
 def _read_scene(
-    settings: Settings, list_files: Callable[[Path], Files], sequence: RawSequence, obj_id: int
+    settings: Settings, list_files: Callable[[Path], SequenceFiles], sequence: RawSequence, obj_id: int
 ) -> list[Scene]:
     folder = sequence.folder
-    files, excluded = list_files(folder), posing.read_excluded(folder)
+    files, excluded = list_files(folder), read_excluded(folder)
     if strays := sorted(files.poses.keys() - files.colours.keys() - excluded):
         hint = "Poses and images are paired by name. exclude.txt leaves frames out."
         raise DataError(f"there is a pose but no image for frame {some(strays)}", hint, folder)
@@ -103,10 +103,10 @@ def _read_scene(
         require_shape(files.colours[stem], shape, camera.shape, "Give every image the size that the camera is for.")
         mask = Foreground(importing.mask_file(files.masks[stem], shape)) if stem in files.masks else None
         instance = Instance(obj_id, read_pose(files.poses[stem], mm_per_unit), mask)
-        extras = posing.stem_extras(stem, numbers[stem])
+        extras = stem_extras(stem, numbers[stem])
         frames.append(Frame(numbers[stem], camera, images, (instance,), depth_scale, extras=extras))
     if not frames:
         raise DataError("no frame has both an image and a pose", "Add them, or remove the sequence.", folder)
-    warnings = posing.idle_exclusions(folder, excluded, files.colours)
-    warnings += posing.unposed_warning(folder, numbers, files.poses)
+    warnings = idle_exclusions(folder, excluded, files.colours)
+    warnings += unposed_warning(folder, numbers, files.poses)
     return [Scene(sequence.split, sequence.number, sequence.name, frames, sequence.conditions, warnings)]

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from bopkit.converters.capture.sequences import find_folders, read_sequences
+from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import read_numbers
 from bopkit.converters.formats.meshes import read_mesh
-from bopkit.converters.formats.pictures import PICTURE_SUFFIXES
 from bopkit.converters.importing import Settings
 from bopkit.converters.layouts import one_object
 from bopkit.converters.listing import child, files_by_stem, fold
@@ -52,11 +52,11 @@ def _find_meshes(folder: Path) -> list[Path]:
     return [folder / "model.ply"]
 
 
-def _list_files(folder: Path) -> one_object.Files:
+def _list_files(folder: Path) -> one_object.SequenceFiles:
     named = files_by_stem(folder / "pose", (".npy",))
     poses = {fold(stem.removeprefix("pose")): path for stem, path in named.items()}
     if len(poses) < len(named):
         raise DataError("a frame has two pose files", "Keep only those named like pose0.npy.", folder / "pose")
-    colours = files_by_stem(child(folder, "rgb"), PICTURE_SUFFIXES)
+    colours = files_by_stem(child(folder, "rgb"), COLOUR_SUFFIXES)
     camera, masks = folder / "camera.txt", files_by_stem(child(folder, "mask"), (".png",))
-    return one_object.Files(camera, read_numbers(camera, (9,)), colours, poses, masks=masks)
+    return one_object.SequenceFiles(camera, read_numbers(camera, (9,)), colours, poses, masks=masks)

@@ -8,15 +8,22 @@ from pathlib import Path
 
 from bopkit.bop.layout import SceneFolder, is_number, scene_file
 from bopkit.bop.scenes import SceneTable, SensorReader
-from bopkit.converters.capture.footage import DepthEncoding
-from bopkit.converters.capture.lens import Lens
-from bopkit.converters.capture.posing import EXCLUDE_FILE, read_excluded
+from bopkit.converters.capture.footage import DepthEncoding, Lens
+from bopkit.converters.capture.poses import EXCLUDE_FILE, read_excluded
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.formats.pictures import Picture
+from bopkit.converters.formats.images import RawImage
 from bopkit.converters.layouts import published
-from bopkit.converters.rigs.sweep.folders import PoseFiles, SweepFolders, brightness_folders
 from bopkit.converters.rigs.sweep.grids import SENSESHIFT6D, Grid, parse_grid, scene_numbers
-from bopkit.converters.rigs.sweep.scenes import Inspection, Sensor, Sweep, build_scenes, suspects_warning
+from bopkit.converters.rigs.sweep.scenes import (
+    Inspection,
+    PoseFiles,
+    SweepCamera,
+    SweepFolders,
+    SweepSequence,
+    brightness_folders,
+    build_scenes,
+    suspects_warning,
+)
 from bopkit.errors import DataError
 from bopkit.geometry.cameras import Pinhole
 from bopkit.model import Capture, Frame, Options, Scene, Split, Survey
@@ -66,7 +73,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
             excluded = frozenset().union(*map(read_excluded, own.values()))
             conditions = {"object": _OBJECTS.get(number + 1)}
             sequence = RawSequence(f"{mark}/{number:06d}", own.get(50) or own[min(own)], mark, number, conditions)
-            sweep = Sweep(
+            sweep = SweepSequence(
                 sequence,
                 folders[number],
                 grids,
@@ -107,16 +114,18 @@ def _downloaded(grids: Sequence[Grid], folders: Sequence[SweepFolders]) -> list[
     return kept
 
 
-def _sensor(sweep: Sweep, pose: PoseFiles) -> Sensor:
-    shape = Picture.of(pose.colours[0][1][0], "ignore").shape
+def _sensor(sweep: SweepSequence, pose: PoseFiles) -> SweepCamera:
+    shape = RawImage.of(pose.colours[0][1][0], "ignore").shape
     (record,) = SensorReader(SceneFolder("", 0, sweep.sequence.folder), "", (), with_files=False).read([pose.im_id])
     frame = published.labelled_frame(record, shape, frozenset(), sweep.sequence.folder)
     if not isinstance(frame.camera, Pinhole) or (pose.depths and "depth_scale" not in record.camera):
         raise DataError("scene_camera.json needs cam_K and depth_scale", "Download it again.", sweep.sequence.folder)
-    return Sensor(Lens(frame.camera), DepthEncoding(frame.depth_scale, frame.depth_scale), "ignore")
+    return SweepCamera(Lens(frame.camera), DepthEncoding(frame.depth_scale, frame.depth_scale), "ignore")
 
 
-def _read_scenes(sweep: Sweep, sensor: Sensor, folders: Mapping[int, Path], obj_ids: frozenset[int]) -> list[Scene]:
+def _read_scenes(
+    sweep: SweepSequence, sensor: SweepCamera, folders: Mapping[int, Path], obj_ids: frozenset[int]
+) -> list[Scene]:
     poses = sweep.poses()
     im_ids = [pose.im_id for pose in poses]
     records = {

@@ -13,9 +13,9 @@ from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_text
 from bopkit.converters import importing
 from bopkit.converters.capture.sequences import SPLIT_NAME
+from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import checked_camera, checked_pose
 from bopkit.converters.formats.meshes import read_mesh
-from bopkit.converters.formats.pictures import PICTURE_SUFFIXES
 from bopkit.converters.importing import Settings
 from bopkit.converters.layouts import published
 from bopkit.converters.listing import child, files_by_stem, fold
@@ -101,7 +101,7 @@ def _read_scenes(settings: Settings, obj_ids: frozenset[int], folder: Path) -> l
     """Masks are rendered: SIXD's show regions of interest, and Linemod's one object, hidden parts and all."""
     infos = _read_yaml(folder / _INFO)
     poses = _read_yaml(folder / _GT) if (folder / _GT).exists() else None
-    colours = files_by_stem(child(folder, "rgb"), PICTURE_SUFFIXES)
+    colours = files_by_stem(child(folder, "rgb"), COLOUR_SUFFIXES)
     depths = files_by_stem(child(folder, "depth"), (".png",))
     if not colours or not all(map(is_number, colours)):
         raise DataError("rgb/ must hold images with numbers for names", "Download the scene again.", folder)

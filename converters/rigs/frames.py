@@ -5,12 +5,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bopkit.converters.capture import posing
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.footage import Footage, depth_paths, find_video, read_image_folders, survey_depth
-from bopkit.converters.capture.lens import Lens
-from bopkit.converters.capture.objects import Catalogue, read_objects
-from bopkit.converters.capture.pose_table import POSES_FILE
+from bopkit.converters.capture.footage import Footage, Lens, depth_paths, find_video, read_image_folders, survey_depth
+from bopkit.converters.capture.objects import ObjectIndex, read_objects
+from bopkit.converters.capture.poses import (
+    POSES_FILE,
+    board_for,
+    idle_exclusions,
+    pose_frames,
+    provenance,
+    read_excluded,
+    stem_extras,
+)
 from bopkit.converters.capture.sequences import RawSequence, overlooked_folders, read_sequences
 from bopkit.converters.formats.video import Video, measure_video
 from bopkit.converters.listing import child
@@ -28,10 +34,10 @@ def is_sequence(folder: Path) -> bool:
 
 def read(config: Config, survey: Survey, options: Options) -> Capture:
     sequences = _read_sequences(config)
-    boards = [posing.board_for(config, sequence) for sequence in sequences]
+    boards = [board_for(config, sequence) for sequence in sequences]
     models, warnings = read_objects(config)
     warnings += overlooked_folders(config, is_sequence)
-    objects = Catalogue.of(models)
+    objects = ObjectIndex.of(models)
     takes = []
     for sequence, board in zip(sequences, boards, strict=True):
         read_footage, sightings = _footage_reader(config, sequence, survey), None
@@ -41,7 +47,7 @@ def read(config: Config, survey: Survey, options: Options) -> Capture:
             found = survey("Finding the board", locate, [shot.colour for shot in footage.shots])
             sightings = {shot.stem: sighting for shot, sighting in zip(footage.shots, found, strict=True)}
         takes.append(partial(_read_scene, config, objects, sequence, read_footage, sightings))
-    return Capture(config.values["name"], config.about(posing.provenance(boards)), models, takes, warnings=warnings)
+    return Capture(config.values["name"], config.about(provenance(boards)), models, takes, warnings=warnings)
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
@@ -59,7 +65,7 @@ def _footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Ca
         read_all = partial(read_recording, config, sequence, recording)
     else:
         encoding = survey_depth(config, list(depth_paths(child(sequence.folder, "depth")).values()), survey)
-        excluded, video = posing.read_excluded(sequence.folder), _survey_video(config, sequence, survey)
+        excluded, video = read_excluded(sequence.folder), _survey_video(config, sequence, survey)
         read_all = partial(read_image_folders, config, sequence, encoding, excluded, video)
     return partial(_without_excluded, sequence, read_all)
 
@@ -75,13 +81,11 @@ def _survey_video(config: Config, sequence: RawSequence, survey: Survey) -> Vide
 
 
 def _without_excluded(sequence: RawSequence, read_all: Callable[[], Footage]) -> Footage:
-    footage, excluded = read_all(), posing.read_excluded(sequence.folder)
+    footage, excluded = read_all(), read_excluded(sequence.folder)
     shots = [shot for shot in footage.shots if shot.stem not in excluded]
     if not shots:
         raise DataError("there is no frame left to convert", "Shorten exclude.txt.", sequence.folder)
-    idle = posing.idle_exclusions(
-        sequence.folder, excluded, footage.left_out.union(shot.stem for shot in footage.shots)
-    )
+    idle = idle_exclusions(sequence.folder, excluded, footage.left_out.union(shot.stem for shot in footage.shots))
     return replace(footage, shots=shots, warnings=[*footage.warnings, *idle], left_out=footage.left_out | excluded)
 
 
@@ -93,14 +97,14 @@ def _locate_and_keep(board: Board, lens: Lens, keep: Callable[[Image], None], co
 
 def _read_scene(
     config: Config,
-    objects: Catalogue,
+    objects: ObjectIndex,
     sequence: RawSequence,
     read_footage: Callable[[], Footage],
     sightings: Mapping[str, Document] | None,
 ) -> list[Scene]:
     footage = read_footage()
     lens = footage.lens
-    posed = posing.pose_frames(
+    posed = pose_frames(
         config, objects, sequence, lens, [shot.stem for shot in footage.shots], footage.left_out, sightings
     )
     frames = []
@@ -109,7 +113,7 @@ def _read_scene(
             images = {"rgb": lens.undistorted(shot.colour)}
             if shot.depth is not None:
                 images["depth"] = lens.undistorted(shot.depth, blend=False)
-            extras = {**posing.stem_extras(shot.stem, shot.im_id), **shot.extras, **posed.extras.get(shot.stem, {})}
+            extras = {**stem_extras(shot.stem, shot.im_id), **shot.extras, **posed.extras.get(shot.stem, {})}
             frames.append(
                 Frame(shot.im_id, lens.camera, images, posed.instances[shot.stem], footage.depth_scale, extras=extras)
             )

@@ -10,12 +10,12 @@ import tomli
 import bopkit
 from bopkit.codecs.meshes.ply import encode_ply
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.lens import Lens
-from bopkit.converters.capture.objects import Catalogue
+from bopkit.converters.capture.footage import Lens
+from bopkit.converters.capture.objects import ObjectIndex
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.rigs.board.detection import Board, locate_board, objects_on_board, read_board
-from bopkit.demo.board import BOARD
 from bopkit.demo.scenery import BRACKET
+from bopkit.demo.sweep import BOARD
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.poses import rigid
 from tests.support import read_json
@@ -147,7 +147,7 @@ def test_bad_boards(changes, message):
 
 def placed(cell, posed="ab"):
     sections = {name: {"board_T_model": np.eye(4).ravel().tolist()} if name in posed else {} for name in "ab"}
-    objects = Catalogue({"a": 1, "1": 1, "b": 2, "2": 2}, {1: "a", 2: "b"}, {})
+    objects = ObjectIndex({"a": 1, "1": 1, "b": 2, "2": 2}, {1: "a", 2: "b"}, {})
     sequence = RawSequence("take", Path("take"), conditions={"object": cell})
     return list(objects_on_board(Config(Path("capture.toml"), {"objects": sections}), objects, sequence))
 

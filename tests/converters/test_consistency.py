@@ -5,11 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
-from bopkit.converters.rigs.sweep.consistency import ColourShot, find_problems, summarise_colour, summarise_depth
+from bopkit.converters.rigs.sweep.consistency import ColourCondition, find_problems, summarise_colour, summarise_depth
 from tests.support.truth import read_image
 
 SHOTS = [
-    ColourShot(b, f"E{e}G{g}", e, g) for b, e, g in itertools.product((5, 50, 100), (9, 39, 156, 625), (16, 48, 112))
+    ColourCondition(b, f"E{e}G{g}", e, g)
+    for b, e, g in itertools.product((5, 50, 100), (9, 39, 156, 625), (16, 48, 112))
 ]
 CAN = np.s_[226:318, 376:437]
 
@@ -67,7 +68,7 @@ def test_a_frame_with_another_setting_is_named(still, wanted, got):
 
 
 @pytest.mark.parametrize("move", [lambda photo: shifted(photo, 4), lambda photo: np.roll(photo, 4, axis=0)])
-@pytest.mark.parametrize("start", [SHOTS.index(ColourShot(50, "E156G48", 156, 48)), 24])
+@pytest.mark.parametrize("start", [SHOTS.index(ColourCondition(50, "E156G48", 156, 48)), 24])
 def test_an_object_or_the_camera_that_moves_by_four_pixels_is_found(frame, still, move, start):
     rng = np.random.default_rng(11)
     after = {shot: expose(move(frame[0]), shot, rng) for shot in SHOTS[start:]}

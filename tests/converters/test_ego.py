@@ -7,13 +7,13 @@ from scipy.spatial.transform import Rotation
 
 import bopkit
 from bopkit.demo import ego
-from bopkit.demo.motion import START_S, Take
+from bopkit.demo.ego import START_S, SimulatedTake
 from bopkit.demo.recordings import SERIAL_NUMBER
 from bopkit.geometry.poses import angle_between_deg, invert, rigid
 from tests.converters.test_vrs import add_gyro
 from tests.support import output_files, read_json, run_cli, writable_copy
 
-TAKE = Take(201, duration_s=12)
+TAKE = SimulatedTake(201, duration_s=12)
 TIMES_S = ego.frame_times_s(TAKE, 12)  # at half past each second
 HIDDEN_S = {"Aria": [(START_S + 3, START_S + 4)], "CanLeft": [(START_S + 6, START_S + 8)]}
 KEPT = [0, 1, 2, 3, 4, 5, 8, 9, 10, 11]
@@ -158,7 +158,7 @@ def test_a_wrong_description_is_refused(raw, file, old, new, message):
 
 
 def test_mocap_of_another_take_is_refused_by_sequence(raw, tmp_path):
-    ego.write_sequence(tmp_path / "other", Take(202, 12), TIMES_S[:1], {}, 1.0)
+    ego.write_sequence(tmp_path / "other", SimulatedTake(202, 12), TIMES_S[:1], {}, 1.0)
     (tmp_path / "other" / "mocap.csv").replace(raw / "swing" / "mocap.csv")
     with pytest.raises(bopkit.DataError, match=r"swing.*another take"):
         convert(raw)
@@ -172,7 +172,7 @@ def add_gyro_of(raw, take):
 
 
 def test_a_recording_of_another_take_at_the_same_times_is_refused(raw):
-    add_gyro_of(raw, Take(202, 12))
+    add_gyro_of(raw, SimulatedTake(202, 12))
     with pytest.raises(bopkit.DataError, match=r"swing.*another take.*gyroscope"):
         convert(raw)
 

@@ -11,7 +11,7 @@ import pytest
 import trimesh
 
 import bopkit
-from bopkit.converters.formats import pictures
+from bopkit.converters.formats import images
 from tests.support import edit_json, output_files, read_json, run_cli, tree_hashes, tree_times
 from tests.support.sweeps import BIAS_MM, GRIDS, LIGHTS, SENSESHIFT6D, save, scenes, write_pose, write_sweep
 from tests.support.truth import BOXES, HEIGHT, WIDTH, K, box_depth, edit_text, gt_pose, random_poses, read_image
@@ -101,8 +101,8 @@ def test_no_colour_image_is_decoded_twice_and_each_pose_is_rendered_once(raw, mo
 
     edit_text(raw / "capture.toml", "[camera]", f"[camera]\n{distortion}")
     decoded, rendered = Counter(), []
-    decode, render = pictures.decode_image, derive.render_silhouette
-    monkeypatch.setattr(pictures, "decode_image", lambda data, path: decoded.update([path]) or decode(data, path))
+    decode, render = images.decode_image, derive.render_silhouette
+    monkeypatch.setattr(images, "decode_image", lambda data, path: decoded.update([path]) or decode(data, path))
     monkeypatch.setattr(derive, "render_silhouette", lambda *given: rendered.append(1) or render(*given))
     convert(raw, settling_check=settling_check)
     assert {count for path, count in decoded.items() if "/rgb/" in path.replace(os.sep, "/")} == {1}

@@ -7,9 +7,9 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from bopkit import DataError
-from bopkit.converters.rigs.ego.tracking.align import align
-from bopkit.converters.rigs.ego.tracking.trajectories import Trajectory, poses_at
-from bopkit.demo.motion import START_S, Take
+from bopkit.converters.rigs.ego.align import align
+from bopkit.converters.rigs.ego.trajectories import Trajectory, poses_at
+from bopkit.demo.ego import START_S, SimulatedTake
 from bopkit.geometry.poses import invert, rigid, umeyama
 from tests.support import read_json
 
@@ -55,7 +55,7 @@ def assert_camera_is_right(take, alignment, head=None, known=1.0, moves_after_s=
 
 @pytest.mark.parametrize(("seed", "mocap_hz"), [(101, 100), (102, 120), (103, 180), (104, 240), (105, 360)])
 def test_a_swung_bat_is_placed_in_the_camera(seed, mocap_hz):
-    take = Take(seed, mocap_hz=mocap_hz)
+    take = SimulatedTake(seed, mocap_hz=mocap_hz)
     alignment = align(take.slam(take.world_T_head), take.mocap("h", take.world_T_headset, take.dropouts("h")))
     assert_camera_is_right(take, alignment)
     times = frame_times(take)
@@ -74,7 +74,7 @@ def test_a_swung_bat_is_placed_in_the_camera(seed, mocap_hz):
 
 
 def test_flips_and_outliers_do_not_move_the_camera():
-    take = Take(110, 30)
+    take = SimulatedTake(110, 30)
     slam, headset = tracks(take)
     poses = headset.world_T_body
     poses[900:1500] = poses[900:1500] @ turned((0, np.pi, 0), (10, 0, 5))
@@ -86,7 +86,7 @@ def test_flips_and_outliers_do_not_move_the_camera():
 
 
 def test_the_camera_is_unknown_in_slam_gaps_and_far_from_mocap():
-    take = Take(111)
+    take = SimulatedTake(111)
     slam, headset = tracks(take, hidden=[(START_S + 22, np.inf)])
     slam.world_T_body[slam.times_s > START_S + 11, :3, 3] += 40  # it finds its place again, nearly
     alignment = align(part(slam, np.abs(slam.times_s - START_S - 10.5) > 0.5), headset)
@@ -103,12 +103,12 @@ def nodding(times, irregularity):
 
 
 def test_nearly_periodic_motion_is_aligned():
-    take, head = Take(112, 30), lambda times: nodding(times, 0.02)
+    take, head = SimulatedTake(112, 30), lambda times: nodding(times, 0.02)
     assert_camera_is_right(take, align(*tracks(take, head)), head)
 
 
 def test_a_take_that_is_mostly_still_is_aligned():
-    take = Take(113, 40)
+    take = SimulatedTake(113, 40)
 
     def head(times):
         return take.world_T_head(START_S + np.logaddexp(0, 3 * (times - START_S - 27)) / 3)
@@ -126,7 +126,7 @@ def test_a_take_that_is_mostly_still_is_aligned():
 )
 def test_motion_that_settles_nothing_is_refused(head, message):
     with pytest.raises(DataError, match=message) as raised:
-        align(*tracks(Take(114, 15), head))
+        align(*tracks(SimulatedTake(114, 15), head))
     assert raised.value.path is None
 
 
@@ -144,7 +144,7 @@ MIRROR = np.diag([-1.0, 1, 1, 1])
     ],
 )
 def test_a_wrong_export_is_refused(change, message):
-    slam, headset = tracks(Take(115, 15))
+    slam, headset = tracks(SimulatedTake(115, 15))
     with pytest.raises(DataError, match=message):
         align(slam, Trajectory(headset.times_s, change(headset.world_T_body)))
 
@@ -152,12 +152,12 @@ def test_a_wrong_export_is_refused(change, message):
 @pytest.mark.parametrize("seed", [116, 118, 120])
 def test_another_take_is_refused(seed):
     with pytest.raises(DataError, match="another take"):
-        align(tracks(Take(seed, 20))[0], tracks(Take(seed + 1, 20))[1])
+        align(tracks(SimulatedTake(seed, 20))[0], tracks(SimulatedTake(seed + 1, 20))[1])
 
 
 @pytest.mark.parametrize("count", [0, 1, 200])
 def test_a_headset_that_is_hardly_seen_is_refused(count):
-    slam, headset = tracks(Take(122, 8))
+    slam, headset = tracks(SimulatedTake(122, 8))
     with pytest.raises(DataError, match="the headset is tracked for"):
         align(slam, part(headset, slice(count)))
 
@@ -241,7 +241,7 @@ def test_jumps_are_never_bridged(jump):
 
 
 def test_noise_on_a_resting_body_is_averaged_down():
-    take, rest = Take(123, 10), lambda times: turned(np.ones((len(times), 3)))
+    take, rest = SimulatedTake(123, 10), lambda times: turned(np.ones((len(times), 3)))
     times = np.linspace(1, 9, 300)
     mm, degrees = errors(poses_at(take.mocap("cup", rest), times, 0.05)[0], rest(times))
     assert mm.mean() < 0.12 and degrees.mean() < 0.06  # one sample is off by 0.32 mm and 0.16 degrees

@@ -10,8 +10,7 @@ import PIL.Image
 import pytest
 import zstandard
 
-from bopkit.converters.rigs.ego.vrs.camera import read_vrs
-from bopkit.converters.rigs.ego.vrs.container import RECORD_HEADER
+from bopkit.converters.rigs.ego.vrs import RECORD_HEADER, read_vrs
 from bopkit.demo.recordings import SERIAL_NUMBER, write_vrs
 from bopkit.errors import DataError
 from bopkit.geometry.cameras import Fisheye

@@ -21,17 +21,16 @@ import trimesh
 import zstandard
 
 from bopkit.codecs import png, tiff
-from bopkit.codecs.images import decode_image, decode_mask, read_header
+from bopkit.codecs.images import decode_image, decode_mask, read_header, without_metadata
 from bopkit.codecs.meshes.ply import read_ply
-from bopkit.codecs.metadata import without_metadata
-from bopkit.codecs.tables import read_table
-from bopkit.converters.formats.depth import RescaledDepth, depth_scale_for, measure_depth, png_depth
+from bopkit.codecs.text import read_table
+from bopkit.converters.formats.images import RescaledDepth, depth_scale_for, measure_depth, png_depth
 from bopkit.converters.formats.matrices import read_pose
 from bopkit.converters.formats.meshes import read_mesh
 from bopkit.converters.rigs.ego.motive import read_motive
 from bopkit.converters.rigs.ego.mps import read_mps
-from bopkit.converters.rigs.ego.tracking.trajectories import Trajectory
-from bopkit.converters.rigs.ego.vrs.camera import read_vrs
+from bopkit.converters.rigs.ego.trajectories import Trajectory
+from bopkit.converters.rigs.ego.vrs import read_vrs
 from bopkit.demo.recordings import write_motive, write_mps, write_vrs
 from bopkit.errors import BopkitError
 from bopkit.geometry.masks import Mask

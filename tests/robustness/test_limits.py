@@ -24,12 +24,12 @@ import bopkit
 from bopkit.codecs import png, tiff
 from bopkit.codecs.images import decode_image
 from bopkit.codecs.meshes.textures import MeshFolder
-from bopkit.codecs.tables import read_table
-from bopkit.converters.formats.depth import measure_depth
+from bopkit.codecs.text import read_table
+from bopkit.converters.formats.images import measure_depth
 from bopkit.converters.formats.meshes import read_mesh
 from bopkit.converters.rigs.ego.motive import read_motive
 from bopkit.converters.rigs.ego.mps import read_mps
-from bopkit.converters.rigs.ego.vrs.container import Record, read_payload
+from bopkit.converters.rigs.ego.vrs import VrsRecord, read_payload
 from bopkit.errors import BopkitError
 from bopkit.loader.foreign_source import ForeignSource
 from bopkit.shards import index, runs
@@ -142,7 +142,7 @@ def lz4_bomb():
 
 def lz4_record(full_size):
     data = lz4_bomb()
-    return lambda _: len(read_payload(io.BytesIO(data), Record(0, len(data), full_size, (214, 1), 3, 1, 1)))
+    return lambda _: len(read_payload(io.BytesIO(data), VrsRecord(0, len(data), full_size, (214, 1), 3, 1, 1)))
 
 
 def bag(data, size=None):

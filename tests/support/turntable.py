@@ -5,8 +5,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from bopkit.codecs.meshes.ply import encode_ply
-from bopkit.demo.board import BOARD_TOML, photograph_on_board
 from bopkit.demo.scenery import looking_at, turned
+from bopkit.demo.sweep import BOARD_TOML, photograph_on_board
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.poses import rigid
 from tests.support import read_json

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.codecs.meshes.files import reading_mesh, require_indices, require_surface
-from bopkit.codecs.meshes.polygons import triangulate
+from bopkit.codecs.meshes.files import reading_mesh, require_indices, require_surface, triangulate
 from bopkit.codecs.meshes.textures import MeshFolder, join_parts
 from bopkit.geometry.arrays import Array, Floats, Ints
 from bopkit.geometry.mesh import Mesh, mesh_from_corners

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bopkit.codecs.tables import parse_number
+from bopkit.codecs.text import parse_number
 from bopkit.errors import BopkitError, some
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.mesh import Mesh

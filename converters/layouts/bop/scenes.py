@@ -7,7 +7,7 @@ from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import ImageRecord, SensorReader, require_depth_scale
 from bopkit.codecs.images import StoredImage, read_header
-from bopkit.converters.formats.pictures import Picture
+from bopkit.converters.formats.images import RawImage
 from bopkit.converters.layouts import published
 from bopkit.converters.layouts.bop.repairs import Fix, factors_at, repaired_pose
 from bopkit.errors import DataError
@@ -85,9 +85,9 @@ def _kept_records(folder: SceneFolder, stride: int) -> Iterator[ImageRecord]:
 def _read_images(record: ImageRecord) -> tuple[dict[str, Image], tuple[int, int]]:
     """Hard links to one file are equal images, so the writer links them again."""
     images: dict[str, Image] = {
-        modality: (Picture.of if modality == "rgb" else StoredImage)(InputFile.at(path))
+        modality: (RawImage.of if modality == "rgb" else StoredImage)(InputFile.at(path))
         for modality, path in record.images.items()
     }
     picture = images[modality := layout.picture_modality(images)]
-    header = picture.header if isinstance(picture, Picture) else read_header(record.images[modality])
+    header = picture.header if isinstance(picture, RawImage) else read_header(record.images[modality])
     return images, (header.height, header.width)

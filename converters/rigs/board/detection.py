@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.lens import Lens
-from bopkit.converters.capture.objects import Catalogue, read_transform
+from bopkit.converters.capture.footage import Lens
+from bopkit.converters.capture.objects import ObjectIndex, named_objects, read_transform
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Array, Floats
@@ -71,7 +71,7 @@ def read_board(config: Config) -> Board:
     return board
 
 
-class _Fit(NamedTuple):
+class _PnpSolution(NamedTuple):
     cam_T_board: Floats
     errors_px: Floats  # of each corner
     jacobian: Array  # of the projected corners, by rotation vector and translation
@@ -145,7 +145,7 @@ def _layout_problem(corners_mm: Floats) -> str | None:
     return None
 
 
-def _fits(lens: Lens, corners_mm: Floats, corners_px: Floats) -> list[_Fit]:
+def _fits(lens: Lens, corners_mm: Floats, corners_px: Floats) -> list[_PnpSolution]:
     """The poses that the corners allow, the best first. A flat target has up to two."""
     import cv2
 
@@ -160,11 +160,11 @@ def _fits(lens: Lens, corners_mm: Floats, corners_px: Floats) -> list[_Fit]:
             projected_px, jacobian = cv2.projectPoints(corners_mm, rvec, tvec, *optics)
             errors_px = np.linalg.norm(projected_px.reshape(-1, 2) - corners_px, axis=1)
             if np.isfinite(errors_px).all():
-                fits.append(_Fit(rigid(cv2.Rodrigues(rvec)[0], tvec.ravel()), errors_px, jacobian[:, :6]))
+                fits.append(_PnpSolution(rigid(cv2.Rodrigues(rvec)[0], tvec.ravel()), errors_px, jacobian[:, :6]))
     return sorted(fits, key=lambda fit: fit.squared_error)
 
 
-def _doubt(fits: list[_Fit]) -> str | None:
+def _doubt(fits: list[_PnpSolution]) -> str | None:
     best, *others = fits
     variance = max(best.squared_error / (2 * len(best.errors_px) - 6), _CORNER_NOISE_PX**2)
     for other in others:
@@ -176,7 +176,7 @@ def _doubt(fits: list[_Fit]) -> str | None:
     return f"the board's tilt is uncertain by {doubt_deg:.1f} degrees" if doubt_deg > _MAX_DOUBT_DEG else None
 
 
-def objects_on_board(config: Config, objects: Catalogue, sequence: RawSequence) -> dict[int, Floats]:
+def objects_on_board(config: Config, objects: ObjectIndex, sequence: RawSequence) -> dict[int, Floats]:
     """board_T_source, from the frame of the user's mesh, for each object that stands on the board in a sequence."""
     sections = config.section("objects")
     placed = {}
@@ -189,22 +189,7 @@ def objects_on_board(config: Config, objects: Catalogue, sequence: RawSequence) 
     return placed
 
 
-def named_objects(config: Config, objects: Catalogue, sequence: RawSequence) -> list[int]:
-    cell = sequence.conditions.get("object")
-    text = "" if cell is None else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-    if (obj_id := objects.find(text)) is not None:  # a name may hold a +
-        return [obj_id]
-    ids = []
-    for name in filter(None, map(str.strip, text.split("+"))):
-        if (obj_id := objects.find(name)) is None or obj_id in ids:
-            cause = f"object {name!r} is {'not in capture.toml' if obj_id is None else 'named twice'}"
-            hint = f"In the column `object`, name any of {some(objects.names.values())}, with + between them."
-            raise DataError(cause, hint, config.folder / SEQUENCES_FILE, f"sequence {sequence.name}")
-        ids.append(obj_id)
-    return ids
-
-
-def _only_placed_object(config: Config, objects: Catalogue, sequence: RawSequence) -> int:
+def _only_placed_object(config: Config, objects: ObjectIndex, sequence: RawSequence) -> int:
     sections = config.section("objects")
     placed = {obj_id: name for obj_id, name in objects.names.items() if "board_T_model" in sections[name]}
     if not placed:

@@ -13,13 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.lens import Lens
-from bopkit.converters.capture.objects import Catalogue, read_objects
-from bopkit.converters.capture.posing import board_for
+from bopkit.converters.capture.footage import Lens
+from bopkit.converters.capture.objects import ObjectIndex, read_objects
+from bopkit.converters.capture.poses import board_for
 from bopkit.converters.registry import converter, find_config
-from bopkit.converters.rigs.board.depth_views import DepthView, agreement, board_height_mm
 from bopkit.converters.rigs.board.detection import Board, locate_board, objects_on_board, read_board
-from bopkit.converters.rigs.board.icp import Freedom, fit_to_depth
+from bopkit.converters.rigs.board.icp import DepthView, Freedom, agreement, board_height_mm, fit_to_depth
 from bopkit.converters.survey import JournalledSurvey
 from bopkit.errors import BopkitError, DataError, counted
 from bopkit.geometry.arrays import Floats
@@ -51,7 +50,7 @@ class Refinement:
     warnings: list[str]
 
 
-class _Source(NamedTuple):
+class _RgbdFrame(NamedTuple):
     lens: Lens
     colour: Image
     depth: Image
@@ -59,11 +58,11 @@ class _Source(NamedTuple):
     priority: float  # random, because a fixed stride can fall in step with a turntable
 
 
-class _Subject(NamedTuple):
+class _BoardObject(NamedTuple):
     model: ObjectModel
     source_T_model: Floats
     board_T_model: Floats  # as given, but of the centred model
-    sources: Sequence[_Source]
+    frames: Sequence[_RgbdFrame]
 
 
 def refine(raw: StrPath, *, workers: int | None = None, progress: Progress | None = None) -> dict[str, Refinement]:
@@ -85,38 +84,45 @@ def refine(raw: StrPath, *, workers: int | None = None, progress: Progress | Non
         }
 
 
-def _subjects(config: Config, survey: Survey) -> list[_Subject]:
+def _subjects(config: Config, survey: Survey) -> list[_BoardObject]:
     models, _ = read_objects(config)
-    objects = Catalogue.of(models)
+    objects = ObjectIndex.of(models)
     given: dict[int, Floats] = {}
-    sources: dict[int, list[_Source]] = defaultdict(list)
+    frames: dict[int, list[_RgbdFrame]] = defaultdict(list)
     rng = np.random.default_rng(0)
     for sequence, footage in converter(config.values["rig"]).reference_footage(config, survey):
         if board_for(config, sequence):
             placed = objects_on_board(config, objects, sequence)
             given |= placed
             shots = (shot for shot in footage.shots if shot.depth)
-            own = [_Source(footage.lens, shot.colour, shot.depth, footage.depth_scale, rng.random()) for shot in shots]
+            own = [
+                _RgbdFrame(footage.lens, shot.colour, shot.depth, footage.depth_scale, rng.random()) for shot in shots
+            ]
             for obj_id in placed:
-                sources[obj_id] = heapq.nsmallest(_MOST_TRIED, sources[obj_id] + own, key=attrgetter("priority"))
+                frames[obj_id] = heapq.nsmallest(_MOST_TRIED, frames[obj_id] + own, key=attrgetter("priority"))
     if not given:
         raise BopkitError("every sequence has its own poses", "Only poses from the board are refined.", config.folder)
-    frames = objects.source_T_model
+    source_T_model = objects.source_T_model
     return [
-        _Subject(model, frames[model.obj_id], given[model.obj_id] @ frames[model.obj_id], sources[model.obj_id])
+        _BoardObject(
+            model,
+            source_T_model[model.obj_id],
+            given[model.obj_id] @ source_T_model[model.obj_id],
+            frames[model.obj_id],
+        )
         for model in models
         if model.obj_id in given
     ]
 
 
-def _views(config: Config, board: Board, subject: _Subject, executor: Executor) -> list[DepthView]:
+def _views(config: Config, board: Board, subject: _BoardObject, executor: Executor) -> list[DepthView]:
     """Views from all over the capture. Further frames are tried only in place of those without a board."""
     name, vertices_mm = subject.model.name, subject.model.mesh.vertices_mm
-    if not subject.sources:
+    if not subject.frames:
         raise BopkitError(f"no sequence with {name} on the board has depth", "Refining needs it.", config.folder)
     box_mm = np.array([vertices_mm.min(axis=0) - _MOST_MOVE_MM, vertices_mm.max(axis=0) + _MOST_MOVE_MM])
     read = partial(_read_view, board, box_mm, subject.board_T_model)
-    waiting = subject.sources
+    waiting = subject.frames
     views: list[DepthView] = []
     problem = ""
     while waiting and (wanted := _MOST_VIEWS - len(views)):
@@ -132,7 +138,7 @@ def _views(config: Config, board: Board, subject: _Subject, executor: Executor) 
     return views
 
 
-def _read_view(board: Board, box_mm: Floats, board_T_model: Floats, source: _Source) -> DepthView | str:
+def _read_view(board: Board, box_mm: Floats, board_T_model: Floats, source: _RgbdFrame) -> DepthView | str:
     """The view, or what is wrong with it."""
     sighting = locate_board(board, source.lens, source.colour.pixels())
     if "problem" in sighting:
@@ -142,7 +148,7 @@ def _read_view(board: Board, box_mm: Floats, board_T_model: Floats, source: _Sou
     return view.around(box_mm, board_T_model) or "board_T_model puts the object out of view"
 
 
-def _refine(config: Config, board: Board, subject: _Subject, views: Sequence[DepthView]) -> Refinement:
+def _refine(config: Config, board: Board, subject: _BoardObject, views: Sequence[DepthView]) -> Refinement:
     mesh, start = subject.model.mesh, subject.board_T_model
     failure = partial(DataError, path=config.path, place=f"[objects.{subject.model.name}] board_T_model")
     fit = fit_to_depth(mesh, start, views)

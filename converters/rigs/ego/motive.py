@@ -5,16 +5,18 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import median_filter
+from scipy.spatial.transform import Rotation
 
-from bopkit.codecs.tables import HEADER_WITHIN_LINES, parse_number
-from bopkit.codecs.text import MAX_TRACK_GB, open_text
-from bopkit.converters.rigs.ego.tracking.trajectories import Trajectory
+from bopkit.codecs.text import HEADER_WITHIN_LINES, MAX_TRACK_GB, open_text, parse_number
+from bopkit.converters.rigs.ego.trajectories import Trajectory
 from bopkit.errors import DataError, located
-from bopkit.geometry.arrays import Bools, Floats
+from bopkit.geometry.arrays import Bools, Floats, Ints
 from bopkit.geometry.poses import MM_PER_UNIT, ROTATION_TOLERANCE, rigid
 
 _FRAME_ROW = re.compile(r'\W*frame"? *([,;\t|])', re.IGNORECASE)
@@ -24,7 +26,7 @@ _EXPORT_HINT = "Export the take from Motive again as CSV, with its header and ri
 
 
 @dataclass(frozen=True, slots=True)
-class _Header:
+class _MotiveHeader:
     separator: str
     lines: int
     width: int
@@ -58,7 +60,7 @@ def _cells(line: str, separator: str) -> list[str]:
         raise DataError(f"not a readable table ({error})", _EXPORT_HINT) from None
 
 
-def _read_header(lines: Sequence[str]) -> _Header:
+def _read_header(lines: Sequence[str]) -> _MotiveHeader:
     matches = [_FRAME_ROW.match(line) for line in lines]
     count, separator = next(((number, match[1]) for number, match in enumerate(matches, 1) if match), (0, ""))
     if not count:
@@ -73,7 +75,7 @@ def _read_header(lines: Sequence[str]) -> _Header:
     axes = [cell.lower() for cell in rows[-1]]
     if "frame" not in axes:
         raise DataError("there is no column Frame", _EXPORT_HINT)
-    return _Header(separator, count, len(axes), settings, axes.index("frame"), _body_columns(labels))
+    return _MotiveHeader(separator, count, len(axes), settings, axes.index("frame"), _body_columns(labels))
 
 
 def _body_columns(labels: Sequence[Sequence[str]]) -> dict[str, list[int]]:
@@ -113,7 +115,7 @@ def _rate_hz(settings: dict[str, str]) -> float:
     return rate_hz
 
 
-def _read_rows(path: Path, lines: Iterable[str], header: _Header, columns: Sequence[int]) -> Floats:
+def _read_rows(path: Path, lines: Iterable[str], header: _MotiveHeader, columns: Sequence[int]) -> Floats:
     """(rows, columns) with NaN for blanks, in the order of the first column, which is Frame."""
     separator, needed, rows = header.separator, max(columns) + 1, []
     for number, ended in enumerate(lines, header.lines + 1):
@@ -157,10 +159,6 @@ def _is_measured(samples: Floats) -> Bools:
 
 
 def _trajectory(name: str, times_s: Floats, samples: Floats, settings: dict[str, str]) -> Trajectory:
-    from scipy.spatial.transform import Rotation
-
-    from bopkit.converters.rigs.ego.glitches import find_glitches
-
     is_measured = _is_measured(samples)
     times_s, positions_mm, angles = times_s[is_measured], samples[is_measured, :3], samples[is_measured, 3:]
     if not len(times_s):
@@ -179,3 +177,90 @@ def _trajectory(name: str, times_s: Floats, samples: Floats, settings: dict[str,
         raise DataError("the header does not give the order of the Euler angles", hint)
     is_good = ~find_glitches(times_s, positions_mm, rotations)
     return Trajectory(times_s[is_good], rigid(rotations.as_matrix(), positions_mm)[is_good])
+
+
+# A step is a jump if it departs from the steps around it by more than noise and this acceleration allow.
+_NOISE_MM, _ACCELERATION_MM_S2 = 10.0, 300_000.0
+_NOISE_RAD, _ACCELERATION_RAD_S2 = np.radians(10), 1000.0
+_BURST_S = 0.05  # jumps this close together are one event
+_MARGIN_S = 0.03  # on each side of a lasting jump, so that the gap is too long to be bridged
+_UNSETTLED_S = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class _Jump:
+    before: int  # the last sample before it
+    after: int  # and the first one after it
+    shift_mm: Floats
+    turn: Rotation  # in the body's frame, where mistaken markers give a constant error
+
+    @property
+    def size(self) -> float:
+        """In multiples of the noise."""
+        return max(float(np.linalg.norm(self.shift_mm)) / _NOISE_MM, float(self.turn.magnitude() / _NOISE_RAD))
+
+    def then(self, later: "_Jump") -> "_Jump":
+        return _Jump(self.before, later.after, self.shift_mm + later.shift_mm, self.turn * later.turn)
+
+
+def _unexpected(steps: Floats, steps_s: Floats) -> Floats:
+    # A median follows a bounce or a hit, where the velocity changes at once and stays changed.
+    velocities = median_filter(steps / steps_s[:, None], size=(7, 1), mode="mirror")
+    return np.asarray(steps - velocities * steps_s[:, None])
+
+
+def _bursts(times_s: Floats, positions_mm: Floats, rotations: Rotation) -> list[list[_Jump]]:
+    steps_s = np.diff(times_s)
+    shifts_mm = _unexpected(np.diff(positions_mm, axis=0), steps_s)
+    turns_rad = _unexpected((rotations[:-1].inv() * rotations[1:]).as_rotvec(), steps_s)
+    is_jump = np.linalg.norm(shifts_mm, axis=1) > _NOISE_MM + _ACCELERATION_MM_S2 * steps_s**2
+    is_jump |= np.linalg.norm(turns_rad, axis=1) > _NOISE_RAD + _ACCELERATION_RAD_S2 * steps_s**2
+    bursts: list[list[_Jump]] = []
+    for step in np.flatnonzero(is_jump).tolist():
+        if not bursts or times_s[step] - times_s[bursts[-1][-1].after] > _BURST_S:
+            bursts.append([])
+        bursts[-1].append(_Jump(step, step + 1, shifts_mm[step], Rotation.from_rotvec(turns_rad[step])))
+    return bursts
+
+
+def _cancel(jumps: list[_Jump]) -> bool:
+    return reduce(_Jump.then, jumps).size < max(jump.size for jump in jumps) / 2
+
+
+def find_glitches(times_s: Floats, positions_mm: Floats, rotations: Rotation) -> Bools:
+    """What lies between a jump and the jump back, and the surroundings of a jump that lasts."""
+    is_glitch = np.zeros(len(times_s), bool)
+    if len(times_s) < 2:
+        return is_glitch
+    lasting = []
+    for burst in _bursts(times_s, positions_mm, rotations):
+        whole = reduce(_Jump.then, burst)
+        is_glitch[whole.before + 1 : whole.after] = True
+        if not _cancel(burst):
+            lasting.append(whole)
+    # Shortest first: the good stretch between two excursions also lies between opposite jumps.
+    paired: set[int] = set()
+    for away, back in sorted(pairwise(lasting), key=lambda pair: pair[1].before - pair[0].after):
+        if not paired & {away.before, back.before} and _cancel([away, back]):
+            paired |= {away.before, back.before}
+            is_glitch[away.after : back.before + 1] = True
+    steps_s = np.diff(times_s)
+    ends = np.r_[0, np.flatnonzero(steps_s > max(_BURST_S, 2 * float(np.median(steps_s)))) + 1, len(times_s)]
+    for jump in lasting:
+        if jump.before not in paired:
+            is_glitch[_surroundings(times_s, ends, jump)] = True
+    return is_glitch
+
+
+def _surroundings(times_s: Floats, ends: Ints, jump: _Jump) -> slice:
+    """The margins of a lasting jump. A body is often misplaced as it is lost or found, so up to there if it is near.
+
+    `ends` are the bounds of the stretches between gaps.
+    """
+    found, lost = ends[np.searchsorted(ends, [jump.before, jump.after], "right") - (1, 0)]
+    before_s, after_s = times_s[jump.before], times_s[jump.after]
+    start, stop = np.searchsorted(times_s, [before_s - _MARGIN_S, after_s + _MARGIN_S])
+    return slice(
+        found if before_s - times_s[found] < _UNSETTLED_S else start,
+        lost if times_s[lost - 1] - after_s < _UNSETTLED_S else stop,
+    )

@@ -9,17 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.objects import Catalogue, read_objects, read_transform
-from bopkit.converters.capture.posing import idle_exclusions, read_excluded
+from bopkit.converters.capture.objects import ObjectIndex, read_objects, read_transform
+from bopkit.converters.capture.poses import idle_exclusions, read_excluded
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence, overlooked_folders, read_sequences
 from bopkit.converters.listing import child, fold
 from bopkit.converters.rigs.ego import scenarios
+from bopkit.converters.rigs.ego.align import align
 from bopkit.converters.rigs.ego.motive import read_motive
-from bopkit.converters.rigs.ego.mps import read_mps
-from bopkit.converters.rigs.ego.pairing import require_one_take
-from bopkit.converters.rigs.ego.tracking.align import align
-from bopkit.converters.rigs.ego.tracking.trajectories import Trajectory, poses_at
-from bopkit.converters.rigs.ego.vrs.camera import read_vrs
+from bopkit.converters.rigs.ego.mps import read_mps, require_one_take
+from bopkit.converters.rigs.ego.trajectories import Trajectory, poses_at
+from bopkit.converters.rigs.ego.vrs import read_vrs
 from bopkit.errors import DataError, counted, located, some
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import MM_PER_UNIT, invert
@@ -59,7 +58,7 @@ def read(config: Config, survey: Survey, options: Options) -> Capture:
     sequences, has_protocol = read_sequences(config, is_sequence, _HOLDS), "protocol" in config.values
     sequences = [_checked(config, sequence, has_protocol) for sequence in sequences]
     models, warnings = read_objects(config)
-    bodies = _bodies(config, Catalogue.of(models))
+    bodies = _bodies(config, ObjectIndex.of(models))
     takes = [partial(_read_scene, config, sequence, bodies, options) for sequence in sequences]
     about = config.about("from motion capture, aligned with the glasses' SLAM trajectory")
     splits = scenarios.SPLITS if has_protocol else {}
@@ -86,7 +85,7 @@ def _checked(config: Config, sequence: RawSequence, has_protocol: bool) -> RawSe
     return replace(sequence, conditions=scenarios.checked_conditions(sequence.conditions, path, sequence.name))
 
 
-def _bodies(config: Config, objects: Catalogue) -> list[_Body]:
+def _bodies(config: Config, objects: ObjectIndex) -> list[_Body]:
     bodies, taken = [], {fold(config.section("mocap")["headset"])}
     for name, values in config.section("objects").items():
         key, obj_id = f"[objects.{name}]", int(values["id"])

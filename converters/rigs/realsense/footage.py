@@ -1,30 +1,97 @@
-"""A RealSense recording as a sequence's footage: colour and depth paired by time, and depth aligned to colour."""
+"""The images in a RealSense recording."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 
-from bopkit.codecs.images import ComputedImage
+from bopkit.codecs.images import ComputedImage, as_rgb8, decode_image
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.footage import Footage, Shot
-from bopkit.converters.capture.lens import Lens
+from bopkit.converters.capture.footage import Footage, Lens, RawFrame, read_lens
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.rigs.realsense.pixels import COLOUR_ENCODINGS, DEPTH_ENCODINGS, RecordedImage
-from bopkit.converters.rigs.realsense.streams import Stream, read_streams
+from bopkit.converters.rigs.realsense.rosbag import (
+    MAX_MESSAGE_BYTES,
+    MessageLocation,
+    MessageReader,
+    read_message,
+    reading_recording,
+)
+from bopkit.converters.rigs.realsense.streams import RecordedStream, read_streams
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.model import Image
 from bopkit.storage.files import InputFile, list_names
+
+# Bytes for each pixel, under ROS's names and the SDK's.
+COLOUR_ENCODINGS = {
+    "rgb8": 3,
+    "bgr8": 3,
+    "rgba8": 4,
+    "bgra8": 4,
+    "yuyv": 2,
+    "uyvy": 2,
+    "yuv422": 2,
+    "mono8": 1,
+    "y8": 1,
+}
+DEPTH_ENCODINGS = {"z16": 2, "mono16": 2, "16uc1": 2}
+_DEPTH_PREFIX_BYTES = 12  # before the PNG in a compressedDepth message
+
+
+@dataclass(frozen=True)
+class RecordedImage(ComputedImage):
+    """RGB, or depth in the recording's unit."""
+
+    file: InputFile
+    place: MessageLocation
+    is_compressed: bool
+    encoding: str
+    shape: tuple[int, int]
+
+    def decode(self) -> Array:
+        with reading_recording(self.file.path):
+            fields = read_message(self.file.path, self.place)
+            fields.header()
+            pixels = self._decompressed(fields) if self.is_compressed else self._unpacked(fields.image_rows())
+        if pixels.shape[:2] != self.shape:
+            raise DataError(
+                "an image's size is not that of its intrinsics", "Record at one resolution.", self.file.path
+            )
+        if self.encoding not in DEPTH_ENCODINGS:
+            return as_rgb8(pixels)
+        if pixels.ndim != 2 or pixels.dtype != np.uint16:
+            raise DataError("a depth image is not one channel of 16 bits", "Record depth as Z16.", self.file.path)
+        return pixels
+
+    def _decompressed(self, fields: MessageReader) -> Array:
+        method, data = fields.text(), bytes(fields.blob())
+        if "zstd" in method:  # for the formats that PNG cannot hold
+            room = min(8 * self.shape[0] * self.shape[1], MAX_MESSAGE_BYTES)  # twice the widest pixel, for padding
+            unpacked = np.frombuffer(imagecodecs.zstd_decode(data, out=room), np.uint8)
+            return self._unpacked(unpacked.reshape(self.shape[0], -1))
+        return decode_image(data[_DEPTH_PREFIX_BYTES:] if "compressedDepth" in method else data, self.file.path)
+
+    def _unpacked(self, rows: Array) -> Array:
+        size = (COLOUR_ENCODINGS | DEPTH_ENCODINGS)[self.encoding]
+        pixels = rows[:, : self.shape[1] * size].reshape(len(rows), -1, size).copy()
+        if self.encoding in DEPTH_ENCODINGS:
+            return pixels.view("<u2")[..., 0]
+        if size == 2:
+            import cv2
+
+            return cv2.cvtColor(pixels, cv2.COLOR_YUV2RGB_YUYV if self.encoding == "yuyv" else cv2.COLOR_YUV2RGB_UYVY)
+        return pixels[..., 2::-1] if self.encoding.startswith("bgr") else pixels
+
 
 # Whatever the names say, the SDK applies all three forwards, and within 0.03 px of OpenCV's model.
 _OPENCV_MODELS = ("Brown Conrady", "Inverse Brown Conrady", "Modified Brown Conrady")
 
 
 @dataclass(frozen=True, slots=True)
-class _Rig:
+class _RgbdCalibration:
     depth: Lens
     colour: Lens
     colour_T_depth: tuple[float, ...]
@@ -35,16 +102,21 @@ class _Rig:
 class _AlignedDepth(ComputedImage):
     source: Image
     mm_per_unit: float
-    rig: _Rig
+    calibration: _RgbdCalibration
 
     def decode(self) -> Array:
         from bopkit.converters.rigs.realsense.alignment import align_depth
 
-        rig = self.rig
-        pose = np.reshape(rig.colour_T_depth, (4, 4))
-        pose[:3, 3] /= rig.depth_scale
-        lenses = rig.depth.camera, rig.depth.distortion, rig.colour.camera, rig.colour.distortion
-        return align_depth(self.source.decode(), *lenses, pose, self.mm_per_unit / rig.depth_scale)
+        calibration = self.calibration
+        pose = np.reshape(calibration.colour_T_depth, (4, 4))
+        pose[:3, 3] /= calibration.depth_scale
+        lenses = (
+            calibration.depth.camera,
+            calibration.depth.distortion,
+            calibration.colour.camera,
+            calibration.colour.distortion,
+        )
+        return align_depth(self.source.decode(), *lenses, pose, self.mm_per_unit / calibration.depth_scale)
 
 
 def find_recording(folder: Path) -> Path | None:
@@ -61,20 +133,20 @@ def read_recording(config: Config, sequence: RawSequence, path: Path) -> Footage
     colour, depth = read_streams(file.path)
     colours = _images(file, colour, COLOUR_ENCODINGS)
     if config.camera_section(sequence.name).keys() & {"fx", "fy", "cx", "cy", "distortion"}:
-        lens = config.lens(sequence.name, colours[0].shape)
+        lens = read_lens(config, sequence.name, colours[0].shape)
     else:
         lens = _lens(path, colour)
     pairs, warnings = _pair_streams(path, colour, depth) if depth else ({}, [])
     if not (depth and pairs):
         return Footage(lens, [_shot(index, colour, image) for index, image in enumerate(colours)], warnings=warnings)
     depths, units_mm = _images(file, depth, DEPTH_ENCODINGS), _depth_units_mm(path, depth)
-    rig = _Rig(_lens(path, depth), lens, _colour_T_depth(path, colour, depth), max(units_mm))
+    calibration = _RgbdCalibration(_lens(path, depth), lens, _colour_T_depth(path, colour, depth), max(units_mm))
     shots = [
-        _shot(index, colour, colours[index], _AlignedDepth(depths[partner], units_mm[partner], rig))
+        _shot(index, colour, colours[index], _AlignedDepth(depths[partner], units_mm[partner], calibration))
         for index, partner in sorted(pairs.items())
     ]
     unpaired = frozenset(str(index) for index in range(len(colours)) if index not in pairs)
-    return Footage(lens, shots, rig.depth_scale, warnings, unpaired)
+    return Footage(lens, shots, calibration.depth_scale, warnings, unpaired)
 
 
 def pair_times(first_ns: Sequence[int], second_ns: Sequence[int], tolerance_ns: int) -> dict[int, int]:
@@ -97,7 +169,7 @@ def pair_times(first_ns: Sequence[int], second_ns: Sequence[int], tolerance_ns: 
     return pairs
 
 
-def _pair_streams(path: Path, colour: Stream, depth: Stream) -> tuple[dict[int, int], list[str]]:
+def _pair_streams(path: Path, colour: RecordedStream, depth: RecordedStream) -> tuple[dict[int, int], list[str]]:
     # Streams are not always in phase, but a whole period away is the partner of a dropped frame.
     tolerance_ns = 750_000_000 // max(colour.fps, depth.fps, 1)
     pairs = pair_times(_times_ns(path, colour), _times_ns(path, depth), tolerance_ns)
@@ -115,14 +187,14 @@ def _pair_streams(path: Path, colour: Stream, depth: Stream) -> tuple[dict[int, 
     return pairs, warnings
 
 
-def _times_ns(path: Path, stream: Stream) -> list[int]:
+def _times_ns(path: Path, stream: RecordedStream) -> list[int]:
     times = [frame.timestamp_ns for frame in stream.frames if frame.timestamp_ns is not None]
     if len(times) < len(stream.frames):
         raise DataError("a frame has no timestamp", "Stop the recording before unplugging the camera.", path)
     return times
 
 
-def _shot(index: int, stream: Stream, colour: Image, depth: Image | None = None) -> Shot:
+def _shot(index: int, stream: RecordedStream, colour: Image, depth: Image | None = None) -> RawFrame:
     frame = stream.frames[index]
     extras = {
         "timestamp_ns": frame.timestamp_ns,
@@ -130,10 +202,12 @@ def _shot(index: int, stream: Stream, colour: Image, depth: Image | None = None)
         "exposure": frame.exposure,
         "gain": frame.gain,
     }
-    return Shot(str(index), index, colour, depth, {key: value for key, value in extras.items() if value is not None})
+    return RawFrame(
+        str(index), index, colour, depth, {key: value for key, value in extras.items() if value is not None}
+    )
 
 
-def _images(file: InputFile, stream: Stream, encodings: Collection[str]) -> list[RecordedImage]:
+def _images(file: InputFile, stream: RecordedStream, encodings: Collection[str]) -> list[RecordedImage]:
     if stream.encoding not in encodings:
         cause = f"a stream has the pixel format {stream.encoding!r}, which bopkit cannot read"
         raise DataError(
@@ -144,7 +218,7 @@ def _images(file: InputFile, stream: Stream, encodings: Collection[str]) -> list
     return [RecordedImage(file, frame.place, frame.is_compressed, stream.encoding, shape) for frame in stream.frames]
 
 
-def _lens(path: Path, stream: Stream) -> Lens:
+def _lens(path: Path, stream: RecordedStream) -> Lens:
     ((camera, model, coefficients),) = stream.intrinsics
     hint = "Calibrate the camera. For the colour camera, [camera] in capture.toml replaces the recording's values."
     if not (1 <= camera.fx < 1e6 and 1 <= camera.fy < 1e6):
@@ -158,7 +232,7 @@ def _lens(path: Path, stream: Stream) -> Lens:
     return Lens(camera, coefficients)
 
 
-def _depth_units_mm(path: Path, depth: Stream) -> list[float]:
+def _depth_units_mm(path: Path, depth: RecordedStream) -> list[float]:
     # Six digits turn the float32 nearest to 0.001 m into exactly 1 mm.
     units = [float(f"{frame.metres_per_unit * 1000:.6g}") for frame in depth.frames]
     if not all(0 < unit < np.inf for unit in units):
@@ -166,7 +240,7 @@ def _depth_units_mm(path: Path, depth: Stream) -> list[float]:
     return units
 
 
-def _colour_T_depth(path: Path, colour: Stream, depth: Stream) -> tuple[float, ...]:
+def _colour_T_depth(path: Path, colour: RecordedStream, depth: RecordedStream) -> tuple[float, ...]:
     if colour.stream_T_reference is None or depth.stream_T_reference is None or colour.reference != depth.reference:
         cause = "the recording has no extrinsics between its depth and colour cameras"
         raise DataError(cause, "Record both with the RealSense Viewer or SDK.", path)

@@ -12,18 +12,20 @@ from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote
 
 import imagecodecs
+import numpy as np
 import zstandard
 
 from bopkit.errors import BopkitError, DataError
+from bopkit.geometry.arrays import Array
 
-Place = tuple[int, ...]  # .bag: a chunk's position and an offset in it; .db3: a row id
+MessageLocation = tuple[int, ...]  # .bag: a chunk's position and an offset in it; .db3: a row id
 _BAG_SIGNATURE = b"#ROSBAG V2.0\n"
 _ZSTD_SIGNATURE = b"\x28\xb5\x2f\xfd"
 MAX_MESSAGE_BYTES = 1 << 27  # also of a chunk, which holds about one; a 4K RGBA frame has 33 MB
 _UNFINISHED = "Stop the recording before copying it, and copy all of it."
 
 
-class Fields:
+class MessageReader:
     """Reads a message's fields in turn. Unlike a deserialiser, it allows the fields that the RealSense SDK appends."""
 
     def __init__(self, data: bytes, is_ros2: bool) -> None:
@@ -61,13 +63,21 @@ class Fields:
         self.text()
         return number, seconds * 10**9 + nanoseconds
 
+    def image_rows(self) -> Array:
+        """Read the bytes of each row of a sensor_msgs/Image whose header has been read."""
+        height, _ = self.numbers("I", 2)
+        self.text()
+        self.numbers("B")
+        (step,) = self.numbers("I")
+        return np.frombuffer(self.blob(), np.uint8).reshape(height, step)
 
-class Message(NamedTuple):
+
+class RosMessage(NamedTuple):
     topic: str
     recorded_ns: int
-    place: Place
+    place: MessageLocation
     is_ros2: bool
-    fields: Callable[[], Fields]  # to be called before the next message is asked for
+    fields: Callable[[], MessageReader]  # to be called before the next message is asked for
 
 
 @contextmanager
@@ -81,11 +91,11 @@ def reading_recording(path: str) -> Iterator[None]:
         raise DataError(f"the recording is damaged or cut short ({error})", _UNFINISHED, path) from None
 
 
-def read_messages(path: str) -> Iterator[Message]:
+def read_messages(path: str) -> Iterator[RosMessage]:
     return _db3_messages(path) if _is_db3(path) else _bag_messages(path)
 
 
-def read_message(path: str, place: Place) -> Fields:
+def read_message(path: str, place: MessageLocation) -> MessageReader:
     """A place needs no index, so this costs the same in a recording of any length."""
     if _is_db3(path):
         with _open_db3(path) as database:
@@ -95,7 +105,7 @@ def read_message(path: str, place: Place) -> Fields:
         file.seek(position)
         chunk = _unpack(*_bag_record(path, file))
     chunk.seek(offset)
-    return Fields(_bag_record(path, chunk)[1], is_ros2=False)
+    return MessageReader(_bag_record(path, chunk)[1], is_ros2=False)
 
 
 def _is_db3(path: str) -> bool:
@@ -139,7 +149,7 @@ def _bag_records(path: str, file: BinaryIO, end: int) -> Iterator[tuple[int, str
         yield position, kinds(header.get_uint8("op")).name, header, data
 
 
-def _bag_messages(path: str) -> Iterator[Message]:
+def _bag_messages(path: str) -> Iterator[RosMessage]:
     """Walks the chunks, because rosbags' Reader would hold an entry for each field of each frame's metadata."""
     topics: dict[int, str] = {}
     with open(path, "rb") as file:
@@ -151,9 +161,9 @@ def _bag_messages(path: str) -> Iterator[Message]:
                 if kind == "CONNECTION":
                     topics[header.get_uint32("conn")] = header.get_string("topic")
                 else:
-                    fields = partial(Fields, data, is_ros2=False)
+                    fields = partial(MessageReader, data, is_ros2=False)
                     topic = topics[header.get_uint32("conn")]
-                    yield Message(topic, header.get_time("time"), (position, offset), False, fields)
+                    yield RosMessage(topic, header.get_time("time"), (position, offset), False, fields)
 
 
 def _bag_index_position(path: str, file: BinaryIO) -> int:
@@ -177,12 +187,12 @@ def _open_db3(path: str) -> closing[sqlite3.Connection]:
     return closing(database)
 
 
-def _db3_row(database: sqlite3.Connection, row: int) -> Fields:
+def _db3_row(database: sqlite3.Connection, row: int) -> MessageReader:
     _within_limit(database.execute("SELECT length(data) FROM messages WHERE id = ?", (row,)).fetchone()[0])
-    return Fields(database.execute("SELECT data FROM messages WHERE id = ?", (row,)).fetchone()[0], is_ros2=True)
+    return MessageReader(database.execute("SELECT data FROM messages WHERE id = ?", (row,)).fetchone()[0], is_ros2=True)
 
 
-def _db3_messages(path: str) -> Iterator[Message]:
+def _db3_messages(path: str) -> Iterator[RosMessage]:
     for journal in map(Path, (f"{path}-wal", f"{path}-journal")):
         if journal.exists() and journal.stat().st_size:
             hint = "Stop the recording. If the recorder crashed, run `sqlite3 FILE vacuum` to recover it."
@@ -195,4 +205,4 @@ def _db3_messages(path: str) -> Iterator[Message]:
         if os.path.getsize(path) % database.execute("PRAGMA page_size").fetchone()[0]:
             raise DataError("the recording is cut short", _UNFINISHED, path)
         for row, topic, recorded_ns in database.execute("SELECT id, topic_id, timestamp FROM messages ORDER BY id"):
-            yield Message(topics[topic], recorded_ns, (row,), True, partial(_db3_row, database, row))
+            yield RosMessage(topics[topic], recorded_ns, (row,), True, partial(_db3_row, database, row))

@@ -8,8 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bopkit.codecs.images import require_sane_size
-from bopkit.converters.rigs.realsense.pixels import read_raw_image
-from bopkit.converters.rigs.realsense.rosbag import Fields, Message, Place, read_messages, reading_recording
+from bopkit.converters.rigs.realsense.rosbag import (
+    MessageLocation,
+    MessageReader,
+    RosMessage,
+    read_messages,
+    reading_recording,
+)
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Pinhole
@@ -27,7 +32,7 @@ class Intrinsics(NamedTuple):
 
 @dataclass(slots=True)
 class RecordedFrame:
-    place: Place
+    place: MessageLocation
     is_compressed: bool
     recorded_ns: int  # since the recording began; shared with the frame's metadata
     timestamp_ns: int | None = None  # by the device's clock
@@ -38,7 +43,7 @@ class RecordedFrame:
 
 
 @dataclass(slots=True)
-class Stream:
+class RecordedStream:
     frames: list[RecordedFrame] = field(default_factory=list)
     intrinsics: set[Intrinsics] = field(default_factory=set)
     encoding: str = ""
@@ -47,14 +52,14 @@ class Stream:
     stream_T_reference: Floats | None = None
 
 
-def read_streams(path: str) -> tuple[Stream, Stream | None]:
+def read_streams(path: str) -> tuple[RecordedStream, RecordedStream | None]:
     """Colour, and depth if it was recorded."""
-    streams: dict[str, Stream] = {}
+    streams: dict[str, RecordedStream] = {}
     metres_per_unit = 0.0
     with reading_recording(path):
         for message in read_messages(path):
             if match := _STREAM_TOPIC.fullmatch(message.topic):
-                _take(streams.setdefault(match[1], Stream()), match[2], message, metres_per_unit)
+                _take(streams.setdefault(match[1], RecordedStream()), match[2], message, metres_per_unit)
             elif _UNIT_TOPIC.fullmatch(message.topic):
                 fields = message.fields()
                 metres_per_unit = float(fields.text()) if fields.is_ros2 else fields.numbers("f")[0]
@@ -65,7 +70,7 @@ def read_streams(path: str) -> tuple[Stream, Stream | None]:
     return colour, depth
 
 
-def _only_stream(path: str, streams: dict[str, Stream], kind: str) -> Stream | None:
+def _only_stream(path: str, streams: dict[str, RecordedStream], kind: str) -> RecordedStream | None:
     found = [stream for topic, stream in streams.items() if kind in topic and stream.frames]
     if len(found) > 1:
         raise DataError(f"the recording has {len(found)} {kind} streams", "Record one of them.", path)
@@ -75,7 +80,7 @@ def _only_stream(path: str, streams: dict[str, Stream], kind: str) -> Stream | N
     return found[0] if found else None
 
 
-def _take(stream: Stream, subtopic: str, message: Message, metres_per_unit: float) -> None:
+def _take(stream: RecordedStream, subtopic: str, message: RosMessage, metres_per_unit: float) -> None:
     if subtopic.startswith("image/data"):
         frame = RecordedFrame(message.place, "compressed" in subtopic, message.recorded_ns)
         frame.metres_per_unit = metres_per_unit
@@ -93,9 +98,9 @@ def _take(stream: Stream, subtopic: str, message: Message, metres_per_unit: floa
         stream.reference, stream.stream_T_reference = subtopic, _extrinsics(message.fields())
 
 
-def _take_image_header(frame: RecordedFrame, fields: Fields) -> None:
+def _take_image_header(frame: RecordedFrame, fields: MessageReader) -> None:
     frame.number, frame.timestamp_ns = fields.header()
-    read_raw_image(fields)
+    fields.image_rows()
     if fields.remaining == 4:  # later SDKs append the depth unit
         frame.metres_per_unit = fields.numbers("f")[0] or frame.metres_per_unit
 
@@ -115,7 +120,7 @@ def _within_int64(number: Decimal) -> Decimal:
     return number
 
 
-def _key_values(fields: Fields) -> dict[str, str]:
+def _key_values(fields: MessageReader) -> dict[str, str]:
     if fields.is_ros2:
         return dict(pair.split("=", 1) for pair in fields.text().split(";") if "=" in pair)
     return {fields.text(): fields.text()}
@@ -125,14 +130,14 @@ def _floats(text: str) -> tuple[float, ...]:
     return tuple(map(float, text.split(",")))
 
 
-def _profile(fields: Fields) -> tuple[int, str]:
+def _profile(fields: MessageReader) -> tuple[int, str]:
     if fields.is_ros2:
         values = _key_values(fields)
         return int(values["fps"]), values["encoding"].lower()
     return fields.numbers("I")[0], fields.text().lower()
 
 
-def _intrinsics(fields: Fields) -> Intrinsics:
+def _intrinsics(fields: MessageReader) -> Intrinsics:
     if fields.is_ros2:
         values = _key_values(fields)
         size = int(values["width"]), int(values["height"])
@@ -154,7 +159,7 @@ def _checked(intrinsics: Intrinsics) -> Intrinsics:
     return intrinsics
 
 
-def _extrinsics(fields: Fields) -> Floats:
+def _extrinsics(fields: MessageReader) -> Floats:
     pose = np.eye(4)
     if fields.is_ros2:
         values = _key_values(fields)

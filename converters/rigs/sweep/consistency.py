@@ -19,7 +19,7 @@ _TEXTURED = 10  # a block's standard deviation
 _AXES = ("brightness", "exposure", "gain")
 
 
-class ColourShot(NamedTuple):
+class ColourCondition(NamedTuple):
     brightness: int
     name: str
     exposure: int | None
@@ -77,7 +77,9 @@ def summarise_depth(steps: Array, depth_scale: float) -> Floats:
     return depth_mm
 
 
-def find_problems(colours: Mapping[ColourShot, ColourSummary], depths: Mapping[tuple[int, int], Floats]) -> list[str]:
+def find_problems(
+    colours: Mapping[ColourCondition, ColourSummary], depths: Mapping[tuple[int, int], Floats]
+) -> list[str]:
     """`depths` is by brightness and mode."""
     problems = []
     if unsettled := list(_unsettled({shot: summary.level for shot, summary in colours.items()})):
@@ -87,7 +89,7 @@ def find_problems(colours: Mapping[ColourShot, ColourSummary], depths: Mapping[t
     return problems
 
 
-def _unsettled(levels: Mapping[ColourShot, float]) -> Iterator[str]:
+def _unsettled(levels: Mapping[ColourCondition, float]) -> Iterator[str]:
     """One bad frame upsets up to three axes, so blame the frames that explain the most."""
     upset = dict(_out_of_order(levels))
     while upset:
@@ -96,7 +98,9 @@ def _unsettled(levels: Mapping[ColourShot, float]) -> Iterator[str]:
         upset = {pair: text for pair, text in upset.items() if culprit not in pair}
 
 
-def _out_of_order(levels: Mapping[ColourShot, float]) -> Iterator[tuple[tuple[ColourShot, ColourShot], str]]:
+def _out_of_order(
+    levels: Mapping[ColourCondition, float],
+) -> Iterator[tuple[tuple[ColourCondition, ColourCondition], str]]:
     for axis in _AXES:
         lines = defaultdict(list)
         for shot in sorted(levels, key=lambda shot: getattr(shot, axis) or 0):
@@ -119,7 +123,7 @@ def _out_of_order(levels: Mapping[ColourShot, float]) -> Iterator[tuple[tuple[Co
                         yield (more, less), f"{more} is no brighter than {less}"
 
 
-def _moved_in_colour(colours: Mapping[ColourShot, ColourSummary]) -> Iterator[str]:
+def _moved_in_colour(colours: Mapping[ColourCondition, ColourSummary]) -> Iterator[str]:
     """Hold each image against the best exposed one of its light, and those against each other."""
     references = []
     for brightness in sorted({shot.brightness for shot in colours}):

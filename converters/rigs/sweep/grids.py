@@ -56,7 +56,7 @@ SENSESHIFT6D: Document = {
 }
 
 
-class Setting(NamedTuple):
+class ColourSetting(NamedTuple):
     """Of the colour sensor. Exposure and gain are its raw values, and None under auto-exposure."""
 
     name: str
@@ -68,17 +68,17 @@ class Setting(NamedTuple):
         return self.exposure is None and self.name != AUTO
 
 
-def parse_setting(name: str) -> Setting | None:
+def parse_setting(name: str) -> ColourSetting | None:
     """AE, AEG16 or E156G48, in any case and with any leading zeros."""
     if not (match := _SETTING.fullmatch(name)):
         return None
     if match["exposure"]:
         exposure, gain = int(match["exposure"]), int(match["gain"])
-        return Setting(f"E{exposure}G{gain}", exposure, gain)
-    return Setting(f"AEG{int(match['start'])}" if match["start"] else AUTO)
+        return ColourSetting(f"E{exposure}G{gain}", exposure, gain)
+    return ColourSetting(f"AEG{int(match['start'])}" if match["start"] else AUTO)
 
 
-def in_order(settings: Iterable[Setting]) -> tuple[Setting, ...]:
+def in_order(settings: Iterable[ColourSetting]) -> tuple[ColourSetting, ...]:
     return tuple(
         sorted(set(settings), key=lambda each: (each.exposure is not None, each.exposure, each.gain, each.name))
     )
@@ -86,7 +86,7 @@ def in_order(settings: Iterable[Setting]) -> tuple[Setting, ...]:
 
 class Combination(NamedTuple):
     brightness: int
-    setting: Setting
+    setting: ColourSetting
     depth_mode: int | None
 
     @property
@@ -99,7 +99,7 @@ class Grid:
     split: str
     sequences: str  # it takes those that have this in the split column of sequences.csv
     brightness: tuple[int, ...]
-    settings: tuple[Setting, ...]
+    settings: tuple[ColourSetting, ...]
     depth_modes: tuple[int, ...]  # none: no depth
     title: str = ""
     within: str | None = None

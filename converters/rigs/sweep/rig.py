@@ -5,25 +5,33 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bopkit.converters.capture import posing
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.footage import Footage, Shot, survey_depth
-from bopkit.converters.capture.objects import Catalogue, read_objects
+from bopkit.converters.capture.footage import Footage, RawFrame, read_lens, survey_depth
+from bopkit.converters.capture.objects import ObjectIndex, read_objects
+from bopkit.converters.capture.poses import EXCLUDE_FILE, board_for, pose_frames, provenance, read_excluded, stem_extras
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence, overlooked_folders, read_sequences
-from bopkit.converters.formats.pictures import Picture
+from bopkit.converters.formats.images import RawImage
 from bopkit.converters.rigs.board.detection import locate_board
-from bopkit.converters.rigs.sweep.folders import PoseFiles, SweepFolders, brightness_folders
 from bopkit.converters.rigs.sweep.grids import (
     AUTO,
     CONDITIONS,
+    ColourSetting,
     Combination,
     Grid,
-    Setting,
     declared_grids,
     in_order,
     scene_numbers,
 )
-from bopkit.converters.rigs.sweep.scenes import Inspection, Sensor, Sweep, build_scenes, suspects_warning
+from bopkit.converters.rigs.sweep.scenes import (
+    Inspection,
+    PoseFiles,
+    SweepCamera,
+    SweepFolders,
+    SweepSequence,
+    brightness_folders,
+    build_scenes,
+    suspects_warning,
+)
 from bopkit.errors import DataError, some
 from bopkit.model import Capture, Frame, Options, Scene, Survey
 from bopkit.storage.documents import Document
@@ -40,8 +48,8 @@ def read(config: Config, survey: Survey, options: Options) -> Capture:
     sweeps = _read_sweeps(config)
     models, warnings = read_objects(config)
     warnings += overlooked_folders(config, is_sequence)
-    objects = Catalogue.of(models)
-    boards = [posing.board_for(config, sweep.sequence) for sweep in sweeps]
+    objects = ObjectIndex.of(models)
+    boards = [board_for(config, sweep.sequence) for sweep in sweeps]
     needs = [[_reference(sweep, None)] if board else [] for sweep, board in zip(sweeps, boards, strict=True)]
     # Every sequence is listed before any is inspected, so that a missing file is reported at once.
     sensors = [_sensor(config, sweep, sweep.poses(*also), survey) for sweep, also in zip(sweeps, needs, strict=True)]
@@ -52,11 +60,11 @@ def read(config: Config, survey: Survey, options: Options) -> Capture:
         if options.settling_check or search:
             inspected = Inspection(sensor, survey.keep, options.settling_check, search).run(survey, sweep.poses(*also))
         warnings += sweep.folders.overlooked() + sweep.idle_exclusions()
-        warnings += suspects_warning(inspected, sweep.sequence.folder / posing.EXCLUDE_FILE)
+        warnings += suspects_warning(inspected, sweep.sequence.folder / EXCLUDE_FILE)
         sightings = {stem: found["board"] for stem, found in inspected.items()} if board else None
         takes.append(partial(_read_scenes, config, objects, sweep, sensor, sightings))
     splits = {grid.split: grid.described() for sweep in sweeps for grid in sweep.grids}
-    return Capture(config.values["name"], config.about(posing.provenance(boards)), models, takes, splits, warnings)
+    return Capture(config.values["name"], config.about(provenance(boards)), models, takes, splits, warnings)
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
@@ -67,7 +75,7 @@ def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSeque
         sensor = _sensor(config, sweep, poses, survey)
         shape = sensor.lens.camera.shape
         shots = [
-            Shot(
+            RawFrame(
                 pose.stem,
                 pose.im_id,
                 next(iter(pose.colour_images(shape, sensor.exif_orientation).values())),
@@ -78,7 +86,7 @@ def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSeque
         yield sweep.sequence, Footage(sensor.lens, shots, sensor.depth.depth_scale)
 
 
-def _read_sweeps(config: Config) -> list[Sweep]:
+def _read_sweeps(config: Config) -> list[SweepSequence]:
     sequences = read_sequences(config, is_sequence, "B50/rgb/AE/ and the like")
     if taken := sorted(sequences[0].conditions.keys() & CONDITIONS):
         raise DataError(f"the sweep itself sets {some(taken)}", "Rename that column.", config.folder / SEQUENCES_FILE)
@@ -92,8 +100,8 @@ def _read_sweeps(config: Config) -> list[Sweep]:
             raise DataError(
                 f"no grid takes {sequence.name}, whose split is {sequence.split}", hint, config.folder / SEQUENCES_FILE
             )
-        excluded = posing.read_excluded(sequence.folder)
-        sweeps.append(Sweep(sequence, own_folders, own, scene_numbers(own, sequence.number), excluded))
+        excluded = read_excluded(sequence.folder)
+        sweeps.append(SweepSequence(sequence, own_folders, own, scene_numbers(own, sequence.number), excluded))
     for grid in grids:
         if grid.split in config.section("grids") and all(sequence.split != grid.sequences for sequence in sequences):
             raise config.error(
@@ -117,30 +125,34 @@ def _found_grids(sequences: Sequence[RawSequence], folders: Sequence[SweepFolder
     return grids
 
 
-def _reference(sweep: Sweep, depth_mode: int | None) -> Combination:
+def _reference(sweep: SweepSequence, depth_mode: int | None) -> Combination:
     levels = sorted({brightness for brightness, _ in sweep.folders.colours}) or [_BOARD_BRIGHTNESS]
-    return Combination(min(levels, key=lambda level: abs(level - _BOARD_BRIGHTNESS)), Setting(AUTO), depth_mode)
+    return Combination(min(levels, key=lambda level: abs(level - _BOARD_BRIGHTNESS)), ColourSetting(AUTO), depth_mode)
 
 
-def _sensor(config: Config, sweep: Sweep, poses: Sequence[PoseFiles], survey: Survey) -> Sensor:
+def _sensor(config: Config, sweep: SweepSequence, poses: Sequence[PoseFiles], survey: Survey) -> SweepCamera:
     name = sweep.sequence.name
     orientation = config.camera_section(name).get("exif_orientation")
-    lens = config.lens(name, Picture.of(poses[0].colours[0][1][0], orientation).shape)
-    return Sensor(
+    lens = read_lens(config, name, RawImage.of(poses[0].colours[0][1][0], orientation).shape)
+    return SweepCamera(
         lens, survey_depth(config, [file.path for pose in poses for _, file in pose.depths], survey), orientation
     )
 
 
 def _read_scenes(
-    config: Config, objects: Catalogue, sweep: Sweep, sensor: Sensor, sightings: Mapping[str, Document] | None
+    config: Config,
+    objects: ObjectIndex,
+    sweep: SweepSequence,
+    sensor: SweepCamera,
+    sightings: Mapping[str, Document] | None,
 ) -> list[Scene]:
     poses = sweep.poses()
-    posed = posing.pose_frames(
+    posed = pose_frames(
         config, objects, sweep.sequence, sensor.lens, [pose.stem for pose in poses], sweep.excluded, sightings
     )
 
     def labelled(pose: PoseFiles, brightness: int) -> Frame:
-        extras = posing.stem_extras(pose.stem, pose.im_id) | posed.extras.get(pose.stem, {})
+        extras = stem_extras(pose.stem, pose.im_id) | posed.extras.get(pose.stem, {})
         return Frame(
             pose.im_id, sensor.lens.camera, {}, posed.instances[pose.stem], sensor.depth.depth_scale, extras=extras
         )

@@ -1,26 +1,177 @@
-"""From a sweep's files to one ordinary scene for each combination, for raw and published sweeps alike."""
+"""The folders of one sweep sequence: B<percent>/rgb/<setting>/ and B<percent>/depth/<mode>/."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from bopkit.converters.capture.footage import DepthEncoding
-from bopkit.converters.capture.lens import Lens
-from bopkit.converters.capture.posing import idle_exclusions
+import numpy as np
+
+from bopkit.bop.layout import is_number
+from bopkit.codecs.images import ComputedImage
+from bopkit.converters.capture.footage import DepthEncoding, Lens, require_shape
+from bopkit.converters.capture.poses import idle_exclusions
 from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES, RawImage
+from bopkit.converters.listing import child, files_by_stem, number_names
 from bopkit.converters.rigs.sweep import consistency
-from bopkit.converters.rigs.sweep.folders import AutoExposure, ColourKey, PoseFiles, SweepFolders
-from bopkit.converters.rigs.sweep.grids import Combination, Grid
-from bopkit.errors import counted
+from bopkit.converters.rigs.sweep.grids import AUTO, ColourSetting, Combination, Grid, in_order, parse_setting
+from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.model import Frame, Image, Scene, Survey
 from bopkit.storage.documents import Document
+from bopkit.storage.files import InputFile, list_folders, list_names
+
+Key = TypeVar("Key")
+ColourKey = tuple[int, ColourSetting]  # brightness and setting
+DepthKey = tuple[int, int]  # brightness and mode
+_BRIGHTNESS = re.compile(r"B([0-9]{1,9})%?", re.IGNORECASE)
+_NEAR_MISS = re.compile(r"b.{0,12}[0-9]|exclude(?!\.txt$)", re.IGNORECASE)
+
+
+def _subfolders(folder: Path | None, parse: Callable[[str], Key | None]) -> dict[Key, Path]:
+    found: dict[Key, Path] = {}
+    for name in list_folders(folder) if folder else ():
+        assert folder is not None
+        if (key := parse(name)) is not None and found.setdefault(key, folder / name).name != name:
+            raise DataError(f"{found[key].name} and {name} are the same setting", "Remove or rename one.", folder)
+    return found
+
+
+def brightness_folders(folder: Path) -> dict[int, Path]:
+    return _subfolders(folder, lambda name: int(match[1]) if (match := _BRIGHTNESS.fullmatch(name)) else None)
+
+
+@dataclass(frozen=True)
+class AutoExposure(ComputedImage):
+    """The rounded mean of auto-exposure shots, each of which began at another gain."""
+
+    shots: tuple[RawImage, ...]
+
+    def decode(self) -> Array:
+        first = self.shots[0].pixels()
+        total = first.astype(np.float32)
+        for shot in self.shots[1:]:
+            pixels = shot.pixels()
+            if (pixels.shape, pixels.dtype) != (first.shape, first.dtype):
+                raise DataError("its channels differ from the other shots'", "Save them alike.", shot.file.path)
+            total += pixels
+        total /= len(self.shots)
+        mean: Array = np.rint(total, out=total).astype(first.dtype)
+        return mean
 
 
 @dataclass(frozen=True, slots=True)
-class Sensor:
+class PoseFiles:
+    """Every image of one pose."""
+
+    stem: str
+    im_id: int
+    colours: tuple[tuple[ColourKey, tuple[InputFile, ...]], ...]  # several files are shots to average
+    depths: tuple[tuple[DepthKey, InputFile], ...]
+
+    def colour_images(self, shape: tuple[int, int], exif_orientation: str | None) -> dict[ColourKey, Image]:
+        images: dict[ColourKey, Image] = {}
+        for key, files in self.colours:
+            shots = tuple(RawImage.of(file, exif_orientation) for file in files)
+            for shot in shots:
+                require_shape(shot.file.path, shot.shape, shape, "Give every image of a sweep one size.")
+            images[key] = shots[0] if len(shots) == 1 else AutoExposure(shots)
+        return images
+
+    def depth_images(self, shape: tuple[int, int], encoding: DepthEncoding) -> dict[DepthKey, Image]:
+        return {key: encoding.image(file, shape) for key, file in self.depths}
+
+
+@dataclass(frozen=True, slots=True)
+class SweepFolders:
+    path: Path  # for messages
+    colours: Mapping[ColourKey, Path]
+    depths: Mapping[DepthKey, Path]
+
+    @classmethod
+    def find(cls, path: Path, by_brightness: Mapping[int, Path]) -> "SweepFolders":
+        colours: dict[ColourKey, Path] = {}
+        depths: dict[DepthKey, Path] = {}
+        for brightness, folder in by_brightness.items():
+            for setting, found in _subfolders(child(folder, "rgb"), parse_setting).items():
+                colours[brightness, setting] = found
+            modes = _subfolders(child(folder, "depth"), lambda name: int(name) if is_number(name) else None)
+            depths |= {(brightness, mode): found for mode, found in modes.items()}
+        return cls(path, colours, depths)
+
+    @property
+    def settings(self) -> tuple[ColourSetting, ...]:
+        """With auto-exposure shots counted as the AE that they make."""
+        return in_order(ColourSetting(AUTO) if setting.is_auto_shot else setting for _, setting in self.colours)
+
+    def stems(self) -> set[str]:
+        return set().union(*(files_by_stem(folder, COLOUR_SUFFIXES) for folder in self.colours.values()))
+
+    def overlooked(self) -> list[str]:
+        """A warning about what lies among the folders of a raw sequence, but has no name that they go by."""
+        used = {*self.colours.values(), *self.depths.values()}
+        parents = {folder.parents[level] for folder in used for level in (0, 1)}
+        others = [parent / name for parent in parents for name in list_names(parent)]
+        others += [self.path / name for name in list_names(self.path) if _NEAR_MISS.match(name)]
+        names = sorted(path.relative_to(self.path).as_posix() for path in set(others) - used - parents)
+        return (
+            [f"{self.path}: left out {some(names)}; names go like B50/rgb/E156G48/ and B50/depth/0/"] if names else []
+        )
+
+    def colour_folders(self, key: ColourKey) -> list[Path]:
+        """The setting's own, or for an AE that the capture lacks, those of every shot that any brightness has."""
+        brightness, setting = key
+        shots = in_order(each for _, each in self.colours if each.is_auto_shot)
+        has_shots = any((brightness, shot) in self.colours for shot in shots)
+        wanted = shots if setting.name == AUTO and key not in self.colours and has_shots else [setting]
+        return [self._require(self.colours, (brightness, each), f"rgb/{each.name}") for each in wanted]
+
+    def _require(self, folders: Mapping[tuple[int, Key], Path], key: tuple[int, Key], name: str) -> Path:
+        if key not in folders:
+            hint = "Its grid needs it, or it is the AE image in which the board is sought."
+            raise DataError(f"every pose is missing from B{key[0]}/{name}: there is no such folder", hint, self.path)
+        return folders[key]
+
+    def poses(
+        self, combinations: Iterable[Combination], excluded: Collection[str], expected: Iterable[str] = ()
+    ) -> list[PoseFiles]:
+        """The files that the combinations need. Every pose that is seen or `expected` has to have them all."""
+        combinations = list(combinations)
+        colours = {key: self.colour_folders(key) for key in dict.fromkeys(each[:2] for each in combinations)}
+        modes = dict.fromkeys(
+            (each.brightness, each.depth_mode) for each in combinations if each.depth_mode is not None
+        )
+        depths = {key: self._require(self.depths, key, f"depth/{key[1]}") for key in modes}
+        listings = {folder: files_by_stem(folder, COLOUR_SUFFIXES) for own in colours.values() for folder in own}
+        listings |= {folder: files_by_stem(folder, DEPTH_SUFFIXES) for folder in depths.values()}
+        numbers = number_names(set(expected).union(*listings.values()), excluded)
+        if not numbers:
+            raise DataError("there is no pose left to convert", "Add images, or shorten exclude.txt.", self.path)
+        if missing := [(stem, folder) for stem in numbers for folder, files in listings.items() if stem not in files]:
+            places = some((f"pose {stem} in {_from_brightness(folder)}" for stem, folder in missing), 4)
+            hint = f"Supply them ({', '.join(COLOUR_SUFFIXES[:4])} or the like), or put the pose in exclude.txt."
+            raise DataError(f"{counted(len(missing), 'file')} missing: {places}", hint, self.path)
+        return [
+            PoseFiles(
+                stem,
+                im_id,
+                tuple((key, tuple(InputFile.at(listings[each][stem]) for each in own)) for key, own in colours.items()),
+                tuple((key, InputFile.at(listings[folder][stem])) for key, folder in depths.items()),
+            )
+            for stem, im_id in numbers.items()
+        ]
+
+
+def _from_brightness(folder: Path) -> str:
+    start = max(index for index, part in enumerate(folder.parts) if _BRIGHTNESS.fullmatch(part))
+    return "/".join(folder.parts[start:])
+
+
+@dataclass(frozen=True, slots=True)
+class SweepCamera:
     """How a sweep's files become images."""
 
     lens: Lens
@@ -29,7 +180,7 @@ class Sensor:
 
 
 @dataclass(frozen=True, slots=True)
-class Sweep:
+class SweepSequence:
     """One sequence, and the grids that it goes into."""
 
     sequence: RawSequence
@@ -51,7 +202,7 @@ class Sweep:
 class Inspection:
     """All that has to be seen in a pose's pixels before it is written, so that each image is decoded once."""
 
-    sensor: Sensor
+    sensor: SweepCamera
     keep: Callable[[Image], None]
     checks_consistency: bool
     board: tuple[ColourKey, Callable[[Array], Document]] | None = None  # where to look for it, and how
@@ -73,7 +224,7 @@ def _inspect(inspection: Inspection, pose: PoseFiles) -> Document:
             result["board"] = board[1](image.pixels())
         elif not inspection.checks_consistency:
             continue
-        colours[consistency.ColourShot(brightness, *setting)] = consistency.summarise_colour(image.pixels())
+        colours[consistency.ColourCondition(brightness, *setting)] = consistency.summarise_colour(image.pixels())
         if inspection.checks_consistency and isinstance(image, AutoExposure):
             shots = {f"B{brightness} {Path(shot.file.path).parent.name}": shot.pixels() for shot in image.shots}
             result["problems"] += consistency.stray_shots(shots)
@@ -96,7 +247,7 @@ def suspects_warning(inspected: Mapping[str, Document], exclude_file: Path) -> l
 
 
 def build_scenes(
-    sweep: Sweep, sensor: Sensor, poses: Sequence[PoseFiles], labelled: Callable[[PoseFiles, int], Frame]
+    sweep: SweepSequence, sensor: SweepCamera, poses: Sequence[PoseFiles], labelled: Callable[[PoseFiles, int], Frame]
 ) -> list[Scene]:
     """`labelled` gives a pose's frame at one brightness, with everything but its images."""
     lens, shape = sensor.lens, sensor.lens.camera.shape

@@ -24,7 +24,7 @@ _WINDOWS = (4, 8, 14, 24, 40, 64)  # samples in each cubic fit
 _BATCH = 4096
 
 
-class Stretches:
+class SegmentedTrack:
     """A track cut at its gaps and jumps, into stretches that are safe to interpolate."""
 
     def __init__(self, track: Trajectory, max_gap_s: float) -> None:
@@ -102,7 +102,7 @@ def poses_at(track: Trajectory, times_s: Floats, max_gap_s: float) -> tuple[Floa
     """world_T_body at each time, and whether the body was tracked then. Untracked poses are placeholders."""
     if len(track.times_s) < 2:
         return rigid(translation=np.zeros((len(times_s), 3))), np.zeros(len(times_s), bool)
-    return Stretches(track, max_gap_s).smooth(times_s)
+    return SegmentedTrack(track, max_gap_s).smooth(times_s)
 
 
 def noise_of(values: Floats, order: int) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.spatial.transform import Rotation
 
-from bopkit.converters.rigs.ego.tracking.trajectories import noise_of, spread_of
+from bopkit.converters.rigs.ego.trajectories import noise_of, spread_of
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import rigid
 

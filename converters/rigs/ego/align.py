@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.converters.rigs.ego.tracking.clock_search import LEAST_OVERLAP_S, guess_offsets
-from bopkit.converters.rigs.ego.tracking.drift import (
-    STEP_S,
-    Drift,
-    corrected,
-    corrections_between,
-    find_inliers,
-    smooth_drift,
+from bopkit.converters.rigs.ego.drift import STEP_S, Drift, corrected, corrections_between, find_inliers, smooth_drift
+from bopkit.converters.rigs.ego.hand_eye import (
+    LEAST_OVERLAP_S,
+    HandEye,
+    HandEyeFit,
+    Motions,
+    fit_link,
+    guess_offsets,
+    shared_motions,
+    window_times_s,
 )
-from bopkit.converters.rigs.ego.tracking.hand_eye import Fit, Link, Motions, fit_link, shared_motions, window_times_s
-from bopkit.converters.rigs.ego.tracking.trajectories import Stretches, Trajectory, spread_of
+from bopkit.converters.rigs.ego.trajectories import SegmentedTrack, Trajectory, spread_of
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import rigid, umeyama
@@ -36,7 +37,7 @@ _CHECK_UNIT = "Check the export's units and scale, and `unit` under [mocap]."
 class _PlacedSlam:
     """SLAM's track in the mocap world, with its drift still in it."""
 
-    track: Stretches
+    track: SegmentedTrack
     scale: float
     world_T_slam: Floats
 
@@ -47,7 +48,7 @@ class _PlacedSlam:
 
 @dataclass(frozen=True, slots=True)
 class Alignment:
-    _link: Link
+    _link: HandEye
     _slam: _PlacedSlam
     _drift: Drift
     _measures: dict[str, Any]
@@ -103,20 +104,20 @@ def align(slam: Trajectory, headset: Trajectory) -> Alignment:
     return Alignment(link, placed, drift, measures)
 
 
-def _stretches(track: Trajectory, max_gap_s: float, name: str) -> Stretches:
+def _stretches(track: Trajectory, max_gap_s: float, name: str) -> SegmentedTrack:
     duration_s = np.ptp(track.times_s) if len(track.times_s) else 0.0
     if duration_s < LEAST_OVERLAP_S:
         raise DataError(f"too little motion to align: {name} is tracked for {duration_s:.1f} s", _MOVE_MORE)
     if duration_s > _LONGEST_S:
         cause = f"{name} spans {duration_s / 3600:,.1f} hours, and the limit is {_LONGEST_S // 3600}"
         raise DataError(cause, "Check its timestamps, or split the take.")
-    stretches = Stretches(track, max_gap_s)
+    stretches = SegmentedTrack(track, max_gap_s)
     if stretches.is_cut.mean() > 0.9:
         raise DataError(f"{name} jumps about all the time, so its unit seems wrong or its tracking failed", _CHECK_UNIT)
     return stretches
 
 
-def _find_link(device: Stretches, body: Stretches) -> Link:
+def _find_link(device: SegmentedTrack, body: SegmentedTrack) -> HandEye:
     device_s, body_s = window_times_s(device), window_times_s(body)
     _require_turns(Motions.of(device_s, *device.linear(device_s)))
     motions = Motions.of(body_s, *body.smooth(body_s))
@@ -145,12 +146,12 @@ def _find_link(device: Stretches, body: Stretches) -> Link:
     return link
 
 
-def _try_offset(device: Stretches, motions: Motions, offset_s: float, body_R_device: Floats) -> Fit | None:
+def _try_offset(device: SegmentedTrack, motions: Motions, offset_s: float, body_R_device: Floats) -> HandEyeFit | None:
     """A quick fit from this guess, if it explains how the headset turns."""
-    motions = shared_motions(device, motions, Link(0, offset_s, 0, 1, np.eye(4)))
+    motions = shared_motions(device, motions, HandEye(0, offset_s, 0, 1, np.eye(4)))
     if motions.duration_s < LEAST_OVERLAP_S / 2:
         return None
-    guess = Link(float(motions.starts_s.mean()) - offset_s, offset_s, 0, 1, rigid(body_R_device))
+    guess = HandEye(float(motions.starts_s.mean()) - offset_s, offset_s, 0, 1, rigid(body_R_device))
     # Standing still fits any offset, so only the livelier windows count.
     angles = np.linalg.norm(motions.turns_rad, axis=1)
     motions = motions.select(angles >= min(np.radians(_LEAST_TURN_DEG), np.quantile(angles, 0.9)))
@@ -168,7 +169,7 @@ def _require_turns(motions: Motions) -> None:
         raise DataError(f"too little motion to align: the head {how}", _MOVE_MORE)
 
 
-def _require_same_lengths(fit: Fit, motions: Motions) -> None:
+def _require_same_lengths(fit: HandEyeFit, motions: Motions) -> None:
     scale = fit.link.scale
     is_rescaled = abs(scale - 1) > _MOST_SCALE_ERROR + 3 * fit.scale_error
     is_unexplained = fit.move_error_mm > max(_MOST_MISFIT * spread_of(motions.start_T_end[:, :3, 3]), 3.0)
@@ -194,7 +195,7 @@ def _world_T_slam(poses: Floats, targets: Floats) -> Floats:
     return world_T_slam
 
 
-def _cut_steps(track: Stretches, times_s: Floats) -> Bools:
+def _cut_steps(track: SegmentedTrack, times_s: Floats) -> Bools:
     """Which steps between these times touch a gap or a jump."""
     begun = np.searchsorted(track.times_s[:-1][track.is_cut], times_s[1:])
     is_cut: Bools = begun > np.searchsorted(track.times_s[1:][track.is_cut], times_s[:-1], "right")

@@ -1,1 +1,0 @@
-"""Aria's VRS recordings."""

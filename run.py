@@ -1,7 +1,8 @@
-"""Run bopkit, or its tests, with nothing installed but Python 3.11 or later.
+"""Run bopkit, or its tests, with nothing installed but Python 3.10 or later.
 
-    python3 run.py demo        any bopkit command
-    python3 run.py test        the tests; further arguments go to pytest
+    python3 run.py demo            any bopkit command
+    python3 run.py test            the tests; further arguments go to pytest
+    python3 run.py test --quick    the tests that are not marked slow
 
 The first run installs bopkit into .venv beside this file.
 """
@@ -31,7 +32,8 @@ def install(extra: str) -> None:
 def main(arguments: list[str]) -> int:
     if arguments[:1] == ["test"]:
         install("test")
-        return subprocess.call([PYTHON, "-m", "pytest", "-n", "auto", "--dist", "loadfile", *arguments[1:]], cwd=ROOT)
+        options = ["-m=not slow" if word == "--quick" else word for word in arguments[1:]]
+        return subprocess.call([PYTHON, "-m", "pytest", "-n", "auto", "--dist", "loadfile", *options], cwd=ROOT)
     install("all")
     return subprocess.call([PYTHON, "-m", "bopkit", *arguments])
 

@@ -233,6 +233,27 @@ def test_waits_as_asked_times_out_and_gives_up(hub, new, pauses, monkeypatch):
         publish(new)
 
 
+def test_a_silent_upload_is_sent_again_and_the_client_is_left_as_it_was(hub, new, monkeypatch):
+    from huggingface_hub import get_session
+    from huggingface_hub.utils import are_progress_bars_disabled
+
+    before = type(get_session()).request, are_progress_bars_disabled()
+    monkeypatch.setattr(session, "TIMEOUT_S", 0.5)
+    hub.fault("/upload/", hang_up=True)  # after which the client makes a new session
+    silence = hub.fault("/upload/", stall_s=30, status=400)  # fatal to a client that waits for it
+    publish(new)
+    assert silence.hits == 1 and on_hub(hub) == published(new)
+    assert (type(get_session()).request, are_progress_bars_disabled()) == before
+
+
+@pytest.mark.parametrize("effect", [{"status": 503}, {"status": 403}, {"hang_up": True}])
+def test_a_failed_upload_does_not_show_its_address(hub, new, effect):
+    hub.fault("/upload/", times=None, **effect)
+    with pytest.raises(bopkit.BopkitError) as caught:
+        publish(new)
+    assert "/upload/" not in "".join(traceback.format_exception(caught.value))
+
+
 def test_errors_hold_no_token(hub, new):
     hub.fault("/commit/", status=403, headers={"X-Error-Message": f"no {hub.token} at {hub.url}/a?signature=s3"})
     with pytest.raises(bopkit.BopkitError, match="HTTP 403") as caught:

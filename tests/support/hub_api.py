@@ -176,10 +176,10 @@ class Api:
 
     def _batch(self, call, name):
         repo, objects = self._repo(call, name, write=True), call.json["objects"]
-        for each in objects:
-            if each["oid"] not in repo.stored:
-                each["actions"] = {"upload": {"href": f"{self.files_url}/upload/{name}/{each['oid']}"}}
-        return {"transfer": "basic", "objects": objects}
+        for file in objects:
+            if file["oid"] not in repo.stored:
+                file["actions"] = {"upload": {"href": f"{self.files_url}/upload/{name}/{file['oid']}"}}
+        return {"transfer": "xet" if "xet" in call.json["transfers"] else "basic", "objects": objects}
 
     def _upload(self, call, name, key):
         if self._store(call.body, True).key != key:

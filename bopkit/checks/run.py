@@ -71,15 +71,11 @@ def validate(
 
 
 def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report:
-    if is_remote(path):
-        from bopkit.checks.shards.folders import check_remote_folder
-
-        return check_remote_folder(path, executor, quick, full)
-    root = Path(path)
-    if is_shard_folder(root):
+    if is_remote(path) or is_shard_folder(path):
         from bopkit.checks.shards.folders import check_shard_folder
 
-        return check_shard_folder(root, executor, quick, full)
+        return check_shard_folder(path, executor, quick, full)
+    root = Path(path)
     if (tars := find_tars(root)) and (root.is_file() or not layout.find_scenes(root)):
         from bopkit.checks.shards.folders import check_foreign_tars
 

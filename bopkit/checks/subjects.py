@@ -22,6 +22,7 @@ from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
 
 COLOUR = ("rgb", "gray")
+AREA_KEYS = {"mask": "px_count_all", "mask_visib": "px_count_visib"}  # in gt_info, for each kind of mask
 _CAMERA_FILE = re.compile(r"camera(_[\w-]+)?\.json")
 _SCENE_FILES = ("camera", "gt", "gt_info", "gt_coco", "gt_coco_modal")
 

@@ -87,9 +87,8 @@ def _show_group(findings: list["Finding"]) -> None:
     typer.secho(f"{first.severity} {first.code} ({total})", fg=_COLOURS[first.severity], bold=True)
     for hint, examples in groupby(findings[:_EXAMPLES], key=lambda found: found.hint):
         for found in examples:
-            place = f"{found.path} at {found.pointer}" if found.pointer else found.path
             more = f" (and {found.count - 1:,} more)" if found.count > 1 else ""
-            typer.echo(_printable(f"  {place}: {found.message}{more}"))
+            typer.echo(_printable(f"  {found.place}: {found.message}{more}"))
         typer.echo(_printable(f"  hint: {hint}"))
     if rest := findings[_EXAMPLES:]:
         typer.echo(f"  ... and {counted(len(rest), 'more finding')}; --json lists them all")

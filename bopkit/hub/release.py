@@ -22,6 +22,7 @@ from bopkit.shards.manifest import (
 )
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes, write_bytes
+from bopkit.store.folders import ShardFolder
 
 _FOLDER_ENTRIES = 10_000
 _FILE_BYTES = 500 * 10**9
@@ -47,7 +48,7 @@ class Release:
 def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
     """Makes every check but the checksums, which take long. The card that names the repo goes into `scratch`."""
     manifest = require_shard_folder(root)
-    listed, findings = check_listing(root)
+    listed, findings = check_listing(ShardFolder(root, manifest, str(root)))
     require_sound(root, [found for found in findings if found.code != "unlisted-shard"])
     warnings = [f"{found.path} is not in {MANIFEST}, so it is left out" for found in findings]
     if not (root / CARD).is_file():

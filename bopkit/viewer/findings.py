@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from bopkit.checks.findings import Finding, FrameId, Report
+from bopkit.checks.findings import Finding, FrameId, Report, command_line
 from bopkit.storage.documents import Document
 from bopkit.viewer.shot import relative
 
 _MOST_LISTED = 20  # findings of one code
 _MOST_FRAMES = 4
 _LONGEST_TEXT = 2000
-_REPAIR = "run: bopkit convert "  # then the dataset, a new folder, and each --fix
 _SCENE = r"(?P<split>[^/]+)/(?P<scene>[0-9]{1,18})/"
 _SENSOR = r"(?:_(?P<sensor>[\w-]+))?"
 _IMAGE = r"/(?P<image>[0-9]{1,18})"
@@ -24,7 +23,7 @@ _PLACES = (
 
 
 def frames_of(found: Finding) -> list[FrameId]:
-    """The frames that its check chose, or else those that its places name."""
+    """List the frames that a finding's check chose, or else those that its places name."""
     return list(dict.fromkeys(found.pictures or _named_frames(found)))[:_MOST_FRAMES]
 
 
@@ -42,7 +41,7 @@ def _layers(code: str) -> list[str]:
 
 
 def describe_report(report: Report, root: Path, *, is_local: bool) -> Document:
-    """A command to run keeps its paths on a page that `is_local`. Nothing else tells where the dataset is."""
+    """Describe a report for a page. Only a repair command on a page that `is_local` tells where the dataset is."""
     by_code: dict[str, list[Finding]] = {}
     for found in report.findings:
         by_code.setdefault(found.code, []).append(found)
@@ -64,14 +63,13 @@ def describe_report(report: Report, root: Path, *, is_local: bool) -> Document:
 
 
 def _describe(found: Finding, root: Path, is_local: bool) -> Document:
-    place = f"{found.path} at {found.pointer}" if found.pointer else found.path
-    advice, run, command = found.hint.partition(_REPAIR)
-    if not is_local:
-        command = re.sub(r"(?s)^.*?(?= --fix )", "DATASET NEW_FOLDER", command)
+    advice, words = found.hint.removesuffix(command_line(found.repair)), found.repair
+    if words and not is_local:
+        words = (*words[:2], "DATASET", "NEW_FOLDER", *words[4:])
     return {
-        "place": relative(place, root)[:_LONGEST_TEXT],
+        "place": relative(found.place, root)[:_LONGEST_TEXT],
         "message": relative(found.message, root)[:_LONGEST_TEXT],
-        "hint": relative(advice, root)[:_LONGEST_TEXT] + run + command,
+        "hint": relative(advice, root)[:_LONGEST_TEXT] + command_line(words),
         "count": found.count,
         "frames": list(map(asdict, frames_of(found))),
     }

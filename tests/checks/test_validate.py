@@ -120,8 +120,8 @@ def test_a_complete_folder_is_batched_as_if_it_were_listed(root, monkeypatch):
     summary, _ = check_stream(DatasetFiles(root).streams[0])
     assert summary.expected_files is not None
     named, listed = (
-        [(list(batch.files), len(batch.files), batch.declared_sizes) for batch in images.batches(each, False, 0)]
-        for each in (summary, replace(summary, expected_files=None))
+        [(list(batch.files), len(batch.files), batch.declared_sizes) for batch in images.batches(variant, False, 0)]
+        for variant in (summary, replace(summary, expected_files=None))
     )
     assert named == listed and len(named) == 3
 

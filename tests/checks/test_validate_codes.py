@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 from bopkit.checks.codes import CODES
-from bopkit.checks.run import validate
-from tests.checks.test_validate_poses import ALL
 from tests.support import edit_json
 from tests.support.handmade import CAM_K, HEIGHT, ROTATION, WIDTH, write_dataset, write_image
+from tests.support.mistakes import ALL
+from tests.support.planting import cases, copy, move, outcome, put, remove, rewrite, steps
 
 SCENE = "test/000001"
 CAMERA, GT, INFO, COCO = (f"{SCENE}/scene_{kind}.json" for kind in ("camera", "gt", "gt_info", "gt_coco"))
@@ -24,22 +24,6 @@ FISHEYE = {
 }
 
 
-def remove(*paths):
-    return lambda root: [(shutil.rmtree if (root / p).is_dir() else type(root).unlink)(root / p) for p in paths]
-
-
-def copy(source, path):
-    return lambda root: (shutil.copytree if (root / source).is_dir() else shutil.copy)(root / source, root / path)
-
-
-def move(source, path):
-    return lambda root: (root / source).rename(root / path)
-
-
-def rewrite(path, change):
-    return lambda root: (root / path).write_bytes(change((root / path).read_bytes()))
-
-
 def recoded(path, mode):
     return lambda root: Image.open(root / path).convert(mode).save(root / path)
 
@@ -48,26 +32,8 @@ def image(path, *arguments):
     return lambda root: write_image(root / path, *arguments)
 
 
-def put(path, *keys, value):
-    """Set a value, or delete it if it is `...`."""
-
-    def change(document):
-        for key in keys[:-1]:
-            document = document[key]
-        if value is ...:
-            del document[keys[-1]]
-        else:
-            document[keys[-1]] = value
-
-    return lambda root: edit_json(root / path, change)
-
-
 def repeat_first(path, key=None):
     return lambda root: edit_json(root / path, lambda whole: (rows := whole[key] if key else whole).append(rows[0]))
-
-
-def steps(*changes):
-    return lambda root: [change(root) for change in changes]
 
 
 def without_labels(scene):
@@ -220,15 +186,6 @@ def original(tmp_path_factory):
 @pytest.fixture
 def root(original, tmp_path):
     return shutil.copytree(original, tmp_path / "data")
-
-
-def cases(table):
-    return pytest.mark.parametrize(("code", "place", "plant"), table, ids=[case[0] for case in table])
-
-
-def outcome(root, **options):
-    findings = validate(root, workers=1, **options).findings
-    return [(found.code, f"{found.path}#{found.pointer}".rstrip("#"), found.count) for found in findings]
 
 
 @cases(IN_LISTINGS)

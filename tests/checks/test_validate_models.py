@@ -11,7 +11,8 @@ from tests.support import edit_json, writable_copy
 
 
 def found(root, *codes, **options):
-    return [(each.code, each.pointer) for each in bopkit.validate(root, select=codes, workers=1, **options).findings]
+    findings = bopkit.validate(root, select=codes, workers=1, **options).findings
+    return [(finding.code, finding.pointer) for finding in findings]
 
 
 def half_turn(axis):
@@ -44,7 +45,7 @@ def test_a_mesh_copied_over_another_is_one_finding(shared, tmp_path):
     root = writable_copy(shared / "bop/lmo", tmp_path / "lmo")
     shutil.copy(root / "models/obj_000009.ply", root / "models/obj_000005.ply")
     findings = bopkit.validate(root, ignore="missing-image", workers=1).findings
-    assert [(each.code, each.path) for each in findings] == [("duplicate-mesh", "models/obj_000005.ply")]
+    assert [(finding.code, finding.path) for finding in findings] == [("duplicate-mesh", "models/obj_000005.ply")]
 
 
 def test_anothers_targets_are_wrong_only_as_a_pattern(shared, tmp_path):

@@ -9,10 +9,9 @@ import pytest
 import bopkit
 from bopkit.demo.frames import write_capture
 from tests.support import edit_json, fisheye_truth, mistakes, run_cli, writable_copy
-from tests.support.mistakes import OF_DEPTH, OF_MASKS, OF_MESHES, OF_POSES
+from tests.support.mistakes import ALL, OF_MESHES, OF_POSES
 from tests.support.truth import read_image
 
-ALL = OF_POSES | OF_MESHES | OF_DEPTH | OF_MASKS
 LMO_SCENE = "test/000002"
 
 
@@ -95,12 +94,13 @@ def test_the_numbers_alone_show_some(generated, tmp_path, name, code, quick):
 
 
 def test_the_fix_and_the_worst_frames_are_given(generated, tmp_path):
-    (found,) = codes_after(generated, tmp_path, ALL["one mesh moved"][1])[1]
-    assert np.abs(np.array(found.hint.split("(")[1].split(")")[0].split(", "), float) - (0, -25, 30)).max() < 1
-    assert found.path.startswith("models/") and found.count == 1 and found.pictures
+    (moved,) = codes_after(generated, tmp_path, ALL["one mesh moved"][1])[1]
+    assert np.abs(np.array(moved.hint.split("(")[1].split(")")[0].split(", "), float) - (0, -25, 30)).max() < 1
+    assert moved.path.startswith("models/") and moved.count == 1 and moved.pictures
     (found,) = codes_after(generated, tmp_path / "other", mistakes.depth_scale(4))[1]
     assert found.hint.startswith("Multiply depth_scale by 0.25.") and found.hint.endswith("--fix depth=0.25")
-    assert found.count == 3
+    assert found.count == 3 and found.repair[:2] + found.repair[4:] == ("bopkit", "convert", "--fix", "depth=0.25")
+    assert found.as_json()["repair"] == list(found.repair) and "repair" not in moved.as_json()
 
 
 def test_full_finds_the_one_bad_pose_and_an_unknown_mistake_gets_no_name(generated, tmp_path):
@@ -138,9 +138,8 @@ def test_egoxtremes_own_gt_info_may_leave_out_occlusion(tmp_path):
     bopkit.convert(tmp_path / "raw", root := tmp_path / "out", undistort=False, workers=1)
 
     def found():
-        return [
-            (each.code, each.severity) for each in bopkit.validate(root, workers=1).findings if "gt-info" in each.code
-        ]
+        findings = bopkit.validate(root, workers=1).findings
+        return [(finding.code, finding.severity) for finding in findings if "gt-info" in finding.code]
 
     assert found() == [("gt-info-without-occlusion", "note")]
     edit_json(root / "val/000041/scene_gt_info.json", lambda table: table["0"][0].update(px_count_visib=50))

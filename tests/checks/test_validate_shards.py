@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 import bopkit
-from tests.checks.test_validate_codes import cases, copy, outcome, put, remove, rewrite
 from tests.support.handmade import write_dataset
+from tests.support.planting import cases, copy, outcome, put, remove, rewrite
 
 TAR = "test/shard-000000.tar"
 

@@ -11,8 +11,8 @@ from PIL import Image
 from bopkit.errors import DataError
 from bopkit.shards.runs import is_inverted
 from bopkit.shards.scan import scan_tar
-from tests.checks.test_validate_codes import outcome
 from tests.support.handmade import CAM_K, ROTATION, write_json
+from tests.support.planting import outcome
 
 TAR = "train/shard-000000.tar"
 
@@ -103,7 +103,7 @@ def test_members_are_those_that_webdataset_reads(tmp_path):
     with open(path, "rb") as stream:
         files = webdataset.tariterators.tar_file_expander([{"url": "a", "stream": stream}])
         samples = list(webdataset.tariterators.group_by_keys(files))
-    theirs = {(each["__key__"], name): each[name] for each in samples for name in each if name[:2] != "__"}
+    theirs = {(read["__key__"], name): read[name] for read in samples for name in read if name[:2] != "__"}
     assert {(key, name): data[offset : offset + size] for key, name, offset, size in scan_tar(path)} == theirs
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import bopkit
-from bopkit.checks.poses import verdicts
+from bopkit.checks import findings
 from bopkit.demo.frames import write_capture
 from bopkit.viewer.findings import describe_report
 from bopkit.viewer.report import write_html
@@ -70,6 +70,6 @@ def test_a_small_download_is_not_rounded_to_nothing(hub, made):
 def test_the_repair_command_is_quoted_for_windows(made, tmp_path, monkeypatch):
     root = tmp_path / "my data"
     bopkit.convert(made / "dataset", root, fixes=["transposed"], workers=1)
-    monkeypatch.setattr(verdicts, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(findings, "sys", SimpleNamespace(platform="win32"))
     hints = [found.hint for found in bopkit.validate(root, workers=1).findings]
     assert any(f'bopkit convert "{root}" "{root}-fixed" --fix transposed' in hint for hint in hints)

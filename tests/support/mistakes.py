@@ -145,3 +145,4 @@ OF_MASKS = {
     "empty masks": ({"empty-mask"}, images("mask_visib", lambda mask, _: mask * 0)),
     "inverted masks": ({"inverted-mask"}, images("mask", lambda mask, _: 255 - mask)),
 }
+ALL = OF_POSES | OF_MESHES | OF_DEPTH | OF_MASKS

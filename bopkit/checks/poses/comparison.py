@@ -1,8 +1,8 @@
-"""The tasks: render some of a stream's images and compare, and diagnose a stream that does not fit."""
+"""What workers do with poses: render some of a stream's images and compare, or diagnose a stream that does not fit."""
 
 import hashlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -16,45 +16,44 @@ from cachetools import LRUCache, cached
 from bopkit.bop import records
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader
-from bopkit.checks.findings import Finding, FrameId, by_folder, finding, merged
+from bopkit.checks.findings import Finding, by_folder, finding, merged
 from bopkit.checks.poses.corrections import Correction
 from bopkit.checks.poses.diagnosis import Cause, diagnose, search_mesh
 from bopkit.checks.poses.evidence import (
     COLUMNS,
     FEWEST_PIXELS,
     Evidence,
-    Sighting,
     as_mask,
     box_misfit,
     misfits,
     outline_misfit,
-    read_view,
+    read_evidence,
     visible_misfit,
 )
-from bopkit.checks.registry import guarded
+from bopkit.checks.registry import Checks, Findings, guarded
 from bopkit.checks.subjects import CameraStream
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.masks import Mask
 
 _MOST_INSTANCES = 40  # that one diagnosis renders
+_MISFITS = {"mask": outline_misfit, "mask_visib": visible_misfit, "gt_info": box_misfit}
 
 
 @dataclass(frozen=True, slots=True)
 class RenderTask:
+    """Some images of one stream."""
+
     stream: CameraStream
     im_ids: list[int]
     models: Mapping[int, Path]
     run: UUID  # tells this run's readers from an earlier one's
     suspects: frozenset[int] = frozenset()  # the objects whose meshes a diagnosis may blame
 
-    def picture(self, im_id: int) -> FrameId:
-        return FrameId(self.stream.scene.split, self.stream.scene.scene_id, self.stream.sensor, im_id)
-
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """A row for each instance that was rendered."""
+    """The outcome of a task, with a row for each instance that was rendered."""
 
     places: Array  # image id, index and object id
     misfits: Floats
@@ -71,12 +70,10 @@ class Diagnosis:
 
 
 def seeded_sample(stream: CameraStream, im_ids: Sequence[int], count: int) -> list[int]:
-    """One image from each of `count` even stretches of the scene."""
-    draws = hashlib.shake_128(f"{stream.path}/{stream.sensor}".encode()).digest(4 * count)
+    """Pick one image from each of `count` even stretches of the scene."""
+    draws = np.frombuffer(hashlib.shake_128(f"{stream.path}/{stream.sensor}".encode()).digest(4 * count), "<u4")
     stretches = np.array_split(np.sort(im_ids), min(count, len(im_ids))) if len(im_ids) else []
-    return [
-        int(each[draw % len(each)]) for each, draw in zip(stretches, np.frombuffer(draws, "<u4").tolist(), strict=False)
-    ]
+    return [int(stretch[draw % len(stretch)]) for stretch, draw in zip(stretches, draws.tolist(), strict=False)]
 
 
 @lru_cache(maxsize=1)
@@ -84,19 +81,89 @@ def _reader(scene: SceneFolder, sensor: str, run: UUID) -> SensorReader:
     return SensorReader(scene, sensor)
 
 
-def _views(task: RenderTask, findings: list[Finding]) -> Iterator[tuple[Evidence, SensorReader]]:
-    """What cannot be read has been reported by the checks of the files themselves."""
+class RenderedView:
+    """An image's evidence beside renders of its poses."""
+
+    def __init__(self, stream: CameraStream, view: Evidence) -> None:
+        self.stream, self.view = stream, view
+        self.patches = [Correction().render(view, sighting) for sighting in view.posed]
+        rendered = zip(view.posed, self.patches, strict=True)
+        self.masks = {sighting.index: as_mask(patch, view.camera) for sighting, patch in rendered}
+        # For each kind of label that is in another order than the poses: a label's index, and that of its pose.
+        self.misplaced = {kind: pair for kind in _MISFITS if (pair := self._find_misplaced(kind))}
+
+    def _find_misplaced(self, kind: str) -> tuple[int, int] | None:
+        misfit, masks = _MISFITS[kind], self.masks
+        holders = [seen for seen in self.view.posed if kind in seen.masks or kind == "gt_info"]
+        if len(wrong := [seen for seen in holders if misfit(seen, masks[seen.index]) > 0.2]) < 2:
+            return None
+        # A pose that takes another's label has lost its own, unless its own says nothing.
+        takers = [seen.index for seen in holders if not misfit(seen, masks[seen.index]) <= 0.05]
+        pairs = [(seen.index, pose) for seen in wrong for pose in takers if misfit(seen, masks[pose]) < 0.1]
+        labels, poses = {label for label, _ in pairs}, {pose for _, pose in pairs}
+        return pairs[0] if len(labels) >= max(2, len(wrong) / 2) and len(poses) >= 2 else None
+
+    def trusted(self) -> Evidence:
+        """Give the evidence without the labels that are in another order than the poses."""
+        if not self.misplaced:
+            return self.view
+        sightings = [
+            replace(seen, info=None, masks={kind: seen.masks[kind] for kind in seen.masks.keys() - self.misplaced})
+            for seen in self.view.sightings
+        ]
+        return replace(self.view, sightings=sightings)
+
+
+render_check = Checks[RenderedView](first_only=True)
+
+
+@render_check
+def labels_are_in_the_order_of_poses(rendered: RenderedView) -> Findings:
+    if rendered.misplaced:
+        stream, im_id = rendered.stream, rendered.view.im_id
+        kind, (label, pose) = next(iter(rendered.misplaced.items()))
+        path = stream.file(kind) if kind == "gt_info" else f"{stream.folder(kind)}/{im_id:06d}_{label:06d}.png"
+        message = f"{' and '.join(rendered.misplaced)} {label} of image {im_id} fits pose {pose}"
+        yield finding("label-order", path, message)
+
+
+@render_check
+def gt_info_describes_the_masks(rendered: RenderedView) -> Findings:
+    """Where a pose does not fit its mask either, the diagnosis says why."""
+    for sighting in rendered.view.sightings:
+        drawn = rendered.masks.get(sighting.index)
+        if not (info := sighting.info) or (drawn is not None and not outline_misfit(sighting, drawn) < 0.1):
+            continue
+        whole, visible, stated = sighting.masks.get("mask"), sighting.masks.get("mask_visib"), info["px_count_visib"]
+        path, pointer = rendered.stream.file("gt_info"), f"/{rendered.view.im_id}/{sighting.index}"
+        if whole and box_misfit(sighting, whole) > 0.3:
+            message = f"the box is {info['bbox_obj']}, but the mask starts at {whole.window[:2]}"
+            yield finding("stale-gt-info", path, message, [f"{pointer}/bbox_obj"])
+        elif visible and not _has_area(visible, stated):
+            # EgoXtreme is published without mask_visib, so its gt_info was not made from the one that is derived.
+            counts_hidden = rendered.stream.protocol == "egoxtreme" and whole and _has_area(whole, stated)
+            code = "gt-info-without-occlusion" if counts_hidden and visible.area < stated else "stale-gt-info"
+            message = f"{stated:,.0f} visible pixels are stated, but mask_visib has {visible.area:,}"
+            yield finding(code, path, message, [f"{pointer}/px_count_visib"])
+
+
+def _has_area(mask: Mask, stated: float) -> bool:
+    return abs(mask.area - stated) <= max(FEWEST_PIXELS, 0.1 * stated)
+
+
+def _render(task: RenderTask) -> Iterator[tuple[RenderedView, list[Finding], SensorReader]]:
+    """Skip what cannot be read, since the checks of the files themselves have reported it."""
     stream = task.stream
-    with suppress(BopkitError, OSError):
+    try:
         reader = _reader(stream.scene, stream.sensor, task.run)
-        for im_id in task.im_ids:
-            try:
-                own: list[Finding] = []
-                view = read_view(stream.root, next(reader.read([im_id])), task.models, own)
-            except (BopkitError, OSError):
-                continue
-            findings += (replace(found, pictures=(task.picture(im_id),)) for found in own)
-            yield view, reader
+    except (BopkitError, OSError):
+        return
+    for im_id in task.im_ids:
+        try:
+            view, faults = read_evidence(stream.root, next(reader.read([im_id])), task.models)
+        except (BopkitError, OSError):
+            continue
+        yield RenderedView(stream, view), faults, reader
 
 
 def compare(task: RenderTask) -> Comparison:
@@ -105,73 +172,16 @@ def compare(task: RenderTask) -> Comparison:
     unseen = decoded = 0
     findings: list[Finding] = []
     with guarded("comparing", task.stream.path, findings), np.errstate(all="ignore"):
-        for view, _ in _views(task, findings):
-            patches = [Correction().render(view, sighting) for sighting in view.posed]
-            rendered = [as_mask(patch, view.camera) for patch in patches]
-            own = _out_of_order(task.stream, view, rendered) or _stale_info(task.stream, view, rendered)
-            findings += (replace(found, pictures=(task.picture(view.im_id),)) for found in own)
-            tables.append(misfits(view, view.posed, patches))
+        for rendered, faults, _ in _render(task):
+            view = rendered.trusted()
+            faults += render_check.run(rendered, task.stream.path)
+            findings += (replace(found, pictures=(task.stream.frame(view.im_id),)) for found in faults)
+            tables.append(misfits(view, view.posed, rendered.patches))
             places += ((view.im_id, sighting.index, sighting.obj_id) for sighting in view.posed)
-            unseen += sum(mask.window.is_empty for mask in rendered)
+            unseen += sum(mask.window.is_empty for mask in rendered.masks.values())
             decoded += view.decoded
     rows = np.array(places, np.int64).reshape(-1, 3)
     return Comparison(rows, np.concatenate(tables), unseen, decoded, merged(findings, by_folder))
-
-
-def _out_of_order(stream: CameraStream, view: Evidence, rendered: Sequence[Mask]) -> list[Finding]:
-    """Find labels that belong to another of the image's poses, and set them aside."""
-    measures: dict[str, Callable[[Sighting, Mask], float]] = {
-        "mask": outline_misfit,
-        "mask_visib": visible_misfit,
-        "gt_info": box_misfit,
-    }
-    own = {each.index: mask for each, mask in zip(view.posed, rendered, strict=True)}
-    moved = {}
-    for kind, misfit in measures.items():
-        holders = [each for each in view.posed if kind in each.masks or kind == "gt_info"]
-        if len(wrong := [each for each in holders if misfit(each, own[each.index]) > 0.2]) < 2:
-            continue
-        # A pose that takes another's label has lost its own, unless its own says nothing.
-        takers = [each for each in holders if not misfit(each, own[each.index]) <= 0.05]
-        pairs = [(each, other) for each in wrong for other in takers if misfit(each, own[other.index]) < 0.1]
-        if (
-            len({each.index for each, _ in pairs}) >= max(2, len(wrong) / 2)
-            and len({other.index for _, other in pairs}) >= 2
-        ):
-            moved[kind] = pairs[0]
-    for kind in moved:
-        for sighting in view.posed:
-            sighting.masks.pop(kind, None)
-            sighting.info = None
-    if not moved:
-        return []
-    kind, (label, pose) = next(iter(moved.items()))
-    path = stream.file(kind) if kind == "gt_info" else f"{stream.folder(kind)}/{view.im_id:06d}_{label.index:06d}.png"
-    message = f"{' and '.join(moved)} {label.index} of image {view.im_id} fits pose {pose.index}"
-    return [finding("label-order", path, message)]
-
-
-def _stale_info(stream: CameraStream, view: Evidence, rendered: Sequence[Mask]) -> Iterator[Finding]:
-    """gt_info against the masks. Where the poses fit neither, the diagnosis says why."""
-    fits = {each.index: outline_misfit(each, mask) < 0.1 for each, mask in zip(view.posed, rendered, strict=True)}
-    for sighting in view.sightings:
-        if not (info := sighting.info) or not fits.get(sighting.index, True):
-            continue
-        whole, visible, stated = sighting.masks.get("mask"), sighting.masks.get("mask_visib"), info["px_count_visib"]
-        path, pointer = stream.file("gt_info"), f"/{view.im_id}/{sighting.index}"
-        if whole and box_misfit(sighting, whole) > 0.3:
-            message = f"the box is {info['bbox_obj']}, but the mask starts at {whole.window[:2]}"
-            yield finding("stale-gt-info", path, message, [f"{pointer}/bbox_obj"])
-        elif visible and not _has_area(visible, stated):
-            # EgoXtreme is published without mask_visib, so its gt_info was not made from the one that is derived.
-            counts_hidden = stream.protocol == "egoxtreme" and whole and _has_area(whole, stated)
-            code = "gt-info-without-occlusion" if counts_hidden and visible.area < stated else "stale-gt-info"
-            message = f"{stated:,.0f} visible pixels are stated, but mask_visib has {visible.area:,}"
-            yield finding(code, path, message, [f"{pointer}/px_count_visib"])
-
-
-def _has_area(mask: Mask, stated: float) -> bool:
-    return abs(mask.area - stated) <= max(FEWEST_PIXELS, 0.1 * stated)
 
 
 def find_causes(known: Sequence[Correction] | None, task: RenderTask) -> Diagnosis:
@@ -182,7 +192,7 @@ def find_causes(known: Sequence[Correction] | None, task: RenderTask) -> Diagnos
 
 
 def find_mesh_cause(task: RenderTask) -> Diagnosis:
-    """For a task with one suspect."""
+    """Search the mistakes of the mesh that is the task's one suspect."""
     result, (obj_id,) = Diagnosis(), task.suspects
     with guarded("diagnosing", task.stream.path, result.failures), np.errstate(all="ignore"):
         result.causes += filter(None, [search_mesh(_diagnosed_views(task), obj_id)])
@@ -192,12 +202,10 @@ def find_mesh_cause(task: RenderTask) -> Diagnosis:
 @cached(LRUCache(1), key=lambda task: (task.stream, task.run, *task.im_ids), lock=Lock())
 def _diagnosed_views(task: RenderTask) -> list[Evidence]:
     views: list[Evidence] = []
-    for view, reader in _views(task, []):
-        rendered = [as_mask(Correction().render(view, each), view.camera) for each in view.posed]
-        _out_of_order(task.stream, view, rendered)
-        _add_neighbours(view, reader)
-        views.append(view)
-        if sum(len(each.posed) for each in views) >= _MOST_INSTANCES:
+    for rendered, _, reader in _render(task):
+        views.append(rendered.trusted())
+        _add_neighbours(views[-1], reader)
+        if sum(len(view.posed) for view in views) >= _MOST_INSTANCES:
             break
     return views
 
@@ -209,6 +217,7 @@ def _add_neighbours(view: Evidence, reader: SensorReader) -> None:
             for record in reader.read(reader.im_ids[max(0, position + step) : position + step + 1]):
                 others = list(map(records.instance_from_entry, record.gt or ()))
                 for obj_id in {sighting.obj_id for sighting in view.sightings}:
-                    own = (sighting for sighting in view.sightings if sighting.obj_id == obj_id)
-                    for sighting, other in zip(own, (each for each in others if each.obj_id == obj_id), strict=False):
-                        sighting.neighbours[step] = other.cam_T_model
+                    here = (sighting for sighting in view.sightings if sighting.obj_id == obj_id)
+                    there = (other.cam_T_model for other in others if other.obj_id == obj_id)
+                    for sighting, cam_T_model in zip(here, there, strict=False):
+                        sighting.neighbours[step] = cam_T_model

@@ -40,6 +40,8 @@ Case = tuple[Evidence, Sighting]
 
 @dataclass(frozen=True, slots=True)
 class Cause:
+    """A correction that makes these objects fit, and words for the evidence of that."""
+
     correction: Correction
     obj_ids: tuple[int, ...]
     evidence: str
@@ -70,7 +72,7 @@ class _Trial:
         self.channels = suspect_channels(self.before)
 
     def best(self, corrections: Iterable[Correction]) -> Cause | None:
-        judged = [each for each in map(self._judge, corrections) if each] if self.channels else []
+        judged = list(filter(None, map(self._judge, corrections))) if self.channels else []
         if not judged:
             return None
         least = min(score for score, _ in judged)
@@ -86,8 +88,8 @@ class _Trial:
             if not np.isnan(first).all(axis=0).any() and not (first < 0.5).any():
                 return None
         table = self._after(correction, len(self.cases))
-        before, after = ({each: pooled(rows, each) for each in CHANNELS} for rows in (self.before, table))
-        mended = [each for each in self.channels if after[each] <= min(_GOOD[each], before[each] / _GAIN)]
+        before, after = ({kind: pooled(rows, kind) for kind in CHANNELS} for rows in (self.before, table))
+        mended = [kind for kind in self.channels if after[kind] <= min(_GOOD[kind], before[kind] / _GAIN)]
         if VISIBLE in mended and pooled(table, CONFIRMED) < 0.15:  # a large enough model covers any mask
             return None
         # Depth is measured, so a cause may not spoil it. But labels can be a frame away from poses that are right.
@@ -96,13 +98,13 @@ class _Trial:
         size_mm, distance_mm = self._scale(correction)
         # Images cannot tell a small, near object from a large, far one. What people capture can.
         oddness = 0.1 * (not 20 < size_mm < 600) + 0.1 * (not 150 < distance_mm < 3000)
-        evidence = " and ".join(f"{CHANNELS[each]} from {before[each]:.2f} to {after[each]:.2f}" for each in mended)
+        evidence = " and ".join(f"{CHANNELS[kind]} from {before[kind]:.2f} to {after[kind]:.2f}" for kind in mended)
         obj_ids = tuple(sorted({sighting.obj_id for _, sighting in self.cases}))
         cause = Cause(correction, obj_ids, f"correcting that lowers the misfit with {evidence}")
-        return sum(after[each] for each in self.channels) + oddness, cause
+        return sum(after[kind] for kind in self.channels) + oddness, cause
 
     def _scale(self, correction: Correction) -> tuple[float, float]:
-        """The objects' usual size and distance, once corrected."""
+        """Give the objects' median size and distance in millimetres, once corrected."""
         meshes = [sighting.mesh for _, sighting in self.cases if sighting.mesh is not None]
         sizes_mm = [np.ptp(mesh.vertices_mm[:: 1 + len(mesh.vertices_mm) // 500], axis=0).max() for mesh in meshes]
         distances_mm = [np.linalg.norm(correction.pose(sighting)[:3, 3]) for _, sighting in self.cases]
@@ -112,9 +114,9 @@ class _Trial:
 def diagnose(
     views: Sequence[Evidence], suspects: Collection[int], known: Sequence[Correction] | None
 ) -> tuple[list[Cause], list[int]]:
-    """One cause for all objects, or one for each of `suspects` whose mesh is at fault. `known` limits what is tried.
+    """Find one cause for all objects, or one for each of `suspects` whose mesh is at fault.
 
-    Also gives the objects that are left for `search_mesh`, which takes long enough to be a task of its own.
+    `known` limits what is tried. Also returns the objects that are left for `search_mesh`, which takes long.
     """
     if not (cases := [(view, sighting) for view in views for sighting in view.posed]):
         return [], []
@@ -128,11 +130,11 @@ def diagnose(
         return [cause], []
     obj_ids = sorted({sighting.obj_id for _, sighting in cases}.intersection(suspects))[:_MOST_OBJECTS]
     if cause:
-        return [replace(cause, obj_ids=(each,)) for each in obj_ids if _object_trial(views, each).channels], []
+        return [replace(cause, obj_ids=(obj_id,)) for obj_id in obj_ids if _object_trial(views, obj_id).channels], []
     if known is None:
         return [], obj_ids
-    of_meshes = [each for each in known if each.changes_mesh]
-    return list(filter(None, (_object_trial(views, each).best(of_meshes) for each in obj_ids))), []
+    of_meshes = [correction for correction in known if correction.changes_mesh]
+    return list(filter(None, (_object_trial(views, obj_id).best(of_meshes) for obj_id in obj_ids))), []
 
 
 def search_mesh(views: Sequence[Evidence], obj_id: int) -> Cause | None:

@@ -1,10 +1,14 @@
-"""What one image offers to hold its poses against. A file that is unusable is left out, and named only once."""
+"""What one image offers to hold its poses against, and how badly a rendered pose fits each kind of evidence.
+
+A misfit is 0 for a perfect fit and 1 for none at all, and NaN where there is no evidence.
+"""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +16,8 @@ from bopkit.bop import records
 from bopkit.bop.models import cached_mesh
 from bopkit.bop.scenes import ImageRecord, image_shape
 from bopkit.checks.findings import Finding, finding
+from bopkit.checks.registry import Checks, Findings
+from bopkit.checks.subjects import AREA_KEYS
 from bopkit.codecs.images import decode_image, decode_mask
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
@@ -20,120 +26,12 @@ from bopkit.geometry.masks import Mask, Window
 from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.poses import is_rotation
 from bopkit.geometry.render import DepthPatch, nearest_surface
+from bopkit.shards.runs import is_inverted
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes
 
 FEWEST_PIXELS = 30  # below it, a pixel of rounding is a large share
 _MOST_STEPS = 65535
-
-
-@dataclass(slots=True)
-class Sighting:
-    """One instance: its pose, and where the other labels say that it is."""
-
-    index: int
-    obj_id: int
-    mesh: Mesh | None
-    cam_T_model: Floats
-    info: Document | None
-    masks: dict[str, Mask] = field(default_factory=dict)  # by kind
-    neighbours: dict[int, Floats] = field(default_factory=dict)  # its poses one frame before (-1) and after (1)
-
-    @property
-    def box(self) -> Window | None:
-        """bbox_obj, unless it is one of the forms of "nothing"."""
-        if not self.info or self.info["px_count_visib"] <= 0 or min(self.info["bbox_obj"][2:]) <= 0:
-            return None
-        left, top, width, height = map(round, self.info["bbox_obj"])
-        return Window(left, top, left + width + 1, top + height + 1)
-
-
-@dataclass(frozen=True, slots=True)
-class Evidence:
-    im_id: int
-    camera: Camera
-    sightings: list[Sighting]
-    depth: Array | None
-    depth_scale: float
-    decoded: int  # how many masks and depth images could be decoded
-
-    @property
-    def posed(self) -> list[Sighting]:
-        """Those that can be rendered."""
-        return [each for each in self.sightings if each.mesh is not None]
-
-
-def read_view(root: Path, record: ImageRecord, models: Mapping[int, Path], findings: list[Finding]) -> Evidence:
-    """Adds what is wrong inside the masks and the depth image to `findings`."""
-    camera = records.camera_from_entry(record.camera, image_shape(root, record))
-    sightings, decoded = [], 0
-    for index, instance in enumerate(map(records.instance_from_entry, record.gt or ())):
-        mesh = None
-        if instance.obj_id in models and is_rotation(instance.cam_T_model[:3, :3]):
-            with suppress(DataError):
-                mesh = cached_mesh(models[instance.obj_id])
-        info = record.gt_info[index] if record.gt_info else None
-        sightings.append(Sighting(index, instance.obj_id, mesh, instance.cam_T_model, info))
-        for kind, paths in record.masks.items():
-            if (path := paths[index]) and (mask := _read_mask(path, camera)):
-                faults = list(_mask_faults(mask, kind, info, _relative(path)))
-                findings += faults
-                decoded += 1
-                sightings[-1].masks |= {} if faults else {kind: mask}
-    depth = _read_depth(record, camera)
-    decoded += depth is not None
-    if depth is not None and (faults := list(_depth_faults(depth, sightings, _relative(record.images["depth"])))):
-        findings += faults
-        depth = None
-    return Evidence(record.im_id, camera, sightings, depth, record.camera.get("depth_scale", 1.0), decoded)
-
-
-def _relative(path: str) -> str:
-    """Split, scene, folder and name."""
-    return "/".join(path.replace(os.sep, "/").split("/")[-4:])
-
-
-def _read_mask(path: str, camera: Camera) -> Mask | None:
-    with suppress(DataError, OSError):
-        mask = decode_mask(read_bytes(path), path)
-        return mask if mask.shape == camera.shape else None
-    return None
-
-
-def _read_depth(record: ImageRecord, camera: Camera) -> Array | None:
-    if "depth" in record.images and "depth_scale" in record.camera:
-        with suppress(DataError, OSError):
-            depth = decode_image(read_bytes(record.images["depth"]), record.images["depth"])
-            return depth if depth.shape == camera.shape and depth.itemsize > 1 else None
-    return None
-
-
-def _mask_faults(mask: Mask, kind: str, info: Document | None, path: str) -> Iterator[Finding]:
-    area, whole = mask.area, mask.shape[0] * mask.shape[1]
-    visible = info["px_count_visib"] if info else 0
-    if not area and visible >= FEWEST_PIXELS:
-        yield finding("empty-mask", path, f"no pixel is set, but scene_gt_info has {visible:,.0f} visible")
-    elif area > whole / 2 and mask.crop.shape == mask.shape:
-        border = np.concatenate([mask.crop[0], mask.crop[-1], mask.crop[:, 0], mask.crop[:, -1]])
-        stated = info["px_count_all" if kind == "mask" else "px_count_visib"] if info else 0
-        is_complement = abs(whole - area - stated) < 0.5 * stated + FEWEST_PIXELS if info else area < whole
-        if stated < whole / 2 and border.mean() > 0.7 and is_complement and whole > 10 * FEWEST_PIXELS:
-            yield finding("inverted-mask", path, f"{area / whole:.0%} of the image is set, and its border too")
-
-
-def _depth_faults(depth: Array, sightings: list[Sighting], path: str) -> Iterator[Finding]:
-    if not depth.any():
-        yield finding("empty-depth", path, "every pixel is 0")
-    elif depth.dtype == np.uint16 and depth.max() == _MOST_STEPS:
-        # Renderers give the background the largest value, so only the objects' pixels tell.
-        boxes = (each.box.intersection(Window(0, 0, *depth.shape[::-1])) for each in sightings if each.box)
-        masks = [mask for each in sightings if (mask := each.masks.get("mask_visib") or each.masks.get("mask"))]
-        parts = [depth[mask.window.slices][mask.crop] for mask in masks] or [depth[box.slices].ravel() for box in boxes]
-        values = np.concatenate(parts) if sum(map(len, parts)) else depth.ravel()
-        if (values > 0).any() and (share := np.mean(values[values > 0] == _MOST_STEPS)) > (0.5 if masks else 0.95):
-            yield finding("saturated-depth", path, f"{share:.0%} of the objects' depth is {_MOST_STEPS}")
-
-
 # The columns of a table of misfits. The last two are shares of the rendered pixels: those at which the sensor
 # saw through the model, and those that the visible mask confirms.
 COLUMNS = OUTLINE, VISIBLE, DEPTH, SEEN_THROUGH, CONFIRMED = range(5)
@@ -143,8 +41,123 @@ _UNHIDDEN_SHARE = 0.3  # how much of an object has to show for its depth to fit
 _MOST_PIXELS = 2000
 
 
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """One instance: its pose, and where the other labels say that it is."""
+
+    index: int
+    obj_id: int
+    mesh: Mesh | None
+    cam_T_model: Floats
+    info: Document | None
+    masks: dict[str, Mask]  # by kind
+    neighbours: dict[int, Floats] = field(default_factory=dict)  # its poses one frame before (-1) and after (1)
+
+    @property
+    def box(self) -> Window | None:
+        """The window of bbox_obj, unless that is one of the forms of "nothing"."""
+        if not self.info or self.info["px_count_visib"] <= 0 or min(self.info["bbox_obj"][2:]) <= 0:
+            return None
+        left, top, width, height = map(round, self.info["bbox_obj"])
+        return Window(left, top, left + width + 1, top + height + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """One image's instances and depth, without the files that are unusable."""
+
+    im_id: int
+    camera: Camera
+    sightings: list[Sighting]
+    depth: Array | None
+    depth_scale: float
+    decoded: int  # how many masks and depth images could be decoded
+
+    @property
+    def posed(self) -> list[Sighting]:
+        """The instances that can be rendered."""
+        return [sighting for sighting in self.sightings if sighting.mesh is not None]
+
+
+class DecodedMask(NamedTuple):
+    path: str
+    kind: str  # mask or mask_visib
+    mask: Mask
+    info: Document | None  # its instance's entry in gt_info
+
+
+class DecodedDepth(NamedTuple):
+    path: str
+    depth: Array  # in steps of depth_scale
+    sightings: list[Sighting]
+
+
+# A file that one of these checks finds fault with is no evidence.
+mask_check = Checks[DecodedMask]()
+depth_check = Checks[DecodedDepth]()
+
+
+def read_evidence(root: Path, record: ImageRecord, models: Mapping[int, Path]) -> tuple[Evidence, list[Finding]]:
+    """Decode and check an image's masks and depth. The checks of image files report those that cannot be read."""
+    camera = records.camera_from_entry(record.camera, image_shape(root, record))
+    findings: list[Finding] = []
+    sightings, decoded, depth = [], 0, None
+    for index, instance in enumerate(map(records.instance_from_entry, record.gt or ())):
+        masks: dict[str, Mask] = {}
+        mesh, info = None, record.gt_info[index] if record.gt_info else None
+        if instance.obj_id in models and is_rotation(instance.cam_T_model[:3, :3]):
+            with suppress(DataError):
+                mesh = cached_mesh(models[instance.obj_id])
+        for kind, paths in record.masks.items():
+            with suppress(DataError, OSError):
+                if (path := paths[index]) and (mask := decode_mask(read_bytes(path), path)).shape == camera.shape:
+                    path, decoded = _relative(path), decoded + 1
+                    findings += (faults := mask_check.run(DecodedMask(path, kind, mask, info), path))
+                    masks |= {} if faults else {kind: mask}
+        sightings.append(Sighting(index, instance.obj_id, mesh, instance.cam_T_model, info, masks))
+    if (path := record.images.get("depth")) and "depth_scale" in record.camera:
+        with suppress(DataError, OSError):
+            if (steps := decode_image(read_bytes(path), path)).shape == camera.shape and steps.itemsize > 1:
+                path, decoded = _relative(path), decoded + 1
+                findings += (faults := depth_check.run(DecodedDepth(path, steps, sightings), path))
+                depth = None if faults else steps
+    return Evidence(record.im_id, camera, sightings, depth, record.camera.get("depth_scale", 1.0), decoded), findings
+
+
+def _relative(path: str) -> str:
+    """Keep the split, scene, folder and name."""
+    return "/".join(path.replace(os.sep, "/").split("/")[-4:])
+
+
+@mask_check
+def mask_shows_its_object(decoded: DecodedMask) -> Findings:
+    path, kind, mask, info = decoded
+    area, pixels = mask.area, mask.shape[0] * mask.shape[1]
+    if not area and info and (visible := info["px_count_visib"]) >= FEWEST_PIXELS:
+        yield finding("empty-mask", path, f"no pixel is set, but scene_gt_info has {visible:,.0f} visible")
+    elif area > pixels / 2 and mask.crop.shape == mask.shape and pixels > 10 * FEWEST_PIXELS:
+        border = np.concatenate([mask.crop[0], mask.crop[-1], mask.crop[:, 0], mask.crop[:, -1]])
+        if border.mean() > 0.7 and (is_inverted(area, pixels, info[AREA_KEYS[kind]]) if info else area < pixels):
+            yield finding("inverted-mask", path, f"{area / pixels:.0%} of the image is set, and its border too")
+
+
+@depth_check
+def depth_is_within_its_range(decoded: DecodedDepth) -> Findings:
+    path, depth, sightings = decoded
+    if not depth.any():
+        yield finding("empty-depth", path, "every pixel is 0")
+    elif depth.dtype == np.uint16 and depth.max() == _MOST_STEPS:
+        # Renderers give the background the largest value, so only the objects' pixels tell.
+        boxes = (seen.box.intersection(Window(0, 0, *depth.shape[::-1])) for seen in sightings if seen.box)
+        masks = [mask for seen in sightings if (mask := seen.masks.get("mask_visib") or seen.masks.get("mask"))]
+        parts = [depth[mask.window.slices][mask.crop] for mask in masks] or [depth[box.slices].ravel() for box in boxes]
+        values = np.concatenate(parts) if sum(map(len, parts)) else depth.ravel()
+        if (values > 0).any() and (share := np.mean(values[values > 0] == _MOST_STEPS)) > (0.5 if masks else 0.95):
+            yield finding("saturated-depth", path, f"{share:.0%} of the objects' depth is {_MOST_STEPS}")
+
+
 def misfits(view: Evidence, sightings: Sequence[Sighting], patches: Sequence[DepthPatch]) -> Floats:
-    """A row for each of some of a view's instances."""
+    """Make a table of misfits, with a row for each of the given instances of a view."""
     table = np.full((len(sightings), len(COLUMNS)), np.nan)
     nearest = nearest_surface(patches) if view.depth is not None else None
     for row, sighting, patch in zip(table, sightings, patches, strict=True):
@@ -165,7 +178,7 @@ def as_mask(patch: DepthPatch, camera: Camera) -> Mask:
 
 
 def depth_shares(view: Evidence, patch: DepthPatch, nearest: DepthPatch) -> Floats:
-    """Measured minus rendered depth, as a share of the rendered, where no other annotated object is in front."""
+    """Give measured minus rendered depth, as a share of the rendered, where no other annotated object is in front."""
     assert view.depth is not None
     stride = max(1, int(np.sqrt(patch.depth_mm.size / _MOST_PIXELS)))
     rendered_mm, steps = patch.depth_mm[::stride, ::stride], view.depth[patch.window.slices][::stride, ::stride]
@@ -176,7 +189,7 @@ def depth_shares(view: Evidence, patch: DepthPatch, nearest: DepthPatch) -> Floa
 
 
 def outline_misfit(sighting: Sighting, rendered: Mask) -> float:
-    """One less the IoU with the whole mask, or else with the box."""
+    """Give one less the IoU with the whole mask, or else with the box."""
     if (mask := sighting.masks.get("mask")) is not None:
         shared = mask.overlap(rendered)
         return _unshared(shared, mask.area + rendered.area - shared)
@@ -192,7 +205,7 @@ def box_misfit(sighting: Sighting, rendered: Mask) -> float:
 
 
 def visible_misfit(sighting: Sighting, rendered: Mask) -> float:
-    """The share of the visible mask that lies off the model."""
+    """Give the share of the visible mask that lies off the model."""
     mask = sighting.masks.get("mask_visib")
     return np.nan if mask is None else _unshared(mask.overlap(rendered), mask.area)
 
@@ -206,7 +219,7 @@ def _unshared(shared: int, whole: int) -> float:
 
 
 def pooled(table: Floats, channel: int) -> float:
-    """A column's mean. For depth that is of the better two thirds, since an object can be hidden entirely."""
+    """Average a column. For depth only the better two thirds count, since an object can be hidden entirely."""
     values = np.sort(table[:, channel][~np.isnan(table[:, channel])])
     kept = values[: -(-2 * len(values) // 3)] if channel == DEPTH else values
     return float(kept.mean()) if len(kept) else np.nan

@@ -1,20 +1,17 @@
-"""From misfits and causes to findings: one for each cause, however many scenes it touches."""
+"""From misfits and causes to findings: one for each cause, however many scenes it touches, with its repair."""
 
-import shlex
-import subprocess
-import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from bopkit.checks.findings import Finding, FrameId, finding, finding_in_files
+from bopkit.checks.findings import Finding, FrameId, command_line, finding, finding_in_files
 from bopkit.checks.poses.comparison import Comparison, RenderTask, seeded_sample
-from bopkit.checks.poses.corrections import Correction
 from bopkit.checks.poses.diagnosis import SUSPECT, Cause, suspect_channels
 from bopkit.checks.poses.evidence import DEPTH, OUTLINE, SEEN_THROUGH, VISIBLE, pooled
+from bopkit.checks.registry import Checks, Findings
 from bopkit.checks.subjects import CameraStream
 from bopkit.errors import counted
 from bopkit.geometry.arrays import Array, Floats
@@ -23,6 +20,7 @@ _DIAGNOSED_IMAGES = 6
 _WORST_IMAGES = 4
 _ASTRAY = 0.5
 _ENOUGH_INSTANCES = 8
+_MOST_PLACES = 50  # in a repair command
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,119 +32,111 @@ class SuspectStream:
     fallback: list[Finding]  # what to say if no cause is found
 
 
+@dataclass(frozen=True, slots=True)
+class StreamMisfits:
+    """The misfits of all the instances that were rendered from one scene_gt file, the worst first."""
+
+    path: str
+    pointers: Array
+    table: Floats
+    is_unseen: bool  # most of them are outside the image
+
+
+misfit_check = Checks[StreamMisfits](first_only=True)  # its findings stand only if no usual mistake explains them
+
+
 def review(task: RenderTask, parts: Sequence[Comparison]) -> SuspectStream | None:
-    """Of all that was compared in one stream."""
+    """Decide from all that was compared in a stream whether it needs a diagnosis."""
     places, table = np.concatenate([part.places for part in parts]), np.concatenate([part.misfits for part in parts])
     if not len(places):
         return None
+    stream, im_ids, obj_ids = task.stream, places[:, 0], places[:, 2]
     is_off = (table[:, list(SUSPECT)] > list(SUSPECT.values())).any(axis=1) | np.isnan(table).all(axis=1)
-    suspects = frozenset(
-        each for each in np.unique(places[:, 2]).tolist() if is_off[places[:, 2] == each].mean() >= 0.5
-    )
+    suspects = frozenset(obj_id for obj_id in np.unique(obj_ids).tolist() if is_off[obj_ids == obj_id].mean() >= 0.5)
     off_masks = np.fmax(table[:, OUTLINE], table[:, VISIBLE])
-    is_unseen = sum(part.unseen for part in parts) > len(places) / 2
     if not (suspects or suspect_channels(table) or (off_masks > _ASTRAY).any()):
         return None
-    badness = np.nan_to_num(
-        np.where(np.isnan(off_masks), table[:, DEPTH], off_masks + 0.1 * np.nan_to_num(table[:, DEPTH]))
-    )
-    order = np.argsort(-badness, kind="stable")
-    pictures = tuple(map(task.picture, list(dict.fromkeys(places[order, 0].tolist()))[:_WORST_IMAGES]))
+    badness = np.where(np.isnan(off_masks), table[:, DEPTH], off_masks + 0.1 * np.nan_to_num(table[:, DEPTH]))
+    order = np.argsort(-np.nan_to_num(badness), kind="stable")
+    pictures = tuple(map(stream.frame, list(dict.fromkeys(im_ids[order].tolist()))[:_WORST_IMAGES]))
+    pointers = np.array([f"/{im_id}/{index}" for im_id, index, _ in places[order].tolist()])
+    is_unseen = sum(part.unseen for part in parts) > len(places) / 2
+    findings = misfit_check.run(StreamMisfits(stream.file("gt"), pointers, table[order], is_unseen), stream.path)
     # Images that miss their masks are no accident of occlusion, so those may be chosen. Otherwise, none in particular.
-    astray = np.unique(places[off_masks > _ASTRAY, 0])
-    im_ids = seeded_sample(
-        task.stream, (astray if len(astray) else np.unique(places[:, 0])).tolist(), _DIAGNOSED_IMAGES
-    )
-    fallback = [
-        replace(found, pictures=pictures) for found in _unexplained(task, places[order], table[order], is_unseen)
-    ]
-    return SuspectStream(replace(task, im_ids=im_ids, suspects=suspects), pictures, fallback)
+    candidates = np.unique(im_ids[off_masks > _ASTRAY]).tolist() or np.unique(im_ids).tolist()
+    task = replace(task, im_ids=seeded_sample(stream, candidates, _DIAGNOSED_IMAGES), suspects=suspects)
+    return SuspectStream(task, pictures, [replace(found, pictures=pictures) for found in findings])
 
 
-def _unexplained(task: RenderTask, places: Array, table: Floats, is_unseen: bool) -> Iterator[Finding]:
-    path, off_masks = task.stream.file("gt"), np.fmax(table[:, OUTLINE], table[:, VISIBLE])
-    pointers = np.array([f"/{im_id}/{index}" for im_id, index, _ in places.tolist()])
-    if (astray := off_masks > _ASTRAY).any():
+@misfit_check
+def poses_meet_their_masks(misfits: StreamMisfits) -> Findings:
+    off_masks = np.fmax(misfits.table[:, OUTLINE], misfits.table[:, VISIBLE])
+    if astray := misfits.pointers[off_masks > _ASTRAY].tolist():
         compared = int((~np.isnan(off_masks)).sum())
-        message = f"{astray.sum():,} of {counted(compared, 'rendered pose')} miss their mask or box by over half"
-        yield finding(
-            "poses-miss-masks" if astray.sum() > compared / 4 else "stray-pose",
-            path,
-            message,
-            pointers[astray].tolist(),
-        )
-        return
+        message = f"{len(astray):,} of {counted(compared, 'rendered pose')} miss their mask or box by over half"
+        yield finding("poses-miss-masks" if len(astray) > compared / 4 else "stray-pose", misfits.path, message, astray)
+
+
+@misfit_check
+def poses_meet_the_depth(misfits: StreamMisfits) -> Findings:
+    path, table = misfits.path, misfits.table
     measured = int((~np.isnan(table[:, DEPTH])).sum())
-    if (floating := table[:, SEEN_THROUGH] > _ASTRAY).sum() > measured / 2:
-        message = f"the depth lies well behind {floating.sum():,} of {counted(measured, 'rendered pose')}"
-        yield finding("poses-miss-depth", path, message, pointers[floating].tolist())
+    if len(floating := misfits.pointers[table[:, SEEN_THROUGH] > _ASTRAY].tolist()) > measured / 2:
+        message = f"the depth lies well behind {len(floating):,} of {counted(measured, 'rendered pose')}"
+        yield finding("poses-miss-depth", path, message, floating)
     elif measured >= _ENOUGH_INSTANCES and pooled(table, DEPTH) > 0.8:
         message = f"the depth touches hardly any of {counted(measured, 'rendered pose')}"
-        yield finding("poses-miss-depth", path, message, pointers[table[:, DEPTH] > 0.8].tolist())
-    elif np.isnan(table).all() and is_unseen and len(places) >= _ENOUGH_INSTANCES:
-        yield finding("nothing-in-view", path, f"most of {counted(len(places), 'rendered pose')} are outside the image")
+        yield finding("poses-miss-depth", path, message, misfits.pointers[table[:, DEPTH] > 0.8].tolist())
+    elif np.isnan(table).all() and misfits.is_unseen and len(table) >= _ENOUGH_INSTANCES:
+        yield finding("nothing-in-view", path, f"most of {counted(len(table), 'rendered pose')} are outside the image")
 
 
-def named(causes: Sequence[tuple[SuspectStream, Cause]], model_paths: Mapping[int, str]) -> list[Finding]:
+Causes = Sequence[tuple[SuspectStream, Cause]]
+
+
+def name_mistakes(causes: Causes, model_paths: Mapping[int, str], repair: tuple[str, ...]) -> Findings:
     """A mistake in a mesh is found at that mesh, and any other at the scene file that has to change."""
     groups: dict[tuple[str, str], tuple[Finding, dict[str, None]]] = {}
-    for misfit, cause in causes:
-        for code, what, fix in cause.correction.verdicts():
-            scene_file = "camera" if code.startswith(("depth-", "intrinsics-")) else "gt"
-            is_mesh = code.startswith("mesh-")
-            paths = [model_paths[each] for each in cause.obj_ids] if is_mesh else [misfit.task.stream.file(scene_file)]
-            first = replace(finding(code, paths[0], f"{what}: {cause.evidence}"), hint=fix, pictures=misfit.pictures)
+    for suspect, cause in causes:
+        for code, what, advice, fix in cause.correction.verdicts():
+            paths = [suspect.task.stream.file("camera" if code.startswith(("depth-", "intrinsics-")) else "gt")]
+            paths = [model_paths[obj_id] for obj_id in cause.obj_ids] if code.startswith("mesh-") else paths
+            first = replace(finding(code, "", f"{what}: {cause.evidence}"), hint=advice, pictures=suspect.pictures)
+            if fix and repair:
+                hint = f"{advice} For a corrected copy, run: {command_line(repair)}"
+                first = replace(first, hint=hint, repair=repair)
             # Each mesh has a shift of its own, and symmetries allow several turns; the mistake is still one.
-            key = code, "" if code in ("mesh-origin", "mesh-axes") else fix
+            key = code, "" if code in ("mesh-origin", "mesh-axes") else advice
             groups.setdefault(key, (first, {}))[1].update(dict.fromkeys(paths))
-    return [
-        replace(finding_in_files(first.code, list(paths), first.message), hint=first.hint, pictures=first.pictures)
-        for first, paths in groups.values()
-    ]
+    for first, files in groups.values():
+        found = finding_in_files(first.code, list(files), first.message)
+        yield replace(first, path=found.path, count=found.count, also=found.also)
 
 
-REPAIRED_CODES = (
-    "mesh-units",
-    "translation-units",
-    "transposed-rotation",
-    "inverted-pose",
-    "opengl-axes",
-    "depth-scale",
-)
-_MOST_PLACES = 50
+def repair_command(root: Path, causes: Causes, streams: Sequence[CameraStream], object_count: int) -> tuple[str, ...]:
+    """Give the words of the `convert` command that undoes the mistakes.
 
-
-def repair_command(
-    root: Path, causes: Sequence[tuple[SuspectStream, Cause]], streams: Sequence[CameraStream], obj_ids: Collection[int]
-) -> str | None:
-    """None if a mistake is in only some cameras of a scene, or in too many scenes to list but not in all."""
-    meshes: dict[float, set[int]] = defaultdict(set)
+    There are none if a mistake is in only some cameras of a scene, or in too many scenes to list but not in all.
+    """
+    meshes: dict[str, set[int]] = defaultdict(set)
     scenes: dict[str, set[CameraStream]] = defaultdict(set)
-    for misfit, cause in causes:
-        if (factor := cause.correction.mesh_scale) != 1:
-            meshes[factor].update(cause.obj_ids)
-        for fix in _scene_fixes(cause.correction):
-            scenes[fix].add(misfit.task.stream)
-    fixes = [_scoped(f"mesh={factor:g}", blamed, obj_ids) for factor, blamed in meshes.items()]
+    for suspect, cause in causes:
+        for code, _, _, fix in cause.correction.verdicts():
+            if fix and code.startswith("mesh-"):
+                meshes[fix].update(cause.obj_ids)
+            elif fix:
+                scenes[fix].add(suspect.task.stream)
+    fixes = [_scoped(fix, blamed, object_count) for fix, blamed in meshes.items()]
+    scene_count = len({stream.path for stream in streams})
     for fix, blamed in scenes.items():
         paths = {stream.path for stream in blamed}
-        everywhere = {stream.path for stream in streams}
-        if any(stream.path in paths and stream not in blamed for stream in streams):
-            return None
-        if len(everywhere) > len(paths) > _MOST_PLACES:
-            return None
-        fixes.append(_scoped(fix, paths, everywhere))
-    out = root.resolve().with_name(f"{root.resolve().name}-fixed")
-    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join  # cmd.exe knows no single quotes
-    return join(["bopkit", "convert", str(root), str(out), *(word for fix in fixes for word in ("--fix", fix))])
+        is_partial = any(stream.path in paths and stream not in blamed for stream in streams)
+        if is_partial or scene_count > len(paths) > _MOST_PLACES:
+            return ()
+        fixes.append(_scoped(fix, paths, scene_count))
+    out = f"{root.resolve()}-fixed"
+    return ("bopkit", "convert", str(root), out, *(word for fix in fixes for word in ("--fix", fix)))
 
 
-def _scene_fixes(correction: Correction) -> Iterator[str]:
-    factors = {"translation": correction.translation_scale, "depth": correction.depth_factor}
-    flags = {"transposed": correction.transposes, "inverted": correction.inverts, "opengl": correction.from_opengl}
-    yield from (f"{name}={factor:.6g}" for name, factor in factors.items() if factor != 1)
-    yield from (name for name, is_set in flags.items() if is_set)
-
-
-def _scoped(fix: str, places: Collection[int] | Collection[str], everywhere: Collection[object]) -> str:
-    return fix if len(places) == len(everywhere) else f"{fix}@{','.join(map(str, sorted(places)))}"
+def _scoped(fix: str, places: Collection[int] | Collection[str], total: int) -> str:
+    return fix if len(places) == total else f"{fix}@{','.join(map(str, sorted(places)))}"

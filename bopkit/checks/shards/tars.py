@@ -1,11 +1,16 @@
-"""Checks of one BOP-webdataset tar, whoever wrote it. Members with unknown names are left alone."""
+"""Checks of BOP-webdataset tars, whoever wrote them: each sample, each tar, and a split's tars together.
+
+Members with unknown names are left alone.
+"""
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -13,7 +18,8 @@ from bopkit import schemas
 from bopkit.bop import layout
 from bopkit.checks.documents import TolerantReader
 from bopkit.checks.findings import Finding, by_file, finding, merged
-from bopkit.checks.registry import Findings, guarded
+from bopkit.checks.registry import Checks, Findings, guarded
+from bopkit.checks.subjects import AREA_KEYS
 from bopkit.codecs.images import decode_image
 from bopkit.errors import DataError, counted
 from bopkit.geometry.arrays import Array
@@ -27,10 +33,8 @@ from bopkit.storage.documents import Document, parse_json
 
 _TABLES = ("camera", "gt", "gt_info")
 _KINDS = {*_TABLES, *layout.MODALITIES, *layout.MASK_KINDS}
-_AREAS = {"mask": "px_count_all", "mask_visib": "px_count_visib"}
 _PIECE = 1 << 20
-
-Sample = dict[str, Member]  # by name
+_NUMBER = re.compile(r"([0-9]+)\.tar$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,20 +42,68 @@ class TarTask:
     root: Path
     path: str
     sha256: str | None  # None without a manifest
-    quick: bool = False  # headers only
-    full: bool = False  # decode the images too
+    quick: bool  # headers only
+    full: bool  # decode the images too
 
 
 @dataclass(slots=True)
 class CheckedTar:
+    """What is left of a tar once it is checked."""
+
     path: str
     findings: list[Finding] = field(default_factory=list)
     keys: Array | None = None  # as bytes, in order; None if the tar is too broken to say
     offsets: Array | None = None  # of each sample's first header
 
 
+class TarSample:
+    """The content of one sample's members. `tables` has the labels that are sound, and `faults` says why not more."""
+
+    def __init__(self, path: str, key: str, members: dict[str, bytes]) -> None:
+        self.path, self.key, self.members = path, key, members
+        self.tables: dict[str, Any] = {}
+        self.faults: list[Finding] = []
+        for name in (name for name in members if _kind(name) in _TABLES):
+            try:
+                table = parse_json(members[name], name)
+            except DataError as error:
+                self.faults.append(self.in_member("invalid-json", name, error.cause))
+                continue
+            if fault := next(schemas.violations(f"scene_{_kind(name)}", {"0": table}), None):
+                message = f"at {fault[0].removeprefix('/0') or '/'}, {fault[1]}"
+                self.faults.append(self.in_member("schema-violation", name, message))
+            else:
+                self.tables[name] = table
+
+    def in_member(self, code: str, name: str, message: str) -> Finding:
+        return finding(code, self.path, f"{self.key}.{name}: {message}")
+
+
+class TarListing(NamedTuple):
+    """The names in a tar. A run is the key and names of neighbours with one key, which readers take for a sample."""
+
+    path: str
+    runs: list[tuple[str, list[str]]]
+    dotted: list[str]  # the first member of each run whose key has a dot in it; those are not among `runs`
+
+
+class SplitTars(NamedTuple):
+    """A split's tars, and those of the files that describe them which can be trusted."""
+
+    root: Path
+    name: str
+    tars: Sequence[CheckedTar]
+    manifest: Document | None  # None unless the split has a sound index
+    key_list: str | None  # the path of key_to_shard.json
+
+
+sample_check = Checks[TarSample]()
+tar_check = Checks[TarListing]()
+split_tars_check = Checks[SplitTars](first_only=True)
+
+
 class _HashingReader:
-    """Reads members in order, and on its way hashes all that it passes."""
+    """A reader of members in their order, which hashes all that it passes."""
 
     def __init__(self, file: BinaryIO, hashes: bool) -> None:
         self.file, self.sha256 = file, hashlib.sha256() if hashes else None
@@ -74,71 +126,43 @@ class _HashingReader:
 
 
 def check_tar(tar: TarTask) -> CheckedTar:
-    contents = CheckedTar(tar.path)
-    with guarded("reading", tar.path, contents.findings), open(tar.root / tar.path, "rb") as file:
+    checked = CheckedTar(tar.path)
+    with guarded("reading", tar.path, checked.findings), open(tar.root / tar.path, "rb") as file:
         reader = _HashingReader(file, tar.sha256 is not None)
         try:
-            contents.findings += merged(_walk(tar, reader, contents), by_file)
+            checked = _walk(tar, reader)
         except DataError as error:
-            contents.findings.append(finding("broken-tar", tar.path, error.cause))
+            checked.findings.append(finding("broken-tar", tar.path, error.cause))
         if reader.hexdigest() != tar.sha256:  # which explains whatever else is wrong
             return CheckedTar(tar.path, [finding("file-checksum", tar.path, "its content has changed")])
-    return contents
+    return checked
 
 
-def _runs_of_members(path: Path) -> Iterator[list[Member]]:
-    """Neighbours with one key, which is what a reader takes for a sample."""
-    run: list[Member] = []
-    for member in scan_tar(path):
-        if run and member.key != run[0].key:
-            yield run
-            run = []
-        run.append(member)
-    if run:
-        yield run
-
-
-def _walk(tar: TarTask, reader: _HashingReader, contents: CheckedTar) -> Findings:
-    names: dict[str, set[str]] = {}
-    offsets, dotted = [], False
-    for run in _runs_of_members(tar.root / tar.path):
-        key, sample = run[0].key, {member.name: member for member in run}
-        if _is_dotted(sample):
-            dotted = True
-            yield finding("dotted-key", tar.path, f"readers cut the key of {key}.{run[0].name} at its first dot")
+def _walk(tar: TarTask, reader: _HashingReader) -> CheckedTar:
+    listing, findings = TarListing(tar.path, [], []), []
+    offsets: dict[str, int] = {}
+    for key, group in groupby(scan_tar(tar.root / tar.path), attrgetter("key")):
+        members = list(group)
+        names = [member.name for member in members]
+        # After a dot, the rest of the key has ended up in front of the members' names.
+        if _KINDS.isdisjoint(map(_kind, names)) and any(_KINDS.intersection(name.split(".")) for name in names):
+            listing.dotted.append(f"{key}.{names[0]}")
             continue
-        if len(sample) < len(run) or not names.get(key, set()).isdisjoint(sample):
-            yield finding("duplicate-sample", tar.path, f"the key {key} is used twice")
-        elif key in names:
-            yield finding("scattered-sample", tar.path, f"{key}.{run[0].name} is apart from the other members of {key}")
-        if key not in names:
-            offsets.append(run[0].offset - BLOCK)
-        names.setdefault(key, set()).update(sample)
+        listing.runs.append((key, names))
+        offsets.setdefault(key, members[0].offset - BLOCK)
         if not tar.quick:
-            data = {member.name: reader.read(member) for member in run if _is_wanted(member.name, tar.full)}
-            for code, name, message in _sample_faults(data):
-                yield finding(code, tar.path, f"{key}.{name}: {message}")
-    for key, members in names.items():
-        kinds = set(map(_kind, members))
-        if "camera" not in kinds or kinds.isdisjoint(layout.MODALITIES):
-            yield finding(
-                "incomplete-sample", tar.path, f"{key} has no {'image' if 'camera' in kinds else 'camera.json'}"
-            )
-    if not dotted:
-        contents.keys, contents.offsets = np.array([_as_bytes(key) for key in names], "S"), np.array(offsets, np.uint64)
-
-
-def _as_bytes(key: str) -> bytes:
-    return key.encode(errors="backslashreplace")
+            data = {member.name: reader.read(member) for member in members if _is_wanted(member.name, tar.full)}
+            sample = TarSample(tar.path, key, data)
+            findings += sample.faults + sample_check.run(sample, tar.path)
+    checked = CheckedTar(tar.path, merged(findings + tar_check.run(listing, tar.path), by_file))
+    if not listing.dotted:
+        checked.keys = np.array([key.encode(errors="backslashreplace") for key in offsets], "S")
+        checked.offsets = np.array(list(offsets.values()), np.uint64)
+    return checked
 
 
 def _kind(name: str) -> str:
     return name.partition(".")[0]
-
-
-def _is_dotted(sample: Sample) -> bool:
-    """The rest of the key has ended up in front of the members' names."""
-    return _KINDS.isdisjoint(map(_kind, sample)) and any(_KINDS.intersection(name.split(".")) for name in sample)
 
 
 def _is_wanted(name: str, full: bool) -> bool:
@@ -147,69 +171,66 @@ def _is_wanted(name: str, full: bool) -> bool:
     return _kind(name) in _KINDS and name.endswith(".json")
 
 
-def _sample_faults(members: Mapping[str, bytes]) -> Iterator[tuple[str, str, str]]:
-    """Code, member and message."""
-    tables = {}
-    for name, data in members.items():
-        try:
-            if _kind(name) in layout.MODALITIES:
+@sample_check
+def images_decode(sample: TarSample) -> Findings:
+    for name, data in sample.members.items():
+        if _kind(name) in layout.MODALITIES:
+            try:
                 decode_image(data, name)
-            elif _kind(name) in _TABLES:
-                table = parse_json(data, name)
-                if fault := next(schemas.violations(f"scene_{_kind(name)}", {"0": table}), None):
-                    yield "schema-violation", name, f"at {fault[0].removeprefix('/0') or '/'}, {fault[1]}"
-                else:
-                    tables[name] = table
-        except DataError as error:
-            yield "invalid-json" if _kind(name) in _TABLES else "broken-image", name, error.cause
-    if (gt := tables.get("gt.json")) is None:
+            except DataError as error:
+                yield sample.in_member("broken-image", name, error.cause)
+
+
+@sample_check
+def labels_match_poses(sample: TarSample) -> Findings:
+    if (gt := sample.tables.get("gt.json")) is None:
         return
-    for name in [name for name in tables if _kind(name) == "gt_info" and len(tables[name]) != len(gt)]:
-        yield "gt-info-count", name, f"{counted(len(tables.pop(name)), 'instance')} for {counted(len(gt), 'pose')}"
-    for name, data in members.items():
-        if (kind := _kind(name)) in _AREAS:
-            infos = tables.get(name.replace(kind, "gt_info", 1), ())
-            for code, message in _mask_faults(data, len(gt), [info[_AREAS[kind]] for info in infos]):
-                yield code, name, message
+    for name, table in sample.tables.items():
+        if _kind(name) == "gt_info" and len(table) != len(gt):
+            message = f"{counted(len(table), 'instance')} for {counted(len(gt), 'pose')}"
+            yield sample.in_member("gt-info-count", name, message)
+    for name, data in sample.members.items():
+        if (kind := _kind(name)) not in AREA_KEYS:
+            continue
+        try:
+            masks = list(read_runs(data, len(gt)))
+        except ValueError as error:
+            yield sample.in_member("bad-run-lengths", name, str(error))
+            continue
+        infos = sample.tables.get(name.replace(kind, "gt_info", 1), ())
+        for index, (counts, height, width) in enumerate(masks if len(infos) == len(gt) else ()):
+            if is_inverted(area := sum(counts[1::2]), height * width, stated := infos[index][AREA_KEYS[kind]]):
+                message = f"mask {index} has {area:,} pixels set, where gt_info has {stated:,.0f}"
+                yield sample.in_member("inverted-run-lengths", name, message)
 
 
-def _mask_faults(data: bytes, count: int, stated_areas: list[float]) -> Iterator[tuple[str, str]]:
+@tar_check
+def samples_are_whole(tar: TarListing) -> Findings:
+    for member in tar.dotted:
+        yield finding("dotted-key", tar.path, f"readers cut the key of {member} at its first dot")
+    seen: dict[str, set[str]] = {}
+    for key, names in tar.runs:
+        if len(set(names)) < len(names) or not seen.get(key, set()).isdisjoint(names):
+            yield finding("duplicate-sample", tar.path, f"the key {key} is used twice")
+        elif key in seen:
+            yield finding("scattered-sample", tar.path, f"{key}.{names[0]} is apart from the other members of {key}")
+        seen.setdefault(key, set()).update(names)
+    for key, members in seen.items():
+        if "camera" not in (kinds := set(map(_kind, members))):
+            yield finding("incomplete-sample", tar.path, f"{key} has no camera.json")
+        elif kinds.isdisjoint(layout.MODALITIES):
+            yield finding("incomplete-sample", tar.path, f"{key} has no image")
+
+
+@split_tars_check
+def tars_match_the_index(split: SplitTars) -> Findings:
+    if split.manifest is None:
+        return
+    entry, by_path = split.manifest["splits"][split.name], {tar.path: tar for tar in split.tars}
     try:
-        masks = list(read_runs(data, count))
-    except ValueError as error:
-        yield "bad-run-lengths", str(error)
-        return
-    for index, ((counts, height, width), stated) in enumerate(zip(masks, stated_areas, strict=False)):
-        if is_inverted(area := sum(counts[1::2]), height * width, stated):
-            yield "inverted-run-lengths", f"mask {index} has {area:,} pixels set, where gt_info has {stated:,.0f}"
-
-
-_NUMBER = re.compile(r"([0-9]+)\.tar$")
-
-
-def repeated_keys(tars: Sequence[CheckedTar]) -> Findings:
-    known = [(tar.path, tar.keys) for tar in tars if tar.keys is not None]
-    if not known:
-        return
-    keys = np.concatenate([keys for _, keys in known])
-    owners = np.repeat(np.arange(len(known)), [len(keys) for _, keys in known])
-    order = np.argsort(keys, kind="stable")
-    keys, owners = keys[order], owners[order]
-    findings = (
-        finding(
-            "duplicate-sample", known[owners[row + 1]][0], f"{keys[row].decode()} is also in {known[owners[row]][0]}"
-        )
-        for row in np.flatnonzero(keys[1:] == keys[:-1])
-    )
-    yield from merged(findings, by_file)
-
-
-def against_index(root: Path, manifest: Document, split: str, tars: Sequence[CheckedTar]) -> Findings:
-    entry, by_path = manifest["splits"][split], {tar.path: tar for tar in tars}
-    try:
-        samples, *_ = read_index(root, manifest, split)
+        samples, *_ = read_index(split.root, split.manifest, split.name)
     except DataError as error:
-        yield finding("shard-index", index_file(split), error.cause)
+        yield finding("shard-index", index_file(split.name), error.cause)
         return
     samples = samples[np.argsort(samples["shard"], kind="stable")]
     ends = np.searchsorted(samples["shard"], np.arange(1, len(entry["shards"])))
@@ -226,16 +247,19 @@ def against_index(root: Path, manifest: Document, split: str, tars: Sequence[Che
         elif len(tar.keys) != len(keys):
             yield finding("shard-count", tar.path, f"it holds {counted(len(tar.keys), 'key')}, not {len(keys):,}")
         elif tar.keys.tolist() != keys or not np.array_equal(tar.offsets, offsets):
-            yield finding("shard-index", tar.path, f"its samples are not where {index_file(split)} has them")
+            yield finding("shard-index", tar.path, f"its samples are not where {index_file(split.name)} has them")
 
 
-def against_key_list(root: Path, path: str, tars: Sequence[CheckedTar]) -> Findings:
+@split_tars_check
+def tars_match_the_key_list(split: SplitTars) -> Findings:
     """key_to_shard.json names a tar by the number in its file name."""
-    reader = TolerantReader(root)
-    parts = reader.table(path, "key_to_shard", _as_arrays)
+    if (path := split.key_list) is None:
+        return
+    reader = TolerantReader(split.root)
+    parts = reader.in_parts(path, "key_to_shard", _as_arrays)
     yield from reader.findings
-    numbered = {int(match[1]): tar for tar in tars if (match := _NUMBER.search(tar.path))}
-    if parts is None or len(numbered) != len(tars):
+    numbered = {int(match[1]): tar for tar in split.tars if (match := _NUMBER.search(tar.path))}
+    if parts is None or len(numbered) != len(split.tars):
         return
     keys, numbers = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(numbers, kind="stable")
@@ -252,3 +276,16 @@ def against_key_list(root: Path, path: str, tars: Sequence[CheckedTar]) -> Findi
 
 def _as_arrays(part: Document) -> tuple[Array, Array]:
     return np.array([key.encode() for key in part], "S"), np.array(list(part.values()))
+
+
+@split_tars_check
+def tars_share_no_key(split: SplitTars) -> Findings:
+    if known := {tar.path: tar.keys for tar in split.tars if tar.keys is not None}:
+        keys, paths = np.concatenate(list(known.values())), list(known)
+        order = np.argsort(keys, kind="stable")
+        keys, owners = keys[order], np.repeat(np.arange(len(known)), list(map(len, known.values())))[order]
+        repeats = (
+            finding("duplicate-sample", paths[owners[row + 1]], f"{keys[row].decode()} is also in {paths[owners[row]]}")
+            for row in np.flatnonzero(keys[1:] == keys[:-1])
+        )
+        yield from merged(repeats, by_file)

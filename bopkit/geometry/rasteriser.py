@@ -124,20 +124,6 @@ def _row_span(y: float, normals: tuple[Vector, Vector, Vector], side: float, lef
     return left, right
 
 
-@njit
-def _spanning_faces(pixels: Ints, faces: Ints) -> Ints:
-    """Drop the faces that fall between two rows or columns: most of a fine mesh, and too random to branch on."""
-    kept, count = np.empty(len(faces), np.uint32), 0
-    for face in range(len(faces)):
-        # Unsigned, so that Numba does not test each index for being negative.
-        a, b, c = np.uint32(faces[face, 0]), np.uint32(faces[face, 1]), np.uint32(faces[face, 2])
-        across = (pixels[a, 0] ^ pixels[b, 0]) | (pixels[a, 0] ^ pixels[c, 0])
-        down = (pixels[a, 1] ^ pixels[b, 1]) | (pixels[a, 1] ^ pixels[c, 1])
-        kept[count] = face
-        count += (across != 0) & (down != 0)
-    return kept[:count]
-
-
 @njit(cache=True, nogil=True, error_model="numpy")
 def rasterise(
     points: Floats, pixels: Ints, faces: Ints, depth_left: int, depth_top: int, depth: Floats, face_map: Ints | None
@@ -147,7 +133,8 @@ def rasterise(
     `face_map` has the shape of `depth`, and gets the index of the face that each drawn pixel shows.
     """
     depth_right, depth_bottom = depth_left + depth.shape[1], depth_top + depth.shape[0]
-    for face in _spanning_faces(pixels, faces):
+    for face in range(len(faces)):
+        # Unsigned, so that Numba does not test each index for being negative.
         a, b, c = np.uint32(faces[face, 0]), np.uint32(faces[face, 1]), np.uint32(faces[face, 2])
         left = int(min(pixels[a, 0], pixels[b, 0], pixels[c, 0]))
         top = int(min(pixels[a, 1], pixels[b, 1], pixels[c, 1]))

@@ -23,14 +23,10 @@ CODES = {
         "error", "The system cannot read a file or folder.", "Check its permissions, and any link's target."
     ),
     "orphan-file": Code(
-        "warning",
-        "Nothing refers to a file or folder in a scene.",
-        "Remove it, or add the entry that it lacks.",
+        "warning", "Nothing refers to a file or folder in a scene.", "Remove it, or add the entry that it lacks."
     ),
     "unpadded-name": Code(
-        "error",
-        "A name is not in the form that BOP tools look for.",
-        "Rename it, with six digits for each number.",
+        "error", "A name is not in the form that BOP tools look for.", "Rename it, with six digits for each number."
     ),
     "duplicate-id": Code("error", "Two files or folders stand for the same id.", "Keep one of them."),
     "invalid-json": Code("error", "A file is not JSON.", "Write it again as one UTF-8 JSON value."),
@@ -55,9 +51,7 @@ CODES = {
         "Correct the value; bopkit's schemas/ folder describes each file.",
     ),
     "duplicate-key": Code(
-        "error",
-        "A key appears twice, so readers lose one of its values.",
-        "Keep one entry, or merge the two.",
+        "error", "A key appears twice, so readers lose one of its values.", "Keep one entry, or merge the two."
     ),
     # Scenes
     "image-ids-disagree": Code(
@@ -67,9 +61,7 @@ CODES = {
     ),
     "gt-info-count": Code("error", "scene_gt_info and scene_gt differ in an image's number of instances.", _ANNOTATE),
     "unknown-object": Code(
-        "error",
-        "A pose or target names an object that has no model.",
-        "Correct the obj_id, or add the model.",
+        "error", "A pose or target names an object that has no model.", "Correct the obj_id, or add the model."
     ),
     "scaled-rotation": Code(
         "error",
@@ -88,9 +80,7 @@ CODES = {
         "Write an orthonormal matrix with determinant 1, row by row.",
     ),
     "placeholder-pose": Code(
-        "note",
-        "A pose is filled with -1, as HOT3D marks objects out of view.",
-        "Skip these instances when training.",
+        "note", "A pose is filled with -1, as HOT3D marks objects out of view.", "Skip these instances when training."
     ),
     "bad-intrinsics": Code(
         "error",
@@ -108,22 +98,16 @@ CODES = {
     "coco-count": Code("error", "An image's COCO annotations are not those of its poses.", _ANNOTATE),
     # Images
     "missing-image": Code(
-        "error",
-        "An annotated image has no file.",
-        "Restore the file, or remove the image from the scene files.",
+        "error", "An annotated image has no file.", "Restore the file, or remove the image from the scene files."
     ),
     "missing-mask": Code(
-        "error",
-        "A pose has no mask, though the scene has masks.",
-        "Restore the file, or run `bopkit annotate`.",
+        "error", "A pose has no mask, though the scene has masks.", "Restore the file, or run `bopkit annotate`."
     ),
     "extra-mask": Code(
         "error", "An image has more masks than poses.", "Restore the pose in scene_gt, or remove the mask."
     ),
     "camera-without-images": Code(
-        "warning",
-        "One of a scene's cameras has annotations but no images.",
-        "Add its images if you need this camera.",
+        "warning", "One of a scene's cameras has annotations but no images.", "Add its images if you need this camera."
     ),
     "broken-image": Code("error", "An image is cut short, damaged, or not an image.", "Copy or write the file again."),
     "image-size": Code(
@@ -132,9 +116,7 @@ CODES = {
         "Give a camera's colour, depth and masks one size, and intrinsics for that size.",
     ),
     "depth-format": Code(
-        "error",
-        "A depth image is not one channel of 16 bits or more.",
-        "Save the measured depth as 16-bit grey PNG.",
+        "error", "A depth image is not one channel of 16 bits or more.", "Save the measured depth as 16-bit grey PNG."
     ),
     "mask-format": Code(
         "warning", "A mask is not one channel of at most 8 bits.", "Save it as 8-bit grey PNG, 0 and 255."
@@ -281,9 +263,7 @@ CODES = {
     ),
     "duplicate-target": Code("error", "A target is listed twice.", "Keep one entry."),
     "targets-without-split": Code(
-        "note",
-        "A targets file belongs to a split that is not here.",
-        "Add that split to have its targets checked.",
+        "note", "A targets file belongs to a split that is not here.", "Add that split to have its targets checked."
     ),
     # Shard folders
     "bad-shard-manifest": Code("error", "manifest.json is damaged or contradicts itself.", _SHARD),

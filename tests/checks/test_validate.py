@@ -4,15 +4,16 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pytest
 
-from bopkit import BopkitError, schemas
+from bopkit import BopkitError, schemas, shard
 from bopkit.checks import images
-from bopkit.checks.codes import CODES
+from bopkit.checks.codes import CODES, Code
 from bopkit.checks.findings import Report, finding
 from bopkit.checks.run import check_stream, validate
 from bopkit.checks.subjects import DatasetFiles, stream_check
@@ -20,6 +21,9 @@ from bopkit.cli.validate import show_report
 from bopkit.storage import documents, executor
 from tests.support import edit_json, read_json, run_cli, tree_hashes
 from tests.support.handmade import HEIGHT, IM_IDS, WIDTH, write_dataset, write_image, write_json, write_scene
+from tests.support.planting import put
+
+DOCS = Path(__file__).parents[2] / "docs/validate.md"
 
 
 @pytest.fixture
@@ -97,7 +101,7 @@ def test_what_is_no_dataset_cannot_be_checked(root, tmp_path):
 def test_quick_imports_nothing_heavy(root):
     script = "import sys, bopkit; assert bopkit.validate(sys.argv[1], quick=True).ok; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, root], text=True).split()
-    assert not {"numba", "scipy", "cv2", "trimesh"} & set(modules)
+    assert not {"numba", "scipy", "cv2", "trimesh", "PIL", "tifffile"} & set(modules)
 
 
 def test_one_cause_is_one_finding_across_batches_and_workers(tmp_path, monkeypatch):
@@ -224,7 +228,7 @@ def test_random_damage_crashes_nothing_and_reads_alike_in_parts(root, monkeypatc
 def test_the_documented_codes_are_current():
     rows = [f"| `{name}` | {code.severity} | {code.description} |" for name, code in CODES.items()]
     table = "\n".join(["| code | severity | meaning |", "|---|---|---|", *rows]) + "\n"
-    page = (Path(__file__).parents[2] / "docs/validate.md").read_text(encoding="utf-8")
+    page = DOCS.read_text(encoding="utf-8")
     assert page.endswith(table), f"End docs/validate.md with:\n{table}"
 
 
@@ -238,3 +242,40 @@ def test_codes_can_be_selected_and_ignored(root):
     assert report["left_out"] == {"missing-image": 1} and "--select" in report["not_checked"][-1]
     with pytest.raises(BopkitError, match=r"no code 'orphan'.*orphan-file"):
         validate(root, select="orphan")
+
+
+SUBJECTS = [
+    ("subjects", "stream_check", "dataset"),
+    ("subjects", "dataset_check", "dataset"),
+    ("images", "image_check", "dataset"),
+    ("meshes", "mesh_check", "dataset"),
+    ("meshes", "twins_check", "dataset"),
+    ("leaks", "leak_check", "dataset"),
+    ("poses.evidence", "mask_check", "dataset"),
+    ("poses.evidence", "depth_check", "dataset"),
+    ("poses.comparison", "render_check", "dataset"),
+    ("poses.verdicts", "misfit_check", "misfits"),
+    ("shards.folders", "shard_folder_check", "shards"),
+    ("shards.tars", "sample_check", "shards"),
+    ("shards.tars", "tar_check", "shards"),
+    ("shards.tars", "split_tars_check", "shards"),
+]
+
+
+@pytest.mark.parametrize(("module", "decorator", "store"), SUBJECTS, ids=[subject[1] for subject in SUBJECTS])
+def test_a_new_check_is_a_code_and_one_function(root, tmp_path, monkeypatch, module, decorator, store):
+    register = getattr(import_module(f"bopkit.checks.{module}"), decorator)
+    monkeypatch.setattr(register, "_checks", list(register._checks))
+    monkeypatch.setitem(CODES, "new-code", Code("warning", "Something is new.", "Look at it."))
+    if store == "shards":
+        shard(root, root := tmp_path / "shards", workers=1)
+    elif store == "misfits":
+        put("test/000001/scene_gt.json", "3", 0, "cam_t_m2c", 0, value=150)(root)
+
+    @register
+    def finds_something(subject):
+        yield finding("new-code", "somewhere", "it is new")
+
+    register._checks.insert(0, register._checks.pop())
+    assert set(codes(root)) == {"new-code"}
+    assert f"`@{decorator}`" in DOCS.read_text(encoding="utf-8")

@@ -1,4 +1,8 @@
-"""What converters read and the writer writes. Frozen, picklable, in millimetres and OpenCV axes."""
+"""The classes in which a converter describes a capture, for bopkit to write as a dataset.
+
+They are frozen and picklable. Lengths are in millimetres, and cameras have OpenCV's axes: x right, y down, z forward.
+A transform `a_T_b` is a (4, 4) array that takes points from the frame b to the frame a.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from cachetools import LRUCache, cached
 
+from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import Mask
@@ -36,13 +41,15 @@ class Image(ABC):
         return None
 
     @abstractmethod
-    def encoded(self) -> bytes: ...
+    def encoded(self) -> bytes:
+        """Return the content of the file to write."""
 
     @abstractmethod
-    def decode(self) -> Array: ...
+    def decode(self) -> Array:
+        """Return (H, W, 3) RGB or (H, W) grey pixels, or (H, W) uint16 steps of depth."""
 
     def pixels(self) -> Array:
-        """`decode()`, remembered briefly because labels and derived images ask for the same one."""
+        """Return `decode()`, which is cached briefly because labels and derived images ask for the same one."""
         return _recent_pixels(self)
 
 
@@ -52,13 +59,16 @@ def _recent_pixels(image: Image) -> Array:
 
 
 class MaskSource(Protocol):
-    """A mask that is read only when it is needed. A frozen dataclass, like `Image`."""
+    """A mask that is read only when it is needed. Like an `Image`, it must be a frozen dataclass."""
 
-    def mask(self) -> Mask: ...
+    def mask(self) -> Mask:
+        """Return the mask, which has the (H, W) of its frame."""
 
 
 @dataclass(frozen=True, slots=True)
 class Instance:
+    """One object in one frame. `cam_T_model` is its (4, 4) pose in millimetres, from the frame of its mesh."""
+
     obj_id: int
     cam_T_model: Floats
     # Labels that come with the data. Each is kept in place of the one that bopkit would derive.
@@ -67,22 +77,31 @@ class Instance:
     info: Mapping[str, Any] | None = None  # the entry in scene_gt_info.json
     extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_gt.json
 
+    def __post_init__(self) -> None:
+        if (shape := getattr(self.cam_T_model, "shape", None)) != (4, 4):
+            found = f"is a {type(self.cam_T_model).__name__}" if shape is None else f"has the shape {shape}"
+            raise DataError(f"cam_T_model of object {self.obj_id} {found}", "Give a NumPy array of the shape (4, 4).")
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """What one camera saw at one moment. Its images and masks all have the camera's (H, W)."""
+
     im_id: int
     camera: Camera
     images: Mapping[str, Image]  # by modality: "rgb", "gray", "depth"
     instances: tuple[Instance, ...] | None  # None: the frame has no ground truth
     depth_scale: float = 1.0  # millimetres for each step of the depth image
     sensor: str = ""  # BOP's camera suffix, without the underscore
-    cam_T_world: Floats | None = None
+    cam_T_world: Floats | None = None  # (4, 4), in millimetres
     depth_mode: int | None = None  # of a sweep; label accuracy is measured for each
     extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_camera.json
 
 
 @dataclass(frozen=True, slots=True)
 class Scene:
+    """The frames of one scene folder, `split/scene_id`, and the conditions under which they were captured."""
+
     split: str
     scene_id: int
     sequence: str  # the name of the raw sequence it comes from
@@ -98,16 +117,20 @@ Take = Callable[[], Sequence[Scene]]
 
 @dataclass(frozen=True, slots=True)
 class ContinuousSymmetry:
+    """The object looks the same after any turn about the (3,) `axis` through the (3,) point `offset_mm`."""
+
     axis: Floats
     offset_mm: Floats
 
 
 @dataclass(frozen=True, slots=True)
 class ObjectModel:
+    """An object's mesh and symmetries, in millimetres and in the frame that its `cam_T_model` starts from."""
+
     obj_id: int
     name: str
     mesh: Mesh
-    symmetries_discrete: tuple[Floats, ...] = ()  # 4x4
+    symmetries_discrete: tuple[Floats, ...] = ()  # each (4, 4)
     symmetries_continuous: tuple[ContinuousSymmetry, ...] = ()
     shift_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)  # what centring added to the source's vertices
     eval_mesh: Mesh | None = None  # for scoring; resampled from `mesh` if there is none
@@ -115,6 +138,8 @@ class ObjectModel:
 
 @dataclass(frozen=True, slots=True)
 class Split:
+    """What a split's manifest says about it besides its scenes."""
+
     title: str = ""
     grid: Mapping[str, Any] | None = None  # of a sweep
     is_private: bool = False  # its ground truth is never sharded
@@ -122,6 +147,8 @@ class Split:
 
 @dataclass(frozen=True, slots=True)
 class Capture:
+    """All that a converter found. Each of the `takes` is called in a worker process, and returns its scenes."""
+
     name: str
     about: Mapping[str, Any]  # for dataset_info.json: license, rig, labels, description and the like
     objects: Sequence[ObjectModel]
@@ -141,19 +168,19 @@ class Options:
 
 
 class Survey(Protocol):
-    """Lets a converter measure many inputs in parallel, with the results remembered between runs."""
+    """A survey measures many inputs in parallel for a converter, and remembers the results between runs."""
 
     def __call__(
         self, stage: str, measure: Callable[[Item], Any], items: Sequence[Item], frames_each: int = 1
     ) -> list[Any]:
-        """`measure` is a module-level function or a partial of one, and returns plain JSON values."""
+        """Return `measure` of each item. It is a module-level function or a partial of one, and gives JSON values."""
 
     @property
     def keep(self) -> Callable[[Image], None]:
-        """For `measure` to call on an image whose source it has just decoded, so the writer need not again."""
+        """`measure` may call this on an image whose source it has just decoded, to spare the writer that work."""
 
 
 def condition_key(value: object) -> str:
-    """The same for each way to type a condition's value. Cards and sequences.csv say "yes" where JSON says "true"."""
+    """Return one key for every spelling of a condition's value. sequences.csv says "yes" where JSON says "true"."""
     text = str(value).lower()
     return {"true": "yes", "false": "no"}.get(text, text)

@@ -1,4 +1,4 @@
-"""What the importers of other projects' layouts share."""
+"""What a converter of another layout needs, whether it is built in or a plugin."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -8,14 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from bopkit.codecs.images import read_header
-from bopkit.converters.capture.config import CAPTURE_FILE, Config, read_config
+from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
 from bopkit.converters.capture.footage import require_shape
+from bopkit.converters.capture.masks import MASK_SIZE_HINT
 from bopkit.converters.formats.images import RawImage, png_depth
+from bopkit.converters.formats.matrices import checked_camera, checked_pose
+from bopkit.converters.formats.meshes import read_mesh
 from bopkit.converters.listing import child
 from bopkit.errors import DataError
 from bopkit.model import Frame, Image, ObjectModel, Scene
 from bopkit.storage.documents import Document
 from bopkit.storage.files import InputFile
+
+__all__ = ["DataError", "Settings", "checked_camera", "checked_pose", "read_images", "read_mesh"]
 
 _COMMON_KEYS = "name license description citation credits labels visibility_delta_mm private_splits units"
 _USUAL_SIZES_MM = (3, 3000)  # a factor of 1000, so that no mesh fits both metres and millimetres
@@ -31,9 +36,8 @@ class Settings:
 
     @classmethod
     def of(cls, raw: Path, layout: str, units: Mapping[str, str], keys: Collection[str] = ()) -> "Settings":
-        """`keys` are the sections that this layout reads, besides the common ones."""
-        path = child(raw, CAPTURE_FILE)
-        config = read_config(path) if path else Config(raw / CAPTURE_FILE, {"name": raw.resolve().name})
+        """Read the folder's settings over the layout's `units`. `keys` are the further sections that it takes."""
+        config = find_config(raw) or Config(raw / CAPTURE_FILE, {"name": raw.resolve().name})
         if idle := sorted(config.values.keys() - {"rig", *_COMMON_KEYS.split(), *keys}):
             hint = 'Remove it, or set rig = "frames" if the folder is not to be imported.'
             raise config.error(idle[0], f"this has no effect on the {layout} layout", hint)
@@ -42,14 +46,14 @@ class Settings:
         return cls(replace(config, values=values), frozenset(stated))
 
     def about(self, poses: str) -> Document:
-        """The user's sentence is added, so that an estimate is never passed off as ground truth."""
+        """Describe the capture. The user's `labels` only add to `poses`, so no estimate passes for ground truth."""
         about = self.config.about(poses)
         if "labels" in self.config.values:
             about["labels"]["poses"] = f"{poses}. {self.config.values['labels']}"
         return about
 
     def require_usual_sizes(self, models: Iterable[ObjectModel]) -> None:
-        """People put meshes of any unit into these layouts."""
+        """Refuse a mesh whose size suggests another unit, unless the user has stated the unit."""
         for model in models:
             is_stated = "model" in self.stated_units or "unit" in self.config.section("objects").get(model.name, ())
             size_mm = float(np.ptp(model.mesh.vertices_mm, axis=0).max())
@@ -59,7 +63,7 @@ class Settings:
                 raise self.config.error("[units]", cause, hint)
 
     def depth_scale(self, in_files: float | None, path: Path | str) -> float:
-        """Millimetres for each step: the user's, else what the layout's file at `path` says."""
+        """Return the millimetres in one step: the user's, or else what the layout's file at `path` says."""
         if in_files is None or "depth" in self.stated_units:
             return self.config.mm_per_unit("depth")
         if not 0 < in_files < 1000:
@@ -69,7 +73,7 @@ class Settings:
 
 
 def read_images(colour_path: str, depth_path: str | None) -> tuple[dict[str, Image], tuple[int, int]]:
-    """A frame's images by modality, and their height and width."""
+    """Read a frame's images by modality, and their height and width."""
     colour = RawImage.of(InputFile.at(colour_path))
     if depth_path is None:
         return {"rgb": colour}, colour.shape
@@ -80,19 +84,19 @@ def read_images(colour_path: str, depth_path: str | None) -> tuple[dict[str, Ima
 
 def mask_file(path: str, shape: tuple[int, int]) -> InputFile:
     header = read_header(path)
-    require_shape(path, (header.height, header.width), shape, "Give masks the size of the colour images.")
+    require_shape(path, (header.height, header.width), shape, MASK_SIZE_HINT)
     return InputFile.at(path)
 
 
 def partner(paths: Mapping[str, str], stem: str, kind: str, folder: Path) -> str | None:
-    """The frame's file of a kind that every frame has, or none."""
+    """Return the frame's file of a kind that every frame has, or none."""
     if paths and stem not in paths:
         raise DataError(f"frame {stem} has no {kind}", "Add it, or remove the frame.", folder)
     return paths.get(stem)
 
 
 def split_by_lists(scene: Scene, listed: Mapping[str, Collection[int]], folder: Path) -> list[Scene]:
-    """One scene for each split that lists some of its image ids. Without lists it stays whole."""
+    """Make one scene for each split that lists some of its image ids. Without lists it stays whole."""
     parts: dict[str, list[Frame]] = defaultdict(list)
     for frame in scene.frames:
         splits = [split for split, im_ids in listed.items() if frame.im_id in im_ids]

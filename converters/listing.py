@@ -13,19 +13,19 @@ from bopkit.storage.files import list_names
 
 
 def fold(name: str) -> str:
-    """The form in which names are compared. Spreadsheets drop leading zeros, and macOS splits accents off."""
+    """Return the form in which names are compared. Spreadsheets drop leading zeros, and macOS splits accents off."""
     return str(int(name)) if is_number(name) else unicodedata.normalize("NFC", name).casefold()
 
 
 def child(folder: Path, name: str) -> Path | None:
-    """The entry of this name, in any letter case."""
+    """Return the entry of this name, in any letter case."""
     if (folder / name).exists():
         return folder / name
     return next((folder / found for found in list_names(folder) if found.lower() == name.lower()), None)
 
 
 def files_by_stem(folder: Path | None, suffixes: Collection[str]) -> dict[str, str]:
-    """The paths of a folder's files of these kinds, by folded stem."""
+    """Return the paths of a folder's files of these kinds, by folded stem."""
     paths: dict[str, str] = {}
     for name in list_names(folder) if folder else ():
         stem, suffix = os.path.splitext(name)
@@ -38,7 +38,7 @@ def files_by_stem(folder: Path | None, suffixes: Collection[str]) -> dict[str, s
 
 
 def number_names(names: Collection[str], excluded: Collection[str]) -> dict[str, int]:
-    """Whole numbers keep their value, and other names are counted from 0 in natural order: a2, a10.
+    """Give frames their ids: whole numbers keep their value, and other names count from 0 in natural order.
 
     Excluding a name changes no other's number.
     """

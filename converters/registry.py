@@ -1,48 +1,115 @@
-"""Choosing the converter for a folder."""
+"""What a converter is, the table of the built-in ones, and choosing the one for a folder."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from typing import TYPE_CHECKING, Protocol, cast
 
-from bopkit.bop.layout import find_scenes
-from bopkit.converters.capture.config import CAPTURE_FILE, Config, read_config
-from bopkit.converters.layouts.bop import capture as datasets
+from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
+from bopkit.converters.capture.drafts import RigDraft
+from bopkit.converters.capture.footage import Footage
+from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.layouts.bop.capture import read_datasets
 from bopkit.converters.layouts.bop.source import Subset
-from bopkit.converters.listing import child
 from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Split, Survey
 from bopkit.storage.output import require_finished
 
-# Modules with `is_sequence(folder)` and `read(config, survey, options)`.
-RIGS = ("frames", "sweep", "ego")
-# Modules with `LOOKS_FOR`, `recognises(raw)` and `read(raw, survey, options)`.
-PUBLISHED = ("senseshift6d", "egoxtreme")
-# The same, but these also read a capture.toml that names no rig.
-IMPORTERS = ("foundationpose", "sixd", "ycb_video", "objectdatasettools", "pvnet")
-_ENTRY_POINTS = "bopkit.converters"
+
+class Converter(Protocol):
+    """A module that reads one kind of folder: a rig's capture, another project's layout, or a BOP dataset."""
+
+    @property
+    def LOOKS_FOR(self) -> str:
+        """The files that it needs, in the words of a message to the user."""
+
+    def recognises(self, raw: Path, /) -> bool:
+        """Say, from a quick look, whether the folder has those files."""
+
+    def read(self, raw: Path, survey: Survey, options: Options, /) -> Capture:
+        """Describe the folder, without changing it. The work on each recording is left to the capture's takes."""
 
 
-def converter(name: str) -> ModuleType:
-    place = {"frames": "rigs.frames", "sweep": "rigs.sweep.rig", "ego": "rigs.ego.rig"}.get(name, f"layouts.{name}")
-    return import_module(f"bopkit.converters.{place}")
+class RigConverter(Converter, Protocol):
+    """A converter that capture.toml names as its `rig`. Its `LOOKS_FOR` describes one sequence folder."""
+
+    def is_sequence(self, folder: Path, /) -> bool:
+        """Say whether the folder holds one sequence."""
+
+    def draft(self, sequences: Sequence[Path], /) -> RigDraft:
+        """Return the rig's part of the capture.toml that `init` writes for these sequence folders."""
+
+    def reference_footage(self, config: Config, survey: Survey, /) -> Iterator[tuple[RawSequence, Footage]]:
+        """Return the RGB-D frames that `refine` fits poses to, or raise an error if the rig uses no board."""
 
 
-def _layouts(has_config: bool) -> Iterator[ModuleType]:
-    """In the order in which they are asked. Plain BOP is last, because other layouts are special cases of it."""
-    if not has_config:
-        yield from map(converter, PUBLISHED)
-    yield from map(converter, IMPORTERS)
-    yield from _installed()
-    if not has_config:
-        yield datasets
+# By name: the module under bopkit.converters, and whether it reads a capture.toml "always", "optionally" or "never".
+# The first kind are the rigs. The others are asked in this order, with the installed converters before plain BOP,
+# because other layouts are special cases of it. A module is imported only when it is asked.
+BUILT_IN = {
+    "frames": ("rigs.frames", "always"),
+    "sweep": ("rigs.sweep.rig", "always"),
+    "ego": ("rigs.ego.rig", "always"),
+    "senseshift6d": ("layouts.senseshift6d", "never"),
+    "egoxtreme": ("layouts.egoxtreme", "never"),
+    "foundationpose": ("layouts.foundationpose", "optionally"),
+    "sixd": ("layouts.sixd", "optionally"),
+    "ycb_video": ("layouts.ycb_video", "optionally"),
+    "objectdatasettools": ("layouts.objectdatasettools", "optionally"),
+    "pvnet": ("layouts.pvnet", "optionally"),
+    "bop": ("layouts.bop.capture", "never"),
+}
+RIGS = [name for name, (_, reads_config) in BUILT_IN.items() if reads_config == "always"]
+
+if TYPE_CHECKING:  # so that mypy holds the table's modules to the protocols
+    from bopkit.converters.layouts import (
+        egoxtreme,
+        foundationpose,
+        objectdatasettools,
+        pvnet,
+        senseshift6d,
+        sixd,
+        ycb_video,
+    )
+    from bopkit.converters.layouts.bop import capture as bop
+    from bopkit.converters.rigs import frames
+    from bopkit.converters.rigs.ego import rig as ego
+    from bopkit.converters.rigs.sweep import rig as sweep
+
+    _RIGS: list[RigConverter] = [frames, sweep, ego]
+    _OTHERS: list[Converter] = [
+        senseshift6d,
+        egoxtreme,
+        foundationpose,
+        sixd,
+        ycb_video,
+        objectdatasettools,
+        pvnet,
+        bop,
+    ]
 
 
-def _installed() -> Iterator[ModuleType]:
+def load_rig(name: str) -> RigConverter:
+    return cast(RigConverter, _load(name))
+
+
+def _load(name: str) -> Converter:
+    return cast(Converter, import_module(f"bopkit.converters.{BUILT_IN[name][0]}"))
+
+
+def _layouts(has_config: bool) -> Iterator[Converter]:
+    for name, (_, reads_config) in BUILT_IN.items():
+        if name == "bop":
+            yield from _installed()
+        if reads_config == "optionally" or (reads_config == "never" and not has_config):
+            yield _load(name)
+
+
+def _installed() -> Iterator[Converter]:
     from importlib.metadata import entry_points
 
-    for entry in sorted(entry_points(group=_ENTRY_POINTS), key=lambda entry: entry.name):
+    for entry in sorted(entry_points(group="bopkit.converters"), key=lambda entry: entry.name):
         hint = f"Repair or uninstall {entry.dist.name if entry.dist else entry.value}."
         try:
             module = entry.load()
@@ -53,40 +120,26 @@ def _installed() -> Iterator[ModuleType]:
         yield module
 
 
-def find_config(raw: Path) -> Config:
-    if path := child(raw, CAPTURE_FILE):
-        return read_config(path)
-    hint = f"`bopkit init {raw}` writes one for you to complete."
-    if find_scenes(raw):
-        hint = "This looks like a BOP dataset already, which `bopkit annotate` completes."
-    raise BopkitError(f"there is no {CAPTURE_FILE}", hint, raw)
-
-
-def known_layout(raw: Path) -> ModuleType | None:
-    """The converter that knows this folder's layout, unless a capture.toml names a rig."""
-    path = child(raw, CAPTURE_FILE)
-    if path and read_config(path).names_rig:
-        return None
-    return next((module for module in _layouts(path is not None) if module.recognises(raw)), None)
+def known_layout(raw: Path, config: Config | None) -> Converter | None:
+    """Find the converter that knows this folder's layout, unless its capture.toml names a rig."""
+    layouts = () if config and config.names_rig else _layouts(config is not None)
+    return next((layout for layout in layouts if layout.recognises(raw)), None)
 
 
 def read_capture(raw: Path, survey: Survey, options: Options, subset: Subset, fixes: Sequence[str]) -> Capture:
-    """Only a BOP dataset can be cut down or repaired, so asking for either says that `raw` is one."""
+    """Read a folder with the converter that fits it. Asking for a subset or for fixes says that it is BOP."""
     if fixes or not subset.is_whole:
-        return datasets.read_datasets([raw], subset, fixes)
-    if layout := known_layout(raw):
-        capture: Capture = layout.read(raw, survey, options)
-        return _with_private_splits(capture, find_config(raw)) if child(raw, CAPTURE_FILE) else capture
-    if not child(raw, CAPTURE_FILE):
+        return read_datasets([raw], subset, fixes)
+    config = find_config(raw)
+    converter = known_layout(raw, config) or (load_rig(config.values["rig"]) if config else None)
+    if converter is None:
         require_finished(raw)
-        looked_for = "".join(f"\n  {module.LOOKS_FOR}" for module in _layouts(has_config=False))
+        looked_for = "".join(f"\n  {layout.LOOKS_FOR}" for layout in _layouts(has_config=False))
         hint = f"`bopkit init {raw}` writes one for you to complete. These were looked for:{looked_for}"
         raise BopkitError(f"there is no {CAPTURE_FILE}, and no layout that bopkit knows", hint, raw)
-    config = find_config(raw)
-    return _with_private_splits(converter(config.values["rig"]).read(config, survey, options), config)
-
-
-def _with_private_splits(capture: Capture, config: Config) -> Capture:
+    capture = converter.read(raw, survey, options)
+    if config is None:
+        return capture
     private = {name.lower() for name in config.values.get("private_splits", ())}
     marked = {name: replace(capture.splits.get(name, Split()), is_private=True) for name in sorted(private)}
     return replace(capture, splits={**capture.splits, **marked}, required_splits=frozenset(private))

@@ -21,7 +21,7 @@ BATCH_FRAMES = 32
 def stable_batches(
     items: Iterable[Item], name: Callable[[Item], str], size: Callable[[Item], int] = lambda item: 1
 ) -> Iterator[list[Item]]:
-    """Batches that end where an item's name says so, so that adding one item leaves most batches alone."""
+    """Cut items into batches where their names say so, so that adding one item leaves most batches alone."""
     batch: list[Item] = []
     filled = 0
     for item in items:
@@ -36,7 +36,7 @@ def stable_batches(
 
 @dataclass(frozen=True, slots=True)
 class ImageCache:
-    """Where a survey leaves the images that it could make cheaply, named by recipe, for the writer to move."""
+    """A folder in which a survey leaves the images that it made cheaply, named by recipe, for the writer to move."""
 
     folder: Path = field(compare=False)
 

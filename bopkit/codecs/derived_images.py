@@ -17,7 +17,7 @@ JPEG_QUALITY = 95
 
 @lru_cache(maxsize=2)
 def _source_pixels(camera: Camera, distortion: tuple[float, ...]) -> tuple[Array, Array]:
-    """Where each pixel of the pinhole image lies in the distorted one."""
+    """Return where each pixel of the pinhole image lies in the distorted one."""
     import cv2
 
     if not isinstance(camera, Fisheye):

@@ -1,4 +1,4 @@
-"""Decoding image files, and the `Image`s that stand for files or are computed."""
+"""Decoding image files, dropping their metadata, and the `Image`s that stand for files or are computed."""
 
 import io
 import logging
@@ -57,7 +57,7 @@ def require_sane_size(width: int, height: int) -> None:
 
 
 def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
-    """What an image file says about itself. Give `data` if the file has been read already."""
+    """Read what an image file says about itself. Give `data` if the file has been read already."""
     with reading_image(path), open(path, "rb", buffering=0) if data is None else io.BytesIO(data) as file:
         start = file.read(png.START_BYTES)
         if mode := png.bare_mode(start):  # a sixth of Pillow's time, and a sweep has 200,000 of them
@@ -79,7 +79,7 @@ def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
 
 @contextmanager
 def _quiet_pillow() -> Iterator[None]:
-    """Warning filters belong to the whole process, so other threads must leave them alone."""
+    """Silence warnings, but only in the main thread, since their filters belong to the whole process."""
     with ExitStack() as stack:
         if current_thread() is main_thread():
             stack.enter_context(warnings.catch_warnings())
@@ -120,7 +120,7 @@ def without_alpha(pixels: Array) -> Array:
 
 
 def as_rgb8(pixels: Array) -> Array:
-    """(H, W, 3) uint8, whatever channels and depth a colour image was stored with."""
+    """Return (H, W, 3) uint8, whatever channels and depth a colour image was stored with."""
     pixels = without_alpha(pixels)
     if pixels.dtype == np.uint16:
         pixels = (pixels >> 8).astype(np.uint8)
@@ -136,7 +136,7 @@ def displayable(pixels: Array) -> Array:
 
 
 def decode_mask(data: bytes, path: StrPath) -> Mask:
-    """Every pixel that is not black is set."""
+    """Decode a mask, in which every pixel that is not black is set."""
     if png.plain_mode(data) == "L":
         with reading_image(path):
             require_sane_size(*png.declared_size(data))
@@ -176,27 +176,14 @@ class ComputedImage(Image):
         return png.encode(self.pixels())
 
 
-_PNG_KEPT = {
-    b"IHDR",
-    b"PLTE",
-    b"IDAT",
-    b"IEND",
-    b"tRNS",
-    b"gAMA",
-    b"cHRM",
-    b"sRGB",
-    b"iCCP",
-    b"sBIT",
-    b"pHYs",
-    b"bKGD",
-}
+_PNG_KEPT = set(b"IHDR PLTE IDAT IEND tRNS gAMA cHRM sRGB iCCP sBIT pHYs bKGD".split())
 _JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # all but those inside compressed data
 _JPEG_KEPT_APPLICATIONS = (b"JFIF\0", b"ICC_PROFILE\0", b"Adobe")
 _JPEG_END, _JPEG_FIRST_APPLICATION = 0xD9, 0xE0
 
 
 def without_metadata(data: bytes) -> bytes:
-    """For a PNG or a JPEG. Raises ValueError if it is cut short."""
+    """Keep only what is needed to show a PNG or a JPEG, since a GPS position can sit in any other part of it."""
     if data.startswith(png.SIGNATURE):
         kept = [chunk for kind, chunk in png.chunks(data) if kind in _PNG_KEPT]
         return data if len(png.SIGNATURE) + sum(map(len, kept)) == len(data) else b"".join([png.SIGNATURE, *kept])

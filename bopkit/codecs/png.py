@@ -28,7 +28,7 @@ _MODES = {
 
 
 def chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
-    """Each chunk's type and whole bytes: length, type, body and checksum."""
+    """Yield each chunk's type and whole bytes: length, type, body and checksum."""
     view, start, kind = memoryview(data), len(SIGNATURE), b""
     while kind != b"IEND":
         end = start + 12 + int.from_bytes(view[start : start + 4], "big")
@@ -49,7 +49,7 @@ def _assemble(width: int, height: int, bits: int, colour_type: int, deflated: by
 
 
 def _deflate(rows: Array) -> bytes:
-    """ISA-L's output depends on its own address in memory, unless the first few bytes are a block of their own."""
+    """Compress repeatably: ISA-L's output depends on its address in memory, unless the first bytes are a block."""
     data, stream = rows.reshape(-1).data, isal_zlib.compressobj(1)
     start = stream.compress(data[:16]) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
     return b"".join((start, stream.compress(data[16:]), stream.flush()))
@@ -76,22 +76,22 @@ def encode_mask(mask: Mask) -> bytes:
 
 
 def plain_mode(data: bytes) -> str | None:
-    """Pillow's mode for 8-bit grey or colour and 16-bit grey, if the file is a PNG that is not interlaced."""
+    """Return Pillow's mode for a PNG of 8-bit grey or colour or 16-bit grey that is not interlaced, or else None."""
     return _MODES.get(data[24:29]) if data.startswith(SIGNATURE) and all(declared_size(data)) else None
 
 
 def bare_mode(start: bytes) -> str | None:
-    """Pillow's mode for a usual PNG that has nothing between its header and its pixels."""
+    """Return Pillow's mode for a usual PNG that has nothing between its header and its pixels."""
     return plain_mode(start) if start[START_BYTES - 4 : START_BYTES] == b"IDAT" else None
 
 
 def declared_size(data: bytes) -> tuple[int, int]:
-    """Width and height, from the header."""
+    """Read the width and height from the header."""
     return int.from_bytes(data[16:20], "big"), int.from_bytes(data[20:24], "big")
 
 
 def _inflate(data: bytes) -> Array:
-    """The rows of a plain PNG, each after the byte that names its filter."""
+    """Return the rows of a plain PNG, each after the byte that names its filter."""
     (width, height), pixel_bytes = declared_size(data), data[24] // 8 * (3 if data[25] == _RGB else 1)
     deflated = b"".join(chunk[8:-4] for kind, chunk in chunks(data) if kind == b"IDAT")
     rows = memory.array((height, 1 + width * pixel_bytes), np.uint8)
@@ -120,7 +120,7 @@ def decode_mask(data: bytes) -> Mask:
 
 
 def _unfilter(rows: Array, data: bytes) -> Array:
-    """The pixels of some of the file's inflated rows, taking the row above them to be empty."""
+    """Return the pixels of some of the file's inflated rows, taking the row above them to be empty."""
     width, bits, colour_type = declared_size(data)[0], data[24], data[25]
     filters, pixel_bytes = set(rows[:, 0].tobytes()), rows[:, 1:].reshape(len(rows), width, -1)
     if filters == {_FILTER_SUB}:  # as OpenCV writes

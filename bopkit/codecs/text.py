@@ -1,4 +1,4 @@
-"""Reading the text files that people type or export."""
+"""Reading the text files that people type or export, and CSV tables as scripts and spreadsheets save them."""
 
 import csv
 import io
@@ -55,7 +55,7 @@ class CsvTable:
         return all(name in self.columns for name in names)
 
     def numbers(self, names: Sequence[str]) -> Floats:
-        """The named columns as (rows, columns), with a decimal point or a decimal comma throughout."""
+        """Return the named columns as (rows, columns), with a decimal point or a decimal comma throughout."""
         has_commas = any("," in "".join(self.columns[name]) for name in names)
         values = np.empty((len(self.lines), len(names)))
         for index, name in enumerate(names):
@@ -70,7 +70,7 @@ class CsvTable:
 
 
 def parse_number(cell: str, decimal_comma: bool) -> float:
-    """NaN if it is none."""
+    """Parse a cell as a number, which is NaN if the cell holds none."""
     if "_" in cell or (decimal_comma and "." in cell):
         return math.nan
     try:
@@ -96,7 +96,7 @@ def _column_names(row: list[str]) -> list[str]:
 
 
 def _find_header(text: str, required: Collection[str], path: Path) -> tuple[int, str]:
-    """The line of the header, and the separator that splits it best."""
+    """Find the line of the header, and the separator that splits it best."""
     for number, line in enumerate(text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES], 1):
         for separator in _SEPARATORS:
             # A title may well mention a lone column's name, but is not split by spaces for that.
@@ -109,7 +109,7 @@ def _find_header(text: str, required: Collection[str], path: Path) -> tuple[int,
 
 
 def read_table(path: Path, required: Collection[str], implied: Sequence[str] = ()) -> CsvTable:
-    """Skips what is above the header, empty rows, comments, and repeats of the header.
+    """Read a CSV file, skipping what is above the header, empty rows, comments, and repeats of the header.
 
     `implied` are the columns of a format that may begin with a row of numbers in place of a header.
     """
@@ -125,10 +125,7 @@ def read_table(path: Path, required: Collection[str], implied: Sequence[str] = (
     names = _column_names(header)
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise DataError(
-            f"more than one column is called {some(twice)}",
-            "Rename or remove one.",
-            path,
-            f"line {header_line}",
+            f"more than one column is called {some(twice)}", "Rename or remove one.", path, f"line {header_line}"
         )
     named = [index for index, name in enumerate(names) if name]
     lines, kept = [], []

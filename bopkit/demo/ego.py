@@ -1,4 +1,4 @@
-"""A simulated take with known truth: somebody walks, looks about and swings a bat.
+"""A capture for the `ego` rig: somebody in Aria glasses swings a bat and carries two cans.
 
 True poses are functions of the device's time, in a mocap world whose y is up.
 """
@@ -12,14 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from bopkit.codecs.meshes.ply import encode_ply
 from bopkit.converters.rigs.ego.trajectories import Trajectory
 from bopkit.demo.recordings import write_motive, write_mps, write_vrs
-from bopkit.demo.scenery import CAN, Prop, photograph, prism, turned
+from bopkit.demo.scenery import CAN, Prop, describe_capture, photograph, prism, turned
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Fisheye
 from bopkit.geometry.poses import invert, rigid
-from bopkit.storage.files import write_bytes
 
 START_S = 150.0  # by the device's clock
 _NOISE_MM, _NOISE_DEG = 0.2, 0.1  # on each axis
@@ -48,7 +46,7 @@ class SimulatedTake:
         return np.random.default_rng([self.seed, *topic.encode()])
 
     def _sway(self, topic: str, times_s: Floats, sizes: ArrayLike, low_hz: float, high_hz: float) -> Floats:
-        """Smooth random motion on three axes, of about these sizes."""
+        """Return smooth random motion on three axes, of about these sizes."""
         random = self._random(topic)
         rates_hz, phases = random.uniform(low_hz, high_hz, (3, 5)), random.random((3, 5))
         sway = np.sin(2 * np.pi * (rates_hz * times_s[:, None, None] + phases)).sum(axis=2) / 2
@@ -60,7 +58,7 @@ class SimulatedTake:
         return _pose(self._sway("heading", times_s, (0, 1.2, 0), 0.02, 0.12), place_mm) @ _UPRIGHT
 
     def world_T_head(self, times_s: Floats) -> Floats:
-        """With the axes of an upright camera."""
+        """Return the head's (N, 4, 4) poses, with the axes of an upright camera."""
         look_rad = self._sway("look", times_s, (0.13, 0.18, 0.06), 0.15, 1.1)
         return self._torso(times_s) @ _pose(look_rad) @ _pose(translation_mm=(0, -60, 90))
 
@@ -71,11 +69,11 @@ class SimulatedTake:
         return self._torso(times_s) @ _pose(np.outer(swing_rad, (0, 1, 0))) @ wrist
 
     def world_T_carried(self, times_s: Floats, place_mm: tuple[float, float, float]) -> Floats:
-        """Something held at this place before the wearer."""
+        """Return the poses of something held at this place before the wearer."""
         return self._torso(times_s) @ _pose(self._sway(str(place_mm), times_s, (0.5, 0.5, 0.5), 0.1, 0.6), place_mm)
 
     def world_T_headset(self, times_s: Floats) -> Floats:
-        """The marker body on the glasses."""
+        """Return the poses of the marker body on the glasses."""
         random = self._random("markers")
         return self.world_T_head(times_s) @ _pose(random.normal(0, 2, 3), random.uniform(-60, 60, 3))
 
@@ -84,12 +82,12 @@ class SimulatedTake:
         return (times_s - START_S + _MOCAP_LEAD_S + self._random("start").random()) * (1 + skew)
 
     def dropouts(self, topic: str) -> list[tuple[float, float]]:
-        """One second in every twelve, by the device's clock."""
+        """Choose one second in every twelve, by the device's clock."""
         starts_s = START_S + np.arange(2, self.duration_s - 6, 12)
         return [(start, start + 1) for start in (starts_s + self._random(topic).uniform(0, 4, len(starts_s))).tolist()]
 
     def slam(self, world_T_device: Callable[[Floats], Floats]) -> Trajectory:
-        """What the glasses report: 1 kHz, drifting, in a world of their own whose z is up."""
+        """Simulate what the glasses report: 1 kHz, drifting, in a world of their own whose z is up."""
         elapsed_s = np.arange(0, self.duration_s, 0.001)
         random = self._random("drift")
         turn, move = (
@@ -103,7 +101,7 @@ class SimulatedTake:
     def mocap(
         self, name: str, world_T_body: Callable[[Floats], Floats], hidden_s: Sequence[tuple[float, float]] = ()
     ) -> Trajectory:
-        """What the mocap system reports of a body that is hidden between these device times."""
+        """Simulate what the mocap system reports of a body that is hidden between these device times."""
         mocap_s = np.arange(self.mocap_samples) / self.mocap_hz
         at_zero_s, at_one_s = self.mocap_times_s(np.array([START_S, START_S + 1]))
         times_s = START_S + (mocap_s - at_zero_s) / (at_one_s - at_zero_s)
@@ -161,12 +159,9 @@ def write_capture(raw: Path, frames: int = 24) -> None:
 
 
 def write_description(raw: Path, sequences: Mapping[str, str]) -> None:
-    """Everything but the recordings. Each sequence has its split, scenario, light and smoke, with commas between."""
-    write_bytes(raw / "capture.toml", CONFIG.encode())
-    listed = "".join(f"{name},{cells}\n" for name, cells in sequences.items())
-    write_bytes(raw / "sequences.csv", f"sequence,split,scenario,light,smoke\n{listed}".encode())
-    for prop in (BAT, CAN):
-        write_bytes(raw / "models" / f"{prop.name}.ply", encode_ply(prop.mesh, binary=False))
+    """Write all but the recordings. Each sequence has its split, scenario, light and smoke, with commas between."""
+    listed = [f"{name},{cells}" for name, cells in sequences.items()]
+    describe_capture(raw, CONFIG, ["sequence,split,scenario,light,smoke", *listed], (BAT, CAN))
 
 
 def frame_times_s(take: SimulatedTake, frames: int) -> Floats:
@@ -180,7 +175,7 @@ def world_T_body(take: SimulatedTake, name: str, times_s: Floats) -> Floats:
 
 
 def cam_T_mesh(take: SimulatedTake, name: str, times_s: Floats) -> Floats:
-    """The truth, for the mesh as it is in its file."""
+    """Return the true poses of the mesh as it is in its file."""
     return invert(take.world_T_head(times_s)) @ world_T_body(take, name, times_s) @ PROPS[name][1]
 
 

@@ -5,18 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from bopkit.codecs import png
-from bopkit.codecs.meshes.ply import encode_ply
 from bopkit.converters.capture.poses import MATRIX, TRANSLATION
-from bopkit.demo.scenery import BRACKET, CAN, TABLE, WEDGE, looking_at, photograph, turned
+from bopkit.demo.scenery import BRACKET, CAN, TABLE, WEDGE, describe_capture, looking_at, photograph, turned
 from bopkit.geometry.cameras import Pinhole
 from bopkit.storage.files import write_bytes
 
 CAMERA = Pinhole(320, 240, 300.0, 301.0, 161.5, 118.0)
-_SEQUENCES = {
-    "morning": ("train", "bright", 1.0),
-    "evening": ("train", "dim", 0.5),
-    "noon": ("test", "bright", 1.0),
-}
+_SEQUENCES = {"morning": ("train", "bright", 1.0), "evening": ("train", "dim", 0.5), "noon": ("test", "bright", 1.0)}
 _CONFIG = f"""\
 name = "bopkit-demo"
 license = "cc0-1.0"
@@ -52,11 +47,8 @@ symmetries_continuous = [{{ axis = [0, 0, 1] }}]
 
 def write_capture(raw: Path, frames: int = 8) -> None:
     props = (BRACKET, WEDGE, CAN)
-    write_bytes(raw / "capture.toml", _CONFIG.encode())
-    listed = "".join(f"{name},{split},{light}\n" for name, (split, light, _) in _SEQUENCES.items())
-    write_bytes(raw / "sequences.csv", f"sequence,split,light\n{listed}".encode())
-    for prop in props:
-        write_bytes(raw / "models" / f"{prop.name}.ply", encode_ply(prop.mesh, binary=False))
+    listed = [f"{name},{split},{light}" for name, (split, light, _) in _SEQUENCES.items()]
+    describe_capture(raw, _CONFIG, ["sequence,split,light", *listed], props)
     for number, (name, (_, _, brightness)) in enumerate(_SEQUENCES.items()):
         world_T_models = [turned(120 * place + 50 * number) @ turned(70 * number, (105, 0, 0)) for place in range(3)]
         rows = [",".join(("frame", "object", *TRANSLATION, *MATRIX))]

@@ -46,12 +46,12 @@ def _packed_tags(tags: Mapping[str, str]) -> bytes:
 
 
 def _calibration(upright_camera: Fisheye, device_T_upright_cam: Floats) -> str:
-    """As the factory gives it: for the whole sensor, which lies on its side."""
+    """Write the calibration as the factory gives it: for the whole sensor, which lies on its side."""
     camera = upright_camera.turned_clockwise().turned_clockwise().turned_clockwise()
     if camera.fx != camera.fy or camera.width != camera.height or camera.width not in vrs.CROP_AND_BINNING:
         raise ValueError(f"Aria has one focal length, and square frames with a side in {list(vrs.CROP_AND_BINNING)}")
     crop, binning = vrs.CROP_AND_BINNING[camera.width]
-    centre = [(each + 0.5) * binning - 0.5 + crop for each in (camera.cx, camera.cy)]
+    centre = [(centre_px + 0.5) * binning - 0.5 + crop for centre_px in (camera.cx, camera.cy)]
     *position_m, x, y, z, w = _position_and_quat(device_T_upright_cam @ vrs.STORED_T_UPRIGHT.T).tolist()
     entry = {
         "Label": vrs.RGB_LABEL,
@@ -99,7 +99,7 @@ def write_vrs(
     timestamps_ns: Iterable[int],
     upright_images: Iterable[Array],
 ) -> None:
-    """The file has no place for the camera's `valid_radius_px`; readers take it from the frames' size."""
+    """Write an Aria recording. It has no place for `valid_radius_px`, which readers take from the frames' size."""
     description, side_px = _description(_calibration(upright_camera, device_T_upright_cam)), upright_camera.width
     with replacing(path) as file:
         start = file.seek(vrs.FILE_HEADER.size)
@@ -119,13 +119,13 @@ def write_vrs(
 
 
 def _position_and_quat(poses: Floats) -> Floats:
-    """Metres, then x, y, z, w."""
+    """Return each pose as its position in metres, then its quaternion's x, y, z and w."""
     quats_xyzw = Rotation.from_matrix(poses[..., :3, :3]).as_quat()
     return np.concatenate([poses[..., :3, 3] / MM_PER_UNIT["m"], quats_xyzw], axis=-1)
 
 
 def write_mps(path: Path, trajectory: Trajectory) -> None:
-    """A closed-loop trajectory, without the columns of velocity, gravity and quality."""
+    """Write a closed-loop trajectory, without the columns of velocity, gravity and quality."""
     names = ["graph_uid", mps.STAMP, "utc_timestamp_ns", *(f"{part}_world_device" for part in mps.POSE)]
     rows = np.column_stack([trajectory.times_s * 1e6, _position_and_quat(trajectory.world_T_body)])
     with replacing(path) as file:
@@ -133,7 +133,7 @@ def write_mps(path: Path, trajectory: Trajectory) -> None:
 
 
 def write_motive(path: Path, rate_hz: float, first_frame: int, bodies: Mapping[str, Floats]) -> None:
-    """Format 1.23, in metres and quaternions. `bodies` holds (N, 4, 4) poses in mm, with NaN where one is lost."""
+    """Write format 1.23, in metres and quaternions. `bodies` holds (N, 4, 4) poses in mm, NaN where one is lost."""
     count, rate = len(next(iter(bodies.values()))), f"{rate_hz:.6f}"
     frames = first_frame + np.arange(count)
     values = np.full((count, len(bodies), 7), np.nan)

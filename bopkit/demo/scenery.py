@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bopkit.codecs.meshes.ply import encode_ply
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.poses import invert, rigid
 from bopkit.geometry.render import render_depth
+from bopkit.storage.files import write_bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +24,7 @@ class Prop:
 
 
 def prism(outline_mm: ArrayLike, bottom_mm: float, top_mm: float) -> Mesh:
-    """A closed upright prism over an anticlockwise outline that is all in view from its first corner."""
+    """Return a closed upright prism over an anticlockwise outline that is all in view from its first corner."""
     outline = np.asarray(outline_mm, np.float32)
     count = len(outline)
     vertices = np.vstack([np.column_stack([outline, np.full(count, z)]) for z in (bottom_mm, top_mm)])
@@ -46,13 +49,13 @@ TABLE = Prop("table", prism([(-900, -900), (900, -900), (900, 900), (-900, 900)]
 
 
 def turned(degrees: float, translation_mm: ArrayLike = (0, 0, 0)) -> Floats:
-    """A turn about z, then a move."""
+    """Return a turn about z, then a move."""
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     return rigid([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]], translation_mm)
 
 
 def looking_at(target_mm: ArrayLike, eye_mm: ArrayLike) -> Floats:
-    """cam_T_world of an upright camera in a world whose z is up."""
+    """Return cam_T_world of an upright camera in a world whose z is up."""
     forward = np.subtract(target_mm, eye_mm)
     right = np.cross(forward, (0, 0, 1))
     axes = np.column_stack([right, np.cross(forward, right), forward])
@@ -60,7 +63,7 @@ def looking_at(target_mm: ArrayLike, eye_mm: ArrayLike) -> Floats:
 
 
 def photograph(camera: Camera, props: Sequence[tuple[Prop, Floats]]) -> tuple[Array, Floats]:
-    """Colour, and depth in millimetres, of props at their cam_T_model, lit from the camera."""
+    """Render the colour, and the depth in millimetres, of props at their cam_T_model, lit from the camera."""
     depths = np.stack([render_depth(prop.mesh, pose, camera).within(camera.window) for prop, pose in props])
     nearest = np.where(depths > 0, depths, np.inf).argmin(axis=0)
     depth_mm = np.take_along_axis(depths, nearest[None], axis=0)[0]
@@ -68,3 +71,11 @@ def photograph(camera: Camera, props: Sequence[tuple[Prop, Floats]]) -> tuple[Ar
     shade = np.where(depth_mm > 0, 0.35 + 0.65 / np.hypot(1, slope), 0.15)
     colours = np.array([prop.colour for prop, _ in props], np.float32)
     return (colours[nearest] * shade[..., None]).astype(np.uint8), depth_mm
+
+
+def describe_capture(raw: Path, config: str, sequences: Sequence[str], props: Sequence[Prop]) -> None:
+    """Write capture.toml, the lines of sequences.csv and the props' meshes."""
+    write_bytes(raw / "capture.toml", config.encode())
+    write_bytes(raw / "sequences.csv", "".join(f"{line}\n" for line in sequences).encode())
+    for prop in props:
+        write_bytes(raw / "models" / f"{prop.name}.ply", encode_ply(prop.mesh, binary=False))

@@ -1,4 +1,4 @@
-"""Photographs of a prop that stands on a ChArUco board on a table."""
+"""A capture for the `sweep` rig: an object on a ChArUco board on a turntable, under a small grid of settings."""
 
 import itertools
 from dataclasses import replace
@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from bopkit.codecs import png
-from bopkit.codecs.meshes.ply import encode_ply
 from bopkit.converters.rigs.board.detection import Board
-from bopkit.demo.scenery import BRACKET, TABLE, Prop, looking_at, photograph, turned
+from bopkit.demo.scenery import BRACKET, TABLE, Prop, describe_capture, looking_at, photograph, turned
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.poses import rigid
@@ -33,7 +32,7 @@ _FINE = 2  # samples across a pixel
 
 @cache
 def _print() -> tuple[Array, Floats]:
-    """The printed sheet, and the homography from its texels to the board's millimetres."""
+    """Return the printed sheet, and the homography from its texels to the board's millimetres."""
     import cv2
 
     size = [round((count * BOARD.square_mm + 2 * _MARGIN_MM) * _TEXELS_PER_MM) for count in BOARD.squares]
@@ -45,7 +44,7 @@ def _print() -> tuple[Array, Floats]:
 
 
 def _sampled(camera: Pinhole, times: int, shift_px: float) -> Pinhole:
-    """An OpenCV camera with `times` as many pixels each way, whose centres lie at `shift_px`."""
+    """Return an OpenCV camera with `times` as many pixels each way, whose centres lie at `shift_px`."""
     cx, cy = ((centre + 0.5) * times - 0.5 + shift_px for centre in (camera.cx, camera.cy))
     return Pinhole(camera.width * times, camera.height * times, camera.fx * times, camera.fy * times, cx, cy)
 
@@ -53,7 +52,7 @@ def _sampled(camera: Pinhole, times: int, shift_px: float) -> Pinhole:
 def photograph_on_board(
     camera: Pinhole, cam_T_board: Floats, prop: Prop, board_T_model: Floats
 ) -> tuple[Array, Floats]:
-    """Colour, and depth in millimetres. As in OpenCV, the centres of `camera`'s pixels are at whole numbers."""
+    """Render colour, and depth in millimetres. As in OpenCV, `camera` has its pixel centres at whole numbers."""
     import cv2
 
     cam_T_model = cam_T_board @ board_T_model
@@ -84,10 +83,7 @@ BOARD_T_MODEL = rigid(np.diag([1.0, -1.0, -1.0]), (50, 175, 0))
 _WORLD_T_BOARD = rigid(np.diag([1.0, -1.0, -1.0]), (-100, 140, 0))
 _LIGHTS, _START_GAINS = (25, 50), (16, 80)
 # The turntable's angles, the exposures, the gains and the depth modes.
-_SEQUENCES = {
-    "train": ((0, 120, 240), (78, 312), (0, 64), (0,)),
-    "test": ((50, 170, 290), (39, 156), (16, 48), (0, 1)),
-}
+_SEQUENCES = {"train": ((0, 120, 240), (78, 312), (0, 64), (0,)), "test": ((50, 170, 290), (39, 156), (16, 48), (0, 1))}
 _DEPTH_NOISE_MM = (1.5, 0.5)
 _GRIDS = """
 [grids.{name}_def]
@@ -144,11 +140,8 @@ def write_capture(raw: Path) -> None:
         _GRIDS.format(name=name, lights=list(_LIGHTS), exposures=list(exposures), gains=list(gains), modes=list(modes))
         for name, (_, exposures, gains, modes) in _SEQUENCES.items()
     )
-    write_bytes(raw / "capture.toml", (_CONFIG + "".join(grids)).encode())
-    write_bytes(
-        raw / "sequences.csv", b"sequence,split,object\nbracket_train,train,bracket\nbracket_test,test,bracket\n"
-    )
-    write_bytes(raw / "models/bracket.ply", encode_ply(BRACKET.mesh, binary=False))
+    listed = [f"bracket_{split},{split},bracket" for split in _SEQUENCES]
+    describe_capture(raw, _CONFIG + "".join(grids), ["sequence,split,object", *listed], [BRACKET])
     rng = np.random.default_rng(0)
     for name, (angles, exposures, gains, modes) in _SEQUENCES.items():
         for pose, degrees in enumerate(angles):

@@ -1,4 +1,4 @@
-"""capture.toml."""
+"""Reading capture.toml, which says what the files of a raw capture do not."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,9 @@ from typing import Any, cast
 import tomli
 
 from bopkit import schemas
+from bopkit.bop.layout import find_scenes
 from bopkit.codecs.text import read_text
+from bopkit.converters.listing import child
 from bopkit.errors import BopkitError
 from bopkit.geometry.poses import MM_PER_UNIT
 from bopkit.storage.documents import Document
@@ -37,7 +39,7 @@ class Config:
         return BopkitError(cause, hint, self.path, key)
 
     def about(self, poses: str) -> Document:
-        """For dataset_info.json. `poses` says where they come from, unless the user says it better."""
+        """Describe the capture for dataset_info.json. `poses` is their origin, unless the user states it."""
         labels = {"poses": self.values.get("labels", poses)}
         if "visibility_delta_mm" in self.values:
             labels["visibility_delta_mm"] = float(self.values["visibility_delta_mm"])
@@ -61,7 +63,20 @@ class Config:
         return cast(Document, self.section("cameras").get(sequence, self.section("camera")))
 
 
-def read_config(path: Path) -> Config:
+def require_config(raw: Path) -> Config:
+    if config := find_config(raw):
+        return config
+    hint = f"`bopkit init {raw}` writes one for you to complete."
+    if find_scenes(raw):
+        hint = "This looks like a BOP dataset already, which `bopkit annotate` completes."
+    raise BopkitError(f"there is no {CAPTURE_FILE}", hint, raw)
+
+
+def find_config(raw: Path) -> Config | None:
+    """Read and validate the folder's capture.toml, if it has one."""
+    path = child(raw, CAPTURE_FILE)
+    if path is None:
+        return None
     if path.stat().st_size > _MAX_BYTES:
         raise BopkitError(f"the file is over the limit of {_MAX_BYTES >> 20} MB", "Poses belong in poses.csv.", path)
     try:

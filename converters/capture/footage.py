@@ -1,4 +1,4 @@
-"""A camera with OpenCV's lens distortion."""
+"""A sequence's colour and depth images, paired, and the lens that they were taken through."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -78,10 +78,10 @@ class RawFrame:
 @dataclass(frozen=True, slots=True)
 class Footage:
     lens: Lens
-    shots: Sequence[RawFrame]
+    frames: Sequence[RawFrame]
     depth_scale: float = 1.0
     warnings: Sequence[str] = ()
-    left_out: frozenset[str] = frozenset()  # the stems of frames that exist but are not among `shots`
+    left_out: frozenset[str] = frozenset()  # the stems of frames that exist but are not among `frames`
 
 
 class DepthEncoding(NamedTuple):
@@ -107,7 +107,7 @@ def require_shape(path: str, found: tuple[int, int], expected: tuple[int, int], 
 
 
 def survey_depth(config: Config, paths: Sequence[str], survey: Survey) -> DepthEncoding:
-    """One scale for the whole sequence, because some trainers read only one frame's."""
+    """Choose one depth scale for the whole sequence, because some trainers read only one frame's."""
     if not paths:
         return DepthEncoding(1.0, 1.0)
     mm_per_unit = config.mm_per_unit("depth")
@@ -134,7 +134,7 @@ def depth_paths(folder: Path | None) -> dict[str, str]:
 
 
 def find_video(folder: Path) -> str | None:
-    """rgb.mp4 or the like. Other videos in a folder are mostly previews."""
+    """Find rgb.mp4 or the like. Other videos in a folder are mostly previews."""
     names = [name for name in list_names(folder) if name.lower() in {f"rgb{suffix}" for suffix in VIDEO_SUFFIXES}]
     if len(names) > 1:
         raise DataError(f"there is both {names[0]} and {names[1]}", "Keep one of them here.", folder)
@@ -144,7 +144,7 @@ def find_video(folder: Path) -> str | None:
 def read_image_folders(
     config: Config, sequence: RawSequence, encoding: DepthEncoding, excluded: Collection[str], video: Video | None
 ) -> Footage:
-    """rgb/ or the video, and depth/, paired by stem. The files of excluded frames are not looked at."""
+    """Pair rgb/ or the video with depth/, by stem. The files of excluded frames are not looked at."""
     colours = files_by_stem(child(sequence.folder, "rgb"), COLOUR_SUFFIXES)
     warnings = []
     if video:
@@ -165,14 +165,14 @@ def read_image_folders(
         for stem, number in numbers.items()
     }
     shape = next(iter(pictures.values())).shape
-    shots = []
+    frames = []
     for stem, picture in pictures.items():
         require_shape(colours[stem], picture.shape, shape, "Put images of another size in their own sequence.")
         depth = encoding.image(InputFile.at(depths[stem]), shape) if depths else None
-        shots.append(RawFrame(stem, numbers[stem], picture, depth))
+        frames.append(RawFrame(stem, numbers[stem], picture, depth))
     return Footage(
         read_lens(config, sequence.name, shape),
-        shots,
+        frames,
         encoding.depth_scale,
         warnings,
         left_out=frozenset(colours.keys() - numbers.keys()),

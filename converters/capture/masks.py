@@ -8,7 +8,7 @@ import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.images import StoredImage, read_header, reading_image, without_alpha
-from bopkit.converters.capture.footage import Lens
+from bopkit.converters.capture.footage import Lens, require_shape
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.listing import files_by_stem, fold
 from bopkit.errors import DataError, some
@@ -17,6 +17,7 @@ from bopkit.geometry.masks import Mask
 from bopkit.model import Instance, MaskSource
 from bopkit.storage.files import InputFile, list_names
 
+MASK_SIZE_HINT = "Give masks the size of the colour images."
 _NAMING = "Name a mask FRAME.png, or FRAME_0.png, FRAME_1.png and so on for the frame's rows in poses.csv."
 
 
@@ -73,15 +74,15 @@ class _WholeMask(Foreground):
 
 
 def label_masks(file: InputFile, obj_ids: tuple[int, ...]) -> dict[int, MaskSource]:
-    """The masks in an image of object ids, by instance."""
+    """Return the masks in an image of object ids, by instance."""
     return {index: _LabelMask(_LabelImage(file), obj_id, obj_ids) for index, obj_id in enumerate(obj_ids)}
 
 
 def attach_masks(
     folder: Path, instances: Mapping[str, Sequence[Instance]], left_out: Collection[str], lens: Lens
 ) -> dict[str, tuple[Instance, ...]]:
-    """`instances` has every frame that is not `left_out`, by folded stem. Those that have a mask get it."""
-    result = {stem: list(own) for stem, own in instances.items()}
+    """Give instances their masks from the folder. `instances` has every frame that is not `left_out`, by stem."""
+    result = {stem: list(in_frame) for stem, in_frame in instances.items()}
     paths = files_by_stem(folder, COLOUR_SUFFIXES)
     if others := [name for name in list_names(folder) if not name.lower().endswith(COLOUR_SUFFIXES)]:
         raise DataError(f"{some(others)} cannot be read as masks", _NAMING, folder)
@@ -91,19 +92,17 @@ def attach_masks(
         header = read_header(path)
         if header.format == "JPEG":
             raise DataError("JPEG blurs a mask, so its edge is lost", "Save masks as PNG.", path)
-        if (header.height, header.width) != lens.camera.shape:
-            cause = f"it is {header.width}x{header.height}, but the images are {lens.camera.width}x{lens.camera.height}"
-            raise DataError(cause, "Give masks the size of the colour images.", path)
+        require_shape(path, (header.height, header.width), lens.camera.shape, MASK_SIZE_HINT)
         stem, sources = _sources(name, path, instances)
         for index, source in sources.items():
             if result[stem][index].mask_visib is not None:
                 raise DataError(f"row {index} of frame {stem} has a second mask", "Remove one.", path)
             result[stem][index] = replace(result[stem][index], mask_visib=lens.undistorted_mask(source))
-    return {stem: tuple(own) for stem, own in result.items()}
+    return {stem: tuple(in_frame) for stem, in_frame in result.items()}
 
 
 def _sources(name: str, path: str, instances: Mapping[str, Sequence[Instance]]) -> tuple[str, dict[int, MaskSource]]:
-    """The frame that a file is for, and the masks in it by instance."""
+    """Return the frame that a file is for, and the masks in it by instance."""
     file = InputFile.at(path)
     if name in instances:
         obj_ids = tuple(instance.obj_id for instance in instances[name])

@@ -39,13 +39,13 @@ class ObjectIndex:
 
 
 def read_objects(config: Config) -> tuple[list[ObjectModel], list[str]]:
-    """The centred models in the order of their ids, and warnings about their files."""
+    """Read the centred models in the order of their ids, and warnings about their files."""
     models, warnings = declared_objects(config)
     return list(map(centred, models)), warnings
 
 
 def declared_objects(config: Config) -> tuple[list[ObjectModel], list[str]]:
-    """As `read_objects`, but each in the frame of its file."""
+    """Read the models like `read_objects`, but leave each in the frame of its file."""
     sections = config.section("objects")
     if not sections:
         raise config.error("[objects]", "no object is declared", "Add [objects.NAME] with an id and a model.")
@@ -81,7 +81,7 @@ def _read_object(config: Config, name: str, values: Document) -> tuple[ObjectMod
 
 
 def read_transform(config: Config, key: str, numbers: Sequence[Any]) -> Floats:
-    """A rigid transform given as 16 numbers, row by row."""
+    """Read a rigid transform given as 16 numbers, row by row."""
     transform = np.array(numbers, float).reshape(4, 4)
     if not np.allclose(transform[3], (0, 0, 0, 1)):
         raise config.error(key, "the last four numbers are not 0, 0, 0, 1", "Write the matrix row by row.")

@@ -1,4 +1,4 @@
-"""poses.csv."""
+"""Giving a sequence's frames their poses, from poses.csv, matrix files or a board, and their supplied masks."""
 
 import os
 import re
@@ -33,21 +33,21 @@ QUATERNION = ("qx", "qy", "qz", "qw")
 MATRIX = tuple(f"r{row}{column}" for row in "123" for column in "123")
 
 
-def read_poses(path: Path, stems: Collection[str], config: Config, objects: ObjectIndex) -> dict[str, list[Instance]]:
-    """The instances in each frame that has any, by folded stem and in the order of their rows."""
+def _read_pose_table(
+    path: Path, stems: Collection[str], config: Config, objects: ObjectIndex
+) -> dict[str, list[Instance]]:
+    """Read the instances in each frame that has any, by folded stem and in the order of their rows."""
     table = read_table(path, ["frame", "object", *TRANSLATION])
     if not table.lines:
         return {}
     declared = poses.rigid(_rotations(table), table.numbers(TRANSLATION) * config.mm_per_unit("pose"))
-    cam_T_sources = in_opencv_axes(config, declared, config.section("poses").get("direction") == "camera_to_model")
+    cam_T_sources = _in_opencv_axes(config, declared, config.section("poses").get("direction") == "camera_to_model")
     instances: dict[str, list[Instance]] = defaultdict(list)
     for row, (frame, name) in enumerate(zip(table.columns["frame"], table.columns["object"], strict=True)):
         stem, obj_id = _find_stem(frame, stems), objects.find(name.removesuffix(".0"))
         if stem is None:
             raise table.error(
-                row,
-                f"there is no image for frame {frame!r}",
-                "Give the image's file name without its ending.",
+                row, f"there is no image for frame {frame!r}", "Give the image's file name without its ending."
             )
         if obj_id is None:
             raise table.error(
@@ -64,7 +64,7 @@ def read_poses(path: Path, stems: Collection[str], config: Config, objects: Obje
 
 
 def _find_stem(cell: str, stems: Collection[str]) -> str | None:
-    """Also takes the file's whole name, and the "3.0" of a number that has been through pandas."""
+    """Find a cell's frame. It may give the file's whole name, or the "3.0" that pandas makes of a number."""
     stem, suffix = os.path.splitext(cell)
     is_decorated = suffix.lower() in COLOUR_SUFFIXES or not suffix.strip(".0")
     return next((key for key in map(fold, [cell, stem][: 1 + is_decorated]) if key in stems), None)
@@ -81,9 +81,7 @@ def _rotations(table: CsvTable) -> Floats:
         norms = np.linalg.norm(quats_xyzw, axis=1)
         for row in np.flatnonzero(np.abs(norms - 1) > poses.ROTATION_TOLERANCE)[:1]:
             raise table.error(
-                row,
-                f"the quaternion's length is {norms[row]:.3g}, not 1",
-                "Check the columns, or remove the row.",
+                row, f"the quaternion's length is {norms[row]:.3g}, not 1", "Check the columns, or remove the row."
             )
         return poses.rotation_from_quat_xyzw(quats_xyzw)
     rotations = table.numbers(MATRIX).reshape(-1, 3, 3)
@@ -93,7 +91,7 @@ def _rotations(table: CsvTable) -> Floats:
     return rotations
 
 
-def in_opencv_axes(config: Config, declared: Floats, is_inverse: bool) -> Floats:
+def _in_opencv_axes(config: Config, declared: Floats, is_inverse: bool) -> Floats:
     cam_T_source = poses.invert(declared) if is_inverse else declared
     return poses.OPENCV_T_OPENGL @ cam_T_source if config.section("poses").get("axes") == "opengl" else cam_T_source
 
@@ -101,7 +99,7 @@ def in_opencv_axes(config: Config, declared: Floats, is_inverse: bool) -> Floats
 POSES_FOLDER, CAMERA_POSES_FOLDER = "poses", "camera_poses"
 
 
-def read_object_poses(
+def _read_object_poses(
     config: Config,
     objects: ObjectIndex,
     sequence: RawSequence,
@@ -109,11 +107,11 @@ def read_object_poses(
     stems: Collection[str],
     excluded: Collection[str],
 ) -> dict[str, tuple[Instance, ...]]:
-    """From poses/FRAME.txt or poses/OBJECT/FRAME.txt, by folded stem."""
+    """Read poses/FRAME.txt or poses/OBJECT/FRAME.txt, by folded stem."""
     is_inverse = config.section("poses").get("direction") == "camera_to_model"
     instances: dict[str, tuple[Instance, ...]] = defaultdict(tuple)
-    for obj_id, own in _object_folders(config, objects, sequence, folder):
-        for stem, cam_T_source in _read_folder(config, own, stems, excluded, is_inverse).items():
+    for obj_id, poses_folder in _object_folders(config, objects, sequence, folder):
+        for stem, cam_T_source in _read_folder(config, poses_folder, stems, excluded, is_inverse).items():
             instances[stem] += (Instance(obj_id, cam_T_source @ objects.source_T_model[obj_id]),)
     return dict(instances)
 
@@ -138,10 +136,10 @@ def _object_folders(
     return sorted(folders)
 
 
-def read_camera_poses(
+def _read_camera_poses(
     config: Config, folder: Path, stems: Collection[str], excluded: Collection[str]
 ) -> dict[str, Floats]:
-    """cam_T_world by folded stem."""
+    """Read cam_T_world, by folded stem."""
     direction = config.section("poses").get("camera")
     if direction is None:
         hint = 'Set it to "camera_to_world" (the camera\'s place in the world) or "world_to_camera" (extrinsics).'
@@ -149,8 +147,8 @@ def read_camera_poses(
     return _read_folder(config, folder, stems, excluded, direction == "camera_to_world")
 
 
-def objects_in_world(config: Config, objects: ObjectIndex, sequence: RawSequence) -> dict[int, Floats]:
-    """world_T_model of the objects that sequences.csv names, or else of all."""
+def _objects_in_world(config: Config, objects: ObjectIndex, sequence: RawSequence) -> dict[int, Floats]:
+    """Read world_T_model of the objects that sequences.csv names, or else of all."""
     placed: dict[int, Floats] = {}
     for obj_id in named_objects(config, objects, sequence) or objects.names:
         key, values = f"[objects.{objects.names[obj_id]}]", config.section("objects")[objects.names[obj_id]]
@@ -169,7 +167,7 @@ def _read_folder(
     if strays := sorted(paths.keys() - set(stems)):
         raise DataError(f"there is no image for frame {some(strays)}", "Name each file as its image is named.", folder)
     mm_per_unit = config.mm_per_unit("pose")
-    return {stem: in_opencv_axes(config, read_pose(path, mm_per_unit), is_inverse) for stem, path in paths.items()}
+    return {stem: _in_opencv_axes(config, read_pose(path, mm_per_unit), is_inverse) for stem, path in paths.items()}
 
 
 EXCLUDE_FILE = "exclude.txt"
@@ -177,7 +175,7 @@ EXCLUDE_FILE = "exclude.txt"
 
 @dataclass(frozen=True, slots=True)
 class SequencePoses:
-    """By folded stem. A frame whose pose could not be found is not here."""
+    """The instances of a sequence's frames, by folded stem. A frame whose pose was not found is not here."""
 
     instances: dict[str, tuple[Instance, ...]]
     extras: dict[str, dict[str, Any]] = field(default_factory=dict)  # for scene_camera.json
@@ -185,7 +183,7 @@ class SequencePoses:
 
 
 def read_excluded(folder: Path) -> frozenset[str]:
-    """The folded stems in exclude.txt: one on a line or several between commas, with comments after #."""
+    """Read the folded stems in exclude.txt: one on a line or several between commas, with comments after #."""
     path = child(folder, EXCLUDE_FILE)
     names = re.split(r"[\n,;\t]", re.sub(r"#.*", "", read_text(path))) if path else []
     parts = (os.path.splitext(name.strip().strip('"')) for name in names)
@@ -194,7 +192,7 @@ def read_excluded(folder: Path) -> frozenset[str]:
 
 
 def idle_exclusions(folder: Path, excluded: frozenset[str], stems: Collection[str]) -> list[str]:
-    """A warning about the entries of exclude.txt that match nothing, since a bad frame may then be kept."""
+    """Return a warning about the entries of exclude.txt that match nothing, since a bad frame may then be kept."""
     idle = sorted(excluded.difference(stems))
     cause = f"no frame is called {some(map(repr, idle))}; give each file's name without its ending, one on a line"
     return [f"{folder / EXCLUDE_FILE}: {cause}"] if idle else []
@@ -206,7 +204,7 @@ def unposed_warning(folder: Path, stems: Iterable[str], posed: Collection[str]) 
 
 
 def supplied_poses(folder: Path) -> Path | None:
-    """The file or folder that holds a sequence's poses."""
+    """Return the file or folder that holds a sequence's poses."""
     names = POSES_FILE, POSES_FOLDER, CAMERA_POSES_FOLDER
     found = list(filter(None, (child(folder, name) for name in names)))
     if len(found) > 1:
@@ -215,7 +213,7 @@ def supplied_poses(folder: Path) -> Path | None:
 
 
 def board_for(config: Config, sequence: RawSequence) -> Board | None:
-    """The board, if that is where the sequence's poses come from."""
+    """Return the board, if that is where the sequence's poses come from."""
     if supplied_poses(sequence.folder):
         return None
     if "board" not in config.values:
@@ -245,7 +243,7 @@ def pose_frames(
     excluded: frozenset[str],
     sightings: Mapping[str, Document] | None,
 ) -> SequencePoses:
-    """Poses and masks of `excluded` frames are passed over. `sightings` has `locate_board`'s results, if any."""
+    """Find the poses and masks of the frames that are not `excluded`. `sightings` has `locate_board`'s results."""
     source = supplied_poses(sequence.folder)
     if source is None:
         assert sightings is not None
@@ -263,7 +261,7 @@ def pose_frames(
 def _from_table(
     config: Config, objects: ObjectIndex, path: Path, stems: Sequence[str], excluded: frozenset[str]
 ) -> SequencePoses:
-    rows = read_poses(path, excluded.union(stems), config, objects)
+    rows = _read_pose_table(path, excluded.union(stems), config, objects)
     posed = SequencePoses({stem: tuple(rows.get(stem, ())) for stem in stems})
     if rows and (empty := [stem for stem in stems if stem not in rows]):
         posed.warnings.append(
@@ -281,10 +279,10 @@ def _from_files(
     excluded: frozenset[str],
 ) -> SequencePoses:
     if folder.name.lower() == POSES_FOLDER:
-        posed = SequencePoses(read_object_poses(config, objects, sequence, folder, stems, excluded))
+        posed = SequencePoses(_read_object_poses(config, objects, sequence, folder, stems, excluded))
     else:
-        posed, placed = SequencePoses({}), objects_in_world(config, objects, sequence)
-        for stem, cam_T_world in read_camera_poses(config, folder, stems, excluded).items():
+        posed, placed = SequencePoses({}), _objects_in_world(config, objects, sequence)
+        for stem, cam_T_world in _read_camera_poses(config, folder, stems, excluded).items():
             posed.instances[stem] = tuple(
                 Instance(obj_id, cam_T_world @ world_T_model) for obj_id, world_T_model in placed.items()
             )

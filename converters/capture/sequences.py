@@ -35,13 +35,13 @@ class RawSequence:
 
 
 def find_folders(raw: Path, is_sequence: Callable[[Path], bool]) -> list[Path]:
-    """The folders that hold a sequence. A capture of one sequence may keep it at the top."""
+    """Find the folders that hold a sequence. A capture of one sequence may keep it at the top."""
     folders = [raw / name for name in natsorted(list_folders(raw))]
     return [raw.resolve()] * is_sequence(raw) + list(filter(is_sequence, folders))
 
 
 def read_sequences(config: Config, is_sequence: Callable[[Path], bool], expected: str) -> list[RawSequence]:
-    """`expected` tells the user what a sequence folder of this rig holds."""
+    """Read the sequences, with their splits and conditions. `expected` tells the user what a sequence holds."""
     folders = find_folders(config.folder, is_sequence)
     if not folders:
         raise BopkitError("found no sequence", f"Each sequence is a folder that holds {expected}.", config.folder)
@@ -66,7 +66,7 @@ def read_sequences(config: Config, is_sequence: Callable[[Path], bool], expected
 
 
 def overlooked_folders(config: Config, is_sequence: Callable[[Path], bool]) -> list[str]:
-    """A warning about the folders that are neither a sequence nor the place of a model."""
+    """Return a warning about the folders that are neither a sequence nor the place of a model."""
     models = [Path(values["model"].replace("\\", "/")) for values in config.section("objects").values()]
     used = {path.parts[0] for path in models if path.parts}
     names = [name for name in list_folders(config.folder) if name not in used and not is_sequence(config.folder / name)]
@@ -95,15 +95,11 @@ def _listed(table: CsvTable, folders: list[Path], expected: str, has_ratios: boo
             if any(fold(name) == fold(sequence.name) for sequence in sequences):
                 raise table.error(row, f"{name} is listed twice", "Remove one of its rows.")
             raise table.error(
-                row,
-                f"there is no folder {name!r} that holds {expected}",
-                "Correct the name or remove the row.",
+                row, f"there is no folder {name!r} that holds {expected}", "Correct the name or remove the row."
             )
         if has_ratios and split not in ("", SKIP):
             raise table.error(
-                row,
-                "capture.toml's [splits] also decides the split",
-                "Empty this column, or remove [splits].",
+                row, "capture.toml's [splits] also decides the split", "Empty this column, or remove [splits]."
             )
         if not has_ratios and not SPLIT_NAME.fullmatch(split):
             raise table.error(row, f"{split!r} cannot be a split" if split else f"{name} has no split", SPLIT_RULE)
@@ -119,13 +115,13 @@ def _listed(table: CsvTable, folders: list[Path], expected: str, has_ratios: boo
 
 
 def read_conditions(table: CsvTable) -> list[Conditions]:
-    """Each row's further columns."""
+    """Read each row's conditions, which are the columns besides sequence and split."""
     columns = {name: _typed(table, name) for name in sorted(table.columns) if name not in ("sequence", "split")}
     return [{name: values[row] for name, values in columns.items()} for row in range(len(table.lines))]
 
 
 def _typed(table: CsvTable, name: str) -> list[str | int | float | None]:
-    """Numbers if the whole column holds numbers, else text. An empty cell is None."""
+    """Read a column as numbers if it holds only numbers, and else as text. An empty cell is None."""
     cells = [" ".join(cell.split()) for cell in table.columns[name]]
     if not all(_PLAIN_NUMBER.fullmatch(cell) for cell in cells if cell):
         # Spreadsheets write TRUE for true.

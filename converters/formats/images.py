@@ -1,4 +1,4 @@
-"""Raw colour images."""
+"""Raw colour and depth images. BOP stores depth as 16-bit steps, with a `depth_scale` in millimetres a step."""
 
 import itertools
 from collections.abc import Iterable
@@ -25,15 +25,16 @@ from bopkit.storage.files import InputFile
 
 COLOUR_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm")
 # By EXIF orientation: whether to mirror first, and the quarter turns to the left that follow.
-_UPRIGHTING = {
-    2: (True, 0),
-    3: (False, 2),
-    4: (True, 2),
-    5: (True, 1),
-    6: (False, 3),
-    7: (True, 3),
-    8: (False, 1),
-}
+_UPRIGHTING = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+
+
+def undecided_orientation(cause: str, path: str) -> BopkitError:
+    return BopkitError(
+        f"{cause}, and programs differ in whether they follow that",
+        'Under [camera] in capture.toml, set exif_orientation = "apply" if your intrinsics and poses '
+        'are for the image as viewers show it, or "ignore" if they are for the stored pixels.',
+        path,
+    )
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,11 @@ class RawImage(Image):
 
     @classmethod
     def of(cls, file: InputFile, exif_orientation: str | None = "ignore") -> Self:
-        """`exif_orientation` is "apply", "ignore", or None if the user has not said."""
+        """Read the file's header. `exif_orientation` is "apply", "ignore", or None if the user has not said."""
         path = file.path
         header = read_header(path)
         if header.orientation in _UPRIGHTING and exif_orientation is None:
-            raise BopkitError(
-                "its EXIF data turns the image, and programs differ in whether they follow that",
-                'Under [camera] in capture.toml, set exif_orientation = "apply" if your intrinsics and poses '
-                'are for the image as viewers show it, or "ignore" if they are for the stored pixels.',
-                path,
-            )
+            raise undecided_orientation("its EXIF data turns the image", path)
         if header.mode in ("F", "I"):
             raise DataError("this holds 32-bit numbers, not colours", "Save it with 8 bits a channel.", path)
         return cls(file, header if exif_orientation == "apply" else header._replace(orientation=1))
@@ -130,7 +126,7 @@ def _in_mm(values: Array, mm_per_unit: float) -> Floats:
 
 
 def measure_depth(mm_per_unit: float, file: InputFile) -> dict[str, float]:
-    """What `depth_scale_for` needs to know of a file that is not a PNG."""
+    """Measure what `depth_scale_for` needs to know of a file that is not a PNG."""
     values = _read_values(file)
     return {
         "farthest_mm": float(_in_mm(values, mm_per_unit).max()),
@@ -141,7 +137,7 @@ def measure_depth(mm_per_unit: float, file: InputFile) -> dict[str, float]:
 
 
 def depth_scale_for(measures: Iterable[dict[str, float]]) -> float:
-    """The finest scale that holds the farthest value: the files' own step, else 0.1, 0.2, 0.5, 1 mm and so on."""
+    """Choose the finest scale that holds the farthest value: the files' step, else 0.1, 0.2, 0.5, 1 mm and so on."""
     farthest_mm, step_mm = 0.0, np.inf
     for measure in measures:
         farthest_mm, step_mm = max(farthest_mm, measure["farthest_mm"]), min(step_mm, measure["step_mm"])

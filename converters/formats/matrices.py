@@ -19,7 +19,7 @@ _MAX_BYTES = 1 << 16
 
 
 def read_numbers(path: StrPath, counts: Sequence[int]) -> Floats:
-    """A file's numbers, row by row. There must be as many as one of `counts`."""
+    """Read a file's numbers, row by row. There must be as many as one of `counts`."""
     hint = "Save it with numpy's savetxt or save: decimal points, and spaces or commas between the numbers."
     if os.path.getsize(path) > _MAX_BYTES:
         raise DataError(f"the file is over the limit of {_MAX_BYTES >> 10} kB for one matrix", hint, path)
@@ -40,12 +40,12 @@ def read_numbers(path: StrPath, counts: Sequence[int]) -> Floats:
 
 
 def read_pose(path: StrPath, mm_per_unit: float) -> Floats:
-    """A 4x4 or 3x4 matrix."""
+    """Read a 4x4 or 3x4 matrix as a (4, 4) rigid transform in millimetres."""
     return checked_pose(read_numbers(path, (16, 12)).reshape(-1, 4), mm_per_unit, path)
 
 
 def checked_pose(matrix: Floats, mm_per_unit: float, path: StrPath, place: str = "") -> Floats:
-    """A 4x4 or 3x4 matrix as a rigid transform in millimetres."""
+    """Turn a 4x4 or 3x4 matrix into a (4, 4) transform in millimetres, or raise a `DataError` if it is not rigid."""
     if not np.isfinite(matrix).all():
         raise DataError("the pose holds a number that is not finite", "Correct or remove it.", path, place)
     if len(matrix) == 4 and np.abs(matrix[3] - (0, 0, 0, 1)).max() > 1e-4:
@@ -56,7 +56,7 @@ def checked_pose(matrix: Floats, mm_per_unit: float, path: StrPath, place: str =
 
 
 def checked_camera(numbers: Floats, shape: tuple[int, int], path: StrPath, place: str = "") -> Pinhole:
-    """From the 9 numbers of K, for images of this height and width."""
+    """Make a camera from the 9 numbers of K, in pixels, for images of this height and width."""
     fx, skew, cx, zero, fy, cy, *last_row = map(float, numbers.ravel())
     if not np.isfinite(numbers).all() or min(fx, fy) <= 0 or [zero, *last_row] != [0, 0, 0, 1]:
         raise DataError("this is not a camera matrix", "Its rows are fx 0 cx, 0 fy cy and 0 0 1.", path, place)

@@ -25,7 +25,7 @@ _MIN_NORMAL_AGREEMENT = 0.5  # mean cosine; less, and the file's normals are pla
 
 
 def read_mesh(path: Path, mm_per_unit: float) -> tuple[Mesh, list[str]]:
-    """The mesh in its own axes, and warnings about what could not be kept."""
+    """Read a PLY, OBJ, STL or GLB in millimetres and its own axes, with warnings about what could not be kept."""
     readers = {".ply": read_whole_ply, ".obj": read_obj, ".stl": _read_stl, ".glb": _read_glb}
     if path.suffix.lower() not in readers:
         raise DataError("this is not a supported kind of mesh", "Export it as PLY, OBJ, STL or GLB.", path)
@@ -41,7 +41,7 @@ def read_mesh(path: Path, mm_per_unit: float) -> tuple[Mesh, list[str]]:
 
 @contextmanager
 def _parsing(kind: str) -> Iterator[None]:
-    """trimesh raises whatever a damaged file happens to run into."""
+    """Turn whatever a damaged file makes trimesh raise into a ValueError."""
     try:
         yield
     except Exception as error:
@@ -70,11 +70,7 @@ def _read_glb(path: Path) -> tuple[Mesh, list[str]]:
         with _parsing("GLB"):
             document = orjson.loads(data[20 : 20 + int.from_bytes(data[12:16], "little")])
             required = set(document.get("extensionsRequired", ()))
-        if packed := required & {
-            "KHR_draco_mesh_compression",
-            "EXT_meshopt_compression",
-            "KHR_mesh_quantization",
-        }:
+        if packed := required & {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_mesh_quantization"}:
             raise DataError(f"the mesh is compressed with {min(packed)}", "Export it without compression.", path)
         with _parsing("GLB"):
             # Without a resolver, trimesh follows no address or path that the file names.
@@ -112,7 +108,7 @@ def _glb_part(part: dict[str, Any], scene_T_part: Floats) -> Mesh:
 
 
 def _glb_looks(part: dict[str, Any]) -> tuple[Array | None, Floats | None, bytes | None]:
-    """Colours, or texture coordinates and the texture. The material's base colour tints either."""
+    """Return colours, or texture coordinates and the texture. The material's base colour tints either."""
     visual = part.get("visual")
     material = getattr(visual, "material", None)
     factor, image = getattr(material, "baseColorFactor", None), getattr(material, "baseColorTexture", None)

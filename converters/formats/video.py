@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from bopkit.codecs.images import ComputedImage
-from bopkit.errors import BopkitError, DataError
+from bopkit.converters.formats.images import undecided_orientation
+from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.storage.files import InputFile
 
@@ -27,7 +28,7 @@ def _open(file: InputFile) -> Any:
 
 
 def measure_video(file: InputFile) -> dict[str, int]:
-    """What `Video.of` needs to know."""
+    """Decode the whole file, to measure what `Video.of` needs to know."""
     import cv2
 
     capture = _open(file)
@@ -53,15 +54,10 @@ class Video:
 
     @classmethod
     def of(cls, file: InputFile, measure: dict[str, int], orientation: str | None) -> "Video":
-        """`orientation` is "apply", "ignore", or None if the user has not said."""
+        """Describe a measured file. `orientation` is "apply", "ignore", or None if the user has not said."""
         turns = -measure["clockwise_deg"] // 90 % 4
         if turns and orientation is None:
-            raise BopkitError(
-                "its header turns the video, and programs differ in whether they follow that",
-                'Under [camera] in capture.toml, set exif_orientation = "apply" if your intrinsics and poses '
-                'are for the video as players show it, or "ignore" if they are for the stored pixels.',
-                file.path,
-            )
+            raise undecided_orientation("its header turns the video", file.path)
         turns *= orientation == "apply"
         shape = measure["height"], measure["width"]
         return cls(file, measure["frames"], measure["announced"], shape[::-1] if turns % 2 else shape, turns)
@@ -75,7 +71,7 @@ class _VideoCursor:
 
 @lru_cache(1)
 def _cursor(file: InputFile) -> _VideoCursor:
-    """Kept, since a worker asks for frames in rising order."""
+    """Return the cursor of the last file, which is kept because a worker asks for frames in rising order."""
     return _VideoCursor()
 
 

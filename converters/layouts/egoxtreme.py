@@ -42,7 +42,7 @@ def _scenes(raw: Path) -> list[SceneFolder]:
 
 
 def recognises(raw: Path) -> bool:
-    """Any fisheye dataset in its splits, unless it says that it is something else."""
+    """Take any fisheye dataset in its splits, unless it says that it is something else."""
     scenes = [scene for scene in _scenes(raw)[:1] if (scene.path / layout.scene_file("camera", "")).exists()]
     readers = (SensorReader(scene, "", (), with_files=False) for scene in scenes)
     is_fisheye = any("cam_model" in record.camera for reader in readers for record in reader.read(reader.im_ids[:1]))
@@ -62,7 +62,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
 
 
 def _listed_conditions(raw: Path, scenes: list[SceneFolder]) -> Mapping[SceneFolder, Conditions]:
-    """A row names its scene as train/000012, or by its number with a split column."""
+    """Read sequences.csv, whose rows name a scene as train/000012, or by its number with a split column."""
     path = child(raw, SEQUENCES_FILE)
     if path is None:
         return {}
@@ -116,7 +116,7 @@ def _fisheye_frame(scene: SceneFolder, record: ImageRecord, obj_ids: frozenset[i
 
 
 def _pinhole_frames(scene: SceneFolder, frames: list[Frame], obj_ids: frozenset[int]) -> list[Frame]:
-    """The published poses for this camera leave out instances that it hardly sees, so they are kept too."""
+    """Derive the pinhole frames. Their published poses are kept, since those leave out what is hardly seen."""
     derived, sensor = list(map(pinhole_version, frames)), layout.undistorted_sensor("")
     if not (scene.path / layout.scene_file("gt", sensor)).exists():
         return derived

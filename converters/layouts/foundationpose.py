@@ -62,7 +62,7 @@ def _list_files(folder: Path) -> one_object.SequenceFiles:
 
 
 def _in_order(poses: Mapping[str, str], colours: Mapping[str, str], folder: Path) -> Mapping[str, str]:
-    """YCBInEOAT names images by time and poses by number, and its readers pair them in the order of their names."""
+    """Pair poses with images. YCBInEOAT names images by time and poses by number, and pairs them in order."""
     hint = "Give each pose file the name of its image."
     if poses.keys() <= colours.keys():
         return poses

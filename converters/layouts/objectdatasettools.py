@@ -36,14 +36,14 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
 
 
 def _find_meshes(folder: Path) -> list[Path]:
-    """Never registeredScene.ply, which is in the first camera's frame."""
+    """Find the object's mesh. It is never registeredScene.ply, which is in the first camera's frame."""
     if named := child(folder, f"{folder.name}.ply"):
         return [named]
     return [Path(path) for stem, path in files_by_stem(folder, (".ply",)).items() if stem != "registeredscene"]
 
 
 def _list_files(folder: Path) -> one_object.SequenceFiles:
-    """Its masks are painted with wide dots, so they are left to be rendered."""
+    """List a sequence's files. Its masks are painted with wide dots, so they are left to be rendered."""
     path = folder / "intrinsics.json"
     values = parse_json(read_json_bytes(path), path)
     try:

@@ -5,15 +5,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from bopkit.converters import importing
 from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.capture.masks import Foreground
 from bopkit.converters.capture.objects import declared_objects
 from bopkit.converters.capture.poses import idle_exclusions, read_excluded, stem_extras, unposed_warning
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.formats.matrices import checked_camera, read_pose
-from bopkit.converters.formats.meshes import read_mesh
-from bopkit.converters.importing import Settings
+from bopkit.converters.formats.matrices import read_pose
+from bopkit.converters.importing import Settings, checked_camera, mask_file, partner, read_images, read_mesh
 from bopkit.converters.listing import fold, number_names
 from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Floats
@@ -25,7 +23,7 @@ KEYS = ("objects", "splits")
 
 @dataclass(frozen=True, slots=True)
 class SequenceFiles:
-    """Of one sequence. The paths are by folded stem."""
+    """The files of one sequence. The paths are by folded stem."""
 
     camera_path: Path
     camera_matrix: Floats
@@ -44,7 +42,7 @@ def read(
     list_files: Callable[[Path], SequenceFiles],
     poses: str,
 ) -> Capture:
-    """`poses` says how they were obtained. `list_files` runs in a worker."""
+    """Read such a layout. `poses` says how they were obtained, and `list_files` runs in a worker."""
     if "objects" in settings.config.values:
         models, warnings = declared_objects(settings.config)
         obj_ids = [_declared_id(settings, sequence, models) for sequence in sequences]
@@ -67,7 +65,7 @@ def _declared_id(settings: Settings, sequence: RawSequence, models: Sequence[Obj
 def _found_objects(
     settings: Settings, sequences: Sequence[RawSequence], find_meshes: Callable[[Path], list[Path]]
 ) -> tuple[list[ObjectModel], list[int], list[str]]:
-    """Sequences with the same mesh show the same object, which is named after the first of them."""
+    """Read the sequences' meshes. Those with the same mesh show one object, named after the first of them."""
     models: dict[str, ObjectModel] = {}
     obj_ids, warnings = [], []
     for sequence in sequences:
@@ -96,12 +94,10 @@ def _read_scene(
     depth_scale = settings.depth_scale(files.depth_scale, files.camera_path) if files.depths else 1.0
     frames, camera = [], None
     for stem in filter(files.poses.__contains__, numbers):
-        images, shape = importing.read_images(
-            files.colours[stem], importing.partner(files.depths, stem, "depth", folder)
-        )
+        images, shape = read_images(files.colours[stem], partner(files.depths, stem, "depth", folder))
         camera = camera or checked_camera(files.camera_matrix, files.shape or shape, files.camera_path)
         require_shape(files.colours[stem], shape, camera.shape, "Give every image the size that the camera is for.")
-        mask = Foreground(importing.mask_file(files.masks[stem], shape)) if stem in files.masks else None
+        mask = Foreground(mask_file(files.masks[stem], shape)) if stem in files.masks else None
         instance = Instance(obj_id, read_pose(files.poses[stem], mm_per_unit), mask)
         extras = stem_extras(stem, numbers[stem])
         frames.append(Frame(numbers[stem], camera, images, (instance,), depth_scale, extras=extras))

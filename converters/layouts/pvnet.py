@@ -39,7 +39,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
 
 
 def _is_in_metres(folder: Path) -> bool:
-    """PVNet asks for metres, but trains in any unit that the mesh and the poses share."""
+    """Say whether diameter.txt confirms metres. PVNet trains in any unit that the mesh and the poses share."""
     path = child(folder, "diameter.txt")
     if path is None:
         return False

@@ -41,7 +41,7 @@ _ABOUT = {
 
 
 def _scene_folders(raw: Path, mark: str) -> dict[int, dict[int, Path]]:
-    """By scene number, then by brightness."""
+    """Find a split's folders, by scene number and then by brightness."""
     scenes: dict[int, dict[int, Path]] = defaultdict(dict)
     for brightness, folder in brightness_folders(raw / mark).items():
         for name in filter(is_number, list_folders(folder)):
@@ -61,31 +61,38 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     for mark in ("train", "test"):
         scenes = _scene_folders(raw, mark)
         folders = {
-            number: SweepFolders.find(raw / mark / "B*" / f"{number:06d}", own) for number, own in scenes.items()
+            number: SweepFolders.find(raw / mark / "B*" / f"{number:06d}", by_brightness)
+            for number, by_brightness in scenes.items()
         }
         whole = [parse_grid(split, values) for split, values in SENSESHIFT6D.items() if values["sequences"] == mark]
         grids = _downloaded(whole, list(folders.values()))
         if scenes and grids != whole:
             warnings.append(f"{raw / mark}: some settings are absent altogether, so its splits are not the benchmark's")
         splits |= {grid.split: grid.described() for grid in grids}
-        for number, own in scenes.items():
+        for number, by_brightness in scenes.items():
             # One exclude.txt serves every brightness, wherever it is.
-            excluded = frozenset().union(*map(read_excluded, own.values()))
+            excluded = frozenset().union(*map(read_excluded, by_brightness.values()))
             conditions = {"object": _OBJECTS.get(number + 1)}
-            sequence = RawSequence(f"{mark}/{number:06d}", own.get(50) or own[min(own)], mark, number, conditions)
+            sequence = RawSequence(
+                f"{mark}/{number:06d}",
+                by_brightness.get(50) or by_brightness[min(by_brightness)],
+                mark,
+                number,
+                conditions,
+            )
             sweep = SweepSequence(
                 sequence,
                 folders[number],
                 grids,
                 scene_numbers(whole if grids[0].depth_modes else grids, number),
                 excluded,
-                _labelled_stems(own),
+                _labelled_stems(by_brightness),
             )
             poses = sweep.poses()
             sensor = _sensor(sweep, poses[0])
             inspected = Inspection(sensor, survey.keep, options.settling_check).run(survey, poses)
             warnings += suspects_warning(inspected, sequence.folder / EXCLUDE_FILE) + sweep.idle_exclusions()
-            takes.append(partial(_read_scenes, sweep, sensor, own, obj_ids))
+            takes.append(partial(_read_scenes, sweep, sensor, by_brightness, obj_ids))
     return Capture("senseshift6d", _ABOUT, models, takes, splits, warnings)
 
 
@@ -95,17 +102,17 @@ def _labelled_stems(folders: Mapping[int, Path]) -> frozenset[str]:
 
 
 def _downloaded(grids: Sequence[Grid], folders: Sequence[SweepFolders]) -> list[Grid]:
-    """The grids without the lights, settings and modes that no scene has."""
-    levels = {brightness for each in folders for brightness, _ in each.colours}
-    settings = {setting for each in folders for setting in each.settings}
-    modes = {mode for each in folders for _, mode in each.depths}
+    """Return the grids without the lights, settings and modes that no scene has."""
+    levels = {brightness for scene in folders for brightness, _ in scene.colours}
+    settings = {setting for scene in folders for setting in scene.settings}
+    modes = {mode for scene in folders for _, mode in scene.depths}
     kept = []
     for grid in grids:
         part = replace(
             grid,
-            brightness=tuple(each for each in grid.brightness if each in levels),
-            settings=tuple(each for each in grid.settings if each in settings),
-            depth_modes=tuple(each for each in grid.depth_modes if each in modes),
+            brightness=tuple(level for level in grid.brightness if level in levels),
+            settings=tuple(setting for setting in grid.settings if setting in settings),
+            depth_modes=tuple(mode for mode in grid.depth_modes if mode in modes),
         )
         if part.brightness and part.settings and (part.depth_modes or not modes):
             kept.append(part if part == grid else replace(part, title=f"{grid.title} (partial)"))

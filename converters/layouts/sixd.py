@@ -11,12 +11,18 @@ import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_text
-from bopkit.converters import importing
 from bopkit.converters.capture.sequences import SPLIT_NAME
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
-from bopkit.converters.formats.matrices import checked_camera, checked_pose
-from bopkit.converters.formats.meshes import read_mesh
-from bopkit.converters.importing import Settings
+from bopkit.converters.importing import (
+    Settings,
+    checked_camera,
+    checked_pose,
+    first_child,
+    partner,
+    read_images,
+    read_mesh,
+    split_by_lists,
+)
 from bopkit.converters.layouts import published
 from bopkit.converters.listing import child, files_by_stem, fold
 from bopkit.errors import DataError, some
@@ -54,7 +60,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
-    """By folded key, with every number left as text: that is faster, and YAML 1.1 takes 1e-05 for text anyway."""
+    """Read a table by folded key. Numbers stay text: that is faster, and YAML 1.1 takes 1e-05 for text anyway."""
     import yaml
 
     if not path.is_file():
@@ -81,7 +87,7 @@ def _numbers(values: list[str], *shape: int) -> Floats:
 
 
 def _read_models(raw: Path, settings: Settings) -> tuple[list[ObjectModel], list[str]]:
-    folder = importing.first_child(raw, ("models", "models_cad")) or raw / "models"
+    folder = first_child(raw, ("models", "models_cad")) or raw / "models"
     named = ((re.fullmatch(r"obj_([0-9]{1,6})", stem), path) for stem, path in files_by_stem(folder, (".ply",)).items())
     paths = {int(match[1]): Path(path) for match, path in named if match}
     if not paths:
@@ -98,7 +104,7 @@ def _read_models(raw: Path, settings: Settings) -> tuple[list[ObjectModel], list
 
 
 def _read_scenes(settings: Settings, obj_ids: frozenset[int], folder: Path) -> list[Scene]:
-    """Masks are rendered: SIXD's show regions of interest, and Linemod's one object, hidden parts and all."""
+    """Read a scene without its masks: SIXD's show regions of interest, and Linemod's include hidden parts."""
     infos = _read_yaml(folder / _INFO)
     poses = _read_yaml(folder / _GT) if (folder / _GT).exists() else None
     colours = files_by_stem(child(folder, "rgb"), COLOUR_SUFFIXES)
@@ -108,7 +114,7 @@ def _read_scenes(settings: Settings, obj_ids: frozenset[int], folder: Path) -> l
     frames = []
     for stem in sorted(colours, key=int):
         place = f"image {stem}"
-        images, shape = importing.read_images(colours[stem], importing.partner(depths, stem, "depth", folder))
+        images, shape = read_images(colours[stem], partner(depths, stem, "depth", folder))
         with _entry(folder / _INFO, place, "cam_K of 9 numbers"):
             info = infos[stem]
             camera = checked_camera(_numbers(info["cam_K"], 9), shape, folder / _INFO, place)
@@ -122,7 +128,7 @@ def _read_scenes(settings: Settings, obj_ids: frozenset[int], folder: Path) -> l
     warnings = [f"{folder}: there is no image for frame {some(absent)}"] if absent else []
     split, name = folder.parent.name.lower(), f"{folder.parent.name}/{folder.name}"
     scene = Scene("test" if split == _LINEMOD else split, int(folder.name), name, frames, warnings=warnings)
-    return importing.split_by_lists(scene, _listed(folder), folder)
+    return split_by_lists(scene, _listed(folder), folder)
 
 
 def _camera_extras(info: dict[str, Any], mm_per_unit: float) -> dict[str, Any]:

@@ -9,12 +9,18 @@ import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_text
-from bopkit.converters import importing
 from bopkit.converters.capture.masks import label_masks
 from bopkit.converters.capture.objects import declared_objects
-from bopkit.converters.formats.matrices import checked_camera, checked_pose
-from bopkit.converters.formats.meshes import read_mesh
-from bopkit.converters.importing import Settings
+from bopkit.converters.importing import (
+    Settings,
+    checked_camera,
+    checked_pose,
+    first_child,
+    mask_file,
+    read_images,
+    read_mesh,
+    split_by_lists,
+)
 from bopkit.converters.layouts import published
 from bopkit.errors import DataError
 from bopkit.model import Capture, Frame, Instance, ObjectModel, Options, Scene, Survey, Take
@@ -47,20 +53,20 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     blocks = defaultdict(list)
     for stem in _stems(raw / "data_syn"):
         blocks[int(stem) // _SYNTHETIC_SCENE].append(stem)
-    takes += [partial(read_scenes, raw / "data_syn", own, "train_synt", block, {}) for block, own in blocks.items()]
+    takes += [partial(read_scenes, raw / "data_syn", stems, "train_synt", block, {}) for block, stems in blocks.items()]
     about = settings.about("as supplied in YCB-Video's layout, for its own meshes, which BOP's are shifted from")
     return Capture(settings.config.values["name"], about, models, takes, warnings=warnings)
 
 
 def _read_models(raw: Path, settings: Settings) -> tuple[list[ObjectModel], list[str]]:
-    """A class's id is its line in classes.txt."""
+    """Read the classes' meshes. A class's id is its line in classes.txt."""
     classes = raw / "image_sets" / "classes.txt"
     if not classes.is_file():
         hint = "Add it, or [objects.NAME] with the id and the model of each class."
         raise settings.config.error("[objects]", "there is no image_sets/classes.txt to give the classes' ids", hint)
     models, warnings = [], []
     for obj_id, name in enumerate(read_text(classes).split(), 1):
-        path = importing.first_child(raw / "models" / name, ("textured_simple.obj", "textured.obj"))
+        path = first_child(raw / "models" / name, ("textured_simple.obj", "textured.obj"))
         if path is None:
             raise DataError("there is no textured.obj", "Download the models too.", raw / "models" / name)
         mesh, mesh_warnings = read_mesh(path, settings.config.mm_per_unit("model"))
@@ -70,7 +76,7 @@ def _read_models(raw: Path, settings: Settings) -> tuple[list[ObjectModel], list
 
 
 def _read_lists(folder: Path) -> dict[str, dict[int, set[int]]]:
-    """The image ids of each video, by split."""
+    """Read the image ids of each video, by split."""
     lists: dict[str, dict[int, set[int]]] = {}
     for path in filter(Path.is_file, (folder / f"{split}.txt" for split in ("train", "val"))):
         videos = lists[path.stem] = {}
@@ -103,7 +109,7 @@ def _read_scenes(
     frames = [_read_frame(settings, folder, stem) for stem in stems]
     for frame in frames:
         published.require_models(frame.instances or (), obj_ids, folder, frame.im_id)
-    return importing.split_by_lists(Scene(split, scene_id, folder.name, frames), listed, folder)
+    return split_by_lists(Scene(split, scene_id, folder.name, frames), listed, folder)
 
 
 def _read_frame(settings: Settings, folder: Path, stem: str) -> Frame:
@@ -113,10 +119,10 @@ def _read_frame(settings: Settings, folder: Path, stem: str) -> Frame:
     colour, depth, label = (folder / f"{stem}-{kind}.png" for kind in ("color", "depth", "label"))
     if not (colour.exists() and path.exists()):
         raise DataError(f"frame {stem} lacks its colour image or its {_META}", "Download it again.", folder)
-    images, shape = importing.read_images(str(colour), str(depth) if depth.exists() else None)
+    images, shape = read_images(str(colour), str(depth) if depth.exists() else None)
     try:
         meta = loadmat(str(path), variable_names=("cls_indexes", "poses", "intrinsic_matrix", "factor_depth"))
-        ids = [int(each) for each in meta["cls_indexes"].ravel()]
+        ids = [int(obj_id) for obj_id in meta["cls_indexes"].ravel()]
         # MATLAB drops the last axis for one object.
         poses = np.atleast_3d(meta["poses"]).astype(float) if ids else np.empty((3, 4, 0))
         matrix = meta["intrinsic_matrix"].astype(float).reshape(3, 3)
@@ -128,7 +134,7 @@ def _read_frame(settings: Settings, folder: Path, stem: str) -> Frame:
         raise DataError(f"poses has the shape {poses.shape}", f"Expected (3, 4, {len(ids)}).", path)
     # One label image cannot tell two instances of a class apart.
     has_masks = label.exists() and len(set(ids)) == len(ids)
-    masks = label_masks(importing.mask_file(str(label), shape), tuple(ids)) if has_masks else {}
+    masks = label_masks(mask_file(str(label), shape), tuple(ids)) if has_masks else {}
     mm_per_unit = settings.config.mm_per_unit("pose")
     instances = tuple(
         Instance(obj_id, checked_pose(poses[..., index], mm_per_unit, path, f"object {obj_id}"), masks.get(index))

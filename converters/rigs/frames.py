@@ -1,11 +1,12 @@
 """The `frames` rig: each sequence is a folder of images, a video or a recording, and becomes one scene."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.config import Config, require_config
+from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, Lens, depth_paths, find_video, read_image_folders, survey_depth
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.poses import (
@@ -17,7 +18,7 @@ from bopkit.converters.capture.poses import (
     read_excluded,
     stem_extras,
 )
-from bopkit.converters.capture.sequences import RawSequence, overlooked_folders, read_sequences
+from bopkit.converters.capture.sequences import RawSequence, find_folders, overlooked_folders, read_sequences
 from bopkit.converters.formats.video import Video, measure_video
 from bopkit.converters.listing import child
 from bopkit.converters.rigs.board.detection import Board, locate_board
@@ -27,13 +28,24 @@ from bopkit.model import Capture, Frame, Image, Options, Scene, Survey
 from bopkit.storage.documents import Document
 from bopkit.storage.files import InputFile
 
+LOOKS_FOR = "rgb/, rgb.mp4 or a RealSense recording"
+
 
 def is_sequence(folder: Path) -> bool:
     return bool(child(folder, "rgb") or child(folder, POSES_FILE) or find_recording(folder) or find_video(folder))
 
 
-def read(config: Config, survey: Survey, options: Options) -> Capture:
-    sequences = _read_sequences(config)
+def recognises(raw: Path) -> bool:
+    return bool(find_folders(raw, is_sequence))
+
+
+def draft(sequences: Sequence[Path]) -> RigDraft:
+    return draft_camera_rig(sequences)
+
+
+def read(raw: Path, survey: Survey, options: Options) -> Capture:
+    config = require_config(raw)
+    sequences = read_sequences(config, is_sequence, LOOKS_FOR)
     boards = [board_for(config, sequence) for sequence in sequences]
     models, warnings = read_objects(config)
     warnings += overlooked_folders(config, is_sequence)
@@ -44,34 +56,34 @@ def read(config: Config, survey: Survey, options: Options) -> Capture:
         if board:
             footage = read_footage()
             locate = partial(_locate_and_keep, board, footage.lens, survey.keep)
-            found = survey("Finding the board", locate, [shot.colour for shot in footage.shots])
-            sightings = {shot.stem: sighting for shot, sighting in zip(footage.shots, found, strict=True)}
+            found = survey("Finding the board", locate, [raw_frame.colour for raw_frame in footage.frames])
+            sightings = {raw_frame.stem: sighting for raw_frame, sighting in zip(footage.frames, found, strict=True)}
         takes.append(partial(_read_scene, config, objects, sequence, read_footage, sightings))
     return Capture(config.values["name"], config.about(provenance(boards)), models, takes, warnings=warnings)
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
-    return ((sequence, _footage_reader(config, sequence, survey)()) for sequence in _read_sequences(config))
-
-
-def _read_sequences(config: Config) -> list[RawSequence]:
-    return read_sequences(config, is_sequence, "rgb/, rgb.mp4 or a RealSense recording")
+    return (
+        (sequence, _footage_reader(config, sequence, survey)())
+        for sequence in read_sequences(config, is_sequence, LOOKS_FOR)
+    )
 
 
 def _footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Callable[[], Footage]:
+    excluded = read_excluded(sequence.folder)
     if recording := find_recording(sequence.folder):
         if child(sequence.folder, "rgb"):
             raise DataError(f"there is both rgb/ and {recording.name}", "Keep one of them here.", sequence.folder)
         read_all = partial(read_recording, config, sequence, recording)
     else:
         encoding = survey_depth(config, list(depth_paths(child(sequence.folder, "depth")).values()), survey)
-        excluded, video = read_excluded(sequence.folder), _survey_video(config, sequence, survey)
+        video = _survey_video(config, sequence, survey)
         read_all = partial(read_image_folders, config, sequence, encoding, excluded, video)
-    return partial(_without_excluded, sequence, read_all)
+    return partial(_without_excluded, sequence, excluded, read_all)
 
 
 def _survey_video(config: Config, sequence: RawSequence, survey: Survey) -> Video | None:
-    """Images in rgb/ come first, since they are often the video's, picked by hand."""
+    """Measure the video, unless there is rgb/, which often holds frames that were picked from it by hand."""
     path = None if child(sequence.folder, "rgb") else find_video(sequence.folder)
     if path is None:
         return None
@@ -80,13 +92,15 @@ def _survey_video(config: Config, sequence: RawSequence, survey: Survey) -> Vide
     return Video.of(file, measure, config.camera_section(sequence.name).get("exif_orientation"))
 
 
-def _without_excluded(sequence: RawSequence, read_all: Callable[[], Footage]) -> Footage:
-    footage, excluded = read_all(), read_excluded(sequence.folder)
-    shots = [shot for shot in footage.shots if shot.stem not in excluded]
-    if not shots:
+def _without_excluded(sequence: RawSequence, excluded: frozenset[str], read_all: Callable[[], Footage]) -> Footage:
+    footage = read_all()
+    kept = [raw_frame for raw_frame in footage.frames if raw_frame.stem not in excluded]
+    if not kept:
         raise DataError("there is no frame left to convert", "Shorten exclude.txt.", sequence.folder)
-    idle = idle_exclusions(sequence.folder, excluded, footage.left_out.union(shot.stem for shot in footage.shots))
-    return replace(footage, shots=shots, warnings=[*footage.warnings, *idle], left_out=footage.left_out | excluded)
+    idle = idle_exclusions(
+        sequence.folder, excluded, footage.left_out.union(raw_frame.stem for raw_frame in footage.frames)
+    )
+    return replace(footage, frames=kept, warnings=[*footage.warnings, *idle], left_out=footage.left_out | excluded)
 
 
 def _locate_and_keep(board: Board, lens: Lens, keep: Callable[[Image], None], colour: Image) -> Document:
@@ -105,17 +119,28 @@ def _read_scene(
     footage = read_footage()
     lens = footage.lens
     posed = pose_frames(
-        config, objects, sequence, lens, [shot.stem for shot in footage.shots], footage.left_out, sightings
+        config, objects, sequence, lens, [raw_frame.stem for raw_frame in footage.frames], footage.left_out, sightings
     )
     frames = []
-    for shot in footage.shots:
-        if shot.stem in posed.instances:
-            images = {"rgb": lens.undistorted(shot.colour)}
-            if shot.depth is not None:
-                images["depth"] = lens.undistorted(shot.depth, blend=False)
-            extras = {**stem_extras(shot.stem, shot.im_id), **shot.extras, **posed.extras.get(shot.stem, {})}
+    for raw_frame in footage.frames:
+        if raw_frame.stem in posed.instances:
+            images = {"rgb": lens.undistorted(raw_frame.colour)}
+            if raw_frame.depth is not None:
+                images["depth"] = lens.undistorted(raw_frame.depth, blend=False)
+            extras = {
+                **stem_extras(raw_frame.stem, raw_frame.im_id),
+                **raw_frame.extras,
+                **posed.extras.get(raw_frame.stem, {}),
+            }
             frames.append(
-                Frame(shot.im_id, lens.camera, images, posed.instances[shot.stem], footage.depth_scale, extras=extras)
+                Frame(
+                    raw_frame.im_id,
+                    lens.camera,
+                    images,
+                    posed.instances[raw_frame.stem],
+                    footage.depth_scale,
+                    extras=extras,
+                )
             )
     warnings = [*footage.warnings, *posed.warnings]
     return [Scene(sequence.split, sequence.number, sequence.name, frames, sequence.conditions, warnings)]

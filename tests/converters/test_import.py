@@ -12,8 +12,11 @@ import pytest
 import trimesh
 
 import bopkit
-from bopkit.converters.registry import IMPORTERS, PUBLISHED, RIGS
+from bopkit import schemas
+from bopkit.converters import importing
+from bopkit.converters.registry import BUILT_IN, RIGS
 from bopkit.errors import BopkitError
+from bopkit.model import Instance
 from tests.support import layouts, read_json, run_cli, tree_hashes
 from tests.support.layouts import save
 from tests.support.truth import BOXES, HEIGHT, WIDTH, K, box_depth, edit_text, gt_pose, random_poses, read_image
@@ -90,8 +93,9 @@ def test_every_layout_of_one_scene_gives_the_same_dataset(layout, raw):
 
 
 def test_the_contract_covers_every_converter():
-    """But ego, whose poses come from two tracks that it has to align: test_ego.py holds those against the truth."""
-    assert {*RIGS, *PUBLISHED, *IMPORTERS} - {layout.__name__ for layout in LAYOUTS} == {"ego"}
+    """It leaves out ego, whose poses come from two tracks to align: test_ego.py holds those against the truth."""
+    assert BUILT_IN.keys() - {layout.__name__ for layout in LAYOUTS} == {"ego"}
+    assert schemas.schema("capture")["properties"]["rig"]["enum"] == RIGS
 
 
 def test_the_cad_models_are_taken_with_their_symmetries(raw):
@@ -140,6 +144,34 @@ def test_the_documented_converter_installs_and_keeps_the_contract(raw, tmp_path)
 
     save(tmp_path / "site/mylab.py", "import absent_module")
     assert "uninstall bopkit-mylab" in run_cli("convert", raw, tmp_path / "out", env=environment).stderr
+
+
+def test_the_imports_of_released_plugins_keep_working():
+    from bopkit.converters.formats.matrices import checked_camera, checked_pose
+    from bopkit.converters.formats.meshes import read_mesh
+    from bopkit.converters.importing import Settings, read_images
+
+    for name in (checked_camera, checked_pose, read_mesh, Settings, read_images):
+        assert name.__name__ in importing.__all__ and getattr(importing, name.__name__) is name
+
+
+@pytest.mark.parametrize(
+    ("pose", "cause"), [(np.eye(4)[:3], r"has the shape \(3, 4\)"), (np.eye(4).tolist(), "is a list")]
+)
+def test_an_instance_refuses_a_pose_of_another_shape(pose, cause):
+    with pytest.raises(bopkit.DataError, match=f"cam_T_model of object 7 {cause}"):
+        Instance(7, pose)
+
+
+def test_a_rig_is_converted_without_importing_the_others(raw):
+    write(layouts.frames, raw)
+    save(raw / "capture.toml", 'rig = "frames"\n' + (raw / "capture.toml").read_text().replace('rig = "frames"', ""))
+    code = f"import sys, bopkit; bopkit.convert({str(raw)!r}, {str(raw.parent / 'out')!r}); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert {name for name, (module, _) in BUILT_IN.items() if f"bopkit.converters.{module}" in loaded} <= {
+        "frames",
+        "bop",
+    }
 
 
 def test_an_unknown_layout_is_told_what_was_looked_for(raw):

@@ -85,7 +85,7 @@ def test_both_containers_give_the_pixels_that_rosbags_reads(shared):
         ((connection, _, data),) = reader.messages([c for c in reader.connections if c.topic == f"{COLOUR}image/data"])
         expected = reader.deserialize(data, connection.msgtype).data.reshape(480, 640, 3)
     for name in REAL:
-        (shot,) = read(shared / "realsense" / name).shots
+        (shot,) = read(shared / "realsense" / name).frames
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(shot.colour)).decode(), expected)
 
 
@@ -96,7 +96,7 @@ def test_every_compression_of_a_bag(copy, method, compress):
     path = copy(SYNTHETIC[0])
     chunk = only_chunk(path)
     path.write_bytes(bag(bytes(compress(chunk)), method, len(chunk)))
-    assert [shot.depth.decode()[24, 32] for shot in read(path).shots] == [700, 701, 702, 703, 704]
+    assert [shot.depth.decode()[24, 32] for shot in read(path).frames] == [700, 701, 702, 703, 704]
 
 
 def move_colour_to_depth_frame_170(path):
@@ -107,7 +107,7 @@ def test_aligned_depth_is_the_sdks_with_the_colour_cameras_z(copy, shared):
     path = copy(REAL[1])
     move_colour_to_depth_frame_170(path)
     footage = read(path)
-    ours = footage.shots[0].depth.decode()
+    ours = footage.frames[0].depth.decode()
     sdk = imagecodecs.imread(shared / "realsense/bag/expected_aligned_depth_frame170.png")
     assert np.mean((ours > 0) == (sdk > 0)) > 0.9999
     # A point's z in the depth camera, from the last column of the recorded rotation.
@@ -168,7 +168,7 @@ def test_distortion_does_not_fold_the_surroundings_into_view():
 def test_the_users_camera_wins_and_depth_is_aligned_to_it(copy):
     footage = read(copy(), camera={"fx": 62, "fy": 62, "cx": 21.5, "cy": 23.5})
     assert (footage.lens.camera.cx, footage.lens.distortion) == (21.5, ())
-    last_column = np.flatnonzero(footage.shots[0].depth.decode()[24])[-1]
+    last_column = np.flatnonzero(footage.frames[0].depth.decode()[24])[-1]
     assert last_column == round(21.5 + 62 * (32 / 60 - 59 / 700))
 
 
@@ -176,7 +176,7 @@ def test_the_depth_unit_comes_from_the_file(copy):
     path = copy()
     replace_text(path, f"{DEPTH}image/metadata", "depth_units=0.001000", "depth_units=0.000250")
     footage = read(path)
-    depth = footage.shots[0].depth.decode()
+    depth = footage.frames[0].depth.decode()
     assert depth[24, 10] * footage.depth_scale == 175
     assert np.flatnonzero(depth[24])[-1] == pytest.approx(31.5 + 62 * (32 / 60 - 59 / 175), abs=1)
 
@@ -185,7 +185,7 @@ def test_ids_survive_dropped_frames(copy):
     path = copy()
     replace_text(path, f"{DEPTH}image/metadata", "timestamp=1033.3", "timestamp=5033.3")
     footage = read(path)
-    found = [(shot.stem, shot.im_id, shot.depth.decode()[24, 32]) for shot in footage.shots]
+    found = [(shot.stem, shot.im_id, shot.depth.decode()[24, 32]) for shot in footage.frames]
     assert found == [("0", 0, 700), ("2", 2, 702), ("3", 3, 703), ("4", 4, 704)]
     assert "1 colour frame (1)" in footage.warnings[0] and "1 depth frame" in footage.warnings[1]
 
@@ -203,7 +203,7 @@ def test_colour_alone_is_enough(copy):
     path = copy()
     sql(path, "DELETE FROM messages WHERE", f"{DEPTH}%")
     footage = read(path)
-    assert [shot.depth for shot in footage.shots] == [None] * 5 and not footage.warnings
+    assert [shot.depth for shot in footage.frames] == [None] * 5 and not footage.warnings
 
 
 @pytest.mark.parametrize("is_compressed", [False, True])
@@ -233,7 +233,7 @@ def test_colour_formats(copy, encoding, stored, rgb, is_compressed):
     if not is_compressed:
         with closing(sqlite3.connect(path)) as database, database:
             database.execute("UPDATE topics SET name = ? WHERE name = ?", (f"{COLOUR}image/data", topic))
-    np.testing.assert_array_equal(read(path).shots[0].colour.decode(), np.broadcast_to(rgb, (48, 64, 3)))
+    np.testing.assert_array_equal(read(path).frames[0].colour.decode(), np.broadcast_to(rgb, (48, 64, 3)))
 
 
 @pytest.mark.parametrize(

@@ -289,11 +289,11 @@ def test_a_damaged_recording_gives_frames_or_a_message(shared, tmp_path, name, d
         damage(shared / "realsense/sdk_written" / name, tmp_path / name, rng)
         footage = bags.read(tmp_path / name)
         assert 0 < footage.depth_scale < np.inf
-        for shot in footage.shots:
+        for shot in footage.frames:
             dumps(shot.extras)
             for image in filter(None, (shot.colour, shot.depth)):
                 assert footage.lens.undistorted(image).decode().shape[:2] == footage.lens.camera.shape
-        return footage.shots
+        return footage.frames
 
     assert len(attempt(None)) == 5
     assert count_refusals(attempt)

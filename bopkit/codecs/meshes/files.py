@@ -1,4 +1,4 @@
-"""What every mesh file is held to, whatever its format."""
+"""What the readers of mesh files share: limits, checks, and cutting polygons into triangles."""
 
 import os
 from collections.abc import Iterator

@@ -33,7 +33,7 @@ def read_obj(path: Path) -> tuple[Mesh, list[str]]:
     with reading_mesh(path) as data:
         lists, faces, libraries = _parse(data)
         vertices = _numbers(lists["v"], 3)
-        corners = {name: np.array(own.corners, np.int64).reshape(-1, 3) - 1 for name, own in faces.items()}
+        corners = {name: np.array(part.corners, np.int64).reshape(-1, 3) - 1 for name, part in faces.items()}
         require_surface(vertices, np.concatenate([np.empty((0, 3), int), *corners.values()])[:, 0])
         colors = None
         if all(len(row.split()) >= 6 for row in lists["v"]):
@@ -42,9 +42,9 @@ def read_obj(path: Path) -> tuple[Mesh, list[str]]:
         uvs, normals = _numbers(lists["vt"], 2), _numbers(lists["vn"], 3)
         materials = _read_materials(folder, libraries)
         parts = []
-        for name, own in corners.items():
+        for name, indices in corners.items():
             material = materials.get(name, _Material())
-            triangles = own[triangulate(vertices, own[:, 0], np.array(faces[name].sizes))[0]]
+            triangles = indices[triangulate(vertices, indices[:, 0], np.array(faces[name].sizes))[0]]
             v, vt, vn = triangles.transpose(2, 0, 1)
             uv = _at_corners(uvs, vt, "texture coordinate") if material.texture else None
             texture = None if uv is None else folder.texture(material.texture)
@@ -61,7 +61,7 @@ def _statements(data: bytes) -> list[str]:
 
 
 def _parse(data: bytes) -> tuple[dict[str, list[str]], dict[str, _Faces], list[str]]:
-    """The rows of each list, the faces of each material, and the names of the material files."""
+    """Read the rows of each list, the faces of each material, and the names of the material files."""
     lists: dict[str, list[str]] = {name: [] for name in _LISTS}
     faces: dict[str, _Faces] = defaultdict(_Faces)
     libraries, material = [], ""
@@ -88,7 +88,7 @@ def _numbers(rows: list[str], columns: int) -> Floats:
 
 
 def _at_corners(values: Array, indices: Ints, noun: str) -> Array | None:
-    """Zeros for the corners that name none."""
+    """Look up a value for each corner, with zeros for the corners that name none."""
     given = indices != -1
     if not (len(values) and given.any()):
         return None

@@ -1,4 +1,4 @@
-"""PLY as a container: a header, then one table for each element, in text or binary."""
+"""Reading and writing PLY meshes. A file is a header and then one table for each element, in text or binary."""
 
 import io
 import re
@@ -17,26 +17,8 @@ from bopkit.geometry.mesh import Mesh, mesh_from_corners
 from bopkit.storage.files import StrPath
 
 _BYTE_ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
-_TYPES = {
-    "char": "b",
-    "uchar": "B",
-    "short": "h",
-    "ushort": "H",
-    "int": "i",
-    "uint": "I",
-    "int8": "b",
-    "uint8": "B",
-    "int16": "h",
-    "uint16": "H",
-    "int32": "i",
-    "uint32": "I",
-    "int64": "q",
-    "uint64": "Q",
-    "float": "f",
-    "float32": "f",
-    "double": "d",
-    "float64": "d",
-}
+_TYPES = {"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I", "float": "f", "double": "d"}
+_TYPES |= {np.dtype(f"<{code}").name: code for code in "bBhHiIqQfd"}  # int8 to float64
 _HEADER_END = re.compile(rb"\n[ \t]*end_header[ \t]*\r?\n")
 _MAX_HEADER_BYTES = 1 << 16
 
@@ -59,7 +41,7 @@ class _Element(NamedTuple):
 
 
 def _read_tables(data: bytes, only: Container[str] | None = None) -> tuple[_PlyTable, _PlyTable, list[str]]:
-    """The vertices, faces and comments. Properties outside `only` may be left out. Raises ValueError."""
+    """Read the vertices, faces and comments. Properties outside `only` may be left out. Raises ValueError."""
     end = _HEADER_END.search(data, 0, _MAX_HEADER_BYTES)
     lines = data[: end.start()].decode("utf-8-sig", "replace").splitlines() if end else []
     if not end or not lines or lines[0].strip().lower() != "ply":
@@ -177,7 +159,7 @@ def _binary_rows(stream: io.BytesIO, element: _Element, order: str) -> Iterator[
 def _layout(
     element: _Element, first: list[tuple[float, ...]], types: list[str], length_types: list[str]
 ) -> np.dtype[np.void]:
-    """The type of a row, if every list is as long as in the first row."""
+    """Return the type of a row, if every list is as long as in the first row."""
     fields: list[tuple[str, str, tuple[int, ...]]] = []
     for item, cell, kind, length_kind in zip(element.properties, first, types, length_types, strict=True):
         if item.length_code:
@@ -187,7 +169,7 @@ def _layout(
 
 
 def _uniform_table(rows: Array, element: _Element) -> _PlyTable | None:
-    """The table, unless the lists turn out to differ in length."""
+    """Return the table, unless the lists turn out to differ in length."""
     lengths = {item.name: rows[f"{item.name} length"] for item in element.properties if item.length_code}
     if any((length != rows[name].shape[1]).any() for name, length in lengths.items()):
         return None
@@ -235,7 +217,7 @@ def read_ply(path: StrPath, *, appearance: bool = False) -> Mesh:
 
 
 def read_whole_ply(path: StrPath) -> tuple[Mesh, list[str]]:
-    """The mesh with its normals, colours and texture and without unused vertices, and any warnings."""
+    """Read the mesh with its normals, colours and texture and without unused vertices, and any warnings."""
     from bopkit.codecs.meshes.textures import MeshFolder, join_parts  # the image codecs, which geometry does not need
 
     folder = MeshFolder(Path(path))
@@ -255,14 +237,14 @@ def read_whole_ply(path: StrPath) -> tuple[Mesh, list[str]]:
         numbers = np.zeros(len(faces)) if numbers is None else np.nan_to_num(numbers[:, 0])
         parts = []
         for number in np.unique(numbers):
-            own, texture = np.flatnonzero(numbers == number), textures.get(int(number))
-            looks = _pick(normals, own), _pick(colors, own), _pick(uv, own) if texture else None
-            parts.append(mesh_from_corners(vertices, faces[own], *looks, texture))
+            chosen, texture = np.flatnonzero(numbers == number), textures.get(int(number))
+            looks = _pick(normals, chosen), _pick(colors, chosen), _pick(uv, chosen) if texture else None
+            parts.append(mesh_from_corners(vertices, faces[chosen], *looks, texture))
         return join_parts(parts), folder.warnings
 
 
 def _surface(vertex: _PlyTable, face: _PlyTable) -> tuple[Floats, Ints, Ints, Ints]:
-    """The vertices and triangles, then what `triangulate` returns."""
+    """Return the vertices and triangles, then what `triangulate` returns."""
     vertices = _columns(vertex, _POSITION)
     if vertices is None:
         raise ValueError("it has no vertices with x, y and z")
@@ -297,7 +279,7 @@ def _colors(table: _PlyTable) -> Array | None:
 
 
 def _face_uv(face: _PlyTable, corners: Ints, polygons: Ints) -> Floats | None:
-    """MeshLab's `texcoord`: a u and a v for each corner, or nothing for a face without texture."""
+    """Read MeshLab's `texcoord`: a u and a v for each corner, or nothing for a face without texture."""
     if "texcoord" not in face.lengths:
         return None
     sizes = next(face.lengths[name] for name in _INDICES if name in face.lengths)

@@ -31,7 +31,7 @@ class MeshFolder:
         self.warnings: list[str] = []
 
     def find(self, name: str) -> Path | None:
-        """The file at that path in any letter case, or with less and less of the path that it once had."""
+        """Find the file at that path in any letter case, or with less and less of the path that it once had."""
         parts = PurePosixPath(name.strip('"').replace("\\", "/")).parts
         return next(filter(None, (self._follow(parts[start:]) for start in range(len(parts)))), None)
 
@@ -65,13 +65,13 @@ def _read_texture(path: Path) -> bytes:
 
 
 def texture_pixels(image: PIL.Image.Image) -> Array:
-    """RGB pixels alone, so that no metadata is carried over."""
+    """Return the RGB pixels alone, so that no metadata is carried over."""
     require_sane_size(*image.size)
     return as_rgb8(np.asarray(image if image.mode == "I;16" else image.convert("RGB")))
 
 
 def join_parts(parts: Sequence[Mesh]) -> Mesh:
-    """One mesh with at most one texture. Each part has both a texture and coordinates in it, or neither."""
+    """Join parts into one mesh with at most one texture. A part has a texture and its coordinates, or neither."""
     if len(parts) == 1:
         return parts[0]
     if len({part.texture_png for part in parts}) > 1:
@@ -129,7 +129,7 @@ def _painted(part: Mesh) -> Mesh:
 
 
 def _tile(part: Mesh, most_px: int) -> tuple[Array, Floats]:
-    """The stretch of the repeating texture that a part uses, bottom row first, and its coordinates there."""
+    """Return the stretch of the repeating texture that a part uses, bottom row first, and its coordinates there."""
     assert part.texture_png is not None and part.texture_uv is not None
     image = PIL.Image.open(io.BytesIO(part.texture_png))
     uv = part.texture_uv.astype(np.float64)

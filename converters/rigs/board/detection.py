@@ -31,7 +31,7 @@ class Board:
     dictionary: str  # as OpenCV spells it
 
     def pattern(self, legacy: bool = False) -> Any:
-        """OpenCV's `CharucoBoard`. Before 4.6, boards with an even number of rows began with a white square."""
+        """Return OpenCV's `CharucoBoard`. Before 4.6, boards with an even number of rows began with a white square."""
         import cv2
 
         pattern = cv2.aruco.CharucoBoard(self.squares, self.square_mm, self.marker_mm, _dictionary(self.dictionary))
@@ -82,7 +82,7 @@ class _PnpSolution(NamedTuple):
 
 
 def locate_board(board: Board, lens: Lens, pixels: Array) -> Document:
-    """`cam_T_board` and `reprojection_px`, or a `problem`. `pixels` still have the lens's distortion."""
+    """Return `cam_T_board` and `reprojection_px`, or a `problem`. `pixels` still have the lens's distortion."""
     corners_mm, corners_px = _find_corners(board, _grey(pixels))
     if problem := _layout_problem(corners_mm):
         return {"problem": problem}
@@ -122,7 +122,7 @@ def _detector(board: Board, legacy: bool) -> Any:
 
 
 def _find_corners(board: Board, grey: Array) -> tuple[Floats, Floats]:
-    """The inner corners, on the board and in the picture. With the wrong pattern OpenCV finds none."""
+    """Find the inner corners, on the board and in the picture. With the wrong pattern OpenCV finds none."""
     for legacy in (False,) if board.squares[1] % 2 else (False, True):
         detector = _detector(board, legacy)
         corners_px, ids, _, _ = detector.detectBoard(grey)
@@ -146,7 +146,7 @@ def _layout_problem(corners_mm: Floats) -> str | None:
 
 
 def _fits(lens: Lens, corners_mm: Floats, corners_px: Floats) -> list[_PnpSolution]:
-    """The poses that the corners allow, the best first. A flat target has up to two."""
+    """Return the poses that the corners allow, the best first. A flat target has up to two."""
     import cv2
 
     optics = lens.camera.matrix, np.array(lens.distortion or (0.0,) * 4)
@@ -177,7 +177,7 @@ def _doubt(fits: list[_PnpSolution]) -> str | None:
 
 
 def objects_on_board(config: Config, objects: ObjectIndex, sequence: RawSequence) -> dict[int, Floats]:
-    """board_T_source, from the frame of the user's mesh, for each object that stands on the board in a sequence."""
+    """Read board_T_source, from the frame of the user's mesh, for each object on the board in a sequence."""
     sections = config.section("objects")
     placed = {}
     for obj_id in named_objects(config, objects, sequence) or [_only_placed_object(config, objects, sequence)]:

@@ -1,4 +1,4 @@
-"""Small depth images of an object on a board, and how well a pose of the object explains them."""
+"""Fitting one board_T_model to the depth of many views by robust point-to-plane ICP, and judging the fit."""
 
 import itertools
 import math
@@ -27,7 +27,7 @@ _MOST_SEEN_THROUGH = 0.2
 
 
 def deviation(errors: Floats) -> float:
-    """The standard deviation about zero, unmoved by outliers."""
+    """Return the standard deviation about zero, unmoved by outliers."""
     return 1.4826 * float(np.median(np.abs(errors)))
 
 
@@ -38,7 +38,7 @@ class DepthView:
     depth_mm: Floats  # 0 where there is none
 
     def around(self, box_mm: Floats, board_T_model: Floats) -> Self | None:
-        """The part that shows a box (low, high) of the model's frame, thinned to a bounded size."""
+        """Return the part that shows a box (low, high) of the model's frame, thinned to a bounded size."""
         corners = transform_points(self.cam_T_board @ board_T_model, np.array(list(itertools.product(*box_mm.T))))
         camera, window = self.camera, self.camera.window
         if corners[:, 2].min() > 0:
@@ -53,7 +53,7 @@ class DepthView:
         return replace(self, camera=Pinhole(width, height, *(value / step for value in intrinsics)), depth_mm=depth_mm)
 
     def rendered(self, mesh: Mesh, board_T_model: Floats) -> Self:
-        """What this view would hold if it showed only the model."""
+        """Render what this view would hold if it showed only the model."""
         camera = replace(self.camera, cx=self.camera.cx + 0.5, cy=self.camera.cy + 0.5)
         return replace(
             self, depth_mm=render_depth(mesh, self.cam_T_board @ board_T_model, camera).within(camera.window)
@@ -65,7 +65,7 @@ class DepthView:
         return transform_points(invert(self.cam_T_board), rays * self.depth_mm[rows, columns, None])
 
     def points_above_board(self) -> Floats:
-        """Without the board and the table, however noisy their depth is."""
+        """Return the (N, 3) points without those of the board and the table, however noisy their depth is."""
         points = self.points_on_board()
         heights = -points[:, 2]
         near = heights[np.abs(heights) < _BOARD_BAND_MM]
@@ -76,7 +76,7 @@ class DepthView:
 
 
 def board_height_mm(views: Sequence[DepthView], size_mm: Floats) -> float:
-    """How far above the board the depth puts the board itself: 0 if colour and depth agree."""
+    """Measure how far above the board the depth puts the board itself, which is 0 if colour and depth agree."""
     heights = []
     for view in views:
         points = view.points_on_board()
@@ -179,7 +179,7 @@ class _VisibleSurface:
 
 
 def fit_to_depth(mesh: Mesh, board_T_model: Floats, views: Sequence[DepthView]) -> IcpResult | None:
-    """None if there is next to no depth near the model."""
+    """Improve a pose by ICP, or return None if there is next to no depth near the model."""
     if not area_vectors(mesh.vertices_mm, mesh.faces).any():
         return None
     surface, rng = _SampledSurface(mesh), np.random.default_rng(0)
@@ -193,11 +193,11 @@ def fit_to_depth(mesh: Mesh, board_T_model: Floats, views: Sequence[DepthView]) 
         sides = [_VisibleSurface(surface, view, board_T_surface) for view in views]
         for _ in range(_STEPS):
             surface_T_board = invert(board_T_surface)
-            each = [
+            by_view = [
                 side.match(transform_points(surface_T_board, cloud), reach_mm + pixel_mm)
                 for side, cloud in zip(sides, clouds, strict=True)
             ]
-            matches = _Matches(*map(np.concatenate, zip(*each, strict=True)))
+            matches = _Matches(*map(np.concatenate, zip(*by_view, strict=True)))
             if np.count_nonzero(np.abs(matches.errors_mm) < reach_mm) < _LEAST_MATCHES:
                 return None
             step, unseen = _step(matches, reach_mm, surface.metric)
@@ -210,7 +210,7 @@ def fit_to_depth(mesh: Mesh, board_T_model: Floats, views: Sequence[DepthView]) 
 
 
 def _step(matches: _Matches, reach_mm: float, metric: Floats) -> tuple[Floats, Floats]:
-    """The (turn, shift) that fits best, and as columns the motions that it leaves alone."""
+    """Return the (turn, shift) that fits best, and as columns the motions that it leaves alone."""
     errors_mm = matches.errors_mm
     weights = np.maximum(1 - (errors_mm / reach_mm) ** 2, 0) ** 2
     jacobian = np.hstack([np.cross(matches.points, matches.normals), matches.normals])

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -12,18 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.footage import Lens
+from bopkit.converters.capture.config import Config, require_config
+from bopkit.converters.capture.footage import Footage, Lens
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.poses import board_for
-from bopkit.converters.registry import converter, find_config
+from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.registry import load_rig
 from bopkit.converters.rigs.board.detection import Board, locate_board, objects_on_board, read_board
 from bopkit.converters.rigs.board.icp import DepthView, Freedom, agreement, board_height_mm, fit_to_depth
 from bopkit.converters.survey import JournalledSurvey
 from bopkit.errors import BopkitError, DataError, counted
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import angle_between_deg, invert, transform_points
-from bopkit.model import Image, ObjectModel, Survey
+from bopkit.model import Image, ObjectModel
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
 from bopkit.storage.output import Output, require_folder
@@ -40,13 +41,26 @@ _START_HINT = "Measure board_T_model to about 10 mm and 5 degrees; the board's z
 
 @dataclass(frozen=True, slots=True)
 class Refinement:
-    board_T_model: Floats  # as in capture.toml: from the frame of the user's mesh
-    moved_mm: float  # the centre of the object's box
+    """One object's pose on the board after it was fitted to the depth images, and how well it fits.
+
+    Attributes:
+        board_T_model: The (4, 4) pose in millimetres, from the frame of your mesh file, as capture.toml takes it.
+        moved_mm: How far the fit moved the centre of the object's bounding box.
+        turned_deg: How far the fit turned the object.
+        residual_before_mm: The median distance between captured and rendered depth, at the pose that was given.
+        residual_mm: The same at the fitted pose.
+        views: The number of frames that were used.
+        unconstrained: The motions that the depth does not show, such as a can's turn. They stay as they were given.
+        warnings: Sentences about anything that makes the result doubtful.
+    """
+
+    board_T_model: Floats
+    moved_mm: float
     turned_deg: float
-    residual_before_mm: float  # the median of |captured - rendered| depth
+    residual_before_mm: float
     residual_mm: float
     views: int
-    unconstrained: list[Freedom]  # left as given
+    unconstrained: list[Freedom]
     warnings: list[str]
 
 
@@ -66,57 +80,53 @@ class _BoardObject(NamedTuple):
 
 
 def refine(raw: StrPath, *, workers: int | None = None, progress: Progress | None = None) -> dict[str, Refinement]:
-    """A better board_T_model for each object on the board, by name. `raw` is only read."""
+    """Fit the `board_T_model` of each object on a ChArUco board to the depth images, and return the results by name.
+
+    `raw` is the folder that holds capture.toml, whose poses must be right to about 10 mm and 5 degrees. It is only
+    read, so copy the results into capture.toml yourself. `workers` is the number of processes, and `progress` is told
+    how far the work has come. Raises `DataError` if a fit is too poor, or ends too far away, to be trusted.
+    """
     raw = Path(raw)
     require_folder(raw, "Give the folder that holds capture.toml.")
-    config = find_config(raw)
-    if config.values["rig"] == "ego":
-        raise config.error("rig", "the ego rig takes no poses from a board", "Only those are refined.")
-    if "board" not in config.values:
-        raise config.error("[board]", "there is no board to refine poses on", "See docs/board.md.")
-    board = read_board(config)
+    config = require_config(raw)
     with TemporaryDirectory(prefix="bopkit-") as folder, Executor(workers, progress) as executor:
-        scratch = Path(folder)
-        subjects = _subjects(config, JournalledSurvey(executor, Output(scratch).journal, scratch))
+        survey = JournalledSurvey(executor, Output(Path(folder)).journal, Path(folder))
+        sequences = load_rig(config.values["rig"]).reference_footage(config, survey)
+        if "board" not in config.values:
+            raise config.error("[board]", "there is no board to refine poses on", "See docs/board.md.")
+        board = read_board(config)
         return {
             subject.model.name: _refine(config, board, subject, _views(config, board, subject, executor))
-            for subject in subjects
+            for subject in _board_objects(config, sequences)
         }
 
 
-def _subjects(config: Config, survey: Survey) -> list[_BoardObject]:
+def _board_objects(config: Config, sequences: Iterable[tuple[RawSequence, Footage]]) -> list[_BoardObject]:
     models, _ = read_objects(config)
-    objects = ObjectIndex.of(models)
-    given: dict[int, Floats] = {}
+    objects, rng = ObjectIndex.of(models), np.random.default_rng(0)
+    board_T_source: dict[int, Floats] = {}
     frames: dict[int, list[_RgbdFrame]] = defaultdict(list)
-    rng = np.random.default_rng(0)
-    for sequence, footage in converter(config.values["rig"]).reference_footage(config, survey):
+    for sequence, footage in sequences:
         if board_for(config, sequence):
             placed = objects_on_board(config, objects, sequence)
-            given |= placed
-            shots = (shot for shot in footage.shots if shot.depth)
-            own = [
-                _RgbdFrame(footage.lens, shot.colour, shot.depth, footage.depth_scale, rng.random()) for shot in shots
+            board_T_source |= placed
+            lens, scale = footage.lens, footage.depth_scale
+            found = [
+                _RgbdFrame(lens, raw.colour, raw.depth, scale, rng.random()) for raw in footage.frames if raw.depth
             ]
             for obj_id in placed:
-                frames[obj_id] = heapq.nsmallest(_MOST_TRIED, frames[obj_id] + own, key=attrgetter("priority"))
-    if not given:
+                frames[obj_id] = heapq.nsmallest(_MOST_TRIED, frames[obj_id] + found, key=attrgetter("priority"))
+    if not board_T_source:
         raise BopkitError("every sequence has its own poses", "Only poses from the board are refined.", config.folder)
-    source_T_model = objects.source_T_model
     return [
-        _BoardObject(
-            model,
-            source_T_model[model.obj_id],
-            given[model.obj_id] @ source_T_model[model.obj_id],
-            frames[model.obj_id],
-        )
-        for model in models
-        if model.obj_id in given
+        _BoardObject(model, source_T_model, board_T_source[model.obj_id] @ source_T_model, frames[model.obj_id])
+        for model, source_T_model in zip(models, objects.source_T_model.values(), strict=True)
+        if model.obj_id in board_T_source
     ]
 
 
 def _views(config: Config, board: Board, subject: _BoardObject, executor: Executor) -> list[DepthView]:
-    """Views from all over the capture. Further frames are tried only in place of those without a board."""
+    """Read views from all over the capture. Further frames are tried only in place of those without a board."""
     name, vertices_mm = subject.model.name, subject.model.mesh.vertices_mm
     if not subject.frames:
         raise BopkitError(f"no sequence with {name} on the board has depth", "Refining needs it.", config.folder)
@@ -138,13 +148,13 @@ def _views(config: Config, board: Board, subject: _BoardObject, executor: Execut
     return views
 
 
-def _read_view(board: Board, box_mm: Floats, board_T_model: Floats, source: _RgbdFrame) -> DepthView | str:
-    """The view, or what is wrong with it."""
-    sighting = locate_board(board, source.lens, source.colour.pixels())
+def _read_view(board: Board, box_mm: Floats, board_T_model: Floats, frame: _RgbdFrame) -> DepthView | str:
+    """Read the view, or what is wrong with it."""
+    sighting = locate_board(board, frame.lens, frame.colour.pixels())
     if "problem" in sighting:
         return str(sighting["problem"])
-    depth_mm = source.lens.undistorted(source.depth, blend=False).pixels() * np.float32(source.depth_scale)
-    view = DepthView(source.lens.camera, np.reshape(sighting["cam_T_board"], (4, 4)), depth_mm)
+    depth_mm = frame.lens.undistorted(frame.depth, blend=False).pixels() * np.float32(frame.depth_scale)
+    view = DepthView(frame.lens.camera, np.reshape(sighting["cam_T_board"], (4, 4)), depth_mm)
     return view.around(box_mm, board_T_model) or "board_T_model puts the object out of view"
 
 

@@ -57,7 +57,7 @@ class Alignment:
         return self._link.mocap_times_s(device_times_s)
 
     def world_T_device(self, device_times_s: Floats) -> tuple[Floats, Bools]:
-        """Poses in the mocap world, and whether each is known. The others are placeholders."""
+        """Return (N, 4, 4) poses in the mocap world, and whether each is known. The others are placeholders."""
         poses, is_tracked = self._slam.at(device_times_s)
         corrections, is_certain = self._drift.at(device_times_s)
         return corrected(poses, corrections), is_tracked & is_certain
@@ -147,7 +147,7 @@ def _find_link(device: SegmentedTrack, body: SegmentedTrack) -> HandEye:
 
 
 def _try_offset(device: SegmentedTrack, motions: Motions, offset_s: float, body_R_device: Floats) -> HandEyeFit | None:
-    """A quick fit from this guess, if it explains how the headset turns."""
+    """Return a quick fit from this guess, if it explains how the headset turns."""
     motions = shared_motions(device, motions, HandEye(0, offset_s, 0, 1, np.eye(4)))
     if motions.duration_s < LEAST_OVERLAP_S / 2:
         return None
@@ -161,7 +161,7 @@ def _try_offset(device: SegmentedTrack, motions: Motions, offset_s: float, body_
 
 
 def _require_turns(motions: Motions) -> None:
-    """Without turns about two axes, the device could be anywhere along one."""
+    """Require turns about two axes, without which the device could be anywhere along one."""
     turns = motions.turns_rad if motions.duration_s else np.zeros((1, 3))
     _, second, first = np.linalg.eigvalsh(turns.T @ turns / len(turns))
     if second < np.radians(_LEAST_TURN_DEG) ** 2:
@@ -184,9 +184,9 @@ def _require_same_lengths(fit: HandEyeFit, motions: Motions) -> None:
 
 
 def _world_T_slam(poses: Floats, targets: Floats) -> Floats:
-    """Umeyama on the poses that fit best. Points a metre along their axes settle it even on a straight path."""
+    """Run Umeyama on the poses that fit best. Points a metre along their axes settle it even on a straight path."""
     axes_mm = np.vstack([1000 * np.hstack([np.eye(3), -np.eye(3)]), np.ones(6)])
-    points, wanted = ((each[::5, :3] @ axes_mm).swapaxes(1, 2) for each in (poses, targets))
+    points, wanted = ((track[::5, :3] @ axes_mm).swapaxes(1, 2) for track in (poses, targets))
     is_used = np.ones(len(points), bool)
     for _ in range(5):
         world_T_slam = umeyama(points[is_used].reshape(-1, 3), wanted[is_used].reshape(-1, 3))
@@ -196,7 +196,7 @@ def _world_T_slam(poses: Floats, targets: Floats) -> Floats:
 
 
 def _cut_steps(track: SegmentedTrack, times_s: Floats) -> Bools:
-    """Which steps between these times touch a gap or a jump."""
+    """Say which steps between these times touch a gap or a jump."""
     begun = np.searchsorted(track.times_s[:-1][track.is_cut], times_s[1:])
     is_cut: Bools = begun > np.searchsorted(track.times_s[1:][track.is_cut], times_s[:-1], "right")
     return is_cut

@@ -39,7 +39,7 @@ class Drift:
 
     def at(self, times_s: Floats) -> tuple[Floats, Bools]:
         steps = np.clip(np.searchsorted(self.times_s, times_s, "right") - 1, 0, len(self.is_known) - 1)
-        corrections = np.column_stack([np.interp(times_s, self.times_s, each) for each in self.corrections.T])
+        corrections = np.column_stack([np.interp(times_s, self.times_s, axis) for axis in self.corrections.T])
         return corrections, self.is_known[steps]
 
 
@@ -54,21 +54,21 @@ def corrected(poses: Floats, corrections: Floats) -> Floats:
 
 
 def find_inliers(times_s: Floats, measured: Floats) -> Bools:
-    """The measured corrections that are neither a flipped marker solution nor far from those around them."""
+    """Find the measured corrections that are neither a flipped marker solution nor far from those around them."""
     is_inlier: Bools = np.linalg.norm(measured[:, :3], axis=1) < _FLIPPED_RAD
     if is_inlier.any():
         size = min(int(_MEDIAN_S / np.median(np.diff(times_s))), int(is_inlier.sum())) | 1
-        strays = np.column_stack([each - median_filter(each, size) for each in measured[is_inlier].T])
+        strays = np.column_stack([axis - median_filter(axis, size) for axis in measured[is_inlier].T])
         is_inlier[is_inlier] = (np.abs(strays) < np.maximum(6 * _spreads(strays), _LEAST_OUTLIER)).all(axis=1)
     return is_inlier
 
 
 def smooth_drift(times_s: Floats, path_mm: Floats, is_cut: Bools, measured_s: Floats, measured: Floats) -> Drift:
-    """The drift at times STEP_S apart, along SLAM's path. Over a step that `is_cut`, SLAM may have lost its place."""
+    """Estimate the drift at times STEP_S apart. Over a step that `is_cut`, SLAM may have lost its place."""
     nearest = np.rint((measured_s - times_s[0]) / STEP_S).astype(int)
     # Samples in a cut step could belong to either side of it.
     is_clear = ~is_cut[np.minimum(((measured_s - times_s[0]) / STEP_S).astype(int), len(is_cut) - 1)]
-    counts, *sums = (np.bincount(nearest, each * is_clear, len(times_s)) for each in (1, *measured.T))
+    counts, *sums = (np.bincount(nearest, weights * is_clear, len(times_s)) for weights in (1, *measured.T))
     means = np.column_stack(sums) / np.maximum(counts, 1)[:, None]
     noise = np.maximum(np.repeat([noise_of(measured[:, :3], 1), noise_of(measured[:, 3:], 1)], 3), _LEAST_NOISE)
     wander = np.r_[_wander(means[counts > 0]), _RATE_WANDER]
@@ -85,7 +85,7 @@ def _spreads(corrections: Floats) -> Floats:
 
 
 def _wander(means: Floats) -> Floats:
-    """How far the correction moves in a second, beyond the noise that shows between neighbours."""
+    """Estimate how far the correction moves in a second, beyond the noise that shows between neighbours."""
     lag = round(1 / STEP_S)
     excess = _spreads(means[lag:] - means[:-lag]) ** 2 - _spreads(np.diff(means, axis=0)) ** 2
     return np.sqrt(np.maximum(excess, _LEAST_WANDER**2))
@@ -99,7 +99,7 @@ def _transitions(path_mm: Floats) -> Floats:
 
 
 def _smooth(transitions: Floats, disturbances: Floats, means: Floats, precisions: Floats) -> tuple[Floats, Floats]:
-    """The corrections and their variances. A precision of zero means that nothing was measured."""
+    """Return the corrections and their variances. A precision of zero means that nothing was measured."""
     states, covariances = np.zeros((len(means), 12)), np.zeros((len(means), 12, 12))
     state: Floats = np.zeros(12)
     covariance: Floats = np.diag(np.r_[_UNKNOWN, _RATE] ** 2)

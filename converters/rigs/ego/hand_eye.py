@@ -52,7 +52,7 @@ class Motions:
 
     @classmethod
     def of(cls, times_s: Floats, poses: Floats, is_tracked: Bools) -> "Motions":
-        """From poses at `window_times_s`."""
+        """Take the motions from poses at `window_times_s`."""
         starts = np.flatnonzero(is_tracked[:-_STEPS] & is_tracked[_STEPS:])
         return cls(times_s[starts], _between(poses[starts], poses[starts + _STEPS]))
 
@@ -81,7 +81,7 @@ def window_times_s(track: SegmentedTrack) -> Floats:
 
 
 def shared_motions(slam: SegmentedTrack, body: Motions, link: HandEye) -> Motions:
-    """Those of the body's motions that SLAM saw too."""
+    """Select those of the body's motions that SLAM saw too."""
     starts, ends = (slam.linear(link.device_times_s(body.starts_s + lag_s))[1] for lag_s in (0, WINDOW_S))
     return body.select(starts & ends)
 
@@ -97,8 +97,8 @@ def fit_link(slam: SegmentedTrack, body: Motions, link: HandEye, usual_scale_err
         spreads = np.maximum(np.repeat([spread_of(errors[:, :3]), spread_of(errors[:, 3:])], 3), _LEAST_SPREADS)
         weights = np.sqrt(share / (1 + ((errors / spreads) ** 2).sum(axis=1, keepdims=True) / 16)) / spreads
         nudged = [link.moved(nudge) for nudge in np.diag(_NUDGES)]
-        devices = [_device_motions(slam, body, each) for each in nudged[:2]] + [device] * 7
-        changes = [(_errors(seen, body, each) - errors) * weights for seen, each in zip(devices, nudged, strict=True)]
+        devices = [_device_motions(slam, body, trial) for trial in nudged[:2]] + [device] * 7
+        changes = [(_errors(seen, body, trial) - errors) * weights for seen, trial in zip(devices, nudged, strict=True)]
         jacobian = np.reshape(changes, (9, -1)) / _NUDGES[:, None]
         covariance = np.linalg.inv(jacobian @ jacobian.T + prior + 1e-9 * np.eye(9))
         pull = prior @ np.array([0, link.skew, link.scale - 1, *[0] * 6])
@@ -120,7 +120,7 @@ def _device_motions(slam: SegmentedTrack, body: Motions, link: HandEye) -> Float
 
 
 def _errors(device_motions: Floats, body: Motions, link: HandEye) -> Floats:
-    """For each window, a turn and a move from where the markers put the device to where SLAM does."""
+    """Return for each window a turn and a move, from where the markers put the device to where SLAM does."""
     scaled = rigid(device_motions[:, :3, :3], link.scale * device_motions[:, :3, 3])
     error = _between(body.start_T_end @ link.body_T_device, link.body_T_device @ scaled)
     # Twice the quaternion's vector part: as good as the rotation vector, and far quicker.
@@ -136,7 +136,7 @@ _CLOSE_MISFIT = 0.02  # so much comes from the coarse steps alone
 
 
 def guess_offsets(device: SegmentedTrack, body: SegmentedTrack) -> list[tuple[float, Floats]]:
-    """The likeliest values of body time minus device time, each with its body_R_device."""
+    """Return the likeliest values of body time minus device time, each with its body_R_device."""
     (device_turns, has_device), (body_turns, has_body) = _turns(device), _turns(body)
     size = fft.next_fast_len(len(has_device) + len(has_body), real=True)
 
@@ -161,7 +161,7 @@ def guess_offsets(device: SegmentedTrack, body: SegmentedTrack) -> list[tuple[fl
 
 
 def _turns(track: SegmentedTrack) -> tuple[Floats, Floats]:
-    """Rotation vectors in the body's own frame at even steps, and 1 where they are known, else 0."""
+    """Return rotation vectors in the body's own frame at even steps, and 1 where they are known, else 0."""
     times_s = np.arange(track.times_s[0], track.times_s[-1], _STEP_S)
     poses, is_tracked = track.linear(times_s)
     rotations = Rotation.from_matrix(poses[:, :3, :3])

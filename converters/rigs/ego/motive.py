@@ -1,4 +1,4 @@
-"""The rigid bodies in a CSV file exported by OptiTrack's Motive."""
+"""The rigid bodies in a CSV file exported by OptiTrack's Motive, without the samples that no real motion explains."""
 
 import csv
 import re
@@ -36,7 +36,7 @@ class _MotiveHeader:
 
 
 def read_motive(path: Path, fallback_mm_per_unit: float | None) -> dict[str, Trajectory]:
-    """Every rigid body by name, without the samples in which it was lost."""
+    """Read every rigid body by name, without the samples in which it was lost."""
     with located(path), open_text(path, MAX_TRACK_GB) as file:
         top = list(islice(file, HEADER_WITHIN_LINES))
         header = _read_header(top)
@@ -79,7 +79,7 @@ def _read_header(lines: Sequence[str]) -> _MotiveHeader:
 
 
 def _body_columns(labels: Sequence[Sequence[str]]) -> dict[str, list[int]]:
-    """From the rows of types and names, which come first, and of quantities and axes, which come last."""
+    """Find each body's columns from the first two rows (type, name) and the last two (quantity, axis)."""
     start = next((index for index, row in enumerate(labels) if "rigid body" in map(str.lower, row)), len(labels))
     if len(labels) - start < 4:
         return {}
@@ -94,7 +94,7 @@ def _body_columns(labels: Sequence[Sequence[str]]) -> dict[str, list[int]]:
     for name, columns in found.items():
         if missing := [key for key in needed if key not in columns]:
             raise DataError(f"the rigid body {name} has no column {missing[0]}", _EXPORT_HINT)
-    return {name: [each[key] for key in (*needed, "Rotation W") if key in each] for name, each in found.items()}
+    return {name: [body[key] for key in (*needed, "Rotation W") if key in body] for name, body in found.items()}
 
 
 def _mm_per_unit(settings: dict[str, str], fallback: float | None) -> float:
@@ -116,7 +116,7 @@ def _rate_hz(settings: dict[str, str]) -> float:
 
 
 def _read_rows(path: Path, lines: Iterable[str], header: _MotiveHeader, columns: Sequence[int]) -> Floats:
-    """(rows, columns) with NaN for blanks, in the order of the first column, which is Frame."""
+    """Read (rows, columns) with NaN for blanks, in the order of the first column, which is Frame."""
     separator, needed, rows = header.separator, max(columns) + 1, []
     for number, ended in enumerate(lines, header.lines + 1):
         line = ended.removesuffix("\n")
@@ -148,7 +148,7 @@ def _numbers(cells: Sequence[str], path: Path, line: int) -> Floats:
 
 
 def _is_measured(samples: Floats) -> Bools:
-    """Motive shows a lost body as blanks, as zeros, or as its last pose over and over."""
+    """Say which samples are real. Motive shows a lost body as blanks, as zeros, or as its last pose repeated."""
     is_given = np.asarray(np.isfinite(samples).all(axis=1) & samples.any(axis=1))
     given = np.flatnonzero(is_given)
     repeats = (samples[given[1:]] == samples[given[:-1]]).all(axis=1)
@@ -196,7 +196,7 @@ class _Jump:
 
     @property
     def size(self) -> float:
-        """In multiples of the noise."""
+        """The jump's size, in multiples of the noise."""
         return max(float(np.linalg.norm(self.shift_mm)) / _NOISE_MM, float(self.turn.magnitude() / _NOISE_RAD))
 
     def then(self, later: "_Jump") -> "_Jump":
@@ -228,7 +228,7 @@ def _cancel(jumps: list[_Jump]) -> bool:
 
 
 def find_glitches(times_s: Floats, positions_mm: Floats, rotations: Rotation) -> Bools:
-    """What lies between a jump and the jump back, and the surroundings of a jump that lasts."""
+    """Mark what lies between a jump and the jump back, and the surroundings of a jump that lasts."""
     is_glitch = np.zeros(len(times_s), bool)
     if len(times_s) < 2:
         return is_glitch
@@ -253,7 +253,7 @@ def find_glitches(times_s: Floats, positions_mm: Floats, rotations: Rotation) ->
 
 
 def _surroundings(times_s: Floats, ends: Ints, jump: _Jump) -> slice:
-    """The margins of a lasting jump. A body is often misplaced as it is lost or found, so up to there if it is near.
+    """Return the margins of a lasting jump. They reach to a gap nearby, beside which a body is often misplaced.
 
     `ends` are the bounds of the stretches between gaps.
     """

@@ -25,7 +25,7 @@ _ORIGINAL_HINT = "Use the file as MPS wrote it."
 
 
 def read_mps(path: Path) -> Trajectory:
-    """The device's poses by its own clock. Of several unconnected maps, only the one with most poses."""
+    """Read the device's poses by its own clock. Of several unconnected maps, only the one with most poses."""
     with open_text(path, MAX_TRACK_GB) as file:
         top = list(islice(file, HEADER_WITHIN_LINES))
         frame = "odometry" if any("odometry" in line.lower() for line in top) else "world"
@@ -47,7 +47,7 @@ def read_mps(path: Path) -> Trajectory:
 def _read_untouched(
     top: list[str], rest: Iterator[str], uid: str, names: list[str]
 ) -> tuple[Sequence[str], Floats] | None:
-    """Several times quicker and smaller than `read_table`, but only for a flawless file."""
+    """Read a flawless file, several times as fast as `read_table` does. Any other gives None."""
     if len(top) < 2 or not top[1].strip():
         return None
     with suppress(ValueError):
@@ -78,7 +78,7 @@ _HINT = "Use the trajectory that MPS computed from this recording."
 
 
 def require_one_take(slam: Trajectory, frame_times_s: Floats, gyro_times_s: Floats, gyro_speeds_rad_s: Floats) -> None:
-    """Either file may have been trimmed, so any overlap will do if the gyroscope agrees."""
+    """Refuse a trajectory of another take. The files share no id, so their times and turns have to agree."""
     if frame_times_s[-1] < slam.times_s[0] or slam.times_s[-1] < frame_times_s[0]:
         frames, poses = (f"{times_s[0]:,.1f} to {times_s[-1]:,.1f} s" for times_s in (frame_times_s, slam.times_s))
         raise DataError(f"the trajectory is of another take: it covers {poses}, and the recording {frames}", _HINT)
@@ -94,14 +94,14 @@ def require_one_take(slam: Trajectory, frame_times_s: Floats, gyro_times_s: Floa
 
 
 def _speeds_rad_s(track: Trajectory, times_s: Floats) -> Floats:
-    """How fast the body turns, which is the same in any frame. NaN where the track has too few samples."""
+    """Return how fast the body turns, which is the same in any frame. It is NaN where samples are too few."""
     before = np.searchsorted(track.times_s, times_s - _HALF_SPAN_S) - 1
     after = np.searchsorted(track.times_s, times_s + _HALF_SPAN_S)
     inside = np.flatnonzero((before >= 0) & (after < len(track.times_s)))
     speeds = np.full(len(times_s), np.nan)
     if len(inside):
         before, after = before[inside], after[inside]
-        first, last = (Rotation.from_matrix(track.world_T_body[each, :3, :3]) for each in (before, after))
+        first, last = (Rotation.from_matrix(track.world_T_body[samples, :3, :3]) for samples in (before, after))
         spans_s = track.times_s[after] - track.times_s[before]
         speeds[inside] = np.where(spans_s <= _LONGEST_SPAN_S, (first.inv() * last).magnitude() / spans_s, np.nan)
     return speeds

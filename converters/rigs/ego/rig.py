@@ -1,6 +1,6 @@
 """The `ego` rig: Aria glasses and objects tracked by OptiTrack. Each sequence becomes one fisheye scene."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import partial
@@ -8,10 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.config import Config, require_config
+from bopkit.converters.capture.drafts import RigDraft
+from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.objects import ObjectIndex, read_objects, read_transform
 from bopkit.converters.capture.poses import idle_exclusions, read_excluded
-from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence, overlooked_folders, read_sequences
+from bopkit.converters.capture.sequences import (
+    SEQUENCES_FILE,
+    RawSequence,
+    find_folders,
+    overlooked_folders,
+    read_sequences,
+)
 from bopkit.converters.listing import child, fold
 from bopkit.converters.rigs.ego import scenarios
 from bopkit.converters.rigs.ego.align import align
@@ -28,10 +36,22 @@ from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
 
 _TRAJECTORY_FILE, _MOCAP_FILE = "closed_loop_trajectory.csv", "mocap.csv"
-_HOLDS = f"a .vrs file, {_TRAJECTORY_FILE} and {_MOCAP_FILE}"
+LOOKS_FOR = f"a .vrs file, {_TRAJECTORY_FILE} and {_MOCAP_FILE}"
 _OFFSET = "time_offset_ms"
 _MAX_GAP_MS = 50
 _LIKELY_DRIFT_DEG = 1.0
+_PROTOCOL_LINE = '# protocol = "egoxtreme"  # its splits and conditions, with private test labels\n'
+_MOCAP_LINES = """
+[mocap]
+# headset = "Aria"  # the rigid body on the glasses?
+# unit = "m"  # for exports that do not state theirs
+# max_gap_ms = 50  # objects hidden for longer than this are lost
+# keep_lost_frames = false  # true keeps frames in which a lost object has no label
+"""
+_BODY_LINES = """\
+# bodies = ["NAME"]  # its rigid bodies, one for each instance?
+# body_T_model = [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]  # mm, unless the mesh is in the body's frame
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +72,23 @@ def is_sequence(folder: Path) -> bool:
     return bool(_recordings(folder) or child(folder, _MOCAP_FILE))
 
 
-def read(config: Config, survey: Survey, options: Options) -> Capture:
+def recognises(raw: Path) -> bool:
+    return bool(find_folders(raw, is_sequence))
+
+
+def draft(sequences: Sequence[Path]) -> RigDraft:
+    return RigDraft(_PROTOCOL_LINE, _MOCAP_LINES, _BODY_LINES)
+
+
+def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
+    raise config.error("rig", "the ego rig takes no poses from a board", "Only those are refined.")
+
+
+def read(raw: Path, survey: Survey, options: Options) -> Capture:
+    config = require_config(raw)
     if "headset" not in config.section("mocap"):
         raise config.error("[mocap]", "headset is not set", "Give the name of the rigid body on the glasses.")
-    sequences, has_protocol = read_sequences(config, is_sequence, _HOLDS), "protocol" in config.values
+    sequences, has_protocol = read_sequences(config, is_sequence, LOOKS_FOR), "protocol" in config.values
     sequences = [_checked(config, sequence, has_protocol) for sequence in sequences]
     models, warnings = read_objects(config)
     bodies = _bodies(config, ObjectIndex.of(models))
@@ -70,10 +103,10 @@ def read(config: Config, survey: Survey, options: Options) -> Capture:
 def _checked(config: Config, sequence: RawSequence, has_protocol: bool) -> RawSequence:
     path = config.folder / SEQUENCES_FILE
     if len(_recordings(sequence.folder)) != 1 or not all(
-        child(sequence.folder, each) for each in (_TRAJECTORY_FILE, _MOCAP_FILE)
+        child(sequence.folder, name) for name in (_TRAJECTORY_FILE, _MOCAP_FILE)
     ):
         found = some(list_names(sequence.folder))
-        raise DataError(f"it holds {found}", f"A sequence needs exactly {_HOLDS}.", sequence.folder)
+        raise DataError(f"it holds {found}", f"A sequence needs exactly {LOOKS_FOR}.", sequence.folder)
     if isinstance(sequence.conditions.get(_OFFSET), str):
         raise DataError(f"not every {_OFFSET} is a number", "Give milliseconds, or leave the cell empty.", path)
     if near := [name for name in sequence.conditions if "offset" in name and name != _OFFSET]:
@@ -111,7 +144,7 @@ def _bodies(config: Config, objects: ObjectIndex) -> list[_Body]:
 def _read_tracks(
     config: Config, path: Path, bodies: Sequence[_Body]
 ) -> tuple[Trajectory, dict[str, Trajectory], list[str]]:
-    """The headset's track, the objects' by the declared name, and warnings."""
+    """Read the headset's track, the objects' by the declared name, and warnings."""
     settings = config.section("mocap")
     found = read_motive(path, MM_PER_UNIT.get(settings.get("unit", "")))
     tracks = {fold(name): track for name, track in found.items()}

@@ -18,7 +18,7 @@ _YES_OR_NO = dict.fromkeys(("true", "yes", "y", "1", "smoke"), True) | dict.from
 
 
 def checked_conditions(conditions: Conditions, path: StrPath, sequence: str, required: bool = True) -> Conditions:
-    """With scenario, light and smoke in one spelling, and `light_class`. Unless `required`, the last two may lack."""
+    """Check scenario, light and smoke, and add `light_class`. Unless `required`, light and smoke may be absent."""
     given = {
         name: str(conditions[name]).lower()
         for name in ("scenario", "light", "smoke")

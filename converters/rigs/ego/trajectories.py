@@ -11,7 +11,7 @@ from bopkit.geometry.poses import rigid
 
 @dataclass(frozen=True, slots=True)
 class Trajectory:
-    """Only what was measured: where tracking was lost, there are no samples."""
+    """A body's measured poses over time. Where tracking was lost, there are no samples."""
 
     times_s: Floats  # (N,), strictly rising, by the recorder's own clock
     world_T_body: Floats  # (N, 4, 4), in millimetres
@@ -28,7 +28,7 @@ class SegmentedTrack:
     """A track cut at its gaps and jumps, into stretches that are safe to interpolate."""
 
     def __init__(self, track: Trajectory, max_gap_s: float) -> None:
-        """The track needs at least two samples."""
+        """Cut a track, which needs at least two samples."""
         self.times_s, self.positions_mm = track.times_s, track.world_T_body[:, :3, 3]
         rotations = Rotation.from_matrix(track.world_T_body[:, :3, :3])
         self.quats_xyzw = rotations.as_quat()
@@ -49,14 +49,14 @@ class SegmentedTrack:
         self._bounds = np.flatnonzero(np.r_[True, self.is_cut, True])
 
     def _locate(self, times_s: Floats) -> tuple[Ints, Bools]:
-        """The step that holds each time, and whether it can be trusted."""
+        """Return the step that holds each time, and whether it can be trusted."""
         last = len(self.is_cut) - 1
         steps = np.clip(np.searchsorted(self.times_s, times_s, "right") - 1, 0, last)
         steps -= self.is_cut[steps] & (times_s == self.times_s[steps]) & (steps > 0)  # a stretch's last sample
         return steps, ~self.is_cut[steps] & (self.times_s[steps] <= times_s) & (times_s <= self.times_s[steps + 1])
 
     def linear(self, times_s: Floats) -> tuple[Floats, Bools]:
-        """Poses on the line between neighbouring samples, for dense and smooth tracks, and which are tracked."""
+        """Interpolate a dense, smooth track linearly. Return (N, 4, 4) poses, and which are tracked."""
         steps, is_tracked = self._locate(times_s)
         share = np.clip((times_s - self.times_s[steps]) / (self.times_s[steps + 1] - self.times_s[steps]), 0, 1)
         quats, positions = (
@@ -66,7 +66,7 @@ class SegmentedTrack:
         return rigid(Rotation.from_quat(quats).as_matrix(), positions), is_tracked
 
     def smooth(self, times_s: Floats) -> tuple[Floats, Bools]:
-        """Poses from cubics through as many samples as the motion allows, and which are tracked."""
+        """Fit cubics through as many samples as the motion allows. Return the poses, and which are tracked."""
         poses, is_tracked = self.linear(times_s)
         values = np.hstack([self.positions_mm, self.quats_xyzw])
         noises = noise_of(self.positions_mm, 4), noise_of(self.quats_xyzw, 4)
@@ -82,7 +82,7 @@ class SegmentedTrack:
         return poses, is_tracked
 
     def _cubic(self, values: Floats, times_s: Floats, count: int) -> tuple[Floats, Floats]:
-        """The fit through `count` samples about each time, and the factor by which it passes on their noise."""
+        """Return the fit through `count` samples about each time, and the factor by which it passes on their noise."""
         steps, _ = self._locate(times_s)
         stretch = np.searchsorted(self._bounds, steps, "right")
         first, end = self._bounds[stretch - 1], self._bounds[stretch]
@@ -99,14 +99,14 @@ class SegmentedTrack:
 
 
 def poses_at(track: Trajectory, times_s: Floats, max_gap_s: float) -> tuple[Floats, Bools]:
-    """world_T_body at each time, and whether the body was tracked then. Untracked poses are placeholders."""
+    """Return world_T_body at each time, and whether the body was tracked then. Untracked poses are placeholders."""
     if len(track.times_s) < 2:
         return rigid(translation=np.zeros((len(times_s), 3))), np.zeros(len(times_s), bool)
     return SegmentedTrack(track, max_gap_s).smooth(times_s)
 
 
 def noise_of(values: Floats, order: int) -> float:
-    """The noise on each of three axes, from differences of an order that leaves little of the motion."""
+    """Return the noise on each of three axes, from differences of an order that leaves little of the motion."""
     if len(values) <= order:
         return 0.0
     gain = np.linalg.norm(np.poly(np.ones(order)))
@@ -114,12 +114,12 @@ def noise_of(values: Floats, order: int) -> float:
 
 
 def spread_of(vectors: Floats) -> float:
-    """The standard deviation on each of three axes, unmoved by outliers."""
+    """Return the standard deviation on each of three axes, unmoved by outliers."""
     return float(np.median(np.linalg.norm(vectors, axis=1))) / 1.538
 
 
 def _surprise(changes: Floats, steps_s: Floats) -> Floats:
-    """How far each step leaves the range of its neighbours' rates. A bounce stays inside it; a jump does not."""
+    """Measure how far each step leaves the range of its neighbours' rates. A jump does, and a bounce does not."""
     rates = changes / steps_s[:, None]
     padded = np.pad(rates, ((1, 1), (0, 0)), "reflect")
     expected = np.clip(rates, np.minimum(padded[:-2], padded[2:]), np.maximum(padded[:-2], padded[2:]))
@@ -128,7 +128,7 @@ def _surprise(changes: Floats, steps_s: Floats) -> Floats:
 
 
 def _widest_that_agrees(fits: Floats, noises: Floats) -> Floats:
-    """Of fits (windows, N, axes), the last before one strays from a narrower fit by more than noise explains."""
+    """Choose from fits (windows, N, axes) the last before one strays further than noise explains."""
     best, agrees = fits[0].copy(), np.ones(fits.shape[1], bool)
     for index in range(1, len(fits)):
         explained = np.sqrt(np.abs(noises[:index] ** 2 - noises[index] ** 2))

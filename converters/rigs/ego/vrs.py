@@ -1,4 +1,4 @@
-"""The VRS container: a description of its streams, then their records one after another."""
+"""The RGB camera of a Project Aria (Gen 1) recording. A VRS file describes its streams, then lists their records."""
 
 import io
 import math
@@ -54,7 +54,7 @@ def damaged(cause: str) -> DataError:
 
 
 def read_payload(file: BinaryIO, record: VrsRecord, most: int = _MAX_PAYLOAD_BYTES) -> bytes:
-    """The first `most` bytes, for which no more is read than the compression needs."""
+    """Read the first `most` bytes, for which no more is read than the compression needs."""
     if record.full_size > _MAX_PAYLOAD_BYTES:
         raise damaged(f"the record at byte {record.offset:,} is over the limit of {_MAX_PAYLOAD_BYTES >> 20} MiB")
     most = min(most, record.full_size)
@@ -120,7 +120,7 @@ class VrsFile:
         return VrsRecord(offset + header_size, size, full_size, (type_id, instance), kind, version, compression)
 
     def _indexed_count(self) -> int:
-        """How many records the file should have; 0 if it does not say."""
+        """Read how many records the file should have, which is 0 if it does not say."""
         if not self._index or not (index := self._record_at(self._index)).size or index.version != _CLASSIC_INDEX:
             return 0
         # Only the entries after the counts are compressed.
@@ -131,7 +131,7 @@ class VrsFile:
         return int.from_bytes(read_payload(self.file, index, 8 + 6 * streams)[-4:], "little")
 
     def records(self) -> Iterator[VrsRecord]:
-        """Those of the streams, in the file's order. Walking them needs no index, which not every file has."""
+        """Yield the streams' records in the file's order. This needs no index, which not every file has."""
         offset, missing = self._first, self._indexed_count()
         while offset < self._size:
             record = self._record_at(offset)
@@ -185,7 +185,7 @@ class AriaRecording:
 
 
 def read_vrs(path: Path) -> AriaRecording:
-    """Lists the frames without decoding any."""
+    """Read the calibration, and list the frames without decoding any."""
     with located(path), open(path, "rb") as file:
         container = VrsFile(file)
         frame_records, imu_records = _data_records(container)
@@ -204,7 +204,7 @@ def read_vrs(path: Path) -> AriaRecording:
 
 
 def _data_records(container: VrsFile) -> tuple[list[VrsRecord], list[VrsRecord]]:
-    """All of the RGB camera's, and an even selection of the IMU's."""
+    """List all of the RGB camera's records, and an even selection of the IMU's."""
     frames, readings, is_selected = [], [], cycle([True] + [False] * (_IMU_STRIDE - 1))
     for record in container.records():
         if record.kind == DATA and record.stream == RGB_STREAM:
@@ -224,7 +224,7 @@ def _field_start(formats: Tags, version: int, name: str) -> int:
 
 
 def _read_gyro(container: VrsFile, records: Sequence[VrsRecord]) -> tuple[Floats, Floats]:
-    """When, and how fast the glasses turned then."""
+    """Read the times of the gyroscope's readings, and how fast the glasses turned then."""
     starts = {
         version: [_field_start(container.formats[IMU_STREAM], version, name) for name in (_STAMP, "gyroscope")]
         for version in {record.version for record in records}
@@ -241,9 +241,11 @@ def _read_gyro(container: VrsFile, records: Sequence[VrsRecord]) -> tuple[Floats
 
 
 def _list_frames(container: VrsFile, records: Sequence[VrsRecord]) -> dict[int, tuple[VrsRecord, int]]:
-    """By timestamp, each frame's record and where the JPEG starts in it."""
+    """List each frame's record and where the JPEG starts in it, by timestamp."""
     frames: dict[int, tuple[VrsRecord, int]] = {}
-    layouts = {each: _layout(container.formats[RGB_STREAM], each) for each in {record.version for record in records}}
+    layouts = {
+        version: _layout(container.formats[RGB_STREAM], version) for version in {record.version for record in records}
+    }
     for record in records:
         stamp_start, jpeg_start = layouts[record.version]
         stamp = read_payload(container.file, record, stamp_start + 8)[stamp_start:]
@@ -254,7 +256,7 @@ def _list_frames(container: VrsFile, records: Sequence[VrsRecord]) -> dict[int, 
 
 
 def _layout(formats: Tags, version: int) -> tuple[int, int]:
-    """Where the timestamp and the JPEG start in a frame's record."""
+    """Find where the timestamp and the JPEG start in a frame's record."""
     blocks = formats.get(f"RF:Data:{version}", "")
     if "image/video" in blocks:
         raise DataError("the frames are video (H.265, as from Aria Gen 2), which cannot be read", _ORIGINAL_HINT)
@@ -264,7 +266,7 @@ def _layout(formats: Tags, version: int) -> tuple[int, int]:
 
 
 def _calibration(tags: Tags, side_px: int) -> tuple[Fisheye, Floats]:
-    """The camera for the frames as stored, and its pose on the device."""
+    """Return the camera for the frames as stored, and its pose on the device."""
     try:
         cameras = orjson.loads(tags["calib_json"])["CameraCalibrations"]
         (entry,) = (camera for camera in cameras if camera["Label"] == RGB_LABEL)

@@ -21,7 +21,7 @@ def align_depth(
     target_T_source: Floats,
     steps_per_unit: float = 1.0,
 ) -> Array:
-    """The target camera's z at each of its distorted pixels, as uint16; 0 where nothing is known.
+    """Return the target camera's z at each of its distorted pixels, as uint16; 0 where nothing is known.
 
     As in the RealSense SDK, each depth pixel fills the rectangle between two of its opposite corners, and the
     nearest wins. The translation and the result are in steps, of which a unit of `depth` has `steps_per_unit`.
@@ -46,7 +46,7 @@ def _corner_rays(camera: Pinhole, distortion: Distortion) -> Floats:
 
 @lru_cache(maxsize=2)
 def _projection(camera: Pinhole, distortion: Distortion) -> tuple[Floats, Floats, float]:
-    """All 12 coefficients, the camera matrix, and the squared radius up to which they hold."""
+    """Return all 12 coefficients, the camera matrix, and the squared radius up to which they hold."""
     k = np.pad(np.array(distortion, np.float64), (0, 12 - len(distortion)))
     # Past its turning point the polynomial folds what lies outside the view back into the image.
     r2 = np.linspace(0, 10, 4000) ** 2
@@ -58,7 +58,7 @@ def _projection(camera: Pinhole, distortion: Distortion) -> tuple[Floats, Floats
 def _project(
     ray_x: float, ray_y: float, depth: float, pose: Floats, k: Floats, matrix: Floats, max_r2: float
 ) -> tuple[int, int, float]:
-    """The nearest pixel and the point's z. z is 0 if the camera cannot see the point."""
+    """Return the nearest pixel and the point's z. z is 0 if the camera cannot see the point."""
     z = (pose[2, 0] * ray_x + pose[2, 1] * ray_y + pose[2, 2]) * depth + pose[2, 3]
     if z <= 0:
         return 0, 0, 0.0

@@ -1,4 +1,4 @@
-"""The images in a RealSense recording."""
+"""A RealSense recording as a sequence's footage: colour and depth paired by time, and depth aligned to colour."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
@@ -26,24 +26,15 @@ from bopkit.model import Image
 from bopkit.storage.files import InputFile, list_names
 
 # Bytes for each pixel, under ROS's names and the SDK's.
-COLOUR_ENCODINGS = {
-    "rgb8": 3,
-    "bgr8": 3,
-    "rgba8": 4,
-    "bgra8": 4,
-    "yuyv": 2,
-    "uyvy": 2,
-    "yuv422": 2,
-    "mono8": 1,
-    "y8": 1,
-}
+COLOUR_ENCODINGS = {"rgb8": 3, "bgr8": 3, "rgba8": 4, "bgra8": 4, "yuyv": 2, "uyvy": 2, "yuv422": 2}
+COLOUR_ENCODINGS |= {"mono8": 1, "y8": 1}
 DEPTH_ENCODINGS = {"z16": 2, "mono16": 2, "16uc1": 2}
 _DEPTH_PREFIX_BYTES = 12  # before the PNG in a compressedDepth message
 
 
 @dataclass(frozen=True)
 class RecordedImage(ComputedImage):
-    """RGB, or depth in the recording's unit."""
+    """An image in a recording: RGB, or depth in the recording's unit."""
 
     file: InputFile
     place: MessageLocation
@@ -128,7 +119,7 @@ def find_recording(folder: Path) -> Path | None:
 
 
 def read_recording(config: Config, sequence: RawSequence, path: Path) -> Footage:
-    """A shot's stem and id are its position among all the colour frames, from 0."""
+    """Read a .bag or a .db3. A frame's stem and id are its position among all the colour frames, from 0."""
     file = InputFile.at(path)
     colour, depth = read_streams(file.path)
     colours = _images(file, colour, COLOUR_ENCODINGS)
@@ -138,19 +129,21 @@ def read_recording(config: Config, sequence: RawSequence, path: Path) -> Footage
         lens = _lens(path, colour)
     pairs, warnings = _pair_streams(path, colour, depth) if depth else ({}, [])
     if not (depth and pairs):
-        return Footage(lens, [_shot(index, colour, image) for index, image in enumerate(colours)], warnings=warnings)
+        return Footage(
+            lens, [_raw_frame(index, colour, image) for index, image in enumerate(colours)], warnings=warnings
+        )
     depths, units_mm = _images(file, depth, DEPTH_ENCODINGS), _depth_units_mm(path, depth)
     calibration = _RgbdCalibration(_lens(path, depth), lens, _colour_T_depth(path, colour, depth), max(units_mm))
-    shots = [
-        _shot(index, colour, colours[index], _AlignedDepth(depths[partner], units_mm[partner], calibration))
+    frames = [
+        _raw_frame(index, colour, colours[index], _AlignedDepth(depths[partner], units_mm[partner], calibration))
         for index, partner in sorted(pairs.items())
     ]
     unpaired = frozenset(str(index) for index in range(len(colours)) if index not in pairs)
-    return Footage(lens, shots, calibration.depth_scale, warnings, unpaired)
+    return Footage(lens, frames, calibration.depth_scale, warnings, unpaired)
 
 
 def pair_times(first_ns: Sequence[int], second_ns: Sequence[int], tolerance_ns: int) -> dict[int, int]:
-    """Positions in `second_ns` by position in `first_ns`. The closest are paired first, and none twice."""
+    """Map positions in `first_ns` to positions in `second_ns`. The closest are paired first, and none twice."""
     order = sorted(range(len(second_ns)), key=second_ns.__getitem__)
     times = [second_ns[index] for index in order]
     candidates = []
@@ -194,7 +187,7 @@ def _times_ns(path: Path, stream: RecordedStream) -> list[int]:
     return times
 
 
-def _shot(index: int, stream: RecordedStream, colour: Image, depth: Image | None = None) -> RawFrame:
+def _raw_frame(index: int, stream: RecordedStream, colour: Image, depth: Image | None = None) -> RawFrame:
     frame = stream.frames[index]
     extras = {
         "timestamp_ns": frame.timestamp_ns,

@@ -26,7 +26,7 @@ _UNFINISHED = "Stop the recording before copying it, and copy all of it."
 
 
 class MessageReader:
-    """Reads a message's fields in turn. Unlike a deserialiser, it allows the fields that the RealSense SDK appends."""
+    """A reader of a message's fields. Unlike a deserialiser, it allows those that the RealSense SDK appends."""
 
     def __init__(self, data: bytes, is_ros2: bool) -> None:
         if is_ros2 and data.startswith(_ZSTD_SIGNATURE):
@@ -57,7 +57,7 @@ class MessageReader:
         return str(self.blob(), "utf-8", "replace").rstrip("\0")
 
     def header(self) -> tuple[int | None, int]:
-        """The sequence number, which ROS 2 lacks, and the time in nanoseconds."""
+        """Read the sequence number, which ROS 2 lacks, and the time in nanoseconds."""
         number = None if self.is_ros2 else self.numbers("I")[0]
         seconds, nanoseconds = self.numbers("I", 2)
         self.text()
@@ -96,7 +96,7 @@ def read_messages(path: str) -> Iterator[RosMessage]:
 
 
 def read_message(path: str, place: MessageLocation) -> MessageReader:
-    """A place needs no index, so this costs the same in a recording of any length."""
+    """Read the message at a known place. That needs no index, so it costs the same in any recording."""
     if _is_db3(path):
         with _open_db3(path) as database:
             return _db3_row(database, *place)
@@ -134,7 +134,7 @@ def _bag_record(path: str, file: BinaryIO) -> tuple[Any, bytes]:
 
 
 def _unpack(header: Any, data: bytes) -> io.BytesIO:
-    """To no more than the stated size, which rosbags' decompressors do not look at."""
+    """Decompress a chunk to no more than its stated size, which rosbags' decompressors do not look at."""
     method, size = header.get_string("compression"), _within_limit(header.get_uint32("size"))
     if method == "none":
         return io.BytesIO(data)
@@ -150,7 +150,7 @@ def _bag_records(path: str, file: BinaryIO, end: int) -> Iterator[tuple[int, str
 
 
 def _bag_messages(path: str) -> Iterator[RosMessage]:
-    """Walks the chunks, because rosbags' Reader would hold an entry for each field of each frame's metadata."""
+    """Walk the chunks, because rosbags' Reader would hold an entry for each field of each frame's metadata."""
     topics: dict[int, str] = {}
     with open(path, "rb") as file:
         for position, kind, header, data in _bag_records(path, file, _bag_index_position(path, file)):

@@ -53,7 +53,7 @@ class RecordedStream:
 
 
 def read_streams(path: str) -> tuple[RecordedStream, RecordedStream | None]:
-    """Colour, and depth if it was recorded."""
+    """Read the colour stream, and the depth stream if it was recorded."""
     streams: dict[str, RecordedStream] = {}
     metres_per_unit = 0.0
     with reading_recording(path):

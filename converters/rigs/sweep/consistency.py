@@ -58,7 +58,7 @@ def _level(pixels: Array) -> float:
 
 
 def stray_shots(shots: Mapping[str, Array]) -> list[str]:
-    """Auto-exposure ends at about the same level, whatever gain it starts from."""
+    """Name the auto-exposure shots that are off. All should end at about one level, whatever gain they start at."""
     levels = {name: _level(pixels) for name, pixels in shots.items()}
     typical = float(np.median(list(levels.values())))
     strays = [name for name, level in levels.items() if abs(level - typical) > 5 + 0.3 * typical]
@@ -80,7 +80,7 @@ def summarise_depth(steps: Array, depth_scale: float) -> Floats:
 def find_problems(
     colours: Mapping[ColourCondition, ColourSummary], depths: Mapping[tuple[int, int], Floats]
 ) -> list[str]:
-    """`depths` is by brightness and mode."""
+    """Say which images of one pose had not settled or show motion. `depths` is by brightness and mode."""
     problems = []
     if unsettled := list(_unsettled({shot: summary.level for shot, summary in colours.items()})):
         problems.append(f"not settled: {some(unsettled, 3)}")
@@ -90,7 +90,7 @@ def find_problems(
 
 
 def _unsettled(levels: Mapping[ColourCondition, float]) -> Iterator[str]:
-    """One bad frame upsets up to three axes, so blame the frames that explain the most."""
+    """Blame the frames that explain the most, since one bad frame upsets up to three axes."""
     upset = dict(_out_of_order(levels))
     while upset:
         ((culprit, _),) = Counter(shot for pair in upset for shot in pair).most_common(1)
@@ -112,13 +112,15 @@ def _out_of_order(
         }
         for key, line in lines.items():
             for index, (less, more) in enumerate(pairwise(line)):
-                level, own = levels[less], rises[key]
+                level, line_rises = levels[less], rises[key]
                 if levels[more] < 0.97 * level - 2:
                     yield (more, less), f"{more} is darker than {less}"
-                elif abs(own[index]) < 0.005 and 2 * _BLACK < level < 200:  # near black and white, that is natural
+                elif (
+                    abs(line_rises[index]) < 0.005 and 2 * _BLACK < level < 200
+                ):  # near black and white, that is natural
                     # The frame still has the setting before it, if the steps around it or beside it do rise.
                     beside = [rise for other, steps in rises.items() if other != key for rise in steps]
-                    around = own[max(0, index - 1) : index] + own[index + 1 : index + 2]
+                    around = line_rises[max(0, index - 1) : index] + line_rises[index + 1 : index + 2]
                     if min(around or [np.median(beside or [0])]) > 0.15:
                         yield (more, less), f"{more} is no brighter than {less}"
 
@@ -142,21 +144,21 @@ def _contrast(summary: ColourSummary) -> float:
 
 
 def _differs(image: ColourSummary, reference: ColourSummary) -> bool:
-    """Light and exposure change a small block only by a factor and an offset. Motion does more."""
+    """Say whether a block has changed by more than the factor and the offset that light and exposure explain."""
     both = image.usable & reference.usable
     if both.sum() < 4:
         return False
-    own, other = image.blocks[both].astype(np.float32), reference.blocks[both].astype(np.float32)
-    own_variance, other_variance = np.square(own).mean(axis=1), np.square(other).mean(axis=1)
-    explained = np.square((own * other).mean(axis=1).clip(0)) / (own_variance * other_variance + 1e-6)
-    residual = np.sqrt(own_variance * (1 - explained).clip(0))
+    first, second = image.blocks[both].astype(np.float32), reference.blocks[both].astype(np.float32)
+    first_variance, second_variance = np.square(first).mean(axis=1), np.square(second).mean(axis=1)
+    explained = np.square((first * second).mean(axis=1).clip(0)) / (first_variance * second_variance + 1e-6)
+    residual = np.sqrt(first_variance * (1 - explained).clip(0))
     stands_out = (residual > max(4, 4 * np.median(residual))) & (explained < 0.75)
-    textured = np.minimum(own_variance, other_variance) > _TEXTURED**2
+    textured = np.minimum(first_variance, second_variance) > _TEXTURED**2
     return bool(stands_out.sum() >= 2 or (textured.sum() >= 8 and np.median(explained[textured]) < 0.6))
 
 
 def _moved_in_depth(depths: Mapping[tuple[int, int], Floats]) -> Iterator[str]:
-    """Sensors flicker along edges and in single pixels, so only a solid patch of change counts."""
+    """Name the depth images with a solid patch of change. Sensors flicker along edges and in single pixels."""
     import cv2
 
     if len(depths) < 2:

@@ -16,48 +16,21 @@ CONDITIONS = ("brightness", "rgb", "exposure", "gain", "depth_mode")
 _SETTING = re.compile(r"AE(?:G(?P<start>[0-9]{1,9}))?|E(?P<exposure>[0-9]{1,9})G(?P<gain>[0-9]{1,9})", re.IGNORECASE)
 _MOST_COMBINATIONS = 100_000
 
-_LIGHTS = [5, 25, 50, 75, 100]
+_DEFAULT = {"brightness": [50], "rgb": [AUTO], "depth_mode": [0]}
+_LIT = {**_DEFAULT, "brightness": [5, 25, 50, 75, 100]}
+_TRAIN_SETTINGS = {"exposure": [2, 4, 19, 78, 312, 1250, 5000, 10000], "gain": [0, 32, 64, 96, 128]}
+_TEST_SETTINGS = {"exposure": [9, 39, 156, 625, 2500], "gain": [16, 48, 80, 112], "depth_mode": [0, 1, 2, 3]}
 # In the form of capture.toml's [grids].
 SENSESHIFT6D: Document = {
-    "train_def": {
-        "title": "Train-Def",
-        "sequences": "train",
-        "brightness": [50],
-        "rgb": [AUTO],
-        "depth_mode": [0],
-        "within": "train_var",
-    },
-    "train_var": {
-        "title": "Train-Var",
-        "sequences": "train",
-        "brightness": _LIGHTS,
-        "rgb": [AUTO],
-        "exposure": [2, 4, 19, 78, 312, 1250, 5000, 10000],
-        "gain": [0, 32, 64, 96, 128],
-        "depth_mode": [0],
-    },
-    "test_def": {
-        "title": "Test-Def",
-        "sequences": "test",
-        "brightness": [50],
-        "rgb": [AUTO],
-        "depth_mode": [0],
-        "within": "test_var",
-    },
-    "test_var": {
-        "title": "Test-Var",
-        "sequences": "test",
-        "brightness": _LIGHTS,
-        "rgb": [AUTO],
-        "exposure": [9, 39, 156, 625, 2500],
-        "gain": [16, 48, 80, 112],
-        "depth_mode": [0, 1, 2, 3],
-    },
+    "train_def": {"title": "Train-Def", "sequences": "train", **_DEFAULT, "within": "train_var"},
+    "train_var": {"title": "Train-Var", "sequences": "train", **_LIT, **_TRAIN_SETTINGS},
+    "test_def": {"title": "Test-Def", "sequences": "test", **_DEFAULT, "within": "test_var"},
+    "test_var": {"title": "Test-Var", "sequences": "test", **_LIT, **_TEST_SETTINGS},
 }
 
 
 class ColourSetting(NamedTuple):
-    """Of the colour sensor. Exposure and gain are its raw values, and None under auto-exposure."""
+    """A setting of the colour sensor. Exposure and gain are its raw values, and None under auto-exposure."""
 
     name: str
     exposure: int | None = None
@@ -69,7 +42,7 @@ class ColourSetting(NamedTuple):
 
 
 def parse_setting(name: str) -> ColourSetting | None:
-    """AE, AEG16 or E156G48, in any case and with any leading zeros."""
+    """Parse AE, AEG16 or E156G48, in any case and with any leading zeros."""
     if not (match := _SETTING.fullmatch(name)):
         return None
     if match["exposure"]:
@@ -80,7 +53,7 @@ def parse_setting(name: str) -> ColourSetting | None:
 
 def in_order(settings: Iterable[ColourSetting]) -> tuple[ColourSetting, ...]:
     return tuple(
-        sorted(set(settings), key=lambda each: (each.exposure is not None, each.exposure, each.gain, each.name))
+        sorted(set(settings), key=lambda item: (item.exposure is not None, item.exposure, item.gain, item.name))
     )
 
 
@@ -137,7 +110,7 @@ def parse_grid(split: str, values: Document) -> Grid:
 
 
 def declared_grids(config: Config) -> list[Grid]:
-    """Those of the protocol, and the user's own."""
+    """Read the grids of the protocol, and the user's own."""
     built_in = SENSESHIFT6D if config.values.get("protocol") == "senseshift6d" else {}
     sections = {**built_in, **config.section("grids")}
     for split, values in config.section("grids").items():
@@ -155,12 +128,12 @@ def declared_grids(config: Config) -> list[Grid]:
 
 
 def scene_numbers(grids: Sequence[Grid], sequence_number: int) -> Mapping[Combination, int]:
-    """The scene id of each combination in one sequence's grids: the same in every split that has it.
+    """Return the scene id of each combination in one sequence's grids: the same in every split that has it.
 
     Sequence 3 gets 3000, 3001 and so on, unless there are so many combinations that it takes 30000.
     """
     combinations = {combination for grid in grids for combination in grid.combinations()}
-    ranks = {setting: rank for rank, setting in enumerate(in_order(each.setting for each in combinations))}
-    ordered = sorted(combinations, key=lambda each: (each.brightness, ranks[each.setting], str(each.depth_mode)))
+    ranks = {setting: rank for rank, setting in enumerate(in_order(cell.setting for cell in combinations))}
+    ordered = sorted(combinations, key=lambda cell: (cell.brightness, ranks[cell.setting], str(cell.depth_mode)))
     stride = 10 ** max(3, len(str(len(ordered) - 1)))
     return {combination: sequence_number * stride + index for index, combination in enumerate(ordered)}

@@ -5,11 +5,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.config import Config, require_config
+from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, RawFrame, read_lens, survey_depth
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.poses import EXCLUDE_FILE, board_for, pose_frames, provenance, read_excluded, stem_extras
-from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence, overlooked_folders, read_sequences
+from bopkit.converters.capture.sequences import (
+    SEQUENCES_FILE,
+    RawSequence,
+    find_folders,
+    overlooked_folders,
+    read_sequences,
+)
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.rigs.board.detection import locate_board
 from bopkit.converters.rigs.sweep.grids import (
@@ -36,6 +43,8 @@ from bopkit.errors import DataError, some
 from bopkit.model import Capture, Frame, Options, Scene, Survey
 from bopkit.storage.documents import Document
 
+LOOKS_FOR = "B50/rgb/AE/ and the like"
+_PROTOCOL_LINE = '# protocol = "senseshift6d"  # its four splits; else every setting goes to one\n'
 _BOARD_BRIGHTNESS = 50
 _HIGH_ACCURACY_MODE = 1
 
@@ -44,7 +53,16 @@ def is_sequence(folder: Path) -> bool:
     return bool(brightness_folders(folder))
 
 
-def read(config: Config, survey: Survey, options: Options) -> Capture:
+def recognises(raw: Path) -> bool:
+    return bool(find_folders(raw, is_sequence))
+
+
+def draft(sequences: Sequence[Path]) -> RigDraft:
+    return draft_camera_rig(sequences, _PROTOCOL_LINE)
+
+
+def read(raw: Path, survey: Survey, options: Options) -> Capture:
+    config = require_config(raw)
     sweeps = _read_sweeps(config)
     models, warnings = read_objects(config)
     warnings += overlooked_folders(config, is_sequence)
@@ -68,13 +86,13 @@ def read(config: Config, survey: Survey, options: Options) -> Capture:
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
-    """For each pose, the image in which the board is sought and its most accurate depth."""
+    """Yield for each pose the image in which the board is sought, and its most accurate depth."""
     for sweep in _read_sweeps(config):
         modes = sorted({mode for _, mode in sweep.folders.depths}, key=lambda mode: (mode != _HIGH_ACCURACY_MODE, mode))
         poses = sweep.folders.poses([_reference(sweep, modes[0] if modes else None)], sweep.excluded)
         sensor = _sensor(config, sweep, poses, survey)
         shape = sensor.lens.camera.shape
-        shots = [
+        frames = [
             RawFrame(
                 pose.stem,
                 pose.im_id,
@@ -83,25 +101,27 @@ def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSeque
             )
             for pose in poses
         ]
-        yield sweep.sequence, Footage(sensor.lens, shots, sensor.depth.depth_scale)
+        yield sweep.sequence, Footage(sensor.lens, frames, sensor.depth.depth_scale)
 
 
 def _read_sweeps(config: Config) -> list[SweepSequence]:
-    sequences = read_sequences(config, is_sequence, "B50/rgb/AE/ and the like")
+    sequences = read_sequences(config, is_sequence, LOOKS_FOR)
     if taken := sorted(sequences[0].conditions.keys() & CONDITIONS):
         raise DataError(f"the sweep itself sets {some(taken)}", "Rename that column.", config.folder / SEQUENCES_FILE)
     folders = [SweepFolders.find(sequence.folder, brightness_folders(sequence.folder)) for sequence in sequences]
     grids = declared_grids(config) or _found_grids(sequences, folders)
     sweeps = []
-    for sequence, own_folders in zip(sequences, folders, strict=True):
-        own = [grid for grid in grids if grid.sequences == sequence.split]
-        if not own:
+    for sequence, its_folders in zip(sequences, folders, strict=True):
+        its_grids = [grid for grid in grids if grid.sequences == sequence.split]
+        if not its_grids:
             hint = f"Give it one of {some(sorted({grid.sequences for grid in grids}))}."
             raise DataError(
                 f"no grid takes {sequence.name}, whose split is {sequence.split}", hint, config.folder / SEQUENCES_FILE
             )
         excluded = read_excluded(sequence.folder)
-        sweeps.append(SweepSequence(sequence, own_folders, own, scene_numbers(own, sequence.number), excluded))
+        sweeps.append(
+            SweepSequence(sequence, its_folders, its_grids, scene_numbers(its_grids, sequence.number), excluded)
+        )
     for grid in grids:
         if grid.split in config.section("grids") and all(sequence.split != grid.sequences for sequence in sequences):
             raise config.error(
@@ -111,16 +131,18 @@ def _read_sweeps(config: Config) -> list[SweepSequence]:
 
 
 def _found_grids(sequences: Sequence[RawSequence], folders: Sequence[SweepFolders]) -> list[Grid]:
-    """With nothing declared, a split has everything that any of its sequences has."""
+    """Make a grid for each split, with everything that any of its sequences has."""
     grids = []
     for split in dict.fromkeys(sequence.split for sequence in sequences):
-        own = [each for sequence, each in zip(sequences, folders, strict=True) if sequence.split == split]
-        colours = {key for each in own for key in each.colours}
+        in_split = [found for sequence, found in zip(sequences, folders, strict=True) if sequence.split == split]
+        colours = {key for found in in_split for key in found.colours}
         if not colours:
-            raise DataError("there is no folder like B50/rgb/AE or B50/rgb/E156G48", "See docs/sweep.md.", own[0].path)
-        settings = in_order(setting for each in own for setting in each.settings)
+            raise DataError(
+                "there is no folder like B50/rgb/AE or B50/rgb/E156G48", "See docs/sweep.md.", in_split[0].path
+            )
+        settings = in_order(setting for found in in_split for setting in found.settings)
         levels = sorted({level for level, _ in colours})
-        modes = sorted({mode for each in own for _, mode in each.depths})
+        modes = sorted({mode for found in in_split for _, mode in found.depths})
         grids.append(Grid(split, split, tuple(levels), settings, tuple(modes), shares_settings=True))
     return grids
 

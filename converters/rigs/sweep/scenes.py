@@ -1,4 +1,4 @@
-"""The folders of one sweep sequence: B<percent>/rgb/<setting>/ and B<percent>/depth/<mode>/."""
+"""From a sweep's folders, B<percent>/rgb/<setting>/ and B<percent>/depth/<mode>/, to a scene for each combination."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -104,14 +104,14 @@ class SweepFolders:
 
     @property
     def settings(self) -> tuple[ColourSetting, ...]:
-        """With auto-exposure shots counted as the AE that they make."""
+        """The colour settings, with auto-exposure shots counted as the AE that they make."""
         return in_order(ColourSetting(AUTO) if setting.is_auto_shot else setting for _, setting in self.colours)
 
     def stems(self) -> set[str]:
         return set().union(*(files_by_stem(folder, COLOUR_SUFFIXES) for folder in self.colours.values()))
 
     def overlooked(self) -> list[str]:
-        """A warning about what lies among the folders of a raw sequence, but has no name that they go by."""
+        """Return a warning about what lies among the folders of a raw sequence, but has no name that they go by."""
         used = {*self.colours.values(), *self.depths.values()}
         parents = {folder.parents[level] for folder in used for level in (0, 1)}
         others = [parent / name for parent in parents for name in list_names(parent)]
@@ -122,12 +122,12 @@ class SweepFolders:
         )
 
     def colour_folders(self, key: ColourKey) -> list[Path]:
-        """The setting's own, or for an AE that the capture lacks, those of every shot that any brightness has."""
+        """Return the setting's folder or, for an AE that the capture lacks, those of the shots that make it."""
         brightness, setting = key
-        shots = in_order(each for _, each in self.colours if each.is_auto_shot)
+        shots = in_order(found for _, found in self.colours if found.is_auto_shot)
         has_shots = any((brightness, shot) in self.colours for shot in shots)
         wanted = shots if setting.name == AUTO and key not in self.colours and has_shots else [setting]
-        return [self._require(self.colours, (brightness, each), f"rgb/{each.name}") for each in wanted]
+        return [self._require(self.colours, (brightness, found), f"rgb/{found.name}") for found in wanted]
 
     def _require(self, folders: Mapping[tuple[int, Key], Path], key: tuple[int, Key], name: str) -> Path:
         if key not in folders:
@@ -138,14 +138,14 @@ class SweepFolders:
     def poses(
         self, combinations: Iterable[Combination], excluded: Collection[str], expected: Iterable[str] = ()
     ) -> list[PoseFiles]:
-        """The files that the combinations need. Every pose that is seen or `expected` has to have them all."""
+        """List the files that the combinations need. Every pose that is seen or `expected` must have them all."""
         combinations = list(combinations)
-        colours = {key: self.colour_folders(key) for key in dict.fromkeys(each[:2] for each in combinations)}
+        colours = {key: self.colour_folders(key) for key in dict.fromkeys(cell[:2] for cell in combinations)}
         modes = dict.fromkeys(
-            (each.brightness, each.depth_mode) for each in combinations if each.depth_mode is not None
+            (cell.brightness, cell.depth_mode) for cell in combinations if cell.depth_mode is not None
         )
         depths = {key: self._require(self.depths, key, f"depth/{key[1]}") for key in modes}
-        listings = {folder: files_by_stem(folder, COLOUR_SUFFIXES) for own in colours.values() for folder in own}
+        listings = {folder: files_by_stem(folder, COLOUR_SUFFIXES) for shots in colours.values() for folder in shots}
         listings |= {folder: files_by_stem(folder, DEPTH_SUFFIXES) for folder in depths.values()}
         numbers = number_names(set(expected).union(*listings.values()), excluded)
         if not numbers:
@@ -158,7 +158,9 @@ class SweepFolders:
             PoseFiles(
                 stem,
                 im_id,
-                tuple((key, tuple(InputFile.at(listings[each][stem]) for each in own)) for key, own in colours.items()),
+                tuple(
+                    (key, tuple(InputFile.at(listings[shot][stem]) for shot in shots)) for key, shots in colours.items()
+                ),
                 tuple((key, InputFile.at(listings[folder][stem])) for key, folder in depths.items()),
             )
             for stem, im_id in numbers.items()
@@ -208,7 +210,7 @@ class Inspection:
     board: tuple[ColourKey, Callable[[Array], Document]] | None = None  # where to look for it, and how
 
     def run(self, survey: Survey, poses: Sequence[PoseFiles]) -> dict[str, Document]:
-        """By stem: `problems`, and what was found of the `board`."""
+        """Return by stem each pose's `problems`, and what was found of the `board`."""
         if not (self.checks_consistency or self.board):
             return {}
         results = survey("Inspecting poses", partial(_inspect, self), poses, frames_each=len(poses[0].colours))
@@ -249,28 +251,24 @@ def suspects_warning(inspected: Mapping[str, Document], exclude_file: Path) -> l
 def build_scenes(
     sweep: SweepSequence, sensor: SweepCamera, poses: Sequence[PoseFiles], labelled: Callable[[PoseFiles, int], Frame]
 ) -> list[Scene]:
-    """`labelled` gives a pose's frame at one brightness, with everything but its images."""
-    lens, shape = sensor.lens, sensor.lens.camera.shape
-    frames: dict[Combination, list[Frame]] = {each: [] for grid in sweep.grids for each in grid.combinations()}
-    levels = {combination.brightness for combination in frames}
+    """Make a scene for each combination. `labelled` gives a pose's frame at one brightness, without its images."""
+    lens, shape, sequence = sensor.lens, sensor.lens.camera.shape, sweep.sequence
+    frames: dict[Combination, list[Frame]] = {cell: [] for grid in sweep.grids for cell in grid.combinations()}
+    levels = {cell.brightness for cell in frames}
     for pose in poses:
         bare = {brightness: labelled(pose, brightness) for brightness in levels}
-        colours = {
-            key: lens.undistorted(each) for key, each in pose.colour_images(shape, sensor.exif_orientation).items()
-        }
-        depths = {
-            key: lens.undistorted(each, blend=False) for key, each in pose.depth_images(shape, sensor.depth).items()
-        }
-        for (brightness, setting, mode), own in frames.items():
+        colours, depths = pose.colour_images(shape, sensor.exif_orientation), pose.depth_images(shape, sensor.depth)
+        colours = {key: lens.undistorted(image) for key, image in colours.items()}
+        depths = {key: lens.undistorted(image, blend=False) for key, image in depths.items()}
+        for (brightness, setting, mode), scene_frames in frames.items():
             images = {"rgb": colours[brightness, setting]}
             if mode is not None:
                 images["depth"] = depths[brightness, mode]
-            own.append(replace(bare[brightness], images=images, depth_mode=mode))
-    sequence = sweep.sequence
+            scene_frames.append(replace(bare[brightness], images=images, depth_mode=mode))
     return [
         Scene(
-            grid.split, sweep.scene_ids[each], sequence.name, frames[each], {**sequence.conditions, **each.conditions}
+            grid.split, sweep.scene_ids[cell], sequence.name, frames[cell], {**sequence.conditions, **cell.conditions}
         )
         for grid in sweep.grids
-        for each in grid.combinations()
+        for cell in grid.combinations()
     ]

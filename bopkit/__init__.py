@@ -1,70 +1,78 @@
 """Turn raw 6D object pose captures into BOP datasets, check them, shard them and load them."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import typing as _typing
 
-from bopkit.errors import BopkitError, DataError
+from bopkit.errors import BopkitError as BopkitError
+from bopkit.errors import DataError as DataError
 from bopkit.version import VERSION as __version__
 
-if TYPE_CHECKING:
-    from bopkit.cards.info import info
-    from bopkit.cards.write import card
-    from bopkit.checks.run import validate
-    from bopkit.converters.rigs.board.refine import refine
-    from bopkit.converters.starter import init
-    from bopkit.exports.run import export
-    from bopkit.hub.publish import publish
-    from bopkit.loader.dataset import load
-    from bopkit.scoring.evaluate import evaluate
-    from bopkit.writing.annotate import annotate
-    from bopkit.writing.convert import convert, merge
-    from bopkit.writing.pull.run import pull
-    from bopkit.writing.shard.run import shard
-    from bopkit.writing.undistort import undistort
+if _typing.TYPE_CHECKING:
+    from bopkit.bop.view import View as View
+    from bopkit.cards.info import DatasetSummary as DatasetSummary
+    from bopkit.cards.info import info as info
+    from bopkit.cards.write import card as card
+    from bopkit.checks.findings import Finding as Finding
+    from bopkit.checks.findings import Report as Report
+    from bopkit.checks.run import validate as validate
+    from bopkit.converters.rigs.board.refine import Refinement as Refinement
+    from bopkit.converters.rigs.board.refine import refine as refine
+    from bopkit.converters.starter import init as init
+    from bopkit.exports.run import ExportSummary as ExportSummary
+    from bopkit.exports.run import export as export
+    from bopkit.hub.publish import PublishSummary as PublishSummary
+    from bopkit.hub.publish import publish as publish
+    from bopkit.loader.dataset import Dataset as Dataset
+    from bopkit.loader.dataset import load as load
+    from bopkit.loader.sample import Sample as Sample
+    from bopkit.scoring.evaluate import Evaluation as Evaluation
+    from bopkit.scoring.evaluate import evaluate as evaluate
+    from bopkit.store.base import Store as Store
+    from bopkit.store.base import StoredSplit as StoredSplit
+    from bopkit.store.opening import open as open
+    from bopkit.writing.annotate import Annotation as Annotation
+    from bopkit.writing.annotate import annotate as annotate
+    from bopkit.writing.convert import Conversion as Conversion
+    from bopkit.writing.convert import convert as convert
+    from bopkit.writing.convert import merge as merge
+    from bopkit.writing.pull.run import PullSummary as PullSummary
+    from bopkit.writing.pull.run import pull as pull
+    from bopkit.writing.shard.run import ShardSummary as ShardSummary
+    from bopkit.writing.shard.run import shard as shard
+    from bopkit.writing.undistort import Undistortion as Undistortion
+    from bopkit.writing.undistort import undistort as undistort
+else:
+    # The same names, imported on first use, so that a training job never pays for the renderer. A type checker does
+    # not see this, or it would take any misspelt name.
+    _MODULES = {
+        "bop.view": "View",
+        "cards.info": "DatasetSummary info",
+        "cards.write": "card",
+        "checks.findings": "Finding Report",
+        "checks.run": "validate",
+        "converters.rigs.board.refine": "Refinement refine",
+        "converters.starter": "init",
+        "exports.run": "ExportSummary export",
+        "hub.publish": "PublishSummary publish",
+        "loader.dataset": "Dataset load",
+        "loader.sample": "Sample",
+        "scoring.evaluate": "Evaluation evaluate",
+        "store.base": "Store StoredSplit",
+        "store.opening": "open",
+        "writing.annotate": "Annotation annotate",
+        "writing.convert": "Conversion convert merge",
+        "writing.pull.run": "PullSummary pull",
+        "writing.shard.run": "ShardSummary shard",
+        "writing.undistort": "Undistortion undistort",
+    }
+    _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+    __all__ = ["BopkitError", "DataError", "__version__", *_HOMES]
 
-__all__ = [
-    "BopkitError",
-    "DataError",
-    "__version__",
-    "annotate",
-    "card",
-    "convert",
-    "evaluate",
-    "export",
-    "info",
-    "init",
-    "load",
-    "merge",
-    "publish",
-    "pull",
-    "refine",
-    "shard",
-    "undistort",
-    "validate",
-]
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
 
+        if name not in _HOMES:
+            raise AttributeError(f"module 'bopkit' has no attribute {name!r}")
+        return getattr(import_module(f"bopkit.{_HOMES[name]}"), name)
 
-_MODULES = {
-    "info": "cards.info",
-    "card": "cards.write",
-    "validate": "checks.run",
-    "refine": "converters.rigs.board.refine",
-    "init": "converters.starter",
-    "export": "exports.run",
-    "publish": "hub.publish",
-    "load": "loader.dataset",
-    "evaluate": "scoring.evaluate",
-    "annotate": "writing.annotate",
-    "convert": "writing.convert",
-    "merge": "writing.convert",
-    "pull": "writing.pull.run",
-    "shard": "writing.shard.run",
-    "undistort": "writing.undistort",
-}
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that a training job never pays for the renderer.
-    if name not in __all__:
-        raise AttributeError(f"module 'bopkit' has no attribute {name!r}")
-    return getattr(import_module(f"bopkit.{_MODULES[name]}"), name)
+    def __dir__() -> list[str]:
+        return __all__

@@ -55,3 +55,15 @@ def require_known(
         if name not in list(valid):
             hint = f"Choose from {some(map(repr, valid), 60)}." if valid else "It has none."
             raise BopkitError(f"there is no {noun} {name!r}", hint, path)
+
+
+@contextmanager
+def noting(problems: list[str] | None) -> Iterator[None]:
+    """Add what is wrong with one file to `problems`, so that the others are still read. With None, raise it."""
+    try:
+        yield
+    except (BopkitError, OSError) as error:
+        if problems is None:
+            raise
+        if str(error) not in problems:
+            problems.append(str(error))

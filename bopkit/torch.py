@@ -8,7 +8,7 @@ from typing import Any
 
 from bopkit.errors import BopkitError
 from bopkit.loader.dataset import Dataset
-from bopkit.loader.sources import Ticket
+from bopkit.loader.decoder import ItemRef
 
 try:
     from torch.utils.data import DataLoader
@@ -23,35 +23,35 @@ __all__ = ["Loader", "collate", "dataloader"]
 class _Batches:
     """Runs in the main process, so workers hold no state and their number changes nothing."""
 
-    def __init__(self, data: Dataset, batch_size: int, drop_last: bool) -> None:
+    def __init__(self, data: Dataset[Any], batch_size: int, drop_last: bool) -> None:
         self.data, self.batch_size, self.drop_last = data, batch_size, drop_last
 
     def __len__(self) -> int:
-        sizes = [len(share) for share in self.data.shares()]
+        sizes = [len(share) for share in self.data._shares()]
         if self.drop_last:
             return min(sizes) // self.batch_size
         return -(-(max(sizes) if self.data.shuffle else sizes[self.data.rank]) // self.batch_size)
 
-    def __iter__(self) -> Iterator[list[Ticket]]:
-        shares, count = self.data.shares(), len(self)
+    def __iter__(self) -> Iterator[list[ItemRef]]:
+        shares, count = self.data._shares(), len(self)
         share = shares[self.data.rank][: count * self.batch_size]
-        tickets = self.data.tickets(share)
-        yield from iter(lambda: list(islice(tickets, self.batch_size)), [])
+        refs = self.data._refs(share)
+        yield from iter(lambda: list(islice(refs, self.batch_size)), [])
         if len(share) <= (count - 1) * self.batch_size:  # one sample short of the others' last batch
-            yield list(self.data.tickets(shares[0][:1]))
+            yield list(self.data._refs(shares[0][:1]))
 
 
 class _Decoding:
-    """To torch, a dataset whose indices are tickets. A spawned worker gets the decoder, and not the index."""
+    """To torch, a dataset whose indices are references. A spawned worker gets the decoder, and not the index."""
 
-    def __init__(self, data: Dataset) -> None:
-        self._data, self.decoder = data, replace(data.decoder, threads=1)
+    def __init__(self, data: Dataset[Any]) -> None:
+        self._data, self.decoder = data, replace(data._decoder, threads=1)
 
     def __len__(self) -> int:
         return len(self._data)
 
-    def __getitems__(self, tickets: list[Ticket]) -> list[Any]:
-        return self.decoder.__getitems__(tickets)
+    def __getitems__(self, refs: list[ItemRef]) -> list[Any]:
+        return self.decoder.__getitems__(refs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copy, (self.decoder,)
@@ -65,17 +65,17 @@ class Loader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         data = self.batch_sampler.data
-        threads = 1 if self.num_workers else data.decoder.threads
+        threads = 1 if self.num_workers else data._decoder.threads
         packs_masks = isinstance(self.collate_fn, LoaderCollate)
-        self.dataset.decoder = replace(data.decoder, threads=threads, packs_masks=packs_masks)
-        with data.one_pass() as (_, advance):
+        self.dataset.decoder = replace(data._decoder, threads=threads, packs_masks=packs_masks)
+        with data._one_pass() as (_, advance):
             for batch in super().__iter__():
                 advance(self.batch_sampler.batch_size)
                 yield batch
 
 
 def dataloader(
-    data: Dataset,
+    data: Dataset[Any],
     batch_size: int = 1,
     num_workers: int = 0,
     *,
@@ -95,5 +95,5 @@ def dataloader(
         raise BopkitError(f"batch_size is {batch_size}", "Give 1 or more.")
     batches = _Batches(data, batch_size, drop_last)
     decoding: Any = _Decoding(data)
-    collate_fn = collate_fn or LoaderCollate(are_crops=data.decoder.crop is not None)
+    collate_fn = collate_fn or LoaderCollate(are_crops=data._decoder.crop is not None)
     return Loader(decoding, batch_sampler=batches, num_workers=num_workers, collate_fn=collate_fn, **options)

@@ -3,32 +3,25 @@
 import json
 import re
 from collections import Counter, defaultdict
+from typing import Final
 
 from tqdm import tqdm
 
+from bopkit.bop.conditions import numbers_first
 from bopkit.cards.facts import Facts
-from bopkit.cards.markdown import (
-    as_code,
-    as_paragraphs,
-    as_text,
-    condition_text,
-    fill,
-    joined,
-    numbers_first,
-    section,
-    table,
-)
+from bopkit.cards.markdown import as_code, as_paragraphs, as_text, condition_text, fill, joined, section, table
 from bopkit.cards.metadata import hub_splits, tar_pattern
 from bopkit.cards.rigs import ego, sweep, takes_and_frames
 from bopkit.errors import counted, some
 from bopkit.shards.manifest import PREVIEW
 
+_TOTALS: Final = ("samples", "instances", "size_bytes")
 _MOST_VALUES = 32  # of one condition
 
 
 def about(facts: Facts) -> str:
     splits, objects = facts.counts["splits"].values(), facts.counts["objects"]
-    samples, poses, size = (sum(split[key] for split in splits) for key in ("samples", "instances", "size_bytes"))
+    samples, poses, size = (sum(split[key] for split in splits) for key in _TOTALS)
     labelled = f", with {counted(poses, 'pose')} of {counted(len(objects), 'object')}" if poses else ""
     summary = f"A 6D object pose dataset: {counted(samples, 'sample')} in {counted(len(splits), 'split')}{labelled}"
     caption = "Samples with their labels. For a pinhole camera, each object's x, y and z axes are red, green and blue."
@@ -37,7 +30,7 @@ def about(facts: Facts) -> str:
         f"# {as_text(facts.about.name)}",
         as_paragraphs(facts.about.description),
         f"{summary} ({tqdm.format_sizeof(size, 'B')}).",
-        preview if PREVIEW in facts.manifest["files"] else "",
+        preview if PREVIEW in facts.manifest.files else "",
     )
 
 
@@ -52,7 +45,7 @@ def _splits(facts: Facts) -> str:
             [
                 name,
                 _telling_title(name, split["title"]),
-                ", ".join(facts.manifest["splits"][name]["fields"]),
+                ", ".join(facts.manifest.splits[name].fields),
                 ", ".join(sensor or "main" for sensor in split["sensors"]) if any(split["sensors"]) else None,
                 split["scenes"],
                 split["samples"],
@@ -112,7 +105,7 @@ def _objects(facts: Facts) -> str:
 
 
 def _units(facts: Facts) -> str:
-    members = [split["members"] for split in facts.manifest["splits"].values()]
+    members = [split.members for split in facts.manifest.splits.values()]
     notes = {
         "Depth is z, not distance along the ray: the stored value times `depth_scale`. 0 means no measurement.": (
             "depth" in facts.fields
@@ -128,20 +121,20 @@ def _units(facts: Facts) -> str:
 
 
 def loading(facts: Facts) -> str:
-    names, splits = hub_splits(facts.manifest), facts.manifest["splits"]
+    names, splits = hub_splits(facts.manifest), facts.manifest.splits
     counts = facts.counts["splits"]
     shown = max(splits, key=lambda name: (counts[name]["instances"] > 0, "train" in name.lower()))
     quoted = {"split": shown, "hub_split": names[shown], "pattern": f"./{tar_pattern(shown)}"}
     notes = [fill("loading.md", **{key: json.dumps(value, ensure_ascii=False) for key, value in quoted.items()})]
     if renamed := [f"{name} is {hub}" for name, hub in names.items() if name != hub]:
         notes.append(f"In `datasets`, {as_text(', '.join(renamed))}.")
-    if grouped := [name for name, split in splits.items() if split.get("grouped")]:
+    if grouped := [name for name, split in splits.items() if split.grouped]:
         notes.append(
             f"In {as_text(some(grouped, 30))}, `datasets` and webdataset give one row for each pose and brightness, "
             "with each colour setting (`rgb.SETTING`) and depth mode (`depth.MODE`) once. `scenes.json` lists the "
             "samples of a row. bopkit gives them one by one."
         )
-    if any({"rgb.tiff", "depth.tiff"} & {_unlabelled(name) for name in s["members"]} for s in splits.values()):
+    if any({"rgb.tiff", "depth.tiff"} & {_unlabelled(name) for name in entry.members} for entry in splits.values()):
         notes.append("Lossless images are TIFF with zstd compression, which Pillow and tifffile read.")
     return joined(*notes)
 
@@ -153,7 +146,7 @@ def _unlabelled(member: str) -> str:
 def terms(facts: Facts) -> str:
     citation = facts.about.citation
     return joined(
-        section("## Licence", as_paragraphs(facts.about.license) or "The authors have not stated a licence."),
+        section("## Licence", as_paragraphs(facts.about.license or "") or "The authors have not stated a licence."),
         section("## Citation", citation and as_code(citation, "bibtex" if citation.startswith("@") else "text")),
         section("## Credits", as_paragraphs(facts.about.credits)),
     )

@@ -1,8 +1,10 @@
 """croissant.json: the tars and their members in MLCommons Croissant 1.0."""
 
-from bopkit.cards.facts import About
+from bopkit.cards.facts import tidy_info
 from bopkit.cards.metadata import hub_splits
+from bopkit.shards.manifest import FileEntry
 from bopkit.storage.documents import Document
+from bopkit.store.shards import ShardFolder
 
 _TERMS = (
     *("citeAs", "column", "extract", "field", "fileProperty", "fileObject", "fileSet", "format", "includes"),
@@ -25,14 +27,15 @@ _CONTEXT = {
 _FORMATS = {"json": "application/json", "png": "image/png", "jpg": "image/jpeg", "tiff": "image/tiff"}
 
 
-def describe(about: About, manifest: Document) -> Document:
+def describe(store: ShardFolder) -> Document:
+    about, manifest = tidy_info(store), store.manifest
     distribution, record_sets = [], []
     for name, split_id in hub_splits(manifest).items():
-        split = manifest["splits"][name]
-        tars = {f"{split_id}-tar-{number}": shard["path"] for number, shard in enumerate(split["shards"])}
-        distribution += [_tar(tar_id, path, manifest["files"][path]) for tar_id, path in tars.items()]
-        distribution += [_files(split_id, member, list(tars)) for member in split["members"]]
-        record_sets += [_records(split_id, member) for member in split["members"]]
+        split = manifest.splits[name]
+        tars = {f"{split_id}-tar-{number}": shard.path for number, shard in enumerate(split.shards)}
+        distribution += [_tar(tar_id, path, manifest.files[path]) for tar_id, path in tars.items()]
+        distribution += [_files(split_id, member, list(tars)) for member in split.members]
+        record_sets += [_records(split_id, member) for member in split.members]
     optional = {"license": about.license, "citeAs": about.citation, "creditText": about.credits}
     return {
         "@context": _CONTEXT,
@@ -50,8 +53,8 @@ def _node(kind: str, node_id: str, **properties: object) -> Document:
     return {"@type": f"cr:{kind}", "@id": node_id, "name": node_id, **properties}
 
 
-def _tar(tar_id: str, path: str, file: Document) -> Document:
-    content = {"contentUrl": path, "contentSize": f"{file['size']} B", "sha256": file["sha256"]}
+def _tar(tar_id: str, path: str, file: FileEntry) -> Document:
+    content = {"contentUrl": path, "contentSize": f"{file.size} B", "sha256": file.sha256}
     return _node("FileObject", tar_id, encodingFormat="application/x-tar", **content)
 
 

@@ -1,29 +1,31 @@
-"""What a BOP dataset or a shard folder holds, in numbers."""
+"""What a dataset holds, in numbers."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import NotRequired, TypedDict
 
-from bopkit.bop import description, layout
+from bopkit.bop import layout
+from bopkit.bop.conditions import numbers_first
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SceneTable
-from bopkit.cards.markdown import numbers_first
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array
+from bopkit.loader.order import shuffled
+from bopkit.loader.sample import build_sample
 from bopkit.remote.address import is_remote
-from bopkit.shards import views
-from bopkit.shards.index import NO_GROUND_TRUTH, read_index
-from bopkit.shards.manifest import is_shard_folder
-from bopkit.storage.documents import Document
+from bopkit.shards.index import NO_GROUND_TRUTH
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
-from bopkit.store.folders import open_shard_folder
+from bopkit.store.base import Store, StoredSplit
+from bopkit.store.foreign import ForeignSplit
+from bopkit.store.opening import open_store
+from bopkit.store.scenes import SceneFolders
+from bopkit.store.shards import ShardFolder, ShardSplit
 
 _BATCH = 512
 _INSTANCES_AT_ONCE = 1 << 19
@@ -79,54 +81,82 @@ class _Tally:
         self.visibility.add(obj_ids, np.round(np.array(shares, float), 3))
 
 
+class SplitSummary(TypedDict):
+    """What one split holds. A sample is one camera's view of one frame."""
+
+    title: str
+    scenes: int
+    samples: int
+    annotated_samples: int
+    instances: int
+    sensors: list[str]
+    fields: list[str]
+    conditions: dict[str, list[dict[str, Any]]]  # each `value` of each condition, with its `scenes` and `samples`
+    shards: NotRequired[int]
+    size_bytes: NotRequired[int]
+
+
+class ObjectSummary(TypedDict):
+    """How often and how an object is seen. A spread has `min`, `q1`, `median`, `q3` and `max`."""
+
+    id: int
+    name: str | None
+    instances: dict[str, int]  # by split
+    distance_mm: dict[str, float] | None
+    visib_fract: dict[str, float] | None
+
+
+class DatasetSummary(TypedDict):
+    """What a dataset holds, as plain JSON values."""
+
+    name: str
+    license: str | None
+    kind: str  # "dataset", "shards" or "tars"
+    distances_are_sampled: bool
+    splits: dict[str, SplitSummary]
+    objects: list[ObjectSummary]
+
+
 def info(
     path: StrPath, *, distances: bool = True, workers: int | None = None, progress: Progress | None = None
-) -> dict[str, Any]:
-    """The splits, conditions and objects of a BOP dataset or a shard folder, as plain JSON values.
+) -> DatasetSummary:
+    """Count the splits, conditions and objects of whatever `bopkit.open` takes.
 
-    `path` may be the hf://datasets/ or http(s) address of a shard folder.
-    Only `distances` read tars: a seeded sample of each split's poses, and none from a remote folder.
+    In a shard folder only `distances` read tars: a seeded sample of each split's poses, and none from a server.
     """
-    if not (is_remote(path) or is_shard_folder(path)):
-        root = Path(path)
-        with Executor(workers, progress) as executor:
-            tallies = _tally_dataset(root, executor)
-        return _describe("dataset", root, description.read_dataset_info(root), tallies, layout.main_models(root))
-    with open_shard_folder(path) as folder:
-        manifest = folder.manifest
-        folder.fetch_descriptions(manifest["splits"])
-        tallies = {split: _tally_shards(folder.root, manifest, split) for split in manifest["splits"]}
-        is_read = distances and not folder.remote
-        is_whole = [is_read and _sample_distances(folder.root, split, tally) for split, tally in tallies.items()]
-        described = _describe("shards", folder.root, folder.dataset_info(), tallies, folder.model_ids())
-        described["distances_are_sampled"] = is_read and not all(is_whole)
-    for name, split in described["splits"].items():
-        sizes = [manifest["files"][shard["path"]]["size"] for shard in manifest["splits"][name]["shards"]]
-        split.update(shards=len(sizes), size_bytes=sum(sizes))
-    return described
+    with Executor(workers, progress) as executor:
+        return summarise(open_store(path), distances and not is_remote(path), executor)
 
 
-def _describe(
-    kind: str, root: Path, about: Document, tallies: dict[str, _Tally], model_ids: Iterable[int]
-) -> dict[str, Any]:
+def summarise(store: Store, reads_tars: bool, executor: Executor) -> DatasetSummary:
+    tallies, is_sampled = {name: _Tally() for name in store.splits}, False
+    if isinstance(store, SceneFolders):
+        scenes = store.folders
+        for scene, tally in zip(scenes, executor.map("reading scenes", _tally_scene, scenes), strict=True):
+            tallies[scene.split].add(tally)
+    else:
+        if isinstance(store, ShardFolder):
+            store.fetch_descriptions(store.splits.values())
+        for name, split in store.splits.items():
+            tallies[name] = _tally_index(split)
+            is_sampled |= reads_tars and not _sample_distances(split, tallies[name])
     return {
-        "name": about["name"],
-        "license": about.get("license"),
-        "kind": kind,
-        "distances_are_sampled": False,
-        "splits": {name: _describe_split(root, name, tally) for name, tally in tallies.items()},
-        "objects": _describe_objects(description.object_names(root), tallies, model_ids),
+        "name": store.info.name,
+        "license": store.info.license,
+        "kind": store.kind,
+        "distances_are_sampled": is_sampled,
+        "splits": {name: _describe_split(store.splits[name], tally) for name, tally in tallies.items()},
+        "objects": _describe_objects(store.object_names, tallies, store.model_files),
     }
 
 
-def _tally_shards(root: Path, manifest: Document, split: str) -> _Tally:
-    samples, instances, *_ = read_index(root, manifest, split)
-    entry = manifest["splits"][split]
+def _tally_index(split: StoredSplit) -> _Tally:
+    counts, instances = split.instances()
     tally = _Tally(
-        samples=count_values(samples["scene_id"]),
-        annotated=int(np.count_nonzero(samples["instances"] != NO_GROUND_TRUTH)),
-        sensors=set(entry["sensors"]),
-        fields=set(entry["fields"]),
+        samples=count_values(split.index["scene_id"]),
+        annotated=int(np.count_nonzero(counts != NO_GROUND_TRUTH)),
+        sensors=set(split.cameras),
+        fields=set(split.fields),
     )
     for part in np.array_split(instances, 1 + len(instances) // _INSTANCES_AT_ONCE):
         tally.instances.update(count_values(part["obj_id"]))
@@ -134,41 +164,36 @@ def _tally_shards(root: Path, manifest: Document, split: str) -> _Tally:
     return tally
 
 
-def _sample_distances(root: Path, split: str, tally: _Tally) -> bool:
-    """Returns whether that was every pose."""
-    from bopkit.loader.dataset import load
-
+def _sample_distances(split: StoredSplit, tally: _Tally) -> bool:
+    """Add the distances of a seeded sample, and return whether that was every pose."""
     if not tally.instances:
         return True
     try:
-        data = load(root, split, fields=[], camera=sorted(tally.sensors), shuffle=True)
-        samples = [each for each in islice(data, _SAMPLED_IMAGES) if "cam_t_m2c" in each]
+        rows = shuffled(split.size, split.mixing, seed=0, epoch=0)[:_SAMPLED_IMAGES]
+        samples = [sample for row in rows if "obj_id" in (sample := build_sample(split.ref(row).open(), (), {}))]
     except BopkitError:  # as in a partial download, whose counts are still worth showing
         return False
     if samples:
-        tally.add_distances(*(np.concatenate([each[key] for each in samples]) for key in ("obj_id", "cam_t_m2c")))
-    return len(data) <= _SAMPLED_IMAGES
-
-
-def _tally_dataset(root: Path, executor: Executor) -> dict[str, _Tally]:
-    splits = layout.require_dataset(root)
-    scenes, tallies = list(chain.from_iterable(splits.values())), {split: _Tally() for split in splits}
-    for scene, tally in zip(scenes, executor.map("reading scenes", _tally_scene, scenes), strict=True):
-        tallies[scene.split].add(tally)
-    return tallies
+        obj_ids = np.concatenate([sample["obj_id"] for sample in samples])
+        tally.add_distances(obj_ids, np.concatenate([sample["cam_t_m2c"] for sample in samples]))
+    return split.size <= _SAMPLED_IMAGES
 
 
 def _tally_scene(scene: SceneFolder) -> _Tally:
-    tally = _Tally(sensors=set(scene.sensors()), fields=views.scene_fields(scene))
+    """Only the labels are parsed, and a scene without cameras counts too."""
+    tally = _Tally(sensors=set(scene.sensors()), fields=scene.fields())
     for sensor in tally.sensors:
-        tally.samples += Counter({scene.scene_id: len(views.image_ids(scene, sensor))})
-        if (path := scene.path / layout.scene_file("gt", sensor)).exists():
-            _tally_poses(tally, SceneTable(path, "gt"), scene.path / layout.scene_file("gt_info", sensor))
+        paths = {kind: scene.path / layout.scene_file(kind, sensor) for kind in ("camera", "gt", "gt_info")}
+        tables = {kind: SceneTable(path, kind) for kind, path in paths.items() if path.exists()}
+        im_ids = {im_id for kind, table in tables.items() if kind != "gt_info" for im_id in table.entries}
+        tally.samples += Counter({scene.scene_id: len(im_ids)})
+        if "gt" in tables:
+            _tally_poses(tally, tables["gt"], tables.get("gt_info"))
     return tally
 
 
-def _tally_poses(tally: _Tally, table: SceneTable, info_path: Path) -> None:
-    infos, im_ids = SceneTable(info_path, "gt_info") if info_path.exists() else None, list(table.entries)
+def _tally_poses(tally: _Tally, table: SceneTable, infos: SceneTable | None) -> None:
+    im_ids = list(table.entries)
     tally.annotated += len(im_ids)
     for batch in (im_ids[start : start + _BATCH] for start in range(0, len(im_ids), _BATCH)):
         poses = [pose for image in table.parse(batch) for pose in image]
@@ -181,18 +206,17 @@ def _tally_poses(tally: _Tally, table: SceneTable, info_path: Path) -> None:
                 tally.add_visibility(obj_ids, shares)
 
 
-def _describe_split(root: Path, name: str, tally: _Tally) -> dict[str, Any]:
-    listing = description.read_manifest(root, name) or {}
+def _describe_split(split: StoredSplit, tally: _Tally) -> SplitSummary:
     conditions: dict[str, dict[Any, dict[str, Any]]] = {}
-    for scene in listing.get("scenes", ()):
-        if samples := tally.samples[scene["scene_id"]]:
-            for condition, value in scene["conditions"].items():
+    for scene in split.manifest.scenes:
+        if samples := tally.samples[scene.scene_id]:
+            for condition, value in scene.conditions.items():
                 values = conditions.setdefault(condition, {})
                 entry = values.setdefault(value, {"value": value, "scenes": 0, "samples": 0})
                 entry["scenes"] += 1
                 entry["samples"] += samples
-    return {
-        "title": listing.get("title", name),
+    summary: SplitSummary = {
+        "title": split.manifest.title or split.name,
         "scenes": len(tally.samples),
         "samples": tally.samples.total(),
         "annotated_samples": tally.annotated,
@@ -204,11 +228,14 @@ def _describe_split(root: Path, name: str, tally: _Tally) -> dict[str, Any]:
             for condition, values in conditions.items()
         },
     }
+    if isinstance(split, ShardSplit | ForeignSplit):
+        summary.update({"shards": len(split.tar_sizes), "size_bytes": sum(split.tar_sizes)})
+    return summary
 
 
 def _describe_objects(
     names: dict[int, str], tallies: dict[str, _Tally], model_ids: Iterable[int]
-) -> list[dict[str, Any]]:
+) -> list[ObjectSummary]:
     total = _Tally()
     for tally in tallies.values():
         total.add(tally)

@@ -4,6 +4,7 @@ from bopkit.cards.facts import Facts
 from bopkit.cards.markdown import as_text, joined, section, table
 from bopkit.cards.rigs import alignment
 from bopkit.errors import counted
+from bopkit.shards.manifest import QuickCheck
 from bopkit.storage.documents import Document
 
 _DIFFERENCES = {
@@ -21,15 +22,15 @@ def labels(facts: Facts) -> str:
         _method(facts),
         measured or "The dataset has no measurement of its labels' accuracy.",
         alignment(facts),
-        _validation(facts.manifest.get("validation")),
+        _validation(facts.manifest.validation),
     )
 
 
 def _method(facts: Facts) -> str:
     made = facts.about.labels
-    lines = [f"- {kind.title()}: {as_text(made[kind])}" for kind in ("poses", "masks") if made.get(kind)]
-    if "visibility_delta_mm" in made and {"depth", "mask_visib"} <= facts.fields:
-        lines.append(f"- Tolerance for visibility against the captured depth: {made['visibility_delta_mm']:g} mm")
+    lines = [f"- {kind}: {as_text(text)}" for kind, text in (("Poses", made.poses), ("Masks", made.masks)) if text]
+    if made.visibility_delta_mm is not None and {"depth", "mask_visib"} <= facts.fields:
+        lines.append(f"- Tolerance for visibility against the captured depth: {made.visibility_delta_mm:g} mm")
     return "\n".join(lines) or "The dataset does not say how its labels were made."
 
 
@@ -62,13 +63,13 @@ def _mask_fit(facts: Facts) -> str:
     return section("### Fit to the supplied masks", text, table(["object", "masks", "mean IoU"], rows))
 
 
-def _validation(result: Document | None) -> str:
+def _validation(result: QuickCheck | None) -> str:
     if result is None:
         return ""
     found = [
         f"{counted(len(codes), 'kind')} of {severity} ({as_text(', '.join(codes))})"
-        for severity in ("error", "warning")
-        if (codes := result[f"{severity}s"])
+        for severity, codes in (("error", result.errors), ("warning", result.warnings))
+        if codes
     ]
     outcome = " and ".join(found) or "no errors or warnings"
     return section(

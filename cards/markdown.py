@@ -55,8 +55,3 @@ def _cell(value: object) -> str:
 
 def condition_text(value: object) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else "none" if value is None else str(value)
-
-
-def numbers_first(value: object) -> tuple[bool, float | str]:
-    """Orders the values of a condition, which may be of several kinds."""
-    return (False, value) if isinstance(value, int | float) else (True, str(value))

@@ -10,7 +10,7 @@ import yaml
 
 from bopkit.cards.facts import Facts
 from bopkit.shards.json_types import JsonType, merge_types
-from bopkit.storage.documents import Document
+from bopkit.shards.manifest import ShardManifest
 
 # The Hub refuses a card with an identifier that it does not know. These are the ones in use for data.
 _HUB_LICENSES = re.compile(
@@ -21,12 +21,12 @@ _HUB_LICENSES = re.compile(
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B")
 
 
-def hub_splits(manifest: Document) -> dict[str, str]:
+def hub_splits(manifest: ShardManifest) -> dict[str, str]:
     """Each split's name for `datasets`, which allows only word characters and keeps "all" for itself."""
     names: dict[str, str] = {}
-    for split in manifest["splits"]:
+    for split in manifest.splits:
         name = re.sub(r"\W", "_", split)
-        while name.lower() == "all" or name in names.values() or (name != split and name in manifest["splits"]):
+        while name.lower() == "all" or name in names.values() or (name != split and name in manifest.splits):
             name += "_"
         names[split] = name
     return names
@@ -38,16 +38,16 @@ def tar_pattern(split: str) -> str:
 
 def metadata(facts: Facts, authors_keys: Collection[str]) -> str:
     """Leaves out the keys that the author has set, since `datasets` refuses a key that occurs twice."""
-    splits = facts.manifest["splits"].values()
-    members: JsonType = reduce(merge_types, (split["members"] for split in splits), {})
+    splits = facts.manifest.splits.values()
+    members: JsonType = reduce(merge_types, (split.members for split in splits), {})
     data_files = [{"split": hub, "path": tar_pattern(split)} for split, hub in hub_splits(facts.manifest).items()]
     features = _feature({**members, "__key__": "string", "__url__": "string"})["struct"]
     keys = {
         "pretty_name": facts.about.name,
-        **({} if "license" in authors_keys else _license(facts.about.license)),
+        **({} if "license" in authors_keys else _license(facts.about.license or "")),
         "task_categories": ["object-detection", "robotics"],
         "tags": ["6d-pose-estimation", "bop", "webdataset"],
-        "size_categories": [_size_category(sum(split["samples"] for split in splits))],
+        "size_categories": [_size_category(sum(split.samples for split in splits))],
         "configs": [{"config_name": "default", "data_files": data_files}],
         "dataset_info": [{"config_name": "default", "features": features}],
     }

@@ -9,13 +9,14 @@ import re
 from pathlib import Path
 
 from bopkit.cards import contents
-from bopkit.cards.facts import Facts, read_facts
-from bopkit.cards.info import info
+from bopkit.cards.facts import Facts
 from bopkit.cards.labels import labels
 from bopkit.cards.markdown import fill
 from bopkit.cards.metadata import metadata
-from bopkit.shards.manifest import CARD, require_shard_folder
+from bopkit.shards.manifest import CARD
 from bopkit.storage.files import StrPath, read_bytes, write_bytes
+from bopkit.storage.output import require_folder
+from bopkit.store.opening import open_shards
 
 _METADATA = "metadata"
 FRONT_MATTER = re.compile(r"\ufeff?\s*---\s*?\n(.*?)^---\s*?$", re.DOTALL | re.MULTILINE)
@@ -25,7 +26,7 @@ _SNIPPET_SOURCES = {  # the lines of loading.md or of a published card, and what
 }
 
 
-def write_card(folder: Path, facts: Facts) -> list[str]:
+def _write_card(folder: Path, facts: Facts) -> list[str]:
     """Write the card, or bring its blocks up to date. Returns a warning for each that it could not."""
     path = folder / CARD
     card = before = read_bytes(path).decode(errors="surrogateescape") if path.exists() else ""
@@ -105,5 +106,5 @@ def card(folder: StrPath) -> list[str]:
 
     Returns a warning for each block that is out of date but was left, because the author has edited it.
     """
-    root = Path(folder)
-    return write_card(root, read_facts(root, require_shard_folder(root), info(root, distances=False)))
+    require_folder(root := Path(folder))
+    return _write_card(root, Facts.of(open_shards(root)))

@@ -10,8 +10,7 @@ from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
 from bopkit.converters.capture.drafts import RigDraft
 from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.layouts.bop.capture import read_datasets
-from bopkit.converters.layouts.bop.source import Subset
+from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Split, Survey
 from bopkit.storage.output import require_finished

@@ -14,16 +14,16 @@ Key = TypeVar("Key")
 
 
 def as_list(value: Any) -> list[Any]:
-    """One choice or several."""
+    """Take one choice or several."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def matching(scenes: Mapping[Key, Conditions], where: Mapping[str, Any], location: StrPath | None = None) -> set[Key]:
-    """`where` has a value or several for each condition, and each has to occur in some scene."""
-    require_known("condition", where, sorted({name for own in scenes.values() for name in own}), location)
+    """Return the scenes that have one of the values of each condition. Every value has to occur in some scene."""
+    require_known("condition", where, sorted({name for conditions in scenes.values() for name in conditions}), location)
     chosen = set(scenes)
     for name, values in where.items():
-        known = list(dict.fromkeys(own.get(name) for own in scenes.values()))
+        known = list(dict.fromkeys(conditions.get(name) for conditions in scenes.values()))
         wanted = [_as_stored(value, known) for value in as_list(values)]
         require_known(name, wanted, known, location)
         chosen = {key for key in chosen if scenes[key].get(name) in wanted}
@@ -46,3 +46,8 @@ def _as_stored(value: Any, known: list[Any]) -> Any:
     with suppress(ValueError):
         return msgspec.json.decode(str(value).lower(), type=int | float | bool | None)
     return value
+
+
+def numbers_first(value: object) -> tuple[bool, float | str]:
+    """Order the values of a condition, which may be of several kinds."""
+    return (False, value) if isinstance(value, int | float) else (True, str(value))

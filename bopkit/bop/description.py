@@ -1,54 +1,145 @@
-"""What bopkit adds to a BOP dataset: dataset_info.json and the split manifests."""
+"""What describes a BOP dataset: dataset_info.json, the split manifests and models_info.json."""
 
-from pathlib import Path
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from bopkit import schemas
+import msgspec
+from msgspec import Struct, structs
+
 from bopkit.bop import layout
 from bopkit.errors import BopkitError
 from bopkit.model import Split
-from bopkit.storage.documents import Document, parse_json, read_json, read_json_bytes
+from bopkit.storage.documents import Document, read_json
+from bopkit.storage.files import StrPath
 from bopkit.version import FORMAT_VERSION
 
-
-def require_known_format(document: object, path: Path) -> None:
-    version = document.get("format_version") if isinstance(document, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise BopkitError(f"format version {version} is newer than this bopkit", "Upgrade bopkit.", path)
-
-
-def read_dataset_info(root: Path) -> Document:
-    """dataset_info.json. A dataset that bopkit did not write gets its folder's name and nothing else."""
-    path = root / layout.DATASET_INFO
-    info = parse_json(read_json_bytes(path), path) if path.exists() else {}
-    require_known_format(info, path)
-    schemas.require("dataset_info", info, path)
-    return {"name": root.resolve().name, **info}
+SWEEP_AXES = ("brightness", "rgb", "depth_mode")
+AUTO_EXPOSURE = "AE"  # a sweep's `rgb` condition
+_TEXTS = ("name", "license", "description", "citation", "credits", "rig", "protocol")
+_SCENE_KEYS = ("scene_id", "samples", "sequence", "conditions")
 
 
-def object_names(root: Path) -> dict[int, str]:
-    info = read_dataset_info(root)
-    return {each["id"]: each["name"] for each in info["objects"]} if "format_version" in info else {}
+class LabelMethod(Struct, frozen=True):
+    """How a dataset's labels were made."""
+
+    poses: str = ""
+    masks: str = ""
+    visibility_delta_mm: int | float | None = None
+
+    @property
+    def delta_mm(self) -> float:
+        return layout.DEFAULT_DELTA_MM if self.visibility_delta_mm is None else self.visibility_delta_mm
 
 
-def read_manifest(root: Path, split: str) -> Document | None:
-    path = root / layout.manifest_file(split)
-    return read_json(path, "split") if path.exists() else None
+class ObjectEntry(Struct, frozen=True):
+    """An object's name, and what centring added to the vertices of its source mesh."""
+
+    id: int
+    name: str
+    shift_mm: tuple[int | float, int | float, int | float] | None = None
 
 
-def is_private(root: Path, split: str) -> bool:
-    """Whether the split's ground truth has to stay on this machine."""
-    is_marked = bool((read_manifest(root, split) or {}).get("private_ground_truth"))
-    return is_marked or split in read_dataset_info(root).get("private_splits", ())
+class DatasetInfo(Struct, frozen=True):
+    """The content of dataset_info.json. Of another tool's file, only the texts and `private_splits` are taken."""
+
+    name: str
+    format_version: int | None = None
+    license: str | None = None
+    description: str = ""
+    citation: str = ""
+    credits: str = ""
+    rig: str = ""
+    protocol: str = ""
+    labels: LabelMethod = LabelMethod()
+    private_splits: tuple[str, ...] = ()
+    objects: tuple[ObjectEntry, ...] = ()
+    document: dict[str, Any] = {}  # as stored, so that a rewrite loses no key
+
+    @classmethod
+    def of(cls, document: Document, default_name: str) -> "DatasetInfo":
+        """Type a document that keeps to the schema."""
+        known = document
+        if "format_version" not in document:
+            known = {key: document[key] for key in _TEXTS if isinstance(document.get(key), str)}
+            known["private_splits"] = document.get("private_splits", ())
+        return msgspec.convert({"name": default_name, **known, "document": document}, cls, strict=False)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether bopkit wrote the dataset, so that its conventions hold."""
+        return self.format_version is not None
 
 
-def scene_entries(root: Path, split: str) -> dict[int, Document]:
-    """What the split's manifest, if there is one, says of each scene."""
-    manifest = read_manifest(root, split)
-    return {scene["scene_id"]: scene for scene in manifest["scenes"]} if manifest else {}
+class SceneEntry(Struct, frozen=True):
+    """What a split's manifest says of one scene. `samples` counts image ids, however many cameras saw each."""
+
+    scene_id: int
+    samples: int
+    conditions: dict[str, str | int | float | bool | None]
+    sequence: str | None = None
+    extras: dict[str, Any] = {}  # the further keys, such as an ego scene's alignment
+
+    @property
+    def is_of_sweep(self) -> bool:
+        """Whether it shows a sequence under one light and setting, so that it shares poses with other scenes."""
+        return isinstance(self.conditions.get("brightness"), int) and "rgb" in self.conditions
+
+    @property
+    def depth_mode(self) -> int | None:
+        return mode if isinstance(mode := self.conditions.get("depth_mode"), int) else None
 
 
-def split_manifest(name: str, split: Split, scenes: list[Document]) -> Document:
-    """Each of `scenes` has `scene_id`, `samples` (its number of image ids) and `conditions`."""
+class SweepGrid(Struct, frozen=True):
+    """A sweep's promise that each sequence has one scene for every combination of these conditions."""
+
+    sequences: str
+    brightness: list[int]
+    rgb: list[str]
+    depth_mode: list[int]
+    within: str | None = None  # the split that has every sample of this one
+    shares_settings: bool = False
+
+    def narrowed(self, split: str, kept: Mapping[str, Iterable[SceneEntry]]) -> Document | None:
+        """Return the grid of the scenes that are `kept`, by split, or None if they no longer form one."""
+        cells = _cells(kept[split])
+        sequences, *values = ({cell[place] for cell in cells} for place in range(1 + len(SWEEP_AXES)))
+        if len(cells) != math.prod(map(len, (sequences, *values))):
+            return None
+        grid = structs.asdict(self)
+        for axis, left in zip(SWEEP_AXES, values, strict=True):
+            grid[axis] = [value for value in grid[axis] if value in left]
+        is_outside = self.within is not None and self.within in kept and not cells <= _cells(kept[self.within])
+        return {**grid, "within": None} if is_outside else grid
+
+
+def _cells(scenes: Iterable[SceneEntry]) -> set[tuple[object, ...]]:
+    return {(scene.sequence, *map(scene.conditions.get, SWEEP_AXES)) for scene in scenes}
+
+
+class SplitManifest(Struct, frozen=True):
+    """The content of splits/NAME.json."""
+
+    name: str
+    samples: int = 0
+    scenes: tuple[SceneEntry, ...] = ()
+    title: str = ""
+    grid: SweepGrid | None = None
+    private_ground_truth: bool = False
+    document: dict[str, Any] = {}  # as stored; empty for a split without the file
+
+    @classmethod
+    def of(cls, document: Document) -> "SplitManifest":
+        """Type a document that keeps to the schema."""
+        scenes = [
+            {**scene, "extras": {key: value for key, value in scene.items() if key not in _SCENE_KEYS}}
+            for scene in document["scenes"]
+        ]
+        return msgspec.convert({**document, "scenes": scenes, "document": document}, cls, strict=False)
+
+
+def manifest_document(name: str, split: Split, scenes: list[Document]) -> Document:
+    """Make the content of splits/NAME.json. Each of `scenes` has the keys of a `SceneEntry`."""
     return {
         "name": name,
         "title": split.title or name,
@@ -57,3 +148,14 @@ def split_manifest(name: str, split: Split, scenes: list[Document]) -> Document:
         "samples": sum(scene["samples"] for scene in scenes),
         "scenes": sorted(scenes, key=lambda scene: scene["scene_id"]),
     }
+
+
+def require_known_format(document: object, path: StrPath) -> None:
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise BopkitError(f"format version {version} is newer than this bopkit", "Upgrade bopkit.", path)
+
+
+def read_models_info(path: StrPath) -> dict[int, Document]:
+    """Read the entries of a models_info.json, by object id."""
+    return {int(obj_id): entry for obj_id, entry in read_json(path, "models_info").items()}

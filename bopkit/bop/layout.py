@@ -1,13 +1,11 @@
 """Where things are in a BOP dataset."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bopkit.errors import BopkitError
 from bopkit.storage.files import list_folders, list_names
-from bopkit.storage.output import require_finished
 
 DATASET_INFO = "dataset_info.json"
 LABEL_ACCURACY = "label_accuracy.json"
@@ -15,7 +13,9 @@ MODELS_INFO = "models_info.json"
 SPLITS = "splits"
 MODALITIES = ("rgb", "gray", "depth", "aolp", "dolp")  # the last two are IPD's polarisation images
 MASK_KINDS = ("mask", "mask_visib")
+FIELDS = (*MODALITIES, *MASK_KINDS)
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+DEFAULT_DELTA_MM = 15.0  # how far behind the measured depth a model still counts as visible
 MIN_VISIB_FRACT = 0.1  # below it, an instance is no target and COCO ignores it
 
 # Longer names come first, so that `mask_visib` is not the `mask` of a camera called "visib".
@@ -36,12 +36,31 @@ def undistorted_sensor(sensor: str) -> str:
     return f"{sensor}_undist" if sensor else "undist"
 
 
+def recorded_sensors(sensors: Collection[str]) -> list[str]:
+    """Leave out the cameras that are undistorted copies of others."""
+    return [sensor for sensor in sensors if sensor not in map(undistorted_sensor, sensors)]
+
+
+def sample_key(scene_id: int, im_id: int, sensor: str) -> str:
+    return with_sensor(f"{scene_id:06d}_{im_id:06d}", sensor)
+
+
+def parse_key(key: str) -> tuple[int, int, str] | None:
+    """Undo `sample_key`, or return None for a key of another form."""
+    scene_id, im_id, sensor = (*key.split("_", 2), "", "")[:3]
+    return (int(scene_id), int(im_id), sensor) if is_number(scene_id) and is_number(im_id) else None
+
+
+def in_field_order(fields: Iterable[str]) -> list[str]:
+    return sorted(set(fields), key=FIELDS.index)
+
+
 def scene_path(split: str, scene_id: int) -> str:
     return f"{split}/{scene_id:06d}"
 
 
 def scene_file(kind: str, sensor: str) -> str:
-    """`kind` is camera, gt, gt_info or gt_coco."""
+    """Name the scene file of a `kind`, which is camera, gt, gt_info or gt_coco."""
     return f"{with_sensor(f'scene_{kind}', sensor)}.json"
 
 
@@ -65,35 +84,29 @@ def manifest_file(split: str) -> str:
     return f"{SPLITS}/{split}.json"
 
 
-def targets_files(splits: Iterable[str]) -> dict[str, dict[str, str]]:
-    """The name of each test and validation split's targets, by challenge.
-
-    BOP has one name for them, which goes to the first test split. The others add their own name.
-    """
-    scored = sorted(split for split in splits if split.startswith(("test", "val")))
-    main = next((split for split in scored if split.startswith("test")), None)
-    return {
-        split: {
-            challenge: f"test_targets_{challenge}{'' if split == main else f'_{split}'}.json"
-            for challenge in ("bop19", "bop24")
-        }
-        for split in scored
-    }
-
-
 @dataclass(frozen=True, slots=True)
 class SceneFolder:
+    """One scene of a split, on disk."""
+
     split: str
     scene_id: int
     path: Path
 
+    @property
+    def root(self) -> Path:
+        return self.path.parent.parent
+
+    @property
+    def relative_path(self) -> str:
+        return f"{self.split}/{self.path.name}"
+
     def sensors(self) -> list[str]:
-        """The camera suffixes that have a scene file here. The camera without one is ""."""
+        """Return the camera suffixes that have a scene file here. The camera without one is ""."""
         matches = map(_SCENE_FILE.fullmatch, list_names(self.path))
         return sorted({match[2] or "" for match in matches if match and match[1] in ("camera", "gt")})
 
     def image_folders(self) -> dict[str, dict[str, str]]:
-        """The names of the image and mask folders, by sensor and then by modality or mask kind."""
+        """Return the names of the image and mask folders, by sensor and then by modality or mask kind."""
         sensors = self.sensors()
         folders: dict[str, dict[str, str]] = {}
         for name in list_folders(self.path):
@@ -103,9 +116,18 @@ class SceneFolder:
                 folders.setdefault(match[2] or "", {})[match[1]] = name
         return folders
 
+    def cameras(self) -> list[str]:
+        """A scene without scene files has the cameras of its images, so that reading it names what it lacks."""
+        return self.sensors() or sorted(self.image_folders())
+
+    def fields(self) -> set[str]:
+        """Return the modalities and mask kinds that any of its cameras has a folder for."""
+        folders = self.image_folders()
+        return {field for sensor in self.sensors() for field in folders.get(sensor, ())}
+
 
 def find_scenes(root: Path) -> dict[str, list[SceneFolder]]:
-    """Every split's scenes, in order. A split is a folder of numbered folders."""
+    """Return every split's scenes, in order. A split is a folder of numbered folders."""
     splits = {
         split: [SceneFolder(split, int(name), root / split / name) for name in names]
         for split in list_folders(root)
@@ -118,36 +140,22 @@ def find_scenes(root: Path) -> dict[str, list[SceneFolder]]:
     }
 
 
-def require_dataset(root: Path) -> dict[str, list[SceneFolder]]:
-    """`find_scenes`, for a folder that has to be a finished BOP dataset."""
-    require_finished(root)
-    if splits := find_scenes(root):
-        return splits
-    hint = "Give the folder that holds the splits, such as test/000001/scene_gt.json."
-    if (root / "capture.toml").exists():
-        hint = "It is a raw capture: run `bopkit convert` on it first."
-    if (root / "manifest.json").exists():
-        hint = "It is a shard folder: `bopkit pull` turns it into one."
-    raise BopkitError("this is not a BOP dataset: it has no scene folders", hint, root)
-
-
-def model_folders(root: Path) -> list[str]:
-    """`models`, `models_eval`, `models_cad` and the like, with the best one to render from first."""
+def model_folders(folders: Iterable[str]) -> list[str]:
+    """Pick `models`, `models_eval`, `models_cad` and the like, with the best one to render from first."""
     preferred = {"models": 0, "models_cad": 1, "models_eval": 3}
-    names = [name for name in list_folders(root) if name == "models" or name.startswith("models_")]
+    names = [name for name in folders if name == "models" or name.startswith("models_")]
     return sorted(names, key=lambda name: preferred.get(name, 2))
 
 
+def model_names(names: Iterable[str]) -> dict[int, str]:
+    """Pick the meshes among a folder's names, by object id."""
+    return {int(match[1]): match[0] for match in map(_MODEL_FILE.fullmatch, names) if match}
+
+
 def find_models(folder: Path) -> dict[int, Path]:
-    matches = map(_MODEL_FILE.fullmatch, list_names(folder))
-    return {int(match[1]): folder / match[0] for match in matches if match}
-
-
-def main_models(root: Path) -> dict[int, Path]:
-    """The meshes that labels are rendered from."""
-    return next(filter(None, (find_models(root / name) for name in model_folders(root))), {})
+    return {obj_id: folder / name for obj_id, name in model_names(list_names(folder)).items()}
 
 
 def picture_modality(modalities: Iterable[str]) -> str:
-    """Of the modalities that a frame has, the one that stands for it."""
+    """Choose the modality that stands for a frame, among those that it has."""
     return min(modalities, key=MODALITIES.index)

@@ -1,19 +1,17 @@
-"""Between the model and the entries of scene_camera.json, scene_gt.json and camera.json."""
+"""The entries of scene_camera.json, scene_gt.json and camera.json, to and from the model."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bopkit.bop.layout import MASK_KINDS
-from bopkit.bop.scenes import ImageRecord
-from bopkit.codecs.images import MAX_PIXELS, StoredImage
+from bopkit.codecs.images import MAX_PIXELS
 from bopkit.errors import DataError
 from bopkit.geometry.cameras import Camera, Fisheye, Pinhole
 from bopkit.geometry.poses import rigid
 from bopkit.model import Frame, Instance
-from bopkit.storage.documents import Document
-from bopkit.storage.files import InputFile
+from bopkit.storage.documents import Document, read_json
 
 _FISHEYE = "CameraModelType.FISHEYE624"
 _MODELLED_KEYS = {"cam_K", "cam_model", "depth_scale", "cam_R_m2c", "cam_t_m2c", "obj_id"}
@@ -54,14 +52,14 @@ def gt_entry(instance: Instance) -> Document:
 
 
 def camera_summary(frame: Frame) -> Document:
-    """The content of camera.json."""
+    """Make the content of camera.json."""
     names = ("cx", "cy", "fx", "fy", "height", "width")
     summary = {**{name: getattr(frame.camera, name) for name in names}, "depth_scale": frame.depth_scale}
     return summary if isinstance(frame.camera, Pinhole) else summary | _intrinsics(frame.camera)
 
 
 def camera_from_entry(entry: Document, shape: tuple[int, int]) -> Camera:
-    """`shape` is that of the images, which a `cam_K` does not tell."""
+    """Read a scene_camera entry. `shape` is that of the images, which a `cam_K` does not tell."""
     camera: Camera
     if model := entry.get("cam_model"):
         if model["projection_model_type"] != _FISHEYE:
@@ -78,34 +76,20 @@ def camera_from_entry(entry: Document, shape: tuple[int, int]) -> Camera:
     return camera
 
 
-def _extras(entry: Document) -> Document:
+def unmodelled(entry: Document) -> Document:
     return {key: value for key, value in entry.items() if key not in _MODELLED_KEYS}
-
-
-def stored_frame(record: ImageRecord, shape: tuple[int, int]) -> Frame:
-    """The frame with its camera and every label that it has, but without images."""
-    camera, depth_scale = camera_from_entry(record.camera, shape), record.camera.get("depth_scale", 1.0)
-    instances = None if record.gt is None else _stored_instances(record)
-    return Frame(record.im_id, camera, {}, instances, depth_scale, record.sensor, extras=_extras(record.camera))
 
 
 def instance_from_entry(entry: Document) -> Instance:
     cam_T_model = rigid(np.reshape(entry["cam_R_m2c"], (3, 3)), entry["cam_t_m2c"])
-    return Instance(int(entry["obj_id"]), cam_T_model, extras=_extras(entry))
+    return Instance(int(entry["obj_id"]), cam_T_model, extras=unmodelled(entry))
 
 
-def _stored_instances(record: ImageRecord) -> tuple[Instance, ...]:
-    gt = record.gt or []
-    masks = {
-        kind: [StoredImage(InputFile.at(path)) if path else None for path in record.masks.get(kind, [None] * len(gt))]
-        for kind in MASK_KINDS
-    }
-    return tuple(
-        replace(
-            instance_from_entry(entry),
-            mask=masks["mask"][index],
-            mask_visib=masks["mask_visib"][index],
-            info=record.gt_info[index] if record.gt_info else None,
-        )
-        for index, entry in enumerate(gt)
-    )
+def declared_shape(entry: Document, camera_files: Iterable[Path]) -> tuple[int, int] | None:
+    """Return the height and width that a scene_camera entry states, or else the first camera.json that exists."""
+    if model := entry.get("cam_model"):
+        return int(model["image_height"]), int(model["image_width"])
+    for path in filter(Path.exists, camera_files):
+        camera = read_json(path, "camera")
+        return int(camera["height"]), int(camera["width"])
+    return None

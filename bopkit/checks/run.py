@@ -5,23 +5,23 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from bopkit.bop import layout
 from bopkit.checks import models, scenes, splits, targets  # noqa: F401  (they register checks)
 from bopkit.checks.documents import TolerantReader
-from bopkit.checks.findings import Finding, Report, in_order, merged, parse_codes
+from bopkit.checks.findings import Finding, Report, finding, in_order, merged, parse_codes
 from bopkit.checks.registry import guarded
 from bopkit.checks.subjects import CameraStream, DatasetFiles, SceneLabels, StreamSummary, dataset_check, stream_check
-from bopkit.errors import BopkitError, counted
-from bopkit.remote.address import is_remote
-from bopkit.shards.manifest import is_shard_folder
-from bopkit.shards.scan import find_tars
+from bopkit.errors import BopkitError, DataError, counted
+from bopkit.remote.address import parse_address
+from bopkit.shards.manifest import MANIFEST
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
-from bopkit.storage.output import require_finished
+from bopkit.store.foreign import ForeignTars
+from bopkit.store.opening import open_store
+from bopkit.store.scenes import SceneFolders
+from bopkit.store.shards import ShardFolder
 
 _SHARED_BY_SCENES = ("translation-units", "behind-camera")
 _IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
@@ -71,23 +71,24 @@ def validate(
 
 
 def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report:
-    if is_remote(path) or is_shard_folder(path):
-        from bopkit.checks.shards.folders import check_shard_folder
+    try:
+        store = open_store(path)
+    except DataError as error:  # a server's manifest is read at once
+        findings = [finding("bad-shard-manifest", f"{parse_address(path).shown}/{MANIFEST}", error.cause)]
+        return Report(findings, [MANIFEST], ["everything else (repeat once the folder is mended)"])
+    if isinstance(store, SceneFolders):
+        return check_dataset(store, executor, quick=quick, full=full)
+    from bopkit.checks.shards.folders import check_foreign_tars, check_shard_folder
 
-        return check_shard_folder(path, executor, quick, full)
-    root = Path(path)
-    if (tars := find_tars(root)) and (root.is_file() or not layout.find_scenes(root)):
-        from bopkit.checks.shards.folders import check_foreign_tars
-
-        if root.is_dir():
-            require_finished(root)
-        return check_foreign_tars(root, tars, executor, quick, full)
-    return check_dataset(root, executor, quick=quick, full=full)
+    if isinstance(store, ShardFolder):
+        return check_shard_folder(store, executor, quick, full)
+    assert isinstance(store, ForeignTars)
+    return check_foreign_tars(store, executor, quick, full)
 
 
-def check_dataset(root: Path, executor: Executor, *, quick: bool, full: bool = False) -> Report:
+def check_dataset(store: SceneFolders, executor: Executor, *, quick: bool, full: bool = False) -> Report:
     """Check scene folders: each stream, then the dataset as a whole, then the content of its files."""
-    dataset = DatasetFiles(root)
+    dataset = DatasetFiles(store)
     findings: list[Finding] = []
     summaries = []
     is_heavy = any(map(_is_long, dataset.streams[:1]))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.bop.sweeps import AXES
+from bopkit.bop.description import SWEEP_AXES
 from bopkit.checks.documents import LabelTable, TolerantReader, repeated
 from bopkit.checks.findings import finding, finding_in_files
 from bopkit.checks.registry import Findings
@@ -148,7 +148,7 @@ def _read_grid(dataset: DatasetFiles, split: str, manifest: Document) -> _SweepS
     distinct: dict[frozenset[int], frozenset[int]] = {}  # hundreds of scenes have the same
     for entry in manifest["scenes"]:
         scene_id = entry["scene_id"]
-        scene_ids[(entry.get("sequence"), *map(entry["conditions"].get, AXES))].append(scene_id)
+        scene_ids[(entry.get("sequence"), *map(entry["conditions"].get, SWEEP_AXES))].append(scene_id)
         for summary in dataset.summaries[split].get(scene_id, [])[:1]:
             if summary.im_ids is not None and summary.is_agreed:
                 poses = frozenset(summary.im_ids.tolist())
@@ -181,7 +181,7 @@ def grids_keep_their_promises(dataset: DatasetFiles) -> Findings:
 
 def _completeness(grid: _SweepSplit) -> Findings:
     sequences = dict.fromkeys(cell[0] for cell in grid.scene_ids)
-    axes = [grid.declared[axis] or [None] for axis in AXES]
+    axes = [grid.declared[axis] or [None] for axis in SWEEP_AXES]
     if absent := next((cell for cell in itertools.product(sequences, *axes) if cell not in grid.scene_ids), None):
         yield finding("grid-incomplete", grid.path, f"there is no scene for {_name(absent)}", ["/grid"])
         return

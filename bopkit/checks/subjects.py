@@ -11,15 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.bop.description import require_known_format
+from bopkit.bop.description import DatasetInfo, require_known_format
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import image_names
+from bopkit.bop.targets import is_scored
 from bopkit.checks.documents import TolerantReader
 from bopkit.checks.findings import FrameId, finding_in_files
 from bopkit.checks.registry import Checks, guarded
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
+from bopkit.store.scenes import SceneFolders
 
 COLOUR = ("rgb", "gray")
 AREA_KEYS = {"mask": "px_count_all", "mask_visib": "px_count_visib"}  # in gt_info, for each kind of mask
@@ -162,7 +164,7 @@ class SceneLabels:
 
     def summarise(self) -> StreamSummary:
         camera, info, listings = self.camera, self.gt_info, self.listings.values()
-        gt = self.gt if layout.targets_files([self.stream.scene.split]) else None  # only the targets' checks need it
+        gt = self.gt if is_scored(self.stream.scene.split) else None  # only the targets' checks need it
         return StreamSummary(
             self.stream,
             im_ids=_compact(np.fromiter(self.named_ids, np.int64)) if self.tables else None,
@@ -201,17 +203,18 @@ def _compact(numbers: Array) -> Array:
 class DatasetFiles:
     """The files at the top of a dataset, its streams and, once those are checked, their summaries.
 
-    A document is None if it is broken, and `findings` says why. Raises if `root` is no finished BOP dataset.
+    A document is None if it is broken, and `findings` says why.
     """
 
-    def __init__(self, root: Path) -> None:
-        self.root, self.splits = root, layout.require_dataset(root)
+    def __init__(self, store: SceneFolders) -> None:
+        root = self.root = store.root
+        self.store, self.splits = store, {name: split.folders for name, split in store.splits.items()}
         reader, names = TolerantReader(root), list_names(root)
         self.findings = reader.findings
         info = (layout.DATASET_INFO in names and reader.document(layout.DATASET_INFO, "dataset_info")) or {}
         require_known_format(info, root / layout.DATASET_INFO)
-        self.is_ours = "format_version" in info  # so bopkit's conventions hold
-        self.protocol: str | None = info.get("protocol") if self.is_ours else None
+        about = DatasetInfo.of(info, "")
+        self.is_ours, self.protocol = about.is_ours, about.protocol if about.is_ours else None
         if layout.LABEL_ACCURACY in names:
             reader.document(layout.LABEL_ACCURACY, "label_accuracy")
         self.cameras = {name: reader.document(name, "camera") for name in filter(_CAMERA_FILE.fullmatch, names)}
@@ -220,7 +223,7 @@ class DatasetFiles:
 
         self.meshes: dict[str, dict[int, Path]] = {}  # by models folder
         self.models_info: dict[str, Document | None] = {}  # for the folders that have the file
-        for folder in layout.model_folders(root):
+        for folder in store.model_folders:
             with guarded("listing", folder, self.findings):
                 self.meshes[folder] = layout.find_models(root / folder)
                 if layout.MODELS_INFO in list_names(root / folder):

@@ -1,6 +1,5 @@
 """Checks of the targets files against the scenes that they name."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.bop import layout
+from bopkit.bop.targets import TARGETS_FILE
 from bopkit.checks.documents import TolerantReader, column, repeated
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.registry import Findings
 from bopkit.checks.subjects import DatasetFiles, StreamSummary, dataset_check
 from bopkit.geometry.arrays import Array
-from bopkit.storage.files import list_names
 
-_FILE = re.compile(r"test_targets_(bop19|bop24|multiview_bop25)(?:_(.+))?\.json")
+_CHALLENGES = ("bop19", "bop24", "multiview_bop25")
 _KEYS = {"bop19": ("scene_id", "im_id", "obj_id", "inst_count"), "bop24": ("scene_id", "im_id")}
 _SYSTEMATIC = 8  # the fewest wrong counts that make a pattern
 
@@ -25,12 +23,16 @@ _SYSTEMATIC = 8  # the fewest wrong counts that make a pattern
 @dataset_check
 def targets_exist(dataset: DatasetFiles) -> Findings:
     reader = TolerantReader(dataset.root)
-    for match in filter(None, map(_FILE.fullmatch, list_names(dataset.root))):
-        path, challenge = match[0], match[1]
+    for match in filter(None, map(TARGETS_FILE.fullmatch, dataset.store.names())):
+        path, challenge = match[0], match["challenge"]
+        if challenge not in _CHALLENGES:
+            continue
         parts = reader.in_parts(path, f"targets_{challenge}", partial(_as_rows, challenge))
         if parts is None or not len(targets := np.concatenate(parts)):
             continue
-        splits = _candidates(dataset, match[2], set(np.unique(targets[:, 0]).tolist()))
+        splits, scene_ids = dataset.store.splits_of_targets(path), set(np.unique(targets[:, 0]).tolist())
+        if not (match["suffix"] or dataset.is_ours):  # an official download may lack the split that it is for
+            splits = [split for split in splits if not scene_ids.isdisjoint(dataset.summaries[split])]
         outcomes = [_against_split(dataset, path, challenge, targets, split) for split in splits]
         no_split = [finding("targets-without-split", path, "no split here has the scenes that it names")]
         yield from min(outcomes, key=lambda findings: sum(found.count for found in findings), default=no_split)
@@ -45,17 +47,6 @@ def _as_rows(challenge: str, targets: list[Any]) -> Array:
     for row, target in zip(rows, targets, strict=True):
         row[0], row[1] = target["scene_id"], tuple(map(tuple, target["im_id"]))
     return rows
-
-
-def _candidates(dataset: DatasetFiles, named_split: str | None, scene_ids: set[int]) -> list[str]:
-    """The splits that a file may be for. BOP's standard name does not say."""
-    scored = list(layout.targets_files(dataset.splits))
-    if named_split:
-        return [named_split] if named_split in scored else []
-    tests = [split for split in scored if split.startswith("test")]
-    if dataset.is_ours:  # the first, unless it has a file of its own because an earlier one is gone
-        return [split for split in tests[:1] if not any(dataset.root.glob(f"test_targets_bop??_{split}.json"))]
-    return [split for split in tests if not scene_ids.isdisjoint(dataset.summaries[split])]
 
 
 def _by_scene(targets: Array) -> Iterator[tuple[int, Array]]:

@@ -7,13 +7,12 @@ import typer
 
 from bopkit.cli.common import ProgressBar, Workers, show_warnings
 from bopkit.errors import counted
+from bopkit.exports import TARGETS
 
 
 def export(
     dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A BOP dataset.")],
-    target: Annotated[
-        str, typer.Option("--for", metavar="NAME", help="bop_toolkit, gdrnpp, gigapose, foundationpose or yolo.")
-    ],
+    target: Annotated[str, typer.Option("--for", metavar="NAME", help=f"One of {', '.join(TARGETS)}.")],
     out: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="The folder to write.", show_default="DATASET-NAME")
     ] = None,
@@ -21,8 +20,9 @@ def export(
         list[str] | None,
         typer.Option(metavar="NAME", help="Export this split, with its ground truth even if private. Repeatable."),
     ] = None,
-    sensor: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The camera to export, where scenes have several.")
+    camera: Annotated[
+        str | None,
+        typer.Option("--camera", "--sensor", metavar="NAME", help="The camera to export, where scenes have several."),
     ] = None,
     workers: Workers = None,
 ) -> None:
@@ -31,7 +31,7 @@ def export(
 
     with ProgressBar() as progress:
         summary = write_export(
-            dataset, target, out=out, splits=split or (), sensor=sensor, workers=workers, progress=progress
+            dataset, target, out=out, splits=split or (), camera=camera, workers=workers, progress=progress
         )
     show_warnings(summary.warnings)
     kept = summary.files - summary.written

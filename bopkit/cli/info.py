@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from bopkit.cli.common import AsJson, ProgressBar, Workers
 from bopkit.cli.tables import plain_text, show_table
 
+if TYPE_CHECKING:
+    from bopkit.cards.info import DatasetSummary
+
 
 def info(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A BOP dataset, or a shard folder or its address.")],
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A BOP dataset, tars, or a shard folder or its address.")],
     as_json: AsJson = False,
     workers: Workers = None,
 ) -> None:
@@ -23,7 +26,7 @@ def info(
     if as_json:
         typer.echo(json.dumps(about, indent=2))
         return
-    kind = "shard folder" if about["kind"] == "shards" else "BOP dataset"
+    kind = {"dataset": "BOP dataset", "shards": "shard folder", "tars": "BOP-webdataset tars"}[about["kind"]]
     typer.echo(plain_text(f"{about['name']}: {kind}, licence {about['license'] or 'not stated'}"))
     for rows in (_splits(about), _conditions(about), _objects(about)):
         if table := list(rows):
@@ -33,11 +36,11 @@ def info(
     typer.echo(f"Spreads are the least, the three quartiles and the most{sampled}.")
 
 
-def _splits(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _splits(about: "DatasetSummary") -> Iterator[dict[str, Any]]:
     from tqdm import tqdm
 
     for name, split in about["splits"].items():
-        row = {"split": name, "scenes": split["scenes"], "samples": split["samples"]}
+        row: dict[str, Any] = {"split": name, "scenes": split["scenes"], "samples": split["samples"]}
         row["instances"] = split["instances"] if split["annotated_samples"] else "no labels"
         if "shards" in split:
             row |= {"shards": split["shards"], "size": tqdm.format_sizeof(split["size_bytes"], "B")}
@@ -46,7 +49,7 @@ def _splits(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield row | {"fields": ", ".join(split["fields"])}
 
 
-def _conditions(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _conditions(about: "DatasetSummary") -> Iterator[dict[str, Any]]:
     from bopkit.cards.markdown import condition_text
 
     for name, split in about["splits"].items():
@@ -55,7 +58,7 @@ def _conditions(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
                 yield {"split": name, "condition": condition, **entry, "value": condition_text(entry["value"])}
 
 
-def _objects(about: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _objects(about: "DatasetSummary") -> Iterator[dict[str, Any]]:
     for entry in about["objects"]:
         counts = {f"in {split}": count for split, count in entry["instances"].items()}
         spreads = {

@@ -12,7 +12,7 @@ from bopkit.errors import BopkitError
 
 
 def view(
-    path: Annotated[Path, typer.Argument(help="A BOP dataset or a shard folder.")] = Path(),
+    path: Annotated[str, typer.Argument(help="A BOP dataset, tars, or a shard folder or its address.")] = ".",
     results: Annotated[
         list[Path] | None,
         typer.Option(metavar="RESULTS.csv", help="Draw these estimates, worst first. Repeat it for several files."),
@@ -31,15 +31,15 @@ def view(
 
     scored = None
     if results:
-        from bopkit.viewer.results import Results
+        from bopkit.viewer.results import RankedEstimates
 
         with ProgressBar() as progress:
-            scored = Results(path, results, split, camera, progress)
+            scored = RankedEstimates(path, results, split, camera, progress)
         show_warnings(scored.warnings)
     elif split is not None or camera is not None:
         raise BopkitError("--split and --camera go with --results", "Without results, choose them on the page.")
     with Viewer(path, port, scored) as viewer, suppress(KeyboardInterrupt):
-        typer.echo(f"Showing {path} at {viewer.url} until you press Ctrl+C.")
+        typer.echo(f"Showing {viewer.store.location} at {viewer.url} until you press Ctrl+C.")
         if not no_open:  # some browsers return only when they are closed
             Thread(target=webbrowser.open, args=(viewer.url,), daemon=True).start()
         viewer.serve_forever()

@@ -5,55 +5,49 @@ from functools import partial
 from importlib.resources import files
 
 from bopkit.bop import layout
-from bopkit.bop.description import read_dataset_info
-from bopkit.codecs.images import read_header
+from bopkit.bop.description import read_models_info
 from bopkit.errors import BopkitError
-from bopkit.exports.plan import Plan, Workspace
-from bopkit.exports.source import Source, View, picture
-from bopkit.labels.derive import DEFAULT_DELTA_MM
-from bopkit.storage.documents import Document, dumps, read_json
+from bopkit.exports.plan import Export, ExportedScene, ExportPlan, Selection, Workspace
+from bopkit.storage.documents import Document, dumps
 
 _ERRORS_WITHOUT_DEPTH = ("ad", "add", "adi", "mssd", "mspd", "cus", "proj")
 
 
-def plan(source: Source, workspace: Workspace) -> Plan:
-    infos, about = read_json(source.models_info(), "models_info"), read_dataset_info(source.root)
-    labels = about.get("labels", {}) if "format_version" in about else {}
-    targets = layout.targets_files(layout.find_scenes(source.root))
-    splits = {}
-    for split, views in source.views.items():
-        first, *others = workspace.map(f"reading {split}", _scene_parameters, views)
-        if odd := next((view for view, each in zip(views[1:], others, strict=True) if each != first), None):
-            cause = f"its camera, image size or file types differ from {views[0].scene.path.name}'s"
+def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
+    infos, splits = read_models_info(selection.models_info()), {}
+    for split, streams in selection.streams.items():
+        first, *others = workspace.map(f"reading {split}", _scene_parameters, streams)
+        if odd := next((stream for stream, other in zip(streams[1:], others, strict=True) if other != first), None):
+            cause = f"its camera, image size or file types differ from {streams[0].scene.path.name}'s"
             raise BopkitError(cause, "bop_toolkit has one of each for a split: give it its own.", odd.scene.path)
         splits[split] = {
             **first,
-            "scene_ids": [view.scene.scene_id for view in views],
-            "targets": targets.get(split, {}),
+            "scene_ids": [stream.scene.scene_id for stream in streams],
+            "targets": selection.store.splits[split].targets_files,
         }
     parameters = {
-        "name": source.identifier(),
-        "base_path": str(source.root),
-        "camera_file": layout.camera_file(next(iter(source.views.values()))[0].sensor),
-        "models_folder": source.models_info().parent.name,
-        "obj_ids": list(source.models()),
+        "name": selection.identifier(),
+        "base_path": str(selection.store.root),
+        "camera_file": layout.camera_file(next(iter(selection.streams.values()))[0].sensor),
+        "models_folder": selection.models_info().parent.name,
+        "obj_ids": list(selection.models()),
         "symmetric_obj_ids": sorted(
-            int(key)
-            for key, info in infos.items()
+            obj_id
+            for obj_id, info in infos.items()
             if info.get("symmetries_discrete") or info.get("symmetries_continuous")
         ),
-        "delta_mm": labels.get("visibility_delta_mm", DEFAULT_DELTA_MM),
+        "delta_mm": selection.store.info.labels.delta_mm,
         "splits": splits,
     }
     runner = files("bopkit.exports").joinpath("toolkit_runner.py").read_bytes()
     usage = f"With the toolkit's Python: run.py SCRIPT [OPTIONS]. The dataset's name there is {parameters['name']}."
-    return Plan({"all": partial(dict, {"dataset_params.json": dumps(parameters), "run.py": runner})}, usage)
+    return ExportPlan({"all": partial(dict, {"dataset_params.json": dumps(parameters), "run.py": runner})}, usage)
 
 
-def _scene_parameters(view: View) -> Document:
-    """Its path templates start at a scene's folder."""
-    record, sensor = view.first_record(), view.sensor
-    header = read_header(picture(record))
+def _scene_parameters(stream: ExportedScene) -> Document:
+    """Describe a scene. Its path templates start at a scene's folder."""
+    record, sensor = stream.first_view(), stream.sensor
+    height, width = record.shape()
     templates = {
         f"scene_{kind}_tpath": layout.scene_file(kind, sensor) for kind in ("camera", "gt", "gt_info", "gt_coco")
     }
@@ -63,8 +57,11 @@ def _scene_parameters(view: View) -> Document:
         folder, name = os.path.split(record.images.get(modality, f"{layout.with_sensor(modality, sensor)}/0.png"))
         templates[f"{modality}_tpath"] = f"{os.path.basename(folder)}/{{im_id:06d}}{os.path.splitext(name)[1]}"
     return {
-        "im_size": [header.width, header.height],
+        "im_size": [width, height],
         "im_modalities": sorted(record.images, key=layout.MODALITIES.index),
         "supported_error_types": [*_ERRORS_WITHOUT_DEPTH, *(["vsd"] if "depth" in record.images else [])],
         "templates": templates,
     }
+
+
+EXPORT = Export(_plan)

@@ -10,23 +10,22 @@ import numpy as np
 
 from bopkit.bop import layout
 from bopkit.bop.records import instance_from_entry
-from bopkit.bop.scenes import ImageRecord
+from bopkit.bop.view import View
 from bopkit.codecs.meshes.ply import encode_ply, read_ply
 from bopkit.errors import BopkitError
 from bopkit.exports.contents import Files, Original, colour_image, depth_image
-from bopkit.exports.plan import Plan, Workspace, scene_parts
-from bopkit.exports.source import Source, View, is_visible, picture, visible_masks
+from bopkit.exports.plan import Export, ExportedScene, ExportPlan, Selection, Workspace, is_visible, visible_masks
 from bopkit.geometry.arrays import Floats
 
 _MM_PER_M = 1000
 
 
-def plan(source: Source, workspace: Workspace) -> Plan:
-    parts = scene_parts(source, _scene_files)
-    parts |= {f"model {obj_id}": partial(_model_files, obj_id, path) for obj_id, path in source.models().items()}
+def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
+    parts = selection.scene_parts(_scene_files)
+    parts |= {f"model {obj_id}": partial(_model_files, obj_id, path) for obj_id, path in selection.models().items()}
     trap = 'FoundationPose replaces "rgb" throughout a path to find depth, so give it a path without that word'
     usage = "Give run_demo.py a mesh from models/ as --mesh_file, and an object's folder as --test_scene_dir."
-    return Plan(parts, usage, [trap] if "rgb" in str(workspace.out) else [])
+    return ExportPlan(parts, usage, [trap] if "rgb" in str(workspace.out) else [])
 
 
 def _model_files(obj_id: int, path: Path) -> Files:
@@ -39,23 +38,23 @@ def _model_files(obj_id: int, path: Path) -> Files:
     return files
 
 
-def _scene_files(view: View) -> Files:
+def _scene_files(stream: ExportedScene) -> Files:
     files: Files = {}
-    scene = layout.scene_path(view.scene.split.replace("rgb", "RGB"), view.scene.scene_id)
-    for record in view.records():
-        if "depth" not in record.images:
-            cause = f"image {record.im_id} has no depth, which FoundationPose needs"
-            raise BopkitError(cause, "Choose a split that has depth with --split.", view.scene.path)
-        masks, cam_K = visible_masks(record, view.scene.path), _text(np.reshape(record.camera["cam_K"], (3, 3)))
-        _, colour = colour_image(picture(record), allow_jpeg=False)
-        depth = depth_image(record.images["depth"], record.camera["depth_scale"], step_mm=1.0)
-        for index, (name, cam_T_model_m) in enumerate(_instances(record)):
-            folder, stem = f"{scene}/{name}", f"{record.im_id:06d}"
-            if f"{folder}/cam_K.txt" not in files and not is_visible(record, index):
+    scene = layout.scene_path(stream.scene.split.replace("rgb", "RGB"), stream.scene.scene_id)
+    for view in stream.views():
+        if "depth" not in view.images:
+            cause = f"image {view.im_id} has no depth, which FoundationPose needs"
+            raise BopkitError(cause, "Choose a split that has depth with --split.", stream.scene.path)
+        masks, cam_K = visible_masks(view), _text(np.reshape(view.camera["cam_K"], (3, 3)))
+        _, colour = colour_image(view.picture_path, allow_jpeg=False)
+        depth = depth_image(view.images["depth"], view.camera["depth_scale"], step_mm=1.0)
+        for index, (name, cam_T_model_m) in enumerate(_instances(view)):
+            folder, stem = f"{scene}/{name}", f"{view.im_id:06d}"
+            if f"{folder}/cam_K.txt" not in files and not is_visible(view, index):
                 continue  # tracking starts from the first frame's mask
             if files.setdefault(f"{folder}/cam_K.txt", cam_K) != cam_K:
-                cause = f"cam_K changes at image {record.im_id}, and FoundationPose's folder has only one"
-                raise BopkitError(cause, "Give the dataset to its BOP reader instead.", view.scene.path)
+                cause = f"cam_K changes at image {view.im_id}, and FoundationPose's folder has only one"
+                raise BopkitError(cause, "Give the dataset to its BOP reader instead.", stream.scene.path)
             files[f"{folder}/rgb/{stem}.png"] = colour
             files[f"{folder}/depth/{stem}.png"] = depth
             files[f"{folder}/masks/{stem}.png"] = Original.at(masks[index])
@@ -63,10 +62,10 @@ def _scene_files(view: View) -> Files:
     return files
 
 
-def _instances(record: ImageRecord) -> Iterator[tuple[str, Floats]]:
+def _instances(view: View) -> Iterator[tuple[str, Floats]]:
     """Each one's folder and pose. BOP does not track instances, so copies of an object go by their order."""
     seen: Counter[int] = Counter()
-    for instance in map(instance_from_entry, record.gt or ()):
+    for instance in map(instance_from_entry, view.gt or ()):
         seen[instance.obj_id] += 1
         copy = f"_{seen[instance.obj_id]}" if seen[instance.obj_id] > 1 else ""
         cam_T_model_m = instance.cam_T_model.copy()
@@ -76,3 +75,6 @@ def _instances(record: ImageRecord) -> Iterator[tuple[str, Floats]]:
 
 def _text(matrix: Floats) -> bytes:
     return "".join(f"{' '.join(map(repr, row))}\n" for row in matrix.astype(float).tolist()).encode()
+
+
+EXPORT = Export(_plan)

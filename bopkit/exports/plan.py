@@ -1,35 +1,130 @@
-"""What each consumer's module hands to the writer."""
+"""What an export is given, and what it gives back."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from bopkit.exports.contents import Files
-from bopkit.exports.source import Source, View
+from bopkit.bop import layout
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.scenes import SensorReader
+from bopkit.bop.view import View
+from bopkit.errors import BopkitError, DataError
+from bopkit.exports.contents import Files, Original
+from bopkit.store.base import choose_camera
+from bopkit.store.scenes import SceneFolders
 
 Part = Callable[[], Files]  # called in a worker process
+ANNOTATE = "Run `bopkit annotate` first."
+
+
+@dataclass(frozen=True, slots=True)
+class ExportedScene:
+    """One camera of one scene. It compares unequal once a scene file has changed."""
+
+    scene: SceneFolder
+    sensor: str
+    tables: dict[str, Original]  # the scene files that exist, by kind
+
+    def views(self) -> Iterator[View]:
+        for view in SensorReader(self.scene, self.sensor):
+            view.require_whole()
+            yield view
+
+    def first_view(self) -> View:
+        reader = SensorReader(self.scene, self.sensor, ())
+        for view in reader.read(reader.im_ids[:1]):
+            view.require_whole()
+            return view
+        raise DataError("this scene has no images", "Fill or remove it.", self.scene.path)
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The part of a dataset that an export takes: some splits, and one camera of each scene."""
+
+    store: SceneFolders
+    streams: dict[str, list[ExportedScene]]  # by split
+    withheld: frozenset[str]  # the splits whose ground truth must not be read
+
+    def scene_parts(self, files: Callable[[ExportedScene], Files]) -> dict[str, Part]:
+        """Make a part of each scene."""
+        chosen = (stream for streams in self.streams.values() for stream in streams)
+        return {f"{stream.scene.split}/{stream.scene.scene_id}": partial(files, stream) for stream in chosen}
+
+    def identifier(self) -> str:
+        """Make a name that suits a Python module and BOP's result files, where - and _ separate fields."""
+        name = "".join(letter for letter in self.store.info.name if letter.isascii() and letter.isalnum())
+        return name.lower() if name[:1].isalpha() else f"dataset{name.lower()}"
+
+    def models(self) -> dict[int, Path]:
+        if models := self.store.models:
+            return dict(sorted(models.items()))
+        raise BopkitError(
+            "the dataset has no models", "Put them in models/, as obj_000001.ply and so on.", self.store.root
+        )
+
+    def models_info(self) -> Path:
+        path = next(iter(self.models().values())).with_name(layout.MODELS_INFO)
+        if not path.exists():
+            raise DataError("the file is missing", ANNOTATE, path)
+        return path
+
+    def object_names(self) -> dict[int, str]:
+        """Give each model a distinct name, in order of id."""
+        given = self.store.object_names
+        names = {obj_id: given.get(obj_id, layout.model_file(obj_id, "")) for obj_id in self.models()}
+        counts = Counter(names.values())
+        return {obj_id: name if counts[name] == 1 else f"{name}_{obj_id}" for obj_id, name in names.items()}
 
 
 @dataclass(frozen=True, slots=True)
 class Workspace:
+    """Where an export is planned."""
+
     out: Path  # where the export will be
     scratch: Path
     map: Callable[[str, Callable[[Any], Any], Sequence[Any]], Iterator[Any]]  # in parallel, under a stage's name
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ExportPlan:
+    """The files of an export, in parts that are listed and written side by side."""
+
     parts: dict[str, Part]  # by a name that stays the same from run to run
     usage: str  # the next step, in a line
     warnings: list[str] = field(default_factory=list)
     caches: tuple[str, ...] = ()  # patterns for the consumer's own files, which a change makes stale
 
 
-def scene_parts(source: Source, files: Callable[[View], Files]) -> dict[str, Part]:
-    return {
-        f"{split}/{view.scene.scene_id}": partial(files, view)
-        for split, views in source.views.items()
-        for view in views
-    }
+class Export(NamedTuple):
+    """What a target declares. It only plans: `export` does all the writing."""
+
+    plan: Callable[[Selection, Workspace], ExportPlan]
+    takes_fisheyes: bool = False  # otherwise it gets their pinhole version
+    takes_unlabelled: bool = False  # otherwise scenes without ground truth are left out
+
+
+def choose_stream(camera: str | None, needs_pinhole: bool, scene: SceneFolder) -> ExportedScene:
+    sensor = choose_camera(scene.cameras(), camera, scene.path)
+    if needs_pinhole and "cam_K" not in ExportedScene(scene, sensor, {}).first_view().camera:
+        sensor = layout.undistorted_sensor(sensor)
+        if sensor not in scene.cameras():
+            cause = "this scene has a fisheye camera, and the export needs its pinhole version"
+            raise BopkitError(cause, "Run `bopkit undistort` on the dataset first.", scene.path)
+    paths = {kind: scene.path / layout.scene_file(kind, sensor) for kind in ("camera", "gt", "gt_info")}
+    return ExportedScene(scene, sensor, {kind: Original.at(path) for kind, path in paths.items() if path.exists()})
+
+
+def visible_masks(view: View) -> list[str]:
+    """Return the file of each pose's visible mask, for a view that has to have those and gt_info."""
+    paths = view.mask_paths.get("mask_visib", [])
+    if view.gt and not (paths and view.gt_info):
+        raise DataError(f"image {view.im_id} lacks its visible masks or gt_info", ANNOTATE, view.origin)
+    return paths
+
+
+def is_visible(view: View, index: int) -> bool:
+    return bool(view.gt_info and view.gt_info[index]["visib_fract"] >= layout.MIN_VISIB_FRACT)

@@ -7,14 +7,13 @@ import cv2
 import numpy as np
 import yaml
 
+from bopkit.bop.layout import sample_key
 from bopkit.codecs.images import decode_mask
 from bopkit.errors import DataError
 from bopkit.exports.contents import Files, Original, as_bytes, colour_image
-from bopkit.exports.plan import Plan, Workspace, scene_parts
-from bopkit.exports.source import Source, View, is_visible, picture, visible_masks
+from bopkit.exports.plan import Export, ExportedScene, ExportPlan, Selection, Workspace, is_visible, visible_masks
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
-from bopkit.shards.views import sample_key
 
 _Instances = tuple[tuple[int, Original], ...]  # each one's class and visible mask
 
@@ -22,10 +21,10 @@ _TASKS = ("detect", "segment")
 _SPECK_PX = 4  # depth noise leaves holes and islands of up to this area
 
 
-def plan(source: Source, workspace: Workspace) -> Plan:
-    names = source.object_names()
-    roles = {role: [split for split in source.views if split.lower().startswith(role)] for role in ("val", "test")}
-    roles = {"train": [split for split in source.views if split not in roles["val"] + roles["test"]], **roles}
+def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
+    names = selection.object_names()
+    roles = {role: [split for split in selection.streams if split.lower().startswith(role)] for role in ("val", "test")}
+    roles = {"train": [split for split in selection.streams if split not in roles["val"] + roles["test"]], **roles}
     warnings = []
     if not roles["val"]:
         stand_in = "test" if roles["test"] else "train"
@@ -33,25 +32,25 @@ def plan(source: Source, workspace: Workspace) -> Plan:
         warnings.append(f"there is no val split, so YOLO will choose its best weights on the {stand_in} images")
     folders = {role: [f"images/{split}" for split in splits] or None for role, splits in roles.items()}
     data = yaml.safe_dump({**folders, "names": dict(enumerate(names.values()))}, sort_keys=False).encode()
-    parts = scene_parts(source, partial(_scene_files, {obj_id: number for number, obj_id in enumerate(names)}))
+    parts = selection.scene_parts(partial(_scene_files, {obj_id: number for number, obj_id in enumerate(names)}))
     parts["data"] = partial(dict, {f"{task}/data.yaml": data for task in _TASKS})
     # Ultralytics checks its cache by the files' sizes alone.
-    return Plan(parts, "Train on detect/data.yaml or segment/data.yaml.", warnings, ("*/labels/*.cache",))
+    return ExportPlan(parts, "Train on detect/data.yaml or segment/data.yaml.", warnings, ("*/labels/*.cache",))
 
 
-def _scene_files(classes: dict[int, int], view: View) -> Files:
+def _scene_files(classes: dict[int, int], stream: ExportedScene) -> Files:
     files: Files = {}
-    for record in view.records():
-        masks, poses = visible_masks(record, view.scene.path), record.gt or []
+    for record in stream.views():
+        masks, poses = visible_masks(record), record.gt or []
         if unknown := {pose["obj_id"] for pose in poses} - classes.keys():
-            raise DataError(f"object {min(unknown)} has no model", "Run `bopkit validate`.", view.scene.path)
+            raise DataError(f"object {min(unknown)} has no model", "Run `bopkit validate`.", stream.scene.path)
         instances = tuple(
             (classes[pose["obj_id"]], Original.at(masks[index]))
             for index, pose in enumerate(poses)
             if is_visible(record, index)
         )
-        name = f"{view.scene.split}/{sample_key(record.scene_id, record.im_id, '')}"
-        suffix, image = colour_image(picture(record), allow_jpeg=True)
+        name = f"{stream.scene.split}/{sample_key(record.scene_id, record.im_id, '')}"
+        suffix, image = colour_image(record.picture_path, allow_jpeg=True)
         for task in _TASKS:
             files[f"{task}/images/{name}{suffix}"] = image
             files[f"{task}/labels/{name}.txt"] = partial(_labels, task, instances)
@@ -92,3 +91,6 @@ def outline(mask: Mask) -> Array:
     turns[0] = True  # a lone pixel has none
     corners: Array = np.resize(polygon[turns], (max(turns.sum(), 3), 2))  # two points would be read as a box
     return corners + np.add(mask.window[:2], 0.5)
+
+
+EXPORT = Export(_plan, takes_fisheyes=True)

@@ -6,23 +6,19 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+import msgspec
 import yaml
 
-from bopkit.bop.description import is_private, read_dataset_info
 from bopkit.cards.write import FRONT_MATTER, with_repo
 from bopkit.checks.findings import Finding
 from bopkit.checks.shards.folders import ListedFile, check_listing
 from bopkit.errors import BopkitError, DataError, some
-from bopkit.shards.manifest import (
-    CARD,
-    MANIFEST,
-    RESTORE,
-    key_to_shard_file,
-    require_shard_folder,
-)
+from bopkit.shards.manifest import CARD, MANIFEST, RESTORE, key_to_shard_file
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes, write_bytes
-from bopkit.store.folders import ShardFolder
+from bopkit.storage.output import require_folder
+from bopkit.store.base import Store
+from bopkit.store.opening import open_shards
 
 _FOLDER_ENTRIES = 10_000
 _FILE_BYTES = 500 * 10**9
@@ -47,25 +43,26 @@ class Release:
 
 def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
     """Makes every check but the checksums, which take long. The card that names the repo goes into `scratch`."""
-    manifest = require_shard_folder(root)
-    listed, findings = check_listing(ShardFolder(root, manifest, str(root)))
+    require_folder(root)
+    store = open_shards(root)
+    manifest, (listed, findings) = store.manifest, check_listing(store)
     require_sound(root, [found for found in findings if found.code != "unlisted-shard"])
     warnings = [f"{found.path} is not in {MANIFEST}, so it is left out" for found in findings]
     if not (root / CARD).is_file():
         raise DataError("the card is missing", "Run `bopkit card`.", root / CARD)
-    modified_ns = {path: (root / path).stat().st_mtime_ns for path in (CARD, MANIFEST, *manifest["files"])}
+    modified_ns = {path: (root / path).stat().st_mtime_ns for path in (CARD, MANIFEST, *manifest.files)}
     card = with_repo(read_bytes(root / CARD).decode(errors="surrogateescape"), repo)
     write_bytes(scratch / CARD, card.encode(errors="surrogateescape"))
     files = {file.path: file for file in (_measure(scratch, CARD), _measure(root, MANIFEST), *listed)}
     warnings += _check_limits(root, files)
-    private_splits = [split for split in manifest["splits"] if is_private(root, split)]
-    if exposed := splits_with_ground_truth(manifest, private_splits):
+    private_splits = [name for name, split in store.splits.items() if split.is_private]
+    if exposed := splits_with_ground_truth(msgspec.to_builtins(manifest), private_splits):
         raise DataError(f"the tars of {some(exposed)} hold private ground truth", "Repeat `bopkit shard`.", root)
-    key_lists = {key_to_shard_file(split) for split in manifest["splits"]}
+    key_lists = {key_to_shard_file(split) for split in manifest.splits}
     for path in files:
         if path.endswith((".md", ".json")) and path not in key_lists:
             _require_no_secret(root, path)
-    if not _has_license(root):
+    if not _has_license(store):
         hint = "Set `license` in the dataset's dataset_info.json and repeat `bopkit shard`."
         if public:
             raise DataError("a public release needs a licence", hint, root)
@@ -80,6 +77,7 @@ def require_sound(root: Path, findings: list[Finding]) -> None:
 
 
 def splits_with_ground_truth(manifest: Document, among: list[str]) -> list[str]:
+    """Look into a manifest as plain JSON, since that of an earlier release may be of any version."""
     members = {split: manifest["splits"][split]["members"] for split in among if split in manifest["splits"]}
     return [split for split, names in members.items() if _GROUND_TRUTH & {name.partition(".")[0] for name in names}]
 
@@ -110,11 +108,12 @@ def _require_no_secret(root: Path, path: str) -> None:
             raise DataError(f"this would publish {what}", hint, root / path, f"line {line}")
 
 
-def _has_license(root: Path) -> bool:
+def _has_license(store: Store) -> bool:
+    root = store.root
     try:
         front = FRONT_MATTER.match(read_bytes(root / CARD).decode("utf-8-sig"))
         metadata = yaml.safe_load(front[1]) if front else None
     except (UnicodeDecodeError, yaml.YAMLError):
         raise DataError("the card is not UTF-8 with valid YAML at its top", "Correct it.", root / CARD) from None
-    stated = (read_dataset_info(root).get("license"), metadata.get("license") if isinstance(metadata, dict) else None)
+    stated = (store.info.license, metadata.get("license") if isinstance(metadata, dict) else None)
     return any(str(name or "").strip().lower() not in ("", "unknown") for name in stated)

@@ -16,7 +16,6 @@ from bopkit.geometry.render import DepthPatch, Silhouette, nearest_surface, rend
 from bopkit.model import Frame, Instance, MaskSource
 from bopkit.storage.documents import Document
 
-DEFAULT_DELTA_MM = 15.0
 _NO_BOX = [-1, -1, -1, -1]
 _UNSEEN = Silhouette(DepthPatch(NO_PIXELS, np.zeros((0, 0), np.float32)), 0, NO_PIXELS)
 
@@ -65,7 +64,7 @@ def label_frame(frame: Frame, silhouettes: Sequence[Silhouette], delta_mm: float
         if depth is None:
             hidden = covered & (patch.depth_mm > nearest.depth_mm[window.slices_in(nearest.window)])
         else:
-            hidden = covered & ~visible_in_depth(patch, depth, frame, delta_mm)
+            hidden = covered & ~visible_in_depth(patch, depth, frame.depth_scale, frame.camera, delta_mm)
         mask = _supplied(frame, instance.mask) or Mask.from_crop(frame.camera.shape, covered, window.left, window.top)
         rendered, supplied = mask.without(window, hidden), _supplied(frame, instance.mask_visib)
         measured = 0 if depth is None else int(np.count_nonzero(covered & (depth[window.slices] > 0)))
@@ -82,10 +81,10 @@ def _supplied(frame: Frame, source: MaskSource | None) -> Mask | None:
     return mask
 
 
-def visible_in_depth(patch: DepthPatch, depth: Array, frame: Frame, delta_mm: float) -> Bools:
+def visible_in_depth(patch: DepthPatch, depth: Array, depth_scale: float, camera: Camera, delta_mm: float) -> Bools:
     """Return where the model is no more than delta behind the measurement along the ray, or nothing was measured."""
-    measured_mm = depth[patch.window.slices] * np.float32(frame.depth_scale)
-    behind_mm = (patch.depth_mm - measured_mm) * frame.camera.distance_per_depth(patch.window)
+    measured_mm = depth[patch.window.slices] * np.float32(depth_scale)
+    behind_mm = (patch.depth_mm - measured_mm) * camera.distance_per_depth(patch.window)
     visible: Bools = (patch.depth_mm > 0) & ((behind_mm <= delta_mm) | (measured_mm == 0))
     return visible
 

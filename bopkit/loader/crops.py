@@ -55,4 +55,8 @@ def _cut_model(model: dict[str, Any], crop_T_image: Floats, size_px: int) -> dic
     centre = (crop_T_image @ (cx, cy, 1))[:2].tolist()
     cut = {"image_width": size_px, "image_height": size_px}
     cut |= {"valid_radius": model["valid_radius"] * scale} if "valid_radius" in model else {}
-    return {**model, **cut, "projection_params": [*(each * scale for each in focal_lengths), *centre, *params[-12:]]}
+    return {
+        **model,
+        **cut,
+        "projection_params": [*(length * scale for length in focal_lengths), *centre, *params[-12:]],
+    }

@@ -1,21 +1,33 @@
-"""Turning tickets into items. This is all that a worker process gets, so it needs no index."""
+"""Turning references into items. This is all that a worker process gets, so it needs no index."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 from threading import current_thread, main_thread
-from typing import Any
+from typing import Any, NamedTuple
 
 from bopkit.bop.layout import MODALITIES
 from bopkit.loader.crops import Crop, cut_instance
 from bopkit.loader.sample import build_sample
-from bopkit.loader.sources import Ticket
+from bopkit.model import Conditions
+from bopkit.store.base import ViewRef
+
+
+class ItemRef(NamedTuple):
+    """Where one item is stored."""
+
+    views: tuple[ViewRef, ...]
+    conditions: tuple[Conditions, ...]  # for each view
+    instance: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Decoder:
+    """What to make of each item."""
+
     fields: list[str]
     crop: Crop | None
     groups: bool
@@ -23,40 +35,40 @@ class Decoder:
     threads: int = 1
     packs_masks: bool = False  # leaves them as `MaskStack`s, unless a crop or a transform needs their pixels
 
-    def decode(self, tickets: Iterable[Ticket]) -> Iterator[Any]:
+    def decode(self, refs: Iterable[ItemRef]) -> Iterator[Any]:
         """The transform runs in the caller's thread and in order, so that its random numbers can be repeated."""
-        by_image = (list(own) for _, own in groupby(tickets, _image_of)) if self.crop else ([each] for each in tickets)
+        by_image = (
+            (list(run) for _, run in groupby(refs, attrgetter("views"))) if self.crop else ([ref] for ref in refs)
+        )
         is_threaded = self._gains_from_threads()
         for items in _in_threads(self._items, by_image, self.threads) if is_threaded else map(self._items, by_image):
             for item in items:
                 yield self.transform(item) if self.transform else item
 
-    def __getitems__(self, tickets: list[Ticket]) -> list[Any]:
-        """How torch asks for a batch."""
-        return list(self.decode(tickets))
+    def __getitems__(self, refs: list[ItemRef]) -> list[Any]:
+        """Decode a batch, as torch asks for it."""
+        return list(self.decode(refs))
 
     def _gains_from_threads(self) -> bool:
         """A group can take a gigabyte, and a pool refuses work for a thread that outlives the main one."""
         has_images = not set(self.fields).isdisjoint(MODALITIES)
         return self.threads > 1 and has_images and not self.groups and current_thread() is main_thread()
 
-    def _items(self, tickets: list[Ticket]) -> list[Any]:
-        """Of tickets that share their addresses."""
+    def _items(self, refs: list[ItemRef]) -> list[Any]:
+        """Decode the items of one image or group."""
         shared: dict[object, Any] | None = {} if self.groups else None
         packs = self.packs_masks and not (self.crop or self.transform)
-        pairs = zip(tickets[0].addresses, tickets[0].conditions, strict=True)
-        samples: list[Any] = [build_sample(address.open(), self.fields, own, shared, packs) for address, own in pairs]
+        pairs = zip(refs[0].views, refs[0].conditions, strict=True)
+        samples: list[Any] = [
+            build_sample(ref.open(), self.fields, conditions, shared, packs) for ref, conditions in pairs
+        ]
         if self.crop:
-            return [cut_instance(samples[0], each.instance or 0, self.crop) for each in tickets]
+            return [cut_instance(samples[0], ref.instance or 0, self.crop) for ref in refs]
         return [samples] if self.groups else samples
 
 
-def _image_of(ticket: Ticket) -> object:
-    return ticket.addresses
-
-
 def _in_threads(function: Callable[[Any], Any], tasks: Iterator[Any], threads: int) -> Iterator[Any]:
-    """Like `map`, a few results ahead. If the tasks end in an error, the results before it still come."""
+    """Work like `map`, a few results ahead. If the tasks end in an error, the results before it still come."""
     running: deque[Future[Any]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:

@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from bopkit.bop.conditions import as_list
+from bopkit.bop.description import SceneEntry
+from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.arrays import Array, Bools
-from bopkit.storage.documents import Document
+from bopkit.store.base import Store, StoredSplit
 
 
 @dataclass(frozen=True, slots=True)
 class Items:
     """Items come in units that are never shuffled apart, so that an image with several is decoded once."""
 
-    rows: Array  # in the source's table
+    rows: Array  # in the split's index
     starts: Array | None = None  # of each unit in `rows`, and the end; None if every row is one
     instances: Array | None = None  # beside `rows`, where each item is an instance
     are_groups: bool = False  # each unit is one item
@@ -26,7 +30,7 @@ class Items:
         return self.units if self.are_groups else len(self.rows)
 
     def in_order(self, units: Array) -> Array:
-        """The items of these units."""
+        """Return the items of these units."""
         if self.starts is None or self.are_groups:
             return units
         sizes = np.diff(self.starts)[units]
@@ -45,18 +49,18 @@ def _starts(keys: Array) -> Array:
     )
 
 
-def instance_items(owners: Array, chosen: Bools) -> Items:
+def _instance_items(owners: Array, chosen: Bools) -> Items:
     """`owners` has each instance's row."""
     numbers = np.flatnonzero(chosen)
     rows = owners[numbers]
     return Items(rows, _starts(rows), numbers - np.searchsorted(owners, rows))
 
 
-def group_items(table: Array, rows: Array, scenes: Mapping[int, Document]) -> Items:
+def _group_items(table: Array, rows: Array, scenes: Mapping[int, SceneEntry]) -> Items:
     """A group is one pose under one light. Within it, samples follow their scene ids."""
     lights: dict[object, int] = {}
     light_of = {
-        scene_id: lights.setdefault((scene.get("sequence"), scene["conditions"].get("brightness")), len(lights))
+        scene_id: lights.setdefault((scene.sequence, scene.conditions["brightness"]), len(lights))
         for scene_id, scene in scenes.items()
     }
     scene_ids, places = np.unique(table["scene_id"][rows], return_inverse=True)
@@ -66,3 +70,43 @@ def group_items(table: Array, rows: Array, scenes: Mapping[int, Document]) -> It
     )
     order = np.lexsort((places, first[groups.ravel()]))
     return Items(rows[order], _starts(groups.ravel()[order]), are_groups=True)
+
+
+def choose_items(
+    split: StoredSplit, chosen: Bools, objects: Any, min_visibility: float | None, of_instances: bool, of_groups: bool
+) -> Items:
+    """Make items of the `chosen` rows that show one of the objects well enough. Only the index is read."""
+    if of_instances or objects is not None or min_visibility is not None:
+        counts, instances = split.instances()
+        owners = np.repeat(np.arange(len(counts)), counts.clip(0))
+        wanted = chosen[owners] & _wanted_instances(split.store, instances, objects, min_visibility, of_instances)
+        if of_instances:
+            return _instance_items(owners, wanted)
+        chosen = np.bincount(owners[wanted], minlength=len(chosen)) > 0
+    if not of_groups:
+        return Items(np.flatnonzero(chosen))
+    if not split.is_sweep:
+        raise BopkitError("only a sweep has groups", "Leave `groups` out.", split.store.location)
+    return _group_items(split.index, np.flatnonzero(chosen), split.scenes)
+
+
+def _wanted_instances(
+    store: Store, instances: Array, objects: Any, min_visibility: float | None, must_show: bool
+) -> Bools:
+    if not len(instances):
+        hint = "Leave out objects, min_visibility and crop."
+        raise BopkitError("this split has no poses to choose by", hint, store.location)
+    wanted = np.ones(len(instances), bool)
+    if objects is not None:
+        ids: dict[Any, int] = {obj_id: obj_id for obj_id in np.unique(instances["obj_id"]).tolist()}
+        ids |= {name: obj_id for obj_id, name in store.object_names.items() if obj_id in ids}
+        require_known("object", as_list(objects), ids, store.location)
+        wanted &= np.isin(instances["obj_id"], [ids[name] for name in as_list(objects)])
+    if must_show or min_visibility is not None:
+        if not 0 <= (min_visibility or 0) <= 1:
+            raise BopkitError(f"min_visibility is {min_visibility}", "Give a share from 0 to 1.")
+        if np.isnan(instances["visib_fract"]).any():
+            raise BopkitError("visibility and boxes need gt_info", "Run `bopkit annotate` first.", store.location)
+        wanted &= instances["visib_fract"] >= np.float32(min_visibility or 0)
+        wanted &= (instances["visib_fract"] > 0) | (not must_show)
+    return wanted

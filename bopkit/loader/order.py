@@ -1,20 +1,18 @@
-"""The order of an epoch, and who takes which part. It comes from a hash, so no version of NumPy changes it."""
+"""The order of an epoch, who takes which part, and how far they have come.
+
+The order comes from a hash, so no version of NumPy changes it.
+"""
 
 import hashlib
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array
-
-
-class Mixing(NamedTuple):
-    """Stored neighbours stay together in runs, which are quick to read, and a few runs at a time are mixed."""
-
-    run: int  # samples
-    window: int  # runs
-    keeps_cuts: bool = False  # for runs that are units of the file, and must not be cut elsewhere
+from bopkit.store.base import Mixing
 
 
 def shuffled(count: int, mixing: Mixing, seed: int, epoch: int) -> Array:
@@ -35,12 +33,45 @@ def shuffled(count: int, mixing: Mixing, seed: int, epoch: int) -> Array:
 
 
 def shares(order: Array, world_size: int) -> list[Array]:
-    """One stretch for each rank. The first may be one longer than the last."""
+    """Cut one stretch for each rank. The first may be one longer than the last."""
     return np.array_split(order, world_size)
 
 
 def remainder(order: Array, history: Iterable[tuple[int, int]]) -> Array:
-    """What is left after stages in each of which so many ranks took so many items each."""
+    """Return what is left after stages in each of which so many ranks took so many items each."""
     for world_size, taken in history:
         order = np.concatenate([share[taken:] for share in shares(order, world_size)])
     return order
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """How far an epoch has come. Ranks move in step, so what one has taken tells what all have."""
+
+    earlier: tuple[tuple[int, int], ...] = ()  # the world size and the items each rank took, before it changed
+    taken: int = 0  # by each rank since then
+
+    def as_state(self, world_size: int) -> list[list[int]]:
+        return [*map(list, self.earlier), [world_size, self.taken]]
+
+    @classmethod
+    def from_state(cls, stages: Any, world_size: int) -> "Position":
+        *earlier, (last_size, taken) = ((int(size), int(count)) for size, count in stages)
+        if any(size < 1 or count < 0 for size, count in (*earlier, (last_size, taken))):
+            raise ValueError("its counts are impossible")
+        if last_size == world_size:
+            return cls(tuple(earlier), taken)
+        return cls((*earlier, (last_size, taken)) if taken else tuple(earlier))
+
+
+def read_state(state: Mapping[str, Any], settings: Mapping[str, Any], world_size: int) -> tuple[int, Position]:
+    """Return the epoch and the position in a state, which has to be of a dataset with the same `settings`."""
+    try:
+        # A later commit with the very same samples will do, and so will a local copy.
+        if other := [name for name, value in settings.items() if state[name] != value and name != "revision"]:
+            pinned = f" (those of @{state['revision']})" if state["revision"] else ""
+            what = {"selection": f"other samples{pinned}"}.get(other[0], f"{other[0]}={state[other[0]]}")
+            raise BopkitError(f"this state was saved with {what}", "Give `load` the same data and arguments as then.")
+        return int(state["epoch"]), Position.from_state(state["taken"], world_size)
+    except (KeyError, TypeError, ValueError) as error:
+        raise BopkitError(f"this is not a loader's state ({error})", "Give what `state_dict()` returned.") from None

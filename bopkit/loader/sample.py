@@ -1,17 +1,16 @@
 """What a sample holds. Shards and scene folders both come through `build_sample`."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from typing_extensions import NotRequired, TypedDict
 
 from bopkit.bop.layout import MASK_KINDS
-from bopkit.codecs.images import as_rgb8, decode_image, read_header, without_alpha
+from bopkit.bop.view import View
+from bopkit.codecs.images import as_rgb8, without_alpha
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Bools, Floats, Ints
-from bopkit.geometry.masks import Mask
 from bopkit.loader.mask_stacks import MaskStack
 from bopkit.storage import memory
 from bopkit.storage.documents import Document
@@ -28,7 +27,10 @@ _VARIES_WITH = {"rgb": "rgb", "depth": "depth_mode", "mask_visib": "depth_mode"}
 
 
 class Sample(TypedDict):
-    """One camera's view. A key is missing where the dataset has no such thing; no objects means N = 0."""
+    """One camera's view. A key is missing where the dataset has no such thing; no objects means N = 0.
+
+    In a crop, what each instance has loses its first axis.
+    """
 
     key: str
     scene_id: int
@@ -46,6 +48,8 @@ class Sample(TypedDict):
     instance_id: NotRequired[Ints]  # N; tells several of one object apart through an ego scene
     timestamp_ns: NotRequired[int]
     unlabelled_obj_ids: NotRequired[list[int]]  # objects that tracking had lost
+    gt_index: NotRequired[int]  # of a crop: its instance's place in the image
+    crop_T_image: NotRequired[Floats]  # of a crop, 3x3
     rgb: NotRequired[Array]  # HxWx3 uint8
     gray: NotRequired[Array]  # HxW, as stored
     depth: NotRequired[Array]  # HxW float32, mm
@@ -55,30 +59,14 @@ class Sample(TypedDict):
     mask_visib: NotRequired[Bools]
 
 
-@dataclass(frozen=True, slots=True)
-class StoredView:
-    """A sample before any image is decoded."""
-
-    key: str
-    scene_id: int
-    im_id: int
-    sensor: str
-    camera: Document
-    gt: list[Document] | None
-    gt_info: list[Document] | None
-    images: Mapping[str, tuple[str, Callable[[], bytes]]]  # a name for errors and the file, by modality
-    masks: Mapping[str, Callable[[], Iterable[Mask]]]
-    origin: str  # for errors
-
-
 def build_sample(
-    view: StoredView,
+    view: View,
     fields: Collection[str],
     conditions: Document,
     group: dict[object, Any] | None = None,
     packs_masks: bool = False,
 ) -> Sample:
-    """`group` keeps the images that the samples of a sweep's group share."""
+    """Decode these fields of a view. `group` keeps the images that the samples of a sweep's group share."""
     decoded = {} if group is None else group
     sample: Any = {
         "key": view.key,
@@ -103,18 +91,18 @@ def build_sample(
     return result
 
 
-def _decode(view: StoredView, field: str, packs_masks: bool) -> Array | MaskStack | None:
+def _decode(view: View, field: str, packs_masks: bool) -> Array | MaskStack | None:
     if field in view.images:
         return _image(view, field)
     if field in MASK_KINDS and view.gt == []:
-        return np.zeros((0, *_image_shape(view)), bool)
+        return np.zeros((0, *view.shape()), bool)
     if field not in view.masks or not view.gt:
         return None
-    stack = MaskStack.of(view.masks[field](), len(view.gt))
+    stack = MaskStack.of(view.read_masks(field), len(view.gt))
     return stack if packs_masks else stack.pixels()
 
 
-def _labels(view: StoredView) -> dict[str, Any]:
+def _labels(view: View) -> dict[str, Any]:
     labels: dict[str, Any] = {}
     if "cam_model" in view.camera:
         labels["cam_model"] = view.camera["cam_model"]
@@ -129,9 +117,8 @@ def _labels(view: StoredView) -> dict[str, Any]:
     return labels | {key: view.camera[key] for key in ("timestamp_ns", "unlabelled_obj_ids") if key in view.camera}
 
 
-def _image(view: StoredView, modality: str) -> Array:
-    name, read = view.images[modality]
-    pixels = decode_image(read(), name)
+def _image(view: View, modality: str) -> Array:
+    pixels = view.image(modality)
     if modality == "rgb":
         return as_rgb8(pixels)
     pixels = without_alpha(pixels)
@@ -144,9 +131,3 @@ def _image(view: StoredView, modality: str) -> Array:
         np.multiply(pixels, view.camera["depth_scale"], dtype=np.float32, out=depth_mm)
         return depth_mm
     return np.ascontiguousarray(pixels)
-
-
-def _image_shape(view: StoredView) -> tuple[int, int]:
-    name, read = view.images[next((m for m in ("rgb", "gray") if m in view.images), None) or min(view.images)]
-    header = read_header(name, read())
-    return header.height, header.width

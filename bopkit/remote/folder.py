@@ -91,13 +91,13 @@ class RemoteFolder:
 
     def stream(self, name: str) -> Iterator[bytes]:
         """A whole file that the manifest lists. It raises at the end if that is not what came."""
-        listed, sha256, size = self.manifest["files"][name], hashlib.sha256(), 0
+        listed, sha256, size = self.manifest.files[name], hashlib.sha256(), 0
         for piece in self._transfer.stream(name, self.commit or self.address.revision):
             sha256.update(piece)
-            if (size := size + len(piece)) > listed["size"]:
+            if (size := size + len(piece)) > listed.size:
                 break
             yield piece
-        if sha256.hexdigest() != listed["sha256"]:
+        if sha256.hexdigest() != listed.sha256:
             raise DataError(f"{name} does not match its checksum in the manifest", PUBLISH_AGAIN, self.address.shown)
 
     def download(self, name: str, path: Path) -> None:
@@ -107,13 +107,13 @@ class RemoteFolder:
     def fetch(self, names: Iterable[str]) -> Path:
         """Bring those of these files that the manifest lists into `root`, and return that."""
         with self._locked(), ThreadPoolExecutor(8) as threads:
-            missing = [name for name in names if name in self.manifest["files"] and not self._has(name)]
+            missing = [name for name in names if name in self.manifest.files and not self._has(name)]
             list(threads.map(lambda name: self.download(name, self.root / name), missing))
         return self.root
 
     def _has(self, name: str) -> bool:
         try:
-            return bool(file_hash(self.root / name) == self.manifest["files"][name]["sha256"])
+            return bool(file_hash(self.root / name) == self.manifest.files[name].sha256)
         except FileNotFoundError:
             return False
 

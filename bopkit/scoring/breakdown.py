@@ -1,8 +1,8 @@
 """Scores by condition and by object."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -10,15 +10,22 @@ from bopkit.errors import require_known
 from bopkit.geometry.arrays import Ints
 from bopkit.scoring.outcome import Outcome
 from bopkit.scoring.plan import Rules
-from bopkit.storage.documents import Document
+from bopkit.store.base import StoredSplit
 
 
-class Labels:
+class ScoreRow(TypedDict):
+    """The scores of the targets that meet some conditions."""
+
+    conditions: dict[str, Any]
+    targets: int
+    scores: dict[str, float]  # by metric
+
+
+class Groupings:
     """What the scores can be grouped by: a scene's conditions, the scene, its sequence, and the object."""
 
-    def __init__(self, scene_entries: Mapping[int, Document], object_names: Mapping[int, str]) -> None:
-        self.scene_entries, self._object_names = scene_entries, object_names
-        self.conditions = list(dict.fromkeys(name for each in scene_entries.values() for name in each["conditions"]))
+    def __init__(self, split: StoredSplit) -> None:
+        self.split, self.conditions, self._object_names = split, list(split.conditions), split.store.object_names
 
     def require(self, names: Sequence[str]) -> list[str]:
         known = {name.lower(): name for name in (*self.conditions, "object", "scene", "sequence")}
@@ -28,15 +35,15 @@ class Labels:
         return chosen
 
     def value(self, name: str, scene_id: int, obj_id: int) -> Any:
-        entry = self.scene_entries.get(scene_id, {})
-        own = {"object": obj_id, "scene": scene_id, "sequence": entry.get("sequence")}
-        return own[name] if name in own else entry.get("conditions", {}).get(name)
+        entry = self.split.scenes.get(scene_id)
+        built_in = {"object": obj_id, "scene": scene_id, "sequence": entry and entry.sequence}
+        return built_in[name] if name in built_in else self.split.conditions_of(scene_id).get(name)
 
     def shown(self, name: str, value: Any) -> Any:
         return self._object_names.get(value, value) if name == "object" else value
 
     def groups(self, names: Sequence[str], scenes_and_objects: Ints) -> dict[tuple[Any, ...], Ints]:
-        """The rows that have each combination of values."""
+        """Find the rows that have each combination of values."""
         pairs, inverse, counts = np.unique(scenes_and_objects, axis=0, return_inverse=True, return_counts=True)
         runs = np.split(np.argsort(inverse.ravel(), kind="stable"), np.cumsum(counts))
         groups = defaultdict(list)
@@ -46,17 +53,17 @@ class Labels:
 
 
 def in_order(values: Sequence[Any]) -> list[tuple[bool, bool, Any]]:
-    """A sort key: numbers, then words, then what is not known."""
+    """Make a sort key: numbers, then words, then what is not known."""
     return [(value is None, isinstance(value, str), 0 if value is None else value) for value in values]
 
 
-def breakdown(outcome: Outcome, rules: Rules, labels: Labels, names: Sequence[str]) -> list[Document]:
+def breakdown(outcome: Outcome, rules: Rules, groupings: Groupings, names: Sequence[str]) -> list[ScoreRow]:
     tables = (outcome.targets[:, [0, 2]], outcome.sought, outcome.detections)
-    targets, sought, detections = (labels.groups(names, table) for table in tables)
-    report: list[Document] = []
+    targets, sought, detections = (groupings.groups(names, table) for table in tables)
+    report: list[ScoreRow] = []
     for values in sorted(targets.keys() | sought.keys(), key=in_order):
         rows = [groups.get(values, np.zeros(0, int)) for groups in (targets, sought, detections)]
-        conditions = {name: labels.shown(name, value) for name, value in zip(names, values, strict=True)}
+        conditions = {name: groupings.shown(name, value) for name, value in zip(names, values, strict=True)}
         count = len(rows[0]) or len(rows[1])
         report.append({"conditions": conditions, "targets": count, "scores": outcome.scores(rules, *rows)})
     return report

@@ -8,26 +8,40 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from typing_extensions import NotRequired, TypedDict
 
-from bopkit.bop import layout
-from bopkit.bop.description import object_names, read_dataset_info, scene_entries
+from bopkit.bop.layout import DEFAULT_DELTA_MM
 from bopkit.errors import BopkitError, DataError, counted
-from bopkit.labels.derive import DEFAULT_DELTA_MM
 from bopkit.scoring import defaults
 from bopkit.scoring import plot as plots
-from bopkit.scoring.breakdown import Labels, breakdown
+from bopkit.scoring.breakdown import Groupings, ScoreRow, breakdown
 from bopkit.scoring.jobs import score_job
 from bopkit.scoring.metrics import parse_metrics
 from bopkit.scoring.objects import ModelFolder
 from bopkit.scoring.outcome import Outcome
-from bopkit.scoring.plan import Job, Rules, plan_jobs
-from bopkit.scoring.regimes import has_regimes, regimes
+from bopkit.scoring.plan import Rules, ScoringRun, plan_jobs
+from bopkit.scoring.regimes import RegimeRow, has_regimes, regimes
 from bopkit.scoring.results import Estimates, read_results
-from bopkit.storage.documents import Document
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
+from bopkit.store.base import choose_camera
+from bopkit.store.opening import open_dataset
 
 _MANY_ESTIMATES = 5_000  # that are sure to outlast the start of the workers; fewer if they are rendered
+
+
+class Evaluation(TypedDict):
+    """The scores of a set of results, as plain JSON values."""
+
+    split: str
+    camera: str
+    estimates: int
+    targets: int
+    overall: dict[str, float]  # by metric
+    by: list[ScoreRow]
+    regimes: NotRequired[list[RegimeRow]]  # of a sweep with auto-exposure and manual settings
+    errors: NotRequired[list[dict[str, Any]]]  # a row for each estimate, if asked for
+    warnings: list[str]
 
 
 def evaluate(
@@ -46,23 +60,38 @@ def evaluate(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
-) -> dict[str, Any]:
-    """Score one or more files of pose estimates. docs/eval.md describes the options and the report."""
-    root = Path(dataset)
+) -> Evaluation:
+    """Score pose estimates against a BOP dataset. Scores are shares from 0 to 1.
+
+    Args:
+        dataset: A BOP dataset's folder.
+        results: One or more CSV files in BOP's results format, with translations in millimetres.
+        split: By default a sweep's test_var, or the only test split.
+        metrics: Names such as "bop19", "mssd" or "add@0.1". By default the protocol's, or those of BOP19.
+        by: Conditions, or "object", "scene" or "sequence", to break the scores down by.
+        camera: The suffix of the camera that the results are of, where there are several.
+        models: A folder of models to score on, in place of the dataset's.
+        delta_mm: How far behind the measured depth a surface still counts as visible, for VSD.
+        proxy: Also score SenseShift6D's choice of a sensor setting without ground truth.
+        errors: Also list each estimate's errors.
+        plot: A file for a figure of a sweep's score over exposure and gain.
+        workers, scheduler: The number of processes, or the address of a Dask cluster.
+        progress: Called with a stage's name, how much of it is done, and its total.
+    """
     paths = [Path(results)] if isinstance(results, str | PathLike) else list(map(Path, results))
     if not paths:
         raise BopkitError("no results are given", "Name one or more CSV files.")
     if not delta_mm >= 0:
         raise BopkitError(f"delta is {delta_mm}", "Give 0 or more millimetres.")
-    splits, protocol = layout.require_dataset(root), read_dataset_info(root).get("protocol")
-    split = defaults.chosen_split(root, splits, split)
-    scenes, labels = splits[split], Labels(scene_entries(root, split), object_names(root))
-    sensor = defaults.chosen_sensor(scenes[0], camera)
-    groups = labels.require(_words(by) or defaults.usual_groups(protocol, labels.conditions))
-    figure = plots.new_figure(Path(plot), labels.conditions) if plot else None
-    if proxy and not has_regimes(labels):
+    store = open_dataset(dataset)
+    root, protocol, stored = store.root, store.info.protocol, store.scored_split(split)
+    split, scenes, groupings = stored.name, stored.folders, Groupings(stored)
+    sensor = choose_camera(scenes[0].cameras(), camera, scenes[0].path)
+    groups = groupings.require(_words(by) or defaults.usual_groups(protocol, groupings.conditions))
+    figure = plots.new_figure(Path(plot), groupings.conditions) if plot else None
+    if proxy and not has_regimes(groupings):
         raise BopkitError("the proxy chooses among a sweep's settings", "Give a split that has them, or leave it out.")
-    targets, searched = defaults.listed_targets(root, splits, split, sensor)
+    targets, searched = defaults.listed_targets(stored, sensor)
     warnings: list[str] = []
     chosen = parse_metrics(_words(metrics) or defaults.usual_metrics(protocol, scenes, sensor, targets, warnings))
     model_folder = ModelFolder.find(Path(models or root))
@@ -84,27 +113,29 @@ def evaluate(
     outcome = _score(
         rules, list(plan_jobs(scenes, estimates, targets, searched)), Executor(workers, progress, scheduler)
     )
-    if not (whole := breakdown(outcome, rules, labels, ())):
+    if not (whole := breakdown(outcome, rules, groupings, ())):
         raise DataError(f"{split} has nothing to score", "No instance in it is a target.", root)
-    report: dict[str, Any] = {
+    report: Evaluation = {
         "split": split,
         "camera": sensor,
         "estimates": len(estimates),
         "targets": whole[0]["targets"],
         "overall": whole[0]["scores"],
-        "by": breakdown(outcome, rules, labels, groups) if groups else [],
+        "by": breakdown(outcome, rules, groupings, groups) if groups else [],
+        "warnings": warnings,
     }
     warnings += _doubts(outcome, report["overall"], split, estimates, paths)
-    if has_regimes(labels) and len(outcome.targets):
-        report["regimes"] = regimes(outcome, rules, labels)
+    if has_regimes(groupings) and len(outcome.targets):
+        report["regimes"] = regimes(outcome, rules, groupings)
     if errors:
         report["errors"] = list(_error_rows(outcome, rules, estimates, paths))
     if plot:
-        plots.draw(figure, breakdown(outcome, rules, labels, plots.AXES), Path(plot))
-    return report | {"warnings": warnings}
+        plots.draw(figure, breakdown(outcome, rules, groupings, plots.AXES), Path(plot))
+    report["warnings"] = report.pop("warnings")  # type: ignore[misc]  # the last key, as in the documented JSON
+    return report
 
 
-def _score(rules: Rules, jobs: Sequence[Job], executor: Executor) -> Outcome:
+def _score(rules: Rules, jobs: Sequence[ScoringRun], executor: Executor) -> Outcome:
     is_heavy = sum(len(job.estimates) for job in jobs) * (10 if rules.needs_depth else 1) > _MANY_ESTIMATES
     with executor:
         score = partial(score_job, rules)
@@ -116,12 +147,14 @@ def _words(given: str | Iterable[str]) -> list[str]:
     return [word.strip() for text in texts for word in text.split(",") if word.strip()]
 
 
-def _error_rows(outcome: Outcome, rules: Rules, estimates: Estimates, paths: Sequence[Path]) -> Iterator[Document]:
+def _error_rows(
+    outcome: Outcome, rules: Rules, estimates: Estimates, paths: Sequence[Path]
+) -> Iterator[dict[str, Any]]:
     """Errors are None where the image has no such object, or where they are infinite."""
     rows, nearest = outcome.estimates.T
     listed = estimates[rows]
     columns = (listed.ids, listed.scores, listed.origins, nearest, outcome.errors, np.isfinite(outcome.errors))
-    for ids, score, (file, line), gt_index, values, known in zip(*(each.tolist() for each in columns), strict=True):
+    for ids, score, (file, line), gt_index, values, known in zip(*(column.tolist() for column in columns), strict=True):
         row = dict(zip(("scene_id", "im_id", "obj_id"), ids, strict=True))
         row |= {"score": score, "gt_index": gt_index if gt_index >= 0 else None}
         row |= {

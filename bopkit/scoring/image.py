@@ -9,14 +9,14 @@ import numpy as np
 
 from bopkit.bop import layout
 from bopkit.bop.records import camera_from_entry, instance_from_entry
-from bopkit.bop.scenes import ImageRecord, require_depth_scale
-from bopkit.codecs.images import StoredImage
+from bopkit.bop.view import View
+from bopkit.codecs.images import decode_mask
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
-from bopkit.model import Frame
+from bopkit.geometry.cameras import Camera
 from bopkit.scoring import distances, surfaces
-from bopkit.scoring.plan import Job, Rules
-from bopkit.storage.files import InputFile
+from bopkit.scoring.plan import Rules, ScoringRun
+from bopkit.storage.files import read_bytes
 
 _REFERENCE_WIDTH_PX = 640
 
@@ -26,36 +26,35 @@ class ScoredImage:
     """An estimate goes by its `row` in the job, and a true instance by its `index` in scene_gt."""
 
     rules: Rules
-    job: Job
-    record: ImageRecord
+    job: ScoringRun
+    view: View
     shape: tuple[int, int]
     estimates: range  # rows of the job's, from the highest score
     _errors: dict[tuple[str, int, int], Any] = field(default_factory=dict)
     _surfaces: dict[bytes, surfaces.Surface] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.obj_ids = [int(entry["obj_id"]) for entry in self.record.gt or ()]
-        self.visibility = [info["visib_fract"] for info in self.record.gt_info or ()] or [1.0] * len(self.obj_ids)
+        self.obj_ids = [int(entry["obj_id"]) for entry in self.view.gt or ()]
+        self.visibility = [info["visib_fract"] for info in self.view.gt_info or ()] or [1.0] * len(self.obj_ids)
         self.is_visible = [share >= layout.MIN_VISIB_FRACT for share in self.visibility]
 
     @cached_property
     def true_poses(self) -> list[Floats]:
-        return [instance_from_entry(entry).cam_T_model for entry in self.record.gt or ()]
+        return [instance_from_entry(entry).cam_T_model for entry in self.view.gt or ()]
 
     @cached_property
-    def frame(self) -> Frame:
-        camera = camera_from_entry(self.record.camera, self.shape)
-        return Frame(self.record.im_id, camera, {}, None, self.record.camera.get("depth_scale", 1.0))
+    def camera(self) -> Camera:
+        return camera_from_entry(self.view.camera, self.shape)
 
     @cached_property
     def observation(self) -> surfaces.Observation:
-        if "depth" not in self.record.images:
+        if "depth" not in self.view.images:
             raise DataError("there is no depth image", "Leave out vsd, with --metrics mssd,mspd.")
-        require_depth_scale(self.record, self.job.scene.path)
-        depth = StoredImage(InputFile.at(self.record.images["depth"])).decode()
-        if depth.shape != self.frame.camera.shape:
+        self.view.require_depth_scale()
+        depth = self.view.image("depth")
+        if depth.shape != self.camera.shape:
             raise DataError("the depth image is not of the camera's size", "Run `bopkit validate`.")
-        return surfaces.Observation(self.frame, depth, self.rules.delta_mm)
+        return surfaces.Observation(self.camera, depth, self.view.camera["depth_scale"], self.rules.delta_mm)
 
     def of_object(self, obj_id: int, rows: Sequence[int]) -> tuple[list[int], list[int]]:
         """Its estimates among `rows`, and its true instances."""
@@ -76,9 +75,9 @@ class ScoredImage:
         shape, poses = self.rules.models[obj_id], (self.job.estimates.cam_T_model[row], self.true_poses[index])
         if kind == "vsd":
             estimate, truth = (self._surface(obj_id, pose) for pose in poses)
-            return surfaces.vsd(estimate, truth, self.frame.camera, shape.diameter_mm)
+            return surfaces.vsd(estimate, truth, self.camera, shape.diameter_mm)
         if kind == "mspd":
-            camera = self.frame.camera
+            camera = self.camera
             return distances.mspd_px(shape, *poses, camera) * _REFERENCE_WIDTH_PX / camera.width
         if kind == "add(-s)":
             kind = "add-s" if len(shape.symmetries) > 1 else "add"
@@ -96,14 +95,12 @@ class ScoredImage:
         return np.array([min(self._costs(own, index)) if own else (np.inf, 0.0) for index in instances])
 
     def _costs(self, own: list[int], index: int) -> Iterator[tuple[float, float]]:
-        path = self.record.masks["mask_visib"][index] if "mask_visib" in self.record.masks else None
+        path = self.view.masks["mask_visib"][index] if "mask_visib" in self.view.masks else None
         if path is None:
             raise DataError("the proxy needs mask_visib", "Run `bopkit annotate`.")
         obj_id = self.obj_ids[index]
-        measured = self.observation.measured(StoredImage(InputFile.at(path)).mask())
+        measured = self.observation.measured(decode_mask(read_bytes(path), path))
         for row in own:
             estimate = self._surface(obj_id, self.job.estimates.cam_T_model[row])
-            cost, iou = surfaces.proxy_cost(
-                estimate, measured, self.frame.camera, self.rules.models.diameters_mm[obj_id]
-            )
+            cost, iou = surfaces.proxy_cost(estimate, measured, self.camera, self.rules.models.diameters_mm[obj_id])
             yield cost, -iou

@@ -17,12 +17,12 @@ from bopkit.scoring.image import ScoredImage
 from bopkit.scoring.kernels import match
 from bopkit.scoring.metrics import Metric
 from bopkit.scoring.outcome import Outcome, Rows
-from bopkit.scoring.plan import Job, Rules
+from bopkit.scoring.plan import Rules, ScoringRun
 
 _MOST_DETECTIONS = 100  # in an image, for BOP24
 
 
-def score_job(rules: Rules, job: Job) -> Outcome:
+def score_job(rules: Rules, job: ScoringRun) -> Outcome:
     rows = Rows()
     reader, shape = _open_scene(rules, job.scene)
     rows.strays += (job.first_row + np.flatnonzero(~np.isin(job.estimates.ids[:, 1], reader.im_ids))).tolist()
@@ -30,13 +30,13 @@ def score_job(rules: Rules, job: Job) -> Outcome:
         im_ids = [each for each in reader.im_ids if each in job.im_ids]
     else:
         im_ids = sorted({*job.targets, *(job.searched or ())})
-    for record in reader.read(im_ids):
-        first, last = np.searchsorted(job.estimates.ids[:, 1], (record.im_id, record.im_id + 1))
-        with located(job.scene.path, f"image {record.im_id}"):
-            image = ScoredImage(rules, job, record, shape, range(first, last))
+    for view in reader.read(im_ids):
+        first, last = np.searchsorted(job.estimates.ids[:, 1], (view.im_id, view.im_id + 1))
+        with located(job.scene.path, f"image {view.im_id}"):
+            image = ScoredImage(rules, job, view, shape, range(first, last))
             if rules.recalls:
                 _locate(image, rows)
-            if rules.precisions and (job.searched is None or record.im_id in job.searched):
+            if rules.precisions and (job.searched is None or view.im_id in job.searched):
                 _detect(image, rows)
             if rules.with_errors:
                 _list_errors(image, rows)
@@ -55,7 +55,7 @@ def _open_scene(rules: Rules, scene: SceneFolder) -> tuple[SensorReader, tuple[i
 
 def _targets(image: ScoredImage) -> Mapping[int, int]:
     if image.job.targets is not None:
-        return image.job.targets.get(image.record.im_id, {})
+        return image.job.targets.get(image.view.im_id, {})
     return Counter(compress(image.obj_ids, image.is_visible))
 
 
@@ -68,7 +68,7 @@ def _locate(image: ScoredImage, rows: Rows) -> None:
         recalls = [_recall(image, metric, own, instances) for metric in image.rules.recalls]
         costs = image.proxy_costs(own, instances) if image.rules.with_proxy else np.zeros((len(instances), 2))
         for column, index in enumerate(instances):
-            rows.targets.append((image.record.scene_id, image.record.im_id, obj_id, index))
+            rows.targets.append((image.view.scene_id, image.view.im_id, obj_id, index))
             rows.answered.append(column < len(own))
             rows.recalls.append([each[column] for each in recalls])
             rows.proxy_costs.append(costs[column])
@@ -90,14 +90,14 @@ def _detect(image: ScoredImage, rows: Rows) -> None:
     for obj_id in dict.fromkeys(image.obj_ids):
         own, instances = image.of_object(obj_id, image.estimates[:_MOST_DETECTIONS])
         visible = np.array([image.is_visible[index] for index in instances])
-        rows.sought += [(image.record.scene_id, obj_id)] * int(visible.sum())
+        rows.sought += [(image.view.scene_id, obj_id)] * int(visible.sum())
         if not own:
             continue
         tables = [match(image.error_table(each.error, own, instances), each.levels) for each in image.rules.precisions]
         claims = np.array(tables)
         for position, row in enumerate(own):
             claimed = claims == position
-            rows.detections.append((image.record.scene_id, obj_id))
+            rows.detections.append((image.view.scene_id, obj_id))
             rows.confidences.append(image.job.estimates.scores[row])
             rows.verdicts.append((claimed & visible).sum(axis=2) - (claimed & ~visible).sum(axis=2))
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from bopkit.bop import layout
+from bopkit.bop.description import read_models_info
 from bopkit.bop.models import cached_mesh, symmetry_transforms
 from bopkit.errors import BopkitError, DataError, located
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.mesh import Mesh
-from bopkit.storage.documents import Document, read_json
-from bopkit.storage.files import InputFile
+from bopkit.storage.documents import Document
+from bopkit.storage.files import InputFile, list_names
 
 _OUTLINE_DIRECTIONS = 48
 
@@ -27,10 +28,10 @@ class ModelFolder:
     @classmethod
     def find(cls, root: Path) -> "ModelFolder":
         """`root` is a folder of models or a dataset, whose models_eval is preferred."""
-        candidates = [root / name for name in ("models_eval", *layout.model_folders(root))]
+        candidates = [root / name for name in ("models_eval", *layout.model_folders(list_names(root)))]
         for folder in (*candidates, root):
             if (path := folder / layout.MODELS_INFO).exists() and (meshes := layout.find_models(folder)):
-                infos = {int(key): info for key, info in read_json(path, "models_info").items()}
+                infos = read_models_info(path)
                 files = {obj_id: InputFile.at(mesh) for obj_id, mesh in meshes.items() if obj_id in infos}
                 return cls(InputFile.at(path), files, {obj_id: infos[obj_id]["diameter"] for obj_id in files})
         hint = "Run `bopkit annotate`, or name the folder with --models."
@@ -44,7 +45,7 @@ class ModelFolder:
 
 @lru_cache(128)
 def _shape(info: InputFile, mesh: InputFile, obj_id: int) -> "Shape":
-    infos = {int(key): entry for key, entry in read_json(info.path, "models_info").items()}
+    infos = read_models_info(info.path)
     with located(info.path, f"object {obj_id}"):
         return Shape(cached_mesh(mesh.path), infos[obj_id])
 

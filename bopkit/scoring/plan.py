@@ -67,7 +67,7 @@ def stored_shape(scene: SceneFolder, sensor: str) -> tuple[int, int] | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class ScoringRun:
     scene: SceneFolder
     im_ids: range
     targets: Targets | None  # None: every instance that is visible enough
@@ -95,7 +95,7 @@ def plan_jobs(
     estimates: Estimates,
     targets: Mapping[int, Targets] | None,
     searched: Mapping[int, Targets] | None,
-) -> Iterator[Job]:
+) -> Iterator[ScoringRun]:
     """Each scene as runs of images that have about equally many with estimates. The runs cover every image id."""
     scene_ids = np.ascontiguousarray(estimates.ids[:, 0])
     for scene in scenes:
@@ -106,7 +106,9 @@ def plan_jobs(
         for low, high in pairwise([0, *(int(part[0]) for part in parts[1:]), 2**62]):
             start, stop = (first + np.searchsorted(im_ids, (low, high))).tolist()
             own, seen = (_within(each, scene.scene_id, range(low, high)) for each in (targets, searched))
-            yield Job(scene, range(low, high), own, None if seen is None else set(seen), estimates[start:stop], start)
+            yield ScoringRun(
+                scene, range(low, high), own, None if seen is None else set(seen), estimates[start:stop], start
+            )
 
 
 def _within(targets: Mapping[int, Targets] | None, scene_id: int, im_ids: range) -> Targets | None:

@@ -2,19 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from bopkit.converters.rigs.sweep.grids import AUTO
+from bopkit.bop.description import AUTO_EXPOSURE
 from bopkit.geometry.arrays import Bools, Floats, Ints
-from bopkit.scoring.breakdown import Labels, in_order
+from bopkit.scoring.breakdown import Groupings, in_order
 from bopkit.scoring.metrics import with_means
 from bopkit.scoring.outcome import Outcome
 from bopkit.scoring.plan import Rules
-from bopkit.storage.documents import Document
 
 BASELINE = "Baseline"
+
+
+class RegimeRow(TypedDict):
+    """What one metric gives under each way of choosing the setting, for one object, one brightness or everything."""
+
+    metric: str
+    conditions: dict[str, Any]
+    scores: dict[str, float]  # by regime
+    gains: dict[str, float]  # over the baseline
+    settings: dict[str, dict[str, Any]]  # a fixed regime's choice, where all these views share it
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,14 +36,14 @@ class _Sweep:
     settings: list[tuple[Any, ...]]  # rgb, exposure, depth mode
 
     @classmethod
-    def of(cls, outcome: Outcome, labels: Labels) -> "_Sweep":
+    def of(cls, outcome: Outcome, groupings: Groupings) -> "_Sweep":
         scenes_and_objects = outcome.targets[:, [0, 2]]
         columns, sequences, brightness = np.zeros((3, len(outcome.targets)), int)
-        by_setting = labels.groups(("rgb", "exposure", "depth_mode"), scenes_and_objects)
+        by_setting = groupings.groups(("rgb", "exposure", "depth_mode"), scenes_and_objects)
         settings = sorted(by_setting, key=lambda setting: in_order(setting[::-1]))
         for column, setting in enumerate(settings):
             columns[by_setting[setting]] = column
-        by_light = labels.groups(("sequence", "brightness"), scenes_and_objects)
+        by_light = groupings.groups(("sequence", "brightness"), scenes_and_objects)
         for number, ((_, level), rows) in enumerate(by_light.items()):
             sequences[rows], brightness[rows] = number, level
         _, im_ids, obj_ids, gt_indices = outcome.targets.T
@@ -57,7 +66,7 @@ class _Sweep:
         """Which are auto-exposure, which are manual, and which have the default depth mode."""
         names, exposures, modes = zip(*self.settings, strict=True)
         is_default = [mode == modes[0] for mode in modes]
-        return np.equal(names, AUTO), np.array([each is not None for each in exposures]), np.array(is_default)
+        return np.equal(names, AUTO_EXPOSURE), np.array([each is not None for each in exposures]), np.array(is_default)
 
     def mean(self, values: Floats, views: Bools) -> Floats:
         """Of these views, with every object counting the same."""
@@ -67,49 +76,42 @@ class _Sweep:
         return mean
 
 
-def has_regimes(labels: Labels) -> bool:
+def has_regimes(groupings: Groupings) -> bool:
     """Whether the split is a sweep with both auto-exposure and manual settings."""
-    conditions = [entry["conditions"] for entry in labels.scene_entries.values() if "sequence" in entry]
-    is_sweep = all(isinstance(each.get("brightness"), int) and "rgb" in each for each in conditions)
-    return (
-        is_sweep
-        and any(each["rgb"] == AUTO for each in conditions)
-        and any(each.get("exposure") is not None for each in conditions)
-    )
+    conditions = groupings.split.conditions
+    is_manual = any(exposure is not None for exposure in conditions.get("exposure", ()))
+    return groupings.split.is_sweep and AUTO_EXPOSURE in conditions["rgb"] and is_manual
 
 
-def regimes(outcome: Outcome, rules: Rules, labels: Labels) -> list[Document]:
+def regimes(outcome: Outcome, rules: Rules, groupings: Groupings) -> list[RegimeRow]:
     """A row for each metric, and in it for each object, each brightness and everything."""
-    sweep = _Sweep.of(outcome, labels)
+    sweep = _Sweep.of(outcome, groupings)
     costs = [sweep.table(column, np.inf) for column in outcome.proxy_costs.T] if rules.with_proxy else None
     by_metric: dict[str, Floats] = dict(zip((each.name for each in rules.recalls), outcome.recalls.T, strict=True))
-    report: list[Document] = []
+    report: list[RegimeRow] = []
     for metric, recalls in with_means(by_metric).items():
         table = sweep.table(recalls, 0.0)
         fixed = _fixed_choices(sweep, table)
         chosen = dict(_chosen_scores(sweep, table, fixed, costs))
-        for conditions, views in _parts(sweep, labels):
-            report.append({"metric": metric, "conditions": conditions, **_summary(sweep, chosen, fixed, views)})
+        for conditions, views in _parts(sweep, groupings):
+            scores = {name: float(sweep.mean(values, views)) for name, values in chosen.items()}
+            gains = {name: score - scores[BASELINE] for name, score in scores.items() if name != BASELINE}
+            shared = {
+                name: sweep.settings[picks[views][0]] for name, picks in fixed.items() if not np.ptp(picks[views])
+            }
+            settings = {name: {"rgb": rgb, "depth_mode": mode} for name, (rgb, _, mode) in shared.items()}
+            report.append(
+                RegimeRow(metric=metric, conditions=conditions, scores=scores, gains=gains, settings=settings)
+            )
     return report
 
 
-def _parts(sweep: _Sweep, labels: Labels) -> Iterator[tuple[Document, Bools]]:
+def _parts(sweep: _Sweep, groupings: Groupings) -> Iterator[tuple[dict[str, Any], Bools]]:
     for obj_id in np.unique(sweep.obj_ids).tolist():
-        yield {"object": labels.shown("object", obj_id)}, sweep.obj_ids == obj_id
+        yield {"object": groupings.shown("object", obj_id)}, sweep.obj_ids == obj_id
     for level in np.unique(sweep.brightness).tolist():
         yield {"brightness": level}, sweep.brightness == level
     yield {}, np.ones(len(sweep.obj_ids), bool)
-
-
-def _summary(sweep: _Sweep, chosen: dict[str, Floats], fixed: dict[str, Ints], views: Bools) -> Document:
-    """A fixed regime's setting is named where all these views share it."""
-    scores = {name: float(sweep.mean(values, views)) for name, values in chosen.items()}
-    shared = {name: sweep.settings[each[views][0]] for name, each in fixed.items() if np.ptp(each[views]) == 0}
-    return {
-        "scores": scores,
-        "gains": {name: score - scores[BASELINE] for name, score in scores.items() if name != BASELINE},
-        "settings": {name: {"rgb": rgb, "depth_mode": mode} for name, (rgb, _, mode) in shared.items()},
-    }
 
 
 def _fixed_choices(sweep: _Sweep, table: Floats) -> dict[str, Ints]:

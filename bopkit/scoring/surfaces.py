@@ -9,7 +9,6 @@ from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.render import DepthPatch, render_depth
 from bopkit.labels.derive import visible_in_depth
-from bopkit.model import Frame
 from bopkit.scoring.metrics import SHARES
 from bopkit.scoring.objects import Shape
 
@@ -24,17 +23,18 @@ class Surface:
 class Observation:
     """A depth image, which says how much of a posed model can be seen."""
 
-    frame: Frame
+    camera: Camera
     depth: Array
+    depth_scale: float
     delta_mm: float
 
     def rendered(self, shape: Shape, cam_T_model: Floats) -> Surface:
-        patch = render_depth(shape.mesh, cam_T_model, self.frame.camera)
-        return Surface(patch, visible_in_depth(patch, self.depth, self.frame, self.delta_mm))
+        patch = render_depth(shape.mesh, cam_T_model, self.camera)
+        return Surface(patch, visible_in_depth(patch, self.depth, self.depth_scale, self.camera, self.delta_mm))
 
     def measured(self, mask: Mask) -> Surface:
         window = mask.window
-        depth_mm = self.depth[window.slices] * np.float32(self.frame.depth_scale)
+        depth_mm = self.depth[window.slices] * np.float32(self.depth_scale)
         return Surface(DepthPatch(window, depth_mm), mask.pixels()[window.slices])
 
 

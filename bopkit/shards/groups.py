@@ -8,10 +8,11 @@ depth.0.png  gt_info.0.json  mask_visib.0.json        one of each for each depth
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bopkit.bop.scenes import ImageRecord
+from bopkit.bop.description import SplitManifest
+from bopkit.bop.view import View
 from bopkit.errors import DataError
 from bopkit.shards.members import encode_members
-from bopkit.storage.documents import Document, dumps
+from bopkit.storage.documents import dumps
 
 SCENES_MEMBER = "scenes.json"
 SCENES_TYPE = [{"scene_id": "int64", "rgb": "string", "depth_mode": "int64"}]
@@ -27,52 +28,51 @@ class Variant(NamedTuple):
     share: float  # of its files' bytes that no other scene of the group has, roughly
 
 
-def variants(manifest: Document | None) -> dict[int, Variant]:
-    """By scene id. None at all unless the split is a sweep with something to group."""
-    grid = manifest and manifest.get("grid")
-    if not (manifest and grid) or (combinations := len(grid["rgb"]) * (modes := max(1, len(grid["depth_mode"])))) < 2:
+def variants(manifest: SplitManifest) -> dict[int, Variant]:
+    """Describe each scene of a sweep, by its id. A grid with one combination has nothing to group, and gives none."""
+    grid = manifest.grid
+    if not grid or (combinations := len(grid.rgb) * (modes := max(1, len(grid.depth_mode)))) < 2:
         return {}
     share = (combinations / modes + modes) / (2 * combinations)
-    own = ((scene, scene["conditions"]) for scene in manifest["scenes"])
     return {
-        scene["scene_id"]: Variant(
-            f"{scene.get('sequence')}/{conditions.get('brightness')}",
-            str(conditions.get("rgb")),
-            conditions.get("depth_mode"),
+        scene.scene_id: Variant(
+            f"{scene.sequence}/{scene.conditions.get('brightness')}",
+            str(scene.conditions.get("rgb")),
+            scene.depth_mode,
             share,
         )
-        for scene, conditions in own
+        for scene in manifest.scenes
     }
 
 
 def encode_group(
-    records: Sequence[ImageRecord], variant_of: Mapping[int, Variant], codec: str | None
+    views: Sequence[View], variant_of: Mapping[int, Variant], codec: str | None
 ) -> tuple[dict[str, dict[str, bytes]], list[tuple[str, str, str]]]:
-    """The members in parts by label, and for each record the labels of its shared, colour and depth part."""
+    """Return the members in parts by label, and for each view the labels of its shared, colour and depth part."""
     parts: dict[str, dict[str, bytes]] = {"": {}}
     known: dict[Any, Any] = {}
     labels = []
-    for record in records:
-        variant = variant_of[record.scene_id]
+    for view in views:
+        variant = variant_of[view.scene_id]
         colour, depth = (
             "".join(filter(str.isalnum, variant.rgb.lower())),
             "" if variant.depth_mode is None else str(variant.depth_mode),
         )
         labels.append(("", colour, depth))
-        for name, data in encode_members(record, codec, known).items():
+        for name, data in encode_members(view, codec, known).items():
             kind, _, suffix = name.partition(".")
             label = colour if kind == "rgb" else depth if kind in _BY_DEPTH_MODE else ""
             if parts.setdefault(label, {}).setdefault(f"{kind}.{label}.{suffix}" if label else name, data) != data:
                 cause = f"its {kind} differs from that of another scene of the same pose and brightness"
-                place = f"scene {record.scene_id}, image {record.im_id}"
+                place = f"scene {view.scene_id}, image {view.im_id}"
                 raise DataError(cause, "Convert the sweep again, or shard it without --grouped.", place=place)
     scenes = [
         {
-            "scene_id": each.scene_id,
-            "rgb": variant_of[each.scene_id].rgb,
-            "depth_mode": variant_of[each.scene_id].depth_mode,
+            "scene_id": view.scene_id,
+            "rgb": variant_of[view.scene_id].rgb,
+            "depth_mode": variant_of[view.scene_id].depth_mode,
         }
-        for each in records
+        for view in views
     ]
     parts[""][SCENES_MEMBER] = dumps(scenes)
     return parts, labels

@@ -3,7 +3,6 @@
 import io
 import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
@@ -11,10 +10,11 @@ import numpy as np
 import zstandard
 from numpy.lib import format as npy
 
+from bopkit.bop.view import View
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array
-from bopkit.shards.manifest import RESTORE, index_file, read_verified
-from bopkit.storage.documents import Document
+from bopkit.shards.manifest import RESTORE, SplitEntry
+from bopkit.storage.files import StrPath
 
 SAMPLE = np.dtype(
     [
@@ -36,12 +36,30 @@ MAX_TABLE_BYTES = 1 << 30  # unpacked: 25 million samples, or 134 million instan
 _PIECE = 1 << 24
 
 
-def instance_rows(gt: list[Document] | None, gt_info: list[Document] | None) -> list[tuple[float, ...]]:
-    return [(pose["obj_id"], gt_info[i]["visib_fract"] if gt_info else math.nan) for i, pose in enumerate(gt or ())]
+def instance_rows(view: View) -> list[tuple[float, ...]]:
+    infos = view.gt_info
+    return [(pose["obj_id"], infos[i]["visib_fract"] if infos else math.nan) for i, pose in enumerate(view.gt or ())]
+
+
+def instance_count(view: View) -> int:
+    return NO_GROUND_TRUTH if view.gt is None else len(view.gt)
+
+
+def instance_tables(views: Iterable[View]) -> tuple[Array, Array]:
+    """Make what an index holds of these views: how many instances each has, and the rows of them all."""
+    counts: list[int] = []
+
+    def rows() -> Iterator[tuple[float, ...]]:
+        for view in views:
+            counts.append(instance_count(view))
+            yield from instance_rows(view)
+
+    instances = np.fromiter(rows(), INSTANCE)
+    return np.array(counts, int), instances
 
 
 def encode_index(tables: Iterable[tuple[np.dtype[Any], int, Iterable[Array]]]) -> Iterator[bytes]:
-    """The file in pieces, from each array's type, length and pieces."""
+    """Yield the file in pieces, from each array's type, length and pieces."""
     compressor = zstandard.ZstdCompressor(level=3, write_checksum=True).compressobj()
     for dtype, count, parts in tables:
         if count * dtype.itemsize > MAX_TABLE_BYTES:
@@ -58,20 +76,18 @@ def _over_limit(count: int) -> str:
     return f"a table of {count:,} rows, which is over the limit of {MAX_TABLE_BYTES >> 30} GiB"
 
 
-def read_index(root: Path, manifest: Document, split: str) -> Iterator[Array]:
+def read_index(data: bytes, entry: SplitEntry, path: StrPath) -> Iterator[Array]:
     """Yield the samples, the instances and any parts. A reader that stops early never unpacks the rest."""
-    path, entry = root / index_file(split), manifest["splits"][split]
-    data = read_verified(root, manifest, index_file(split))
     try:
         with zstandard.ZstdDecompressor().stream_reader(data) as stream:
-            samples = _read_array(stream, SAMPLE, entry["samples"])
-            if (samples["shard"] >= len(entry["shards"])).any():
+            samples = _read_array(stream, SAMPLE, entry.samples)
+            if (samples["shard"] >= len(entry.shards)).any():
                 raise ValueError("it names a shard that the manifest does not")
-            if (samples["sensor"] >= len(entry["sensors"])).any():
+            if (samples["sensor"] >= len(entry.sensors)).any():
                 raise ValueError("it names a camera that the manifest does not")
             yield samples
             yield _read_array(stream, INSTANCE, int(samples["instances"].clip(0).sum()))
-            if entry.get("grouped"):
+            if entry.grouped:
                 yield _read_array(stream, PART, 2 * len(samples)).reshape(-1, 2)
     except (ValueError, zstandard.ZstdError) as error:
         raise DataError(f"cannot read this index: {error}", RESTORE, path) from None

@@ -1,23 +1,60 @@
 """manifest.json: what a shard folder holds, and the size and SHA-256 of each file."""
 
-import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
+from msgspec import Struct
+
 from bopkit import schemas
-from bopkit.bop import layout
 from bopkit.bop.description import require_known_format
-from bopkit.errors import BopkitError, DataError
-from bopkit.storage.documents import Document, parse_json, read_json_bytes
-from bopkit.storage.files import StrPath, read_bytes
-from bopkit.storage.output import require_finished
-from bopkit.version import FORMAT_VERSION
+from bopkit.errors import DataError
+from bopkit.shards.json_types import JsonType
+from bopkit.storage.documents import parse_json, read_json_bytes
 
 MANIFEST = "manifest.json"
 CARD = "README.md"  # authors edit it, so the manifest does not list it
 PREVIEW = "preview.jpg"
 CROISSANT = "croissant.json"
 RESTORE = "Copy the shard folder again, or repeat `bopkit shard`."
+
+
+class FileEntry(Struct, frozen=True):
+    size: int
+    sha256: str
+
+
+class TarEntry(Struct, frozen=True, omit_defaults=True):
+    path: str
+    samples: int
+    sensor: str
+    groups: int | None = None  # its WebDataset samples, if the split is grouped
+
+
+class SplitEntry(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    samples: int
+    grouped: bool = False
+    sensors: list[str]
+    fields: list[str]
+    members: dict[str, JsonType]  # the type of every tar member that some sample has
+    shards: list[TarEntry]
+
+
+class QuickCheck(Struct, frozen=True):
+    """The codes that `validate --quick` gave the dataset when it was sharded."""
+
+    errors: list[str]
+    warnings: list[str]
+
+
+class ShardManifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The content of manifest.json. `files` has every file but that one and the card, by its path."""
+
+    format_version: int
+    seed: int | None = None
+    validation: QuickCheck | None = None
+    splits: dict[str, SplitEntry]
+    files: dict[str, FileEntry]
 
 
 def shard_file(split: str, number: int) -> str:
@@ -32,51 +69,23 @@ def key_to_shard_file(split: str) -> str:
     return f"{split}/key_to_shard.json"
 
 
-def is_shard_folder(path: StrPath) -> bool:
-    """Also true if the manifest is damaged. A BOP dataset with a manifest.json of its own is not one."""
-    return Path(path, MANIFEST).is_file() and not layout.find_scenes(Path(path))
-
-
-def require_shard_folder(root: Path) -> Document:
-    """`read_manifest`, for a folder that a user has named."""
-    require_finished(root)
-    if not is_shard_folder(root):
-        raise BopkitError("this is not a shard folder", "Give a folder that `bopkit shard` wrote.", root)
-    return read_manifest(root)
-
-
-def read_manifest(path: StrPath) -> Document:
-    """The manifest of the shard folder at `path`. No name in it leads outside the folder."""
-    require_finished(Path(path))
-    file = Path(path, MANIFEST)
-    manifest: Document = parse_json(read_json_bytes(file), file)
-    require_known_format(manifest, file)
-    schemas.require("shard_manifest", manifest, file, RESTORE)
-    for name, split in manifest["splits"].items():
-        tars = [shard["path"] for shard in split["shards"]]
-        for needed in (index_file(name), *tars):
-            if needed not in manifest["files"]:
+def read_manifest(root: Path) -> ShardManifest:
+    """Read the manifest of a shard folder. No name in it leads outside the folder."""
+    file = root / MANIFEST
+    document = parse_json(read_json_bytes(file), file)
+    require_known_format(document, file)
+    schemas.require("shard_manifest", document, file, RESTORE)
+    manifest = msgspec.convert(document, ShardManifest, strict=False)
+    for name, split in manifest.splits.items():
+        for needed in (index_file(name), *(shard.path for shard in split.shards)):
+            if needed not in manifest.files:
                 raise DataError(f"{needed} is not among the files", RESTORE, file)
-        if split["samples"] != sum(shard["samples"] for shard in split["shards"]):
+        if split.samples != sum(shard.samples for shard in split.shards):
             raise DataError(f"the sample counts of {name} do not add up", RESTORE, file)
     return manifest
 
 
-def read_verified(root: Path, manifest: Document, name: str) -> bytes:
-    """A small file that the manifest lists."""
-    data = read_bytes(root / name)
-    if hashlib.sha256(data).hexdigest() != manifest["files"][name]["sha256"]:
-        raise DataError("the file does not match its checksum in the manifest", RESTORE, root / name)
-    return data
-
-
-def new_manifest(
-    seed: int, validation: Document, splits: Mapping[str, Document], files: Mapping[str, Document]
-) -> Document:
-    return {
-        "format_version": FORMAT_VERSION,
-        "seed": seed,
-        "validation": validation,
-        "splits": splits,
-        "files": dict(sorted(files.items())),
-    }
+def require_portable(root: Path, paths: Iterable[str]) -> None:
+    """Refuse names that a manifest cannot hold, since some systems cannot."""
+    draft = {"format_version": 1, "splits": {}, "files": {path: {"size": 0, "sha256": "0" * 64} for path in paths}}
+    schemas.require("shard_manifest", draft, root, "Rename it without a colon or a backslash.")

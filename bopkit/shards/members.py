@@ -5,32 +5,31 @@ from typing import Any, Literal
 import imagecodecs
 import numpy as np
 
-from bopkit.bop.scenes import ImageRecord
+from bopkit.bop.view import View
 from bopkit.codecs import png, tiff
 from bopkit.codecs.images import JPEG_SIGNATURE, decode_image, reading_image, without_alpha, without_metadata
+from bopkit.codecs.run_lengths import encode_masks
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
-from bopkit.shards.runs import encode_masks
-from bopkit.shards.views import mask_paths, read_masks
 from bopkit.storage.documents import dumps
 from bopkit.storage.files import InputFile, read_bytes
 
 LONGEST_MEMBER = "mask_visib.json"
 
 
-def documents(record: ImageRecord) -> dict[str, object]:
-    labels = {"camera.json": record.camera, "gt.json": record.gt, "gt_info.json": record.gt_info}
+def documents(view: View) -> dict[str, object]:
+    labels = {"camera.json": view.camera, "gt.json": view.gt, "gt_info.json": view.gt_info}
     return {member: document for member, document in labels.items() if document is not None}
 
 
-def encode_members(record: ImageRecord, codec: str | None, known: dict[Any, Any]) -> dict[str, bytes]:
+def encode_members(view: View, codec: str | None, known: dict[Any, Any]) -> dict[str, bytes]:
     """`known` keeps what has been made of files that other records may share."""
-    members = {member: dumps(document) for member, document in documents(record).items()}
-    for kind, paths in mask_paths(record).items():
+    members = {member: dumps(document) for member, document in documents(view).items()}
+    for kind, paths in view.mask_paths.items():
         if (files := tuple(map(InputFile.at, paths))) not in known:
-            known[files] = encode_masks(read_masks(paths))
+            known[files] = encode_masks(view.read_masks(kind))
         members[f"{kind}.json"] = known[files]
-    for modality, path in record.images.items():
+    for modality, path in view.images.items():
         if (key := (modality, InputFile.at(path))) not in known:
             known[key] = (_zstd_image if codec == "zstd" else _stock_image)(modality, read_bytes(path), path)
         suffix, data = known[key]

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import BinaryIO
 
 from typing_extensions import Self
@@ -156,3 +157,10 @@ def can_link(folder: StrPath) -> bool:
 def remove(path: StrPath) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):
         os.unlink(path)
+
+
+def inside(root: Path, path: StrPath) -> Path:
+    """Return `path`, unless it is a link out of `root`: a download may hold links to this machine's own files."""
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)):
+        raise DataError("a link leads out of the dataset", "Put the file itself there to see it.", path)
+    return Path(path)

@@ -2,7 +2,7 @@
 
 Work is cut into named steps. A step declares its files, each with a digest of its inputs (its recipe),
 before it writes any. Since files appear whole, one that exists was made from the declared recipe.
-Every changed step must `begin` before any step writes, because a file can pass from one step to another.
+`build` drives the steps, in the order that keeps this true.
 """
 
 import os
@@ -24,13 +24,22 @@ _OUTSIDE = re.compile(r"^/|\\|:|\x00|(^|/)\.\.(/|$)", re.MULTILINE)
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """A piece of work, and the files that it writes."""
+
     name: str  # usable as a file name
     key: str  # a digest of everything that its files and its result depend on
     recipes: Mapping[str, str]  # by path from the root, with forward slashes
 
+    @classmethod
+    def of(cls, name: str, key: str, paths: Iterable[str] = ()) -> "Step":
+        """Make a step whose files all change with its key."""
+        return cls(name, key, dict.fromkeys(paths, key))
+
 
 @dataclass(frozen=True, slots=True)
 class Journal:
+    """One note for each step, with its key, its files and its result."""
+
     folder: Path
     root: Path  # where the steps' files are
     replaced: Path  # where an edited file goes when it has to make way

@@ -59,7 +59,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 class Output:
-    """Plan against `journal`, `stage()` if anything has to change, write into `journal.root`, `commit()`."""
+    """A folder that this run has claimed. `build` stages and commits it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._state = folder, folder / STATE

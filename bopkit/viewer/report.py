@@ -9,16 +9,16 @@ from importlib.resources import files
 from itertools import islice
 from pathlib import Path
 
-from bopkit.bop.description import is_private
 from bopkit.checks.findings import FrameId, Report
-from bopkit.errors import BopkitError, counted
+from bopkit.errors import BopkitError, counted, noting
 from bopkit.geometry.overlay import RESIDUAL_RANGE_MM
 from bopkit.storage.documents import Document
 from bopkit.storage.files import write_bytes
+from bopkit.store.base import Store
+from bopkit.store.opening import open_store
 from bopkit.version import VERSION
-from bopkit.viewer.catalogue import Store, describe_dataset, open_store
 from bopkit.viewer.findings import describe_report
-from bopkit.viewer.shot import noting
+from bopkit.viewer.shot import ShownFrame
 
 _PICTURES_OF_A_CODE = 4
 _PICTURE_BYTES = 6_000_000  # of them all; with base64, the file still fits in an e-mail
@@ -31,10 +31,12 @@ _KEYS = {
 
 
 def write_html(path: Path, root: Path, report: Report) -> None:
-    """The file needs no other, runs no script, and does not tell where the dataset is."""
+    """Write the report as a file that needs no other, runs no script, and does not tell where the dataset is."""
     described, pictures = describe_report(report, root, is_local=False), _Pictures(root)
-    name = escape(describe_dataset(root)["name"])
-    style = "".join((files("bopkit.viewer") / "page" / each).read_text("utf-8") for each in ("base.css", "report.css"))
+    name = escape(pictures.dataset_name)
+    style = "".join(
+        (files("bopkit.viewer") / "page" / sheet).read_text("utf-8") for sheet in ("base.css", "report.css")
+    )
     digest = b64encode(hashlib.sha256(style.encode()).digest()).decode()
     totals: Counter[str] = Counter()
     for group in described["groups"]:
@@ -60,15 +62,17 @@ class _Pictures:
     def __init__(self, root: Path) -> None:
         self._room = _PICTURE_BYTES
         self._store: Store | None = None
+        self.dataset_name = root.resolve().name
         with noting([]):  # the findings say why it cannot be opened
-            self._store = open_store(root)
+            self._store = open_store(root.resolve())
+            self.dataset_name = self._store.info.name
 
     def figure(self, place: FrameId, layers: list[str]) -> str:
-        """Or nothing, for a frame that cannot be drawn or whose ground truth is private."""
+        """Draw a frame as HTML, or return nothing if it cannot be drawn or its ground truth is private."""
         try:
-            if self._store is None or self._room <= 0 or is_private(self._store.root, place.split):
+            if self._store is None or self._room <= 0 or self._store.split(place.split).is_private:
                 return ""
-            data = self._store.shot(place).jpeg(layers, _PICTURE_PX, quality=80)
+            data = ShownFrame.read(self._store, place).jpeg(layers, _PICTURE_PX, quality=80)
         except (BopkitError, OSError):
             return ""
         self._room -= len(data)

@@ -15,15 +15,18 @@ from urllib.parse import parse_qsl
 
 from bopkit.bop.layout import is_number
 from bopkit.checks.findings import FrameId
-from bopkit.errors import BopkitError
+from bopkit.errors import BopkitError, noting
 from bopkit.geometry import overlay
-from bopkit.storage.documents import dumps
-from bopkit.viewer.catalogue import describe_dataset, describe_split, open_store
-from bopkit.viewer.shot import Shot, relative
+from bopkit.remote.address import is_remote
+from bopkit.storage.documents import Document, dumps
+from bopkit.storage.files import StrPath
+from bopkit.store import opening
+from bopkit.store.base import Store, StoredSplit
+from bopkit.viewer.shot import ShownFrame, relative
 from bopkit.viewer.validation import Validation
 
 if TYPE_CHECKING:
-    from bopkit.viewer.results import Results
+    from bopkit.viewer.results import RankedEstimates
 
 _LONGEST_PX = 4096
 _JSON = "application/json"
@@ -38,16 +41,17 @@ _HEADERS = {
 
 
 class Viewer(ThreadingTCPServer):
-    """Listens once it is made. Call `serve_forever`, inside `with`."""
+    """The server, which listens once it is made. Call `serve_forever`, inside `with`."""
 
     daemon_threads = True
     allow_reuse_address = sys.platform != "win32"  # where it would share a port that is in use
     request_queue_size = 64
 
-    def __init__(self, path: Path, port: int = 0, results: "Results | None" = None) -> None:
+    def __init__(self, source: StrPath, port: int = 0, results: "RankedEstimates | None" = None) -> None:
         self._results = results
-        self.store = open_store(path)
-        self.validation = Validation(self.store.root)
+        self._source = source if is_remote(source) else Path(source).resolve()
+        self.store = opening.open(self._source)
+        self.validation = Validation(self._source, self.store.root)
         self._shot = lru_cache(2)(self._read_shot)
         self._lock = Lock()  # the renderer's tables are not for sharing, and one frame at a time bounds the memory
         page = (files("bopkit.viewer") / "page").iterdir()
@@ -70,7 +74,7 @@ class Viewer(ThreadingTCPServer):
             super().handle_error(request, client_address)
 
     def answer(self, route: str, query: Mapping[str, str]) -> tuple[str, bytes]:
-        """The media type and the content."""
+        """Return the media type and the content."""
         if file := self._page.get("/index.html" if route == "/" else route):
             return f"{_TYPES[Path(file.name).suffix]}; charset=utf-8", file.read_bytes()
         if route == "/api/findings":
@@ -81,15 +85,15 @@ class Viewer(ThreadingTCPServer):
             layers, size = query.get("layers", "").split(","), min(_number(query, "size"), _LONGEST_PX)
             return "image/jpeg", self._shot(_place(query)).jpeg(layers, size, _object(query))
 
-    def _read_shot(self, place: FrameId) -> Shot:
-        shot = self.store.shot(place)
+    def _read_shot(self, place: FrameId) -> ShownFrame:
+        shot = ShownFrame.read(self.store, place)
         if self._results:
             self._results.add_to(shot, place)
         return shot
 
     def _document(self, route: str, query: Mapping[str, str]) -> Any:
         if route == "/api/dataset":  # so that reloading the page shows files that were mended
-            self.store = open_store(self.store.root)
+            self.store = opening.open(self._source)
             self._shot.cache_clear()
         store, split = self.store, query.get("split", "")
         match route:
@@ -97,13 +101,13 @@ class Viewer(ThreadingTCPServer):
                 ramps = {"depth": overlay.DEPTH_RAMP, "residual": overlay.RESIDUAL_RAMP}
                 layers = [*overlay.LAYERS, "estimates"] if self._results else overlay.LAYERS
                 legends = {"layers": layers, "ramps": ramps, "residual_range_mm": overlay.RESIDUAL_RANGE_MM}
-                return {**describe_dataset(store.root), "kind": store.kind, "splits": store.splits, **legends}
+                return {**_describe_dataset(store), "kind": store.kind, "splits": list(store.splits), **legends}
             case "/api/results":
                 return self._results and self._results.describe()
             case "/api/split":
-                return describe_split(store, split)
+                return _describe_split(store.split(split))
             case "/api/images":
-                return store.im_ids(split, _number(query, "scene"), query.get("camera", ""), _object(query))
+                return store.split(split).image_ids(_number(query, "scene"), query.get("camera", ""), _object(query))
             case "/api/frame":
                 return self._shot(_place(query)).describe()
         raise BopkitError("there is no such page")
@@ -168,3 +172,30 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *arguments: Any) -> None:
         """Library code never prints."""
+
+
+def _describe_dataset(store: Store) -> Document:
+    """Broken descriptions cost only the names that they would give."""
+    problems: list[str] = []
+    name, names = store.default_name, {}
+    with noting(problems):
+        name, names = store.info.name, store.object_names
+    return {
+        "name": name,
+        "objects": [{"id": obj_id, "name": names.get(obj_id)} for obj_id in sorted({*names, *store.model_files})],
+        "problems": [relative(problem, store.root) for problem in problems],
+    }
+
+
+def _describe_split(split: StoredSplit) -> Document:
+    problems: list[str] = []
+    entries, is_private, scenes = {}, False, []
+    with noting(problems):
+        entries = split.scenes
+        is_private = split.is_private
+    for scene_id, cameras in split.scene_cameras().items():
+        entry = entries.get(scene_id)
+        known = {"samples": entry and entry.samples, "sequence": entry and entry.sequence}
+        scenes.append({"id": scene_id, "cameras": cameras, "conditions": entry.conditions if entry else {}, **known})
+    shown = [relative(problem, split.store.root) for problem in problems]
+    return {"scenes": scenes, "private": is_private, "problems": shown}

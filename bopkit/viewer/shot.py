@@ -1,7 +1,7 @@
 """One camera's view of one moment, as far as it can be read, and its picture."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,10 +9,13 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 
+from bopkit.bop import layout
 from bopkit.bop.models import cached_mesh
-from bopkit.bop.records import camera_from_entry
-from bopkit.codecs.images import displayable
-from bopkit.errors import BopkitError, DataError
+from bopkit.bop.records import camera_from_entry, instance_from_entry
+from bopkit.bop.view import View
+from bopkit.checks.findings import FrameId
+from bopkit.codecs.images import decode_mask, displayable, without_alpha
+from bopkit.errors import DataError, noting
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera, Fisheye
 from bopkit.geometry.masks import Mask
@@ -20,33 +23,18 @@ from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.overlay import Posed, depth_range_mm, draw_overlay, object_colour
 from bopkit.model import Instance
 from bopkit.storage.documents import Document
+from bopkit.storage.files import inside, read_bytes
+from bopkit.store.base import Store
 
 _MOST_ENLARGED = 4
 _TRUTH_COLOUR, _ESTIMATE_COLOUR = (80, 255, 120), (255, 70, 220)
 
 
 def relative(text: str, root: Path) -> str:
-    """Without the place of the dataset on this machine."""
+    """Return the text without the place of the dataset on this machine."""
     for folder in sorted({str(root.resolve()), os.path.abspath(root)}, key=len, reverse=True):
         text = text.replace(folder + os.sep, "").replace(folder, Path(folder).name)
     return text
-
-
-def inside(root: Path, path: Path) -> Path:
-    """A dataset from elsewhere may hold links to this machine's own files. `root` is resolved."""
-    if not Path(os.path.realpath(path)).is_relative_to(root):
-        raise DataError("a link leads out of the dataset", "Put the file itself there to see it.", path)
-    return path
-
-
-@contextmanager
-def noting(problems: list[str]) -> Iterator[None]:
-    """Keep what is wrong with one file, so that the others are still shown."""
-    try:
-        yield
-    except (BopkitError, OSError) as error:
-        if str(error) not in problems:
-            problems.append(str(error))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,10 +46,10 @@ class Estimate:
 
 
 @dataclass(slots=True)
-class Shot:
-    """Its parts agree in size. Those that do not, or cannot be read, are left out and named in `problems`."""
+class ShownFrame:
+    """A frame whose parts agree in size. Those that do not, or cannot be read, are only named in `problems`."""
 
-    root: Path
+    store: Store
     picture: Array | None = None
     camera: Camera | None = None
     depth_mm: Floats | None = None
@@ -69,44 +57,80 @@ class Shot:
     estimates: list[tuple[Estimate, Posed]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
-    def set_picture(self, pixels: Array) -> None:
-        self.picture = displayable(pixels)
+    @classmethod
+    def read(cls, store: Store, place: FrameId) -> "ShownFrame":
+        shown = cls(store)
+        view = store.split(place.split).view(place.scene_id, place.im_id, place.sensor, shown.problems)
+        if view is None:
+            return shown
+        shown._read_images(view)
+        kinds = [kind for kind in ("mask_visib", "mask") if kind in view.masks]
+        with shown._noting():
+            masks = list(view.read_masks(kinds[0])) if view.members and kinds else None
+            for index, pose in enumerate(view.gt or ()):
+                instance = replace(instance_from_entry(pose), info=view.gt_info[index] if view.gt_info else None)
+                mask = masks[index] if masks else shown._read_mask([view.masks[kind][index] for kind in kinds])
+                mesh, box = shown._mesh(instance.obj_id), (instance.info or {}).get("bbox_visib")
+                mask = mask if mask is not None and shown._fits("mask", mask.shape) else None
+                posed = Posed(instance.cam_T_model, mesh, object_colour(instance.obj_id), mask, box)
+                shown.objects.append((instance, posed))
+        return shown
 
-    def set_camera(self, entry: Document) -> None:
-        if self.picture is not None:
-            with noting(self.problems):
-                camera = camera_from_entry(entry, self.picture.shape[:2])
-                self.camera = camera if self._fits("camera model", camera.shape) else None
-
-    def set_depth(self, depth_mm: Floats) -> None:
-        if self._fits("depth image", depth_mm.shape):
-            self.depth_mm = depth_mm
-
-    def add(self, instance: Instance, mask: Mask | None, models: Mapping[int, Path]) -> None:
-        mesh = self._mesh(instance.obj_id, models)
-        mask = mask if mask is not None and self._fits("mask", mask.shape) else None
-        box = (instance.info or {}).get("bbox_visib")
-        self.objects.append((instance, Posed(instance.cam_T_model, mesh, object_colour(instance.obj_id), mask, box)))
-
-    def compare(self, estimates: Sequence[Estimate], models: Mapping[int, Path]) -> None:
-        """Colour then tells truth from estimate, and not one object from another."""
-        self.objects = [(instance, replace(posed, colour=_TRUTH_COLOUR)) for instance, posed in self.objects]
-        for each in estimates:
-            self.estimates.append((each, Posed(each.cam_T_model, self._mesh(each.obj_id, models), _ESTIMATE_COLOUR)))
-
-    def _mesh(self, obj_id: int, models: Mapping[int, Path]) -> Mesh | None:
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        """Note a fault, also in the labels of a tar, which no schema has checked."""
         with noting(self.problems):
-            if obj_id not in models:
+            try:
+                yield
+            except (LookupError, TypeError, ValueError) as error:
+                raise DataError(f"cannot decode this sample: {error!r}", "Run `bopkit validate`.") from None
+
+    def _read_images(self, view: View) -> None:
+        def image(modality: str) -> Array:
+            if not view.members:
+                inside(self.store.root, view.images[modality])
+            return view.image(modality)
+
+        with self._noting():
+            if not view.images:
+                raise DataError(f"image {view.im_id} has no picture", path=view.origin)
+            self.picture = displayable(image(layout.picture_modality(view.images)))
+            if view.camera:
+                camera = camera_from_entry(view.camera, self.picture.shape[:2])
+                self.camera = camera if self._fits("camera model", camera.shape) else None
+        if view.camera and "depth" in view.images:
+            with self._noting():
+                view.require_depth_scale()
+                depth_mm = np.multiply(without_alpha(image("depth")), view.camera["depth_scale"], dtype=np.float32)
+                self.depth_mm = depth_mm if self._fits("depth image", depth_mm.shape) else None
+
+    def _read_mask(self, paths: list[str | None]) -> Mask | None:
+        with noting(self.problems):
+            for path in filter(None, paths):
+                return decode_mask(read_bytes(inside(self.store.root, path)), path)
+        return None
+
+    def compare(self, estimates: Sequence[Estimate]) -> None:
+        """Add estimates. Colour then tells truth from estimate, and not one object from another."""
+        self.objects = [(instance, replace(posed, colour=_TRUTH_COLOUR)) for instance, posed in self.objects]
+        for estimate in estimates:
+            self.estimates.append(
+                (estimate, Posed(estimate.cam_T_model, self._mesh(estimate.obj_id), _ESTIMATE_COLOUR))
+            )
+
+    def _mesh(self, obj_id: int) -> Mesh | None:
+        with noting(self.problems):
+            if obj_id not in self.store.model_files:
                 raise DataError(f"object {obj_id} has no mesh in models/", "It is shown without an outline.")
-            return cached_mesh(inside(self.root, models[obj_id]))
+            return cached_mesh(inside(self.store.root, self.store.path(self.store.model_files[obj_id])))
         return None
 
     def _fits(self, what: str, shape: tuple[int, ...]) -> bool:
         if self.picture is None or shape == self.picture.shape[:2]:
             return self.picture is not None
-        size, own = ("x".join(map(str, (each[1], each[0], *each[2:]))) for each in (shape, self.picture.shape[:2]))
+        size, wanted = ("x".join(map(str, (axes[1], axes[0], *axes[2:]))) for axes in (shape, self.picture.shape[:2]))
         with noting(self.problems):
-            raise DataError(f"the {what} is {size}, but the picture is {own}", "It is not drawn.")
+            raise DataError(f"the {what} is {size}, but the picture is {wanted}", "It is not drawn.")
 
     def describe(self) -> Document:
         return {
@@ -126,18 +150,20 @@ class Shot:
                 for instance, posed in self.objects
             ],
             "estimates": [
-                {"id": each.obj_id, "colour": posed.colour, "score": each.score, "mssd": each.mssd}
-                for each, posed in self.estimates
+                {"id": estimate.obj_id, "colour": posed.colour, "score": estimate.score, "mssd": estimate.mssd}
+                for estimate, posed in self.estimates
             ],
-            "problems": [relative(problem, self.root) for problem in self.problems],
+            "problems": [relative(problem, self.store.root) for problem in self.problems],
         }
 
     def jpeg(self, layers: Collection[str], longest_px: int, obj_id: int | None = None, quality: int = 92) -> bytes:
-        """With the layers of every object, or of one."""
+        """Draw the picture, with the layers of every object, or of one."""
         if self.picture is None:
             raise DataError(self.problems[0])
         objects = [posed for instance, posed in self.objects if obj_id in (None, instance.obj_id)]
-        estimates = [posed for each, posed in self.estimates if "estimates" in layers and obj_id in (None, each.obj_id)]
+        estimates = [
+            posed for estimate, posed in self.estimates if "estimates" in layers and obj_id in (None, estimate.obj_id)
+        ]
         scale = min(longest_px / max(self.picture.shape[:2]), _MOST_ENLARGED)
         pixels = draw_overlay(
             self.picture, self.camera, objects, layers, depth_mm=self.depth_mm, scale=scale, estimates=estimates

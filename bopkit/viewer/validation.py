@@ -9,20 +9,21 @@ import msgspec
 
 from bopkit.checks.findings import Report
 from bopkit.storage.documents import Document
+from bopkit.storage.files import StrPath
 from bopkit.viewer.findings import describe_report
 from bopkit.viewer.shot import relative
 
 
 class Validation:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, source: StrPath, root: Path) -> None:
         self.status: Document = {"state": "idle"}
-        self._root, self._lock = root, Lock()
+        self._source, self._root, self._lock = source, root, Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         with self._lock:
             if self.status["state"] != "running":
-                command = [sys.executable, "-P", "-m", "bopkit", "validate", "--json", str(self._root)]
+                command = [sys.executable, "-P", "-m", "bopkit", "validate", "--json", str(self._source)]
                 self._process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
                 self.status = {"state": "running"}
                 Thread(target=self._collect, args=(self._process,), daemon=True).start()

@@ -5,23 +5,24 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.bop import layout
-from bopkit.bop.description import read_dataset_info, scene_entries
-from bopkit.bop.layout import SceneFolder
+from bopkit.bop.description import SceneEntry
+from bopkit.bop.layout import DEFAULT_DELTA_MM, SceneFolder
 from bopkit.bop.scenes import SensorReader
+from bopkit.bop.targets import targets_names, targets_suffixes
 from bopkit.converters.survey import BATCH_FRAMES
 from bopkit.errors import BopkitError, counted
 from bopkit.labels.accuracy import Accuracy
-from bopkit.labels.derive import DEFAULT_DELTA_MM
 from bopkit.labels.scene_files import SceneFiles, coco_header
-from bopkit.storage.documents import Document, write_json
+from bopkit.storage.documents import write_json
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
 from bopkit.storage.output import locked
-from bopkit.writing.completion import Located, Settings, complete_batch, has_all_masks
+from bopkit.store.opening import open_dataset
+from bopkit.store.scenes import SceneFolders
+from bopkit.writing.completion import LabelSettings, Located, complete_batch, has_all_masks
 from bopkit.writing.root_files import add_models_info, add_targets
 
 _DERIVED = ("gt_info", "gt_coco")
@@ -29,29 +30,22 @@ _DERIVED = ("gt_info", "gt_coco")
 
 @dataclass(slots=True)
 class Annotation:
+    """What `annotate` added."""
+
     images: int = 0  # that were labelled
     root_files: list[str] = field(default_factory=list)  # the models_info and targets that were written
     warnings: list[str] = field(default_factory=list)
 
 
-class _View(NamedTuple):
+class _Stream(NamedTuple):
     """One camera of one scene, and what it lacks."""
 
     scene: SceneFolder
     sensor: str
-    listed: Document  # the scene's entry in its split's manifest, or nothing
+    entry: SceneEntry | None  # in its split's manifest
     images: int = 0  # 0 if it lacks nothing
     kinds: tuple[str, ...] = ()
     without_depth: int = 0
-
-    @property
-    def scene_path(self) -> str:
-        return f"{self.scene.split}/{self.scene.path.name}"
-
-    @property
-    def depth_mode(self) -> int | None:
-        mode = self.listed.get("conditions", {}).get("depth_mode")
-        return mode if isinstance(mode, int) else None
 
 
 def annotate(
@@ -63,89 +57,89 @@ def annotate(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Annotation:
-    """Add masks, scene_gt_info, COCO files, models_info and targets. Files that exist stay unless `overwrite`."""
+    """Add masks, scene_gt_info, COCO files, models_info and targets. Files that exist stay unless `overwrite`.
+
+    A pixel of an object counts as visible if the model is at most `delta_mm` behind the measured depth.
+    """
     if not (math.isfinite(delta_mm) and delta_mm >= 0):
         raise BopkitError(f"delta is {delta_mm}", "Give a tolerance of 0 mm or more.")
-    root = Path(dataset)
-    splits = layout.require_dataset(root)
-    info = read_dataset_info(root)
-    settings = Settings(root.resolve(), layout.main_models(root.resolve()), delta_mm, overwrite)
+    store = open_dataset(dataset)
+    root, info, settings = store.root, store.info, LabelSettings.of(store, delta_mm, overwrite)
     result = Annotation()
     with locked(root), Executor(workers, progress, scheduler) as executor:
         measures = bool(settings.models) and (overwrite or not (root / layout.LABEL_ACCURACY).exists())
-        views = list(executor.map("Reading", partial(_inspect, overwrite, measures), list(_views(root, splits))))
-        views = [view for view in views if view.images]
-        tally = _label(settings, info["name"], views, executor)
+        streams = list(executor.map("Reading", partial(_inspect, overwrite, measures), list(_streams(store))))
+        streams = [stream for stream in streams if stream.images]
+        tally = _label(settings, info.name, streams, executor)
         accuracy, result.warnings = tally.report(), tally.warnings()
         if measures and (accuracy or (root / layout.LABEL_ACCURACY).exists()):
             write_json(root / layout.LABEL_ACCURACY, accuracy)
             result.root_files.append(layout.LABEL_ACCURACY)
-        result.images = sum(view.images for view in views)
-        if count := sum(view.without_depth for view in views):
+        result.images = sum(stream.images for stream in streams)
+        if count := sum(stream.without_depth for stream in streams):
             result.warnings.append(
                 f"no depth for {counted(count, 'image')}: there, only annotated objects hide each other"
             )
-        result.root_files += add_models_info(root, overwrite, executor)
+        result.root_files += add_models_info(store, overwrite, executor)
         # Another author's targets define a benchmark, and may not follow from gt_info: LM-O's do not.
-        redo_targets = overwrite and "format_version" in info
-        if redo_targets and info.get("labels", {}).get("visibility_delta_mm") != delta_mm:
-            labels = {**info.get("labels", {}), "visibility_delta_mm": delta_mm}
-            write_json(root / layout.DATASET_INFO, {"format_version": info["format_version"], **info, "labels": labels})
-        for split, names in layout.targets_files(splits).items():
-            result.root_files += add_targets(root, splits[split], names, redo_targets, executor)
+        redo_targets = overwrite and info.is_ours
+        if redo_targets and info.labels.visibility_delta_mm != delta_mm:
+            labels = {**info.document.get("labels", {}), "visibility_delta_mm": delta_mm}
+            write_json(
+                root / layout.DATASET_INFO, {"format_version": info.format_version, **info.document, "labels": labels}
+            )
+        for split, suffix in targets_suffixes(store.splits, store.names()).items():
+            result.root_files += add_targets(store.splits[split], targets_names(suffix), redo_targets, executor)
     return result
 
 
-def label_sensors(root: Path, sensors: Collection[str], delta_mm: float, executor: Executor) -> list[str]:
+def label_sensors(store: SceneFolders, sensors: Collection[str], delta_mm: float, executor: Executor) -> list[str]:
     """Add the labels that these cameras lack, and nothing else. Returns warnings."""
-    views = [view for view in _views(root, layout.find_scenes(root)) if view.sensor in sensors]
-    views = [view for view in executor.map("Reading", partial(_inspect, False, False), views) if view.images]
-    settings = Settings(root.resolve(), layout.main_models(root.resolve()), delta_mm, overwrite=False)
-    return _label(settings, read_dataset_info(root)["name"], views, executor).warnings()
+    streams = [stream for stream in _streams(store) if stream.sensor in sensors]
+    streams = [stream for stream in executor.map("Reading", partial(_inspect, False, False), streams) if stream.images]
+    return _label(LabelSettings.of(store, delta_mm, overwrite=False), store.info.name, streams, executor).warnings()
 
 
-def _views(root: Path, splits: dict[str, list[SceneFolder]]) -> Iterator[_View]:
-    for split, scenes in splits.items():
-        entries = scene_entries(root, split)
-        for scene in scenes:
-            sensors = scene.sensors()
-            # EgoXtreme ships scene files for undistorted images that `undistort` has yet to make.
-            awaited = set(map(layout.undistorted_sensor, sensors)).intersection(sensors)
-            awaited -= scene.image_folders().keys() if awaited else set()
-            for sensor in sensors:
-                if sensor not in awaited and (scene.path / layout.scene_file("gt", sensor)).exists():
-                    yield _View(scene, sensor, entries.get(scene.scene_id, {}))
+def _streams(store: SceneFolders) -> Iterator[_Stream]:
+    for scene in store.folders:
+        sensors = scene.sensors()
+        # EgoXtreme ships scene files for undistorted images that `undistort` has yet to make.
+        awaited = set(sensors).difference(layout.recorded_sensors(sensors))
+        awaited -= scene.image_folders().keys() if awaited else set()
+        for sensor in sensors:
+            if sensor not in awaited and (scene.path / layout.scene_file("gt", sensor)).exists():
+                yield _Stream(scene, sensor, store.splits[scene.split].scenes.get(scene.scene_id))
 
 
-def _reader(view: _View, overwrite: bool) -> SensorReader:
-    return SensorReader(view.scene, view.sensor, ("gt",) if overwrite else ("gt", "gt_info"))
+def _reader(stream: _Stream, overwrite: bool) -> SensorReader:
+    return SensorReader(stream.scene, stream.sensor, ("gt",) if overwrite else ("gt", "gt_info"))
 
 
-def _inspect(overwrite: bool, measures: bool, view: _View) -> _View:
-    reader = _reader(view, overwrite)
-    paths = {kind: view.scene.path / layout.scene_file(kind, view.sensor) for kind in _DERIVED}
+def _inspect(overwrite: bool, measures: bool, stream: _Stream) -> _Stream:
+    reader = _reader(stream, overwrite)
+    paths = {kind: stream.scene.path / layout.scene_file(kind, stream.sensor) for kind in _DERIVED}
     kinds = tuple(kind for kind, path in paths.items() if overwrite or not path.exists())
-    rendered = ["depth" not in record.images for record in reader if overwrite or not has_all_masks(record)]
+    rendered = ["depth" not in view.images for view in reader if overwrite or not has_all_masks(view)]
     if not (kinds or rendered or (measures and "depth" in reader.folders)):
-        return view
-    return view._replace(images=len(reader.im_ids), kinds=kinds, without_depth=sum(rendered))
+        return stream
+    return stream._replace(images=len(reader.im_ids), kinds=kinds, without_depth=sum(rendered))
 
 
-def _label(settings: Settings, dataset_name: str, views: list[_View], executor: Executor) -> Accuracy:
-    by_place = {(view.scene_path, view.sensor): view for view in views}
-    remaining = {place: view.images for place, view in by_place.items()}
+def _label(settings: LabelSettings, dataset_name: str, streams: list[_Stream], executor: Executor) -> Accuracy:
+    by_place = {(stream.scene.relative_path, stream.sensor): stream for stream in streams}
+    remaining = {place: stream.images for place, stream in by_place.items()}
     files: dict[tuple[str, str], SceneFiles] = {}
     accuracy, total = Accuracy(), sum(remaining.values())
-    batches = (batch for group in _groups(views) for batch in _batches(group, settings.overwrite))
+    batches = (batch for group in _groups(streams) for batch in _batches(group, settings.overwrite))
     complete = partial(complete_batch, settings)
     for batch, state in executor.map("Labels", complete, batches, total=total, size=len, heavy=total > BATCH_FRAMES):
         accuracy.add_state(state)
         for entries in batch:
             place = entries.scene_path, entries.sensor
             if place not in files:
-                view = by_place[place]
-                header = coco_header(dataset_name, view.scene.split, settings.models or _objects_in(view))
-                files[place] = SceneFiles(view.scene.path, view.sensor, view.kinds, header)
+                stream = by_place[place]
+                header = coco_header(dataset_name, stream.scene.split, settings.models or _objects_in(stream))
+                files[place] = SceneFiles(stream.scene.path, stream.sensor, stream.kinds, header)
             files[place].add(entries)
             remaining[place] -= 1
             if not remaining[place]:
@@ -153,27 +147,27 @@ def _label(settings: Settings, dataset_name: str, views: list[_View], executor: 
     return accuracy
 
 
-def _objects_in(view: _View) -> set[int]:
-    """For a dataset without models."""
-    return {entry["obj_id"] for record in _reader(view, True) for entry in record.gt or ()}
+def _objects_in(stream: _Stream) -> set[int]:
+    """List the objects that it shows, for a dataset without models."""
+    return {entry["obj_id"] for view in _reader(stream, True) for entry in view.gt or ()}
 
 
-def _groups(views: list[_View]) -> Iterator[list[_View]]:
+def _groups(streams: list[_Stream]) -> Iterator[list[_Stream]]:
     """Scenes made from one sequence go together, so that the masks they share are rendered and stored once."""
     groups = defaultdict(list)
-    for view in views:
-        groups[view.listed.get("sequence", view.scene.path)].append(view)
+    for stream in streams:
+        groups[(stream.entry and stream.entry.sequence) or stream.scene.path].append(stream)
     return iter(groups.values())
 
 
-def _batches(group: list[_View], overwrite: bool) -> Iterator[list[Located]]:
-    readers = [(view, _reader(view, overwrite)) for view in group]
+def _batches(group: list[_Stream], overwrite: bool) -> Iterator[list[Located]]:
+    readers = [(stream, _reader(stream, overwrite)) for stream in group]
     im_ids = sorted({im_id for _, reader in readers for im_id in reader.im_ids})
     step = max(1, BATCH_FRAMES // 2 // len(readers))
     for start in range(0, len(im_ids), step):
         batch = [
-            Located(view.scene_path, record, view.depth_mode)
-            for view, reader in readers
-            for record in reader.read([im_id for im_id in im_ids[start : start + step] if im_id in reader])
+            Located(stream.scene.relative_path, view, stream.entry.depth_mode if stream.entry else None)
+            for stream, reader in readers
+            for view in reader.read([im_id for im_id in im_ids[start : start + step] if im_id in reader])
         ]
-        yield sorted(batch, key=lambda item: item.record.im_id)
+        yield sorted(batch, key=lambda item: item.view.im_id)

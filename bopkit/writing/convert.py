@@ -1,4 +1,4 @@
-"""`bopkit convert`: a raw capture to a complete, checked BOP dataset."""
+"""`bopkit convert` and `bopkit merge`, which write a complete, checked BOP dataset."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,7 @@ from typing import Any
 from bopkit.bop.conditions import as_list
 from bopkit.checks.findings import Report
 from bopkit.checks.run import check_dataset
-from bopkit.converters.layouts.bop.capture import read_datasets
-from bopkit.converters.layouts.bop.source import Subset
+from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.converters.registry import read_capture
 from bopkit.converters.survey import JournalledSurvey
 from bopkit.errors import BopkitError
@@ -18,11 +17,14 @@ from bopkit.model import Capture, Options, Survey
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
 from bopkit.storage.output import claim_output, require_folder
+from bopkit.store.opening import holds_tars, open_dataset
 from bopkit.writing.dataset import write_dataset
 
 
 @dataclass(frozen=True, slots=True)
 class Conversion:
+    """What `convert` or `merge` wrote."""
+
     samples: Mapping[str, int]  # by split
     frames_written: int  # the others were up to date
     warnings: list[str]  # about the capture
@@ -50,18 +52,20 @@ def convert(
     """
     raw = Path(raw)
     require_folder(raw, "Give the folder that holds capture.toml.")
+    if holds_tars(raw):
+        open_dataset(raw)  # which says what to do with them
     options, subset = Options(settling_check, undistort, jpeg), Subset(as_list(splits), where or {}, stride)
     read = partial(read_capture, raw, options=options, subset=subset, fixes=as_list(fixes))
-    return write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))
+    return _write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))
 
 
-def write_checked(
+def _write_checked(
     read: Callable[[Survey], Capture], sources: Sequence[Path], out: Path, executor: Executor
 ) -> Conversion:
     with claim_output(out, "convert", *sources) as output, executor:
         survey = JournalledSurvey(executor, output.journal, output.scratch)
         written = write_dataset(read(survey), output, executor, survey.step_names)
-        report = check_dataset(out, executor, quick=True)
+        report = check_dataset(open_dataset(out), executor, quick=True)
     samples = {split: manifest["samples"] for split, manifest in written.manifests.items()}
     return Conversion(samples, written.frames_written, written.warnings + output.warnings(), report)
 
@@ -75,9 +79,13 @@ def merge(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Conversion:
-    """Scenes are renumbered after those of the datasets before them, and objects are matched by their meshes."""
+    """Write two or more BOP datasets as one, in `out`.
+
+    Scenes are renumbered after those of the datasets before them, and objects are matched by their meshes. With
+    `renumber_objects`, another object that has an earlier one's id or name gets a new one, instead of being refused.
+    """
     roots = list(map(Path, as_list(datasets)))
     if len(roots) < 2:
         raise BopkitError("merging takes two or more datasets", "Give them, and then the folder to write.")
     executor = Executor(workers, progress, scheduler)
-    return write_checked(lambda _: read_datasets(roots, Subset(), (), renumber_objects), roots, Path(out), executor)
+    return _write_checked(lambda _: read_datasets(roots, Subset(), (), renumber_objects), roots, Path(out), executor)

@@ -1,28 +1,31 @@
-"""The one writer: any `Capture` to a BOP dataset, doing only what an earlier run has not done."""
+"""Writing any `Capture` as a BOP dataset. Converters only read, and this owns the output."""
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
+from typing import Literal
 
 from bopkit.bop import layout, models
-from bopkit.bop.description import split_manifest
+from bopkit.bop.description import manifest_document
+from bopkit.bop.layout import DEFAULT_DELTA_MM, SceneFolder
+from bopkit.bop.targets import targets_names, targets_suffixes
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.labels.accuracy import Accuracy
-from bopkit.labels.derive import DEFAULT_DELTA_MM
 from bopkit.labels.targets import scene_targets, write_targets
 from bopkit.model import Capture, ObjectModel, Split
+from bopkit.storage.build import Job, Phase, Planner, RunningStep, build, due
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, write_json
 from bopkit.storage.executor import Executor
 from bopkit.storage.files import can_link, write_bytes
-from bopkit.storage.journal import Journal, Step
+from bopkit.storage.journal import Step
 from bopkit.storage.output import Output
 from bopkit.version import FORMAT_VERSION
 from bopkit.writing import takes
-from bopkit.writing.takes import BatchPlan, TakePlan, Workplace
+from bopkit.writing.takes import TakePlan, TakeSettings
 
 _MODEL_INFOS = (f"models/{layout.MODELS_INFO}", f"models_eval/{layout.MODELS_INFO}")
 
@@ -35,42 +38,55 @@ class Written:
 
 
 def write_dataset(capture: Capture, output: Output, executor: Executor, keep_steps: Iterable[str] = ()) -> Written:
-    """Everything is read and planned before the output is touched, so bad input leaves it as it was."""
+    """Plan every take, and then write what is missing or has changed."""
     shapes = {model.obj_id: digest(model.mesh.vertices_mm, model.mesh.faces) for model in capture.objects}
-    place = Workplace(output.journal, output.scratch, capture.name, shapes, _labels(capture)["visibility_delta_mm"])
-    plans = list(executor.map("Reading", partial(takes.plan_take, place), capture.takes))
+    settings = TakeSettings(capture.name, shapes, _labels(capture)["visibility_delta_mm"], output.scratch)
+    planner = Planner.of(output)
+    plans = list(executor.map("Reading", partial(takes.plan_take, planner, settings), capture.takes))
     manifests = _manifests(capture, plans)
-    documents = _root_documents(capture, plans, manifests)
-    model_steps = [(_model_step(model), model) for model in capture.objects]
-    key = digest(documents, [plan.step.key for plan in plans], [step.key for step, _ in model_steps])
-    target_files = _target_files(manifests, plans)
-    targets = [name for names in target_files.values() for name in names.values()]
-    root_step = Step("root", key, dict.fromkeys([*documents, *_MODEL_INFOS, layout.LABEL_ACCURACY, *targets], key))
+    documents, targets = _root_documents(capture, plans, manifests), _targets_files(manifests, plans)
+    meshes = [_model_job(planner, model) for model in capture.objects]
+    batches, scene_files = [job for plan in plans for job in plan.batches], [plan.scene_files for plan in plans]
 
-    due_models = [(step, model) for step, model in model_steps if not place.journal.is_current(step.name, step.key)]
-    due_takes = [plan for plan in plans if plan.pending or not plan.is_current]
-    batches = [batch for plan in plans for batch in plan.pending]
-    if output.is_staged or due_models or due_takes or not place.journal.is_current(root_step.name, key):
-        _require_room(output, batches)
-        output.stage()
-        place = replace(place, journal=output.journal)
-        steps = [root_step, *(step for step, _ in model_steps), *(plan.step for plan in plans)]
-        batch_names = (batch.name for plan in plans for batch in plan.batches)
-        place.journal.drop_all_but([*keep_steps, *batch_names, *(step.name for step in steps)])
-        place.journal.begin(root_step)
-        _write_parts(place, due_models, due_takes, executor)
-        infos = {str(model.obj_id): place.journal.result(step.name) for step, model in model_steps}
-        documents |= {**dict.fromkeys(_MODEL_INFOS, infos), layout.LABEL_ACCURACY: _accuracy(place, plans).report()}
-        _write_root(place.journal.root, documents, manifests, target_files, executor)
-        place.journal.finish(root_step)
-        output.commit(last=layout.DATASET_INFO)
-    warnings = [*capture.warnings, *(warning for plan in plans for warning in plan.warnings)]
-    return Written(manifests, sum(batch.frames for batch in batches), warnings + _accuracy(place, plans).warnings())
+    def write_root(running: RunningStep) -> None:
+        infos = {
+            str(model.obj_id): running.result(job.name) for model, job in zip(capture.objects, meshes, strict=True)
+        }
+        accuracy = _accuracy(running.result, scene_files).report()
+        for name, document in {
+            **documents,
+            **dict.fromkeys(_MODEL_INFOS, infos),
+            layout.LABEL_ACCURACY: accuracy,
+        }.items():
+            write_json(running.root / name, document)
+        for split, names in targets.items():
+            _write_targets(running.root, manifests[split], names, executor)
+
+    key = digest(documents, [job.key for job in scene_files], [job.key for job in meshes])
+    paths = [
+        *documents,
+        *_MODEL_INFOS,
+        layout.LABEL_ACCURACY,
+        *(name for names in targets.values() for name in names.values()),
+    ]
+    root = planner.job(Step.of("root", key, paths), write_root, force=bool(due(meshes + batches + scene_files)))
+    runs: Literal["workers", "anywhere"] = "workers" if len(due(batches)) > 2 else "anywhere"
+    phases = [
+        Phase("Models", meshes, runs),
+        Phase("Frames", batches, runs),
+        Phase("Scene files", scene_files),
+        Phase("Root files", [root], "here"),
+    ]
+    _require_room(output, plans)
+    with build(output, executor, phases, layout.DATASET_INFO, keep_steps):
+        warnings = [*capture.warnings, *(warning for plan in plans for warning in plan.warnings)]
+        warnings += _accuracy(output.journal.result, scene_files).warnings()
+    return Written(manifests, sum(job.size for job in due(batches)), warnings)
 
 
-def _require_room(output: Output, batches: list[BatchPlan]) -> None:
+def _require_room(output: Output, plans: list[TakePlan]) -> None:
     """Without hard links a sweep takes many times the room of its capture, which nobody expects."""
-    distinct, repeated = sum(each.distinct_bytes for each in batches), sum(each.repeated_bytes for each in batches)
+    distinct, repeated = sum(plan.distinct_bytes for plan in plans), sum(plan.repeated_bytes for plan in plans)
     free = shutil.disk_usage(output.folder).free
     if distinct + repeated > free and not can_link(output.scratch):
         raise BopkitError(
@@ -81,34 +97,19 @@ def _require_room(output: Output, batches: list[BatchPlan]) -> None:
         )
 
 
-def _write_parts(
-    place: Workplace, model_steps: list[tuple[Step, ObjectModel]], plans: list[TakePlan], executor: Executor
-) -> None:
-    batches = [batch for plan in plans for batch in plan.pending]
-    heavy = len(batches) > 2
-    for step, _ in model_steps:
-        place.journal.begin(step)
-    executor.run("Clearing", partial(takes.begin_take, place), plans)
-    executor.run("Models", partial(_write_model, place.journal), model_steps, heavy=heavy)
-    executor.run("Frames", partial(takes.write_batch, place), batches, size=lambda batch: batch.frames, heavy=heavy)
-    unjoined = [plan for plan in plans if not plan.is_current]
-    executor.run("Scene files", partial(takes.write_scene_files, place), unjoined)
+def _accuracy(result_of: Callable[[str], Document], scene_files: list[Job]) -> Accuracy:
+    return reduce(Accuracy.add_state, (result_of(job.name) for job in scene_files), Accuracy())
 
 
-def _accuracy(place: Workplace, plans: list[TakePlan]) -> Accuracy:
-    return reduce(Accuracy.add_state, (place.journal.result(plan.step.name) for plan in plans), Accuracy())
+def _model_job(planner: Planner, model: ObjectModel) -> Job:
+    step = Step.of(f"model.{model.obj_id}", digest(model), models.model_paths(model))
+    return planner.job(step, partial(_write_model, model))
 
 
-def _model_step(model: ObjectModel) -> Step:
-    key = digest(model)
-    return Step(f"model.{model.obj_id}", key, dict.fromkeys(models.model_paths(model), key))
-
-
-def _write_model(journal: Journal, task: tuple[Step, ObjectModel]) -> None:
-    step, model = task
+def _write_model(model: ObjectModel, running: RunningStep) -> Document:
     for path, data in models.encode_model(model).items():
-        write_bytes(journal.root / path, data)
-    journal.finish(step, models.model_info(model.mesh, model.symmetries_discrete, model.symmetries_continuous))
+        write_bytes(running.root / path, data)
+    return models.model_info(model.mesh, model.symmetries_discrete, model.symmetries_continuous)
 
 
 def _manifests(capture: Capture, plans: list[TakePlan]) -> dict[str, Document]:
@@ -124,7 +125,7 @@ def _manifests(capture: Capture, plans: list[TakePlan]) -> dict[str, Document]:
             f"capture.toml names the split {some(unknown)}", f"The capture has {some(sorted(scenes), 20)}."
         )
     return {
-        split: split_manifest(split, capture.splits.get(split, Split()), list(entries.values()))
+        split: manifest_document(split, capture.splits.get(split, Split()), list(entries.values()))
         for split, entries in sorted(scenes.items())
     }
 
@@ -150,26 +151,17 @@ def _root_documents(capture: Capture, plans: list[TakePlan], manifests: Mapping[
     }
 
 
-def _target_files(manifests: Mapping[str, Document], plans: list[TakePlan]) -> dict[str, dict[str, str]]:
+def _targets_files(splits: Iterable[str], plans: list[TakePlan]) -> dict[str, dict[str, str]]:
     """BOP19's targets come from the ground truth, so a split without any has only BOP24's."""
-    labelled = {each.scene_path.partition("/")[0] for plan in plans for each in plan.file_sets if "gt" in each.kinds}
+    labelled = {split for plan in plans for split in plan.labelled_splits}
     return {
-        split: {challenge: name for challenge, name in names.items() if challenge == "bop24" or split in labelled}
-        for split, names in layout.targets_files(manifests).items()
+        split: {kind: name for kind, name in targets_names(suffix).items() if kind == "bop24" or split in labelled}
+        for split, suffix in targets_suffixes(splits).items()
     }
 
 
-def _write_root(
-    root: Path,
-    documents: Mapping[str, Document],
-    manifests: Mapping[str, Document],
-    target_files: Mapping[str, Mapping[str, str]],
-    executor: Executor,
-) -> None:
-    for name, document in documents.items():
-        write_json(root / name, document)
-    for split, names in target_files.items():
-        scene_ids = [scene["scene_id"] for scene in manifests[split]["scenes"]]
-        scenes = [layout.SceneFolder(split, each, root / layout.scene_path(split, each)) for each in scene_ids]
-        paths = {challenge: root / name for challenge, name in names.items()}
-        write_targets(paths, executor.map("Targets", scene_targets, scenes))
+def _write_targets(root: Path, manifest: Document, names: Mapping[str, str], executor: Executor) -> None:
+    split, scene_ids = manifest["name"], [scene["scene_id"] for scene in manifest["scenes"]]
+    scenes = [SceneFolder(split, scene_id, root / layout.scene_path(split, scene_id)) for scene_id in scene_ids]
+    paths = {challenge: root / name for challenge, name in names.items()}
+    write_targets(paths, executor.map("Targets", scene_targets, scenes))

@@ -4,26 +4,27 @@ from collections import defaultdict
 from pathlib import Path
 
 from bopkit.bop import layout
+from bopkit.bop.description import read_models_info
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.models import model_info
 from bopkit.codecs.meshes.ply import read_ply
 from bopkit.labels.targets import scene_targets, write_targets
-from bopkit.storage.documents import Document, read_json, read_json_list, write_json
+from bopkit.storage.documents import Document, read_json_list, write_json
 from bopkit.storage.executor import Executor
+from bopkit.store.scenes import SceneFolders, SceneSplit
 
 
 def _measure_model(path: Path) -> Document:
     return model_info(read_ply(path))
 
 
-def add_models_info(root: Path, overwrite: bool, executor: Executor) -> list[str]:
+def add_models_info(store: SceneFolders, overwrite: bool, executor: Executor) -> list[str]:
     """Symmetries cannot be derived, so they stay, and pass from the main models to their other versions."""
-    written = []
+    root, written = store.root, []
     main: Document = {}
-    for folder in layout.model_folders(root):
+    for folder in store.model_folders:
         path = root / folder / layout.MODELS_INFO
-        infos = read_json(path, "models_info") if path.exists() else {}
-        known = {int(obj_id): info for obj_id, info in infos.items()}
+        known = read_models_info(path) if path.exists() else {}
         meshes = {
             obj_id: mesh
             for obj_id, mesh in layout.find_models(root / folder).items()
@@ -45,11 +46,9 @@ def add_models_info(root: Path, overwrite: bool, executor: Executor) -> list[str
     return written
 
 
-def add_targets(
-    root: Path, scenes: list[SceneFolder], names: dict[str, str], overwrite: bool, executor: Executor
-) -> list[str]:
+def add_targets(split: SceneSplit, names: dict[str, str], overwrite: bool, executor: Executor) -> list[str]:
     """Official targets are a choice of images, so the files that exist decide which images count."""
-    scenes = [scene for scene in scenes if scene.sensors()]
+    root, scenes = split.store.root, [scene for scene in split.folders if scene.sensors()]
     wanted = {challenge: root / name for challenge, name in names.items() if overwrite or not (root / name).exists()}
     if not all((scene.path / layout.scene_file("gt_info", scene.sensors()[0])).exists() for scene in scenes):
         wanted.pop("bop19", None)

@@ -1,12 +1,14 @@
 """The tasks that turn one take into scene folders: plan it, write its batches, join its scene files."""
 
 import math
-import pickle
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from bopkit.bop import layout, records
 from bopkit.converters.survey import ImageCache, stable_batches
@@ -14,31 +16,22 @@ from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.frames import FrameJob, FrameWriter, plan_frames
 from bopkit.labels.scene_files import KINDS, ImageEntries, SceneFiles, coco_header
 from bopkit.model import Frame, Scene, Take
+from bopkit.storage.build import Job, Planner, RunningStep
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document
-from bopkit.storage.files import write_bytes
-from bopkit.storage.journal import Journal, Step
+from bopkit.storage.journal import Step
 
 _MASK_BYTES = 4096  # one block of the disk
 
 
 @dataclass(frozen=True, slots=True)
-class Workplace:
-    """What every task of one conversion needs."""
+class TakeSettings:
+    """What every job of one conversion needs."""
 
-    journal: Journal
-    scratch: Path
     dataset_name: str
     shapes: Mapping[int, str]  # a digest of each object's geometry
     delta_mm: float
-
-
-class BatchPlan(NamedTuple):
-    name: str
-    frames: int
-    is_current: bool
-    distinct_bytes: int  # roughly
-    repeated_bytes: int  # what copies would add if there were no hard links
+    scratch: Path
 
 
 class FileSet(NamedTuple):
@@ -53,20 +46,17 @@ class FileSet(NamedTuple):
 class TakePlan:
     """All that the parent process keeps of a take. Its frames wait in the scratch folder."""
 
-    step: Step  # of the scene files
-    is_current: bool
-    batches: list[BatchPlan]
-    file_sets: list[FileSet]
+    batches: list[Job]
+    scene_files: Job
+    distinct_bytes: int  # roughly, of the batches that are due
+    repeated_bytes: int  # what copies would add if there were no hard links
+    labelled_splits: set[str]
     scenes: list[tuple[str, Document]]  # the split, and the entry in its manifest
     cameras: dict[str, Document]  # camera.json, by sensor
     warnings: list[str]
 
-    @property
-    def pending(self) -> list[BatchPlan]:
-        return [batch for batch in self.batches if not batch.is_current]
 
-
-def plan_take(place: Workplace, take: Take) -> TakePlan:
+def plan_take(planner: Planner, settings: TakeSettings, take: Take) -> TakePlan:
     """Read a take and find out what has to be written. The output is not touched."""
     scenes = take()
     name = f"{scenes[0].split}-{scenes[0].scene_id}"
@@ -80,28 +70,27 @@ def plan_take(place: Workplace, take: Take) -> TakePlan:
             annotated[scene_path, frame.sensor] = frame.instances is not None
             first_frames.setdefault(frame.sensor, frame)
 
-    batches, keys = [], []
+    batches, room = [], np.zeros(2, np.int64)
     for im_ids in stable_batches(sorted(moments), str, lambda im_id: len(moments[im_id])):
-        jobs = plan_frames([item for im_id in im_ids for item in moments[im_id]], place.shapes, place.delta_mm)
+        jobs = plan_frames([item for im_id in im_ids for item in moments[im_id]], settings.shapes, settings.delta_mm)
         recipes = dict(target for job in jobs for target in job.targets())
         step = Step(
             f"{name}-{im_ids[0]}",
             digest(recipes, [(job.recipes.labels, _written_values(job.frame)) for job in jobs]),
             recipes,
         )
-        batches.append(BatchPlan(step.name, len(jobs), place.journal.is_current(step.name, step.key), *_room(jobs)))
-        keys.append(step.key)
-        if not batches[-1].is_current:
-            write_bytes(place.scratch / step.name, pickle.dumps(step) + pickle.dumps(jobs))
-
+        batches.append(planner.spooled(step, partial(_write_batch, settings, jobs), len(jobs)))
+        room += _room(jobs) if batches[-1].is_due else 0
     file_sets = [FileSet(*where, KINDS if has_gt else ("camera",)) for where, has_gt in annotated.items()]
-    key = digest(keys, place.dataset_name, sorted(place.shapes))
+    key = digest([batch.key for batch in batches], settings.dataset_name, sorted(settings.shapes))
     paths = [f"{path}/{layout.scene_file(kind, sensor)}" for path, sensor, kinds in file_sets for kind in kinds]
+    join = partial(_write_scene_files, settings, file_sets, [batch.name for batch in batches])
     return TakePlan(
-        step=Step(name, key, dict.fromkeys(paths, key)),
-        is_current=place.journal.is_current(name, key),
         batches=batches,
-        file_sets=file_sets,
+        scene_files=planner.spooled(Step.of(name, key, paths), join),
+        distinct_bytes=int(room[0]),
+        repeated_bytes=int(room[1]),
+        labelled_splits={path.partition("/")[0] for (path, _), has_gt in annotated.items() if has_gt},
         scenes=[(scene.split, _manifest_entry(scene)) for scene in scenes],
         cameras={sensor: records.camera_summary(frame) for sensor, frame in first_frames.items()},
         warnings=[warning for scene in scenes for warning in scene.warnings],
@@ -120,7 +109,7 @@ def _room(jobs: list[FrameJob]) -> tuple[int, int]:
 
 
 def _written_values(frame: Frame) -> Sequence[object]:
-    """What goes into the scene files but into no image's or mask's recipe."""
+    """Return what goes into the scene files but into no image's or mask's recipe."""
     extras = None if frame.instances is None else [instance.extras for instance in frame.instances]
     return records.camera_entry(frame), extras
 
@@ -135,40 +124,31 @@ def _manifest_entry(scene: Scene) -> Document:
     }
 
 
-def begin_take(place: Workplace, plan: TakePlan) -> None:
-    for batch in plan.pending:
-        with open(place.scratch / batch.name, "rb") as spool:
-            place.journal.begin(pickle.load(spool))
-    if not plan.is_current:
-        place.journal.begin(plan.step)
-
-
-def write_batch(place: Workplace, batch: BatchPlan) -> None:
-    with open(place.scratch / batch.name, "rb") as spool:
-        step: Step = pickle.load(spool)
-        jobs: list[FrameJob] = pickle.load(spool)
-    root = place.journal.root
-    models = {obj_id: root / "models" / layout.model_file(obj_id) for obj_id in place.shapes}
-    writer = FrameWriter(root, models, place.delta_mm)
-    entries, shelf = [], ImageCache.within(place.scratch)
+def _write_batch(settings: TakeSettings, jobs: list[FrameJob], running: RunningStep) -> Document:
+    root = running.root
+    models = {obj_id: root / "models" / layout.model_file(obj_id) for obj_id in settings.shapes}
+    writer = FrameWriter(root, models, settings.delta_mm)
+    entries, cache = [], ImageCache.within(settings.scratch)
     for job in jobs:
-        writer.write_images(job, shelf.folder)
+        writer.write_images(job, cache.folder)
         writer.write_masks(job)
         entries.append(list(writer.entries(job, job.image_name(layout.picture_modality(job.frame.images)))))
-    place.journal.finish(step, {"entries": entries, "accuracy": writer.accuracy.state()})
+    return {"entries": entries, "accuracy": writer.accuracy.state()}
 
 
-def write_scene_files(place: Workplace, plan: TakePlan) -> None:
+def _write_scene_files(
+    settings: TakeSettings, file_sets: list[FileSet], batches: list[str], running: RunningStep
+) -> Document:
     files = {}
-    for scene_path, sensor, kinds in plan.file_sets:
-        header = coco_header(place.dataset_name, scene_path.partition("/")[0], place.shapes)
-        files[scene_path, sensor] = SceneFiles(place.journal.root / scene_path, sensor, kinds, header)
+    for scene_path, sensor, kinds in file_sets:
+        header = coco_header(settings.dataset_name, scene_path.partition("/")[0], settings.shapes)
+        files[scene_path, sensor] = SceneFiles(running.root / scene_path, sensor, kinds, header)
     accuracy = Accuracy()
-    for batch in plan.batches:
-        result = place.journal.result(batch.name)
+    for batch in batches:
+        result = running.result(batch)
         accuracy.add_state(result["accuracy"])
         for entries in map(ImageEntries._make, result["entries"]):
             files[entries.scene_path, entries.sensor].add(entries)
     for scene_files in files.values():
         scene_files.close()
-    place.journal.finish(plan.step, accuracy.state())
+    return accuracy.state()

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from bopkit.bop import layout, records
 from bopkit.bop.layout import SceneFolder
-from bopkit.bop.scenes import ImageRecord, SceneTable, SensorReader
+from bopkit.bop.scenes import SceneTable, SensorReader
+from bopkit.bop.view import View
 from bopkit.codecs.text import read_table
 from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, read_conditions
@@ -19,6 +20,7 @@ from bopkit.errors import DataError
 from bopkit.labels.pinhole_version import pinhole_version, with_jpeg
 from bopkit.model import Capture, Conditions, Frame, Options, Scene, Survey
 from bopkit.storage.files import InputFile
+from bopkit.store.scenes import SceneFolders
 
 LOOKS_FOR = "EgoXtreme's train/000000/ with a fisheye scene_camera.json"
 _NAMES = "pingpong tennis bat golf hockey brick drill hammer wrench saw extinguisher flashlight kit"
@@ -45,14 +47,14 @@ def recognises(raw: Path) -> bool:
     """Take any fisheye dataset in its splits, unless it says that it is something else."""
     scenes = [scene for scene in _scenes(raw)[:1] if (scene.path / layout.scene_file("camera", "")).exists()]
     readers = (SensorReader(scene, "", (), with_files=False) for scene in scenes)
-    is_fisheye = any("cam_model" in record.camera for reader in readers for record in reader.read(reader.im_ids[:1]))
+    is_fisheye = any("cam_model" in view.camera for reader in readers for view in reader.read(reader.im_ids[:1]))
     return is_fisheye and not (raw / layout.DATASET_INFO).exists()
 
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
     scenes = _scenes(raw)
     listed = _listed_conditions(raw, scenes)
-    models, warnings = published.read_models(raw, dict(enumerate(_NAMES.split(), 1)))
+    models, warnings = published.read_models(SceneFolders(raw), dict(enumerate(_NAMES.split(), 1)))
     obj_ids = frozenset(model.obj_id for model in models)
     takes = [
         partial(_read_scene, scene, _conditions(raw, scene, listed.get(scene, {})), obj_ids, options)
@@ -93,7 +95,7 @@ def _conditions(raw: Path, scene: SceneFolder, listed: Conditions) -> Conditions
 
 
 def _read_scene(scene: SceneFolder, conditions: Conditions, obj_ids: frozenset[int], options: Options) -> list[Scene]:
-    frames = [_fisheye_frame(scene, record, obj_ids) for record in SensorReader(scene, "")]
+    frames = [_fisheye_frame(scene, view, obj_ids) for view in SensorReader(scene, "")]
     if not frames:
         raise DataError("the scene has no frames", "Download it again.", scene.path)
     if options.undistort:
@@ -104,13 +106,13 @@ def _read_scene(scene: SceneFolder, conditions: Conditions, obj_ids: frozenset[i
     ]
 
 
-def _fisheye_frame(scene: SceneFolder, record: ImageRecord, obj_ids: frozenset[int]) -> Frame:
-    if "rgb" not in record.images or "cam_model" not in record.camera:
+def _fisheye_frame(scene: SceneFolder, view: View, obj_ids: frozenset[int]) -> Frame:
+    if "rgb" not in view.images or "cam_model" not in view.camera:
         raise DataError(
-            "it lacks its image or its cam_model", "Download the scene again.", scene.path, f"image {record.im_id}"
+            "it lacks its image or its cam_model", "Download the scene again.", scene.path, f"image {view.im_id}"
         )
-    picture = RawImage.of(InputFile.at(record.images["rgb"]))
-    frame = published.labelled_frame(record, picture.shape, obj_ids, scene.path)
+    picture = RawImage.of(InputFile.at(view.images["rgb"]))
+    frame = published.labelled_frame(view, picture.shape, obj_ids, scene.path)
     require_shape(picture.file.path, picture.shape, frame.camera.shape, "Download the scene again.")
     return replace(frame, images={"rgb": picture})
 

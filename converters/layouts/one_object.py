@@ -10,8 +10,9 @@ from bopkit.converters.capture.masks import Foreground
 from bopkit.converters.capture.objects import declared_objects
 from bopkit.converters.capture.poses import idle_exclusions, read_excluded, stem_extras, unposed_warning
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.formats.matrices import read_pose
-from bopkit.converters.importing import Settings, checked_camera, mask_file, partner, read_images, read_mesh
+from bopkit.converters.formats.matrices import checked_camera, read_pose
+from bopkit.converters.formats.meshes import read_mesh
+from bopkit.converters.importing import Settings, mask_file, partner, read_images
 from bopkit.converters.listing import fold, number_names
 from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Floats

@@ -28,6 +28,7 @@ from bopkit.errors import DataError
 from bopkit.geometry.cameras import Pinhole
 from bopkit.model import Capture, Frame, Options, Scene, Split, Survey
 from bopkit.storage.files import list_folders
+from bopkit.store.scenes import SceneFolders
 
 LOOKS_FOR = "SenseShift6D's train/B50/000000/rgb/AE/"
 _OBJECTS = dict(enumerate(("spray", "pringles", "tincase", "sandwich", "mouse", "duck"), 1))
@@ -54,7 +55,7 @@ def recognises(raw: Path) -> bool:
 
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
-    models, warnings = published.read_models(raw, _OBJECTS)
+    models, warnings = published.read_models(SceneFolders(raw), _OBJECTS)
     obj_ids = frozenset(model.obj_id for model in models)
     takes = []
     splits: dict[str, Split] = {}

@@ -13,16 +13,9 @@ from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_text
 from bopkit.converters.capture.sequences import SPLIT_NAME
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
-from bopkit.converters.importing import (
-    Settings,
-    checked_camera,
-    checked_pose,
-    first_child,
-    partner,
-    read_images,
-    read_mesh,
-    split_by_lists,
-)
+from bopkit.converters.formats.matrices import checked_camera, checked_pose
+from bopkit.converters.formats.meshes import read_mesh
+from bopkit.converters.importing import Settings, first_child, partner, read_images, split_by_lists
 from bopkit.converters.layouts import published
 from bopkit.converters.listing import child, files_by_stem, fold
 from bopkit.errors import DataError, some

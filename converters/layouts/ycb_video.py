@@ -11,16 +11,9 @@ from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_text
 from bopkit.converters.capture.masks import label_masks
 from bopkit.converters.capture.objects import declared_objects
-from bopkit.converters.importing import (
-    Settings,
-    checked_camera,
-    checked_pose,
-    first_child,
-    mask_file,
-    read_images,
-    read_mesh,
-    split_by_lists,
-)
+from bopkit.converters.formats.matrices import checked_camera, checked_pose
+from bopkit.converters.formats.meshes import read_mesh
+from bopkit.converters.importing import Settings, first_child, mask_file, read_images, split_by_lists
 from bopkit.converters.layouts import published
 from bopkit.errors import DataError
 from bopkit.model import Capture, Frame, Instance, ObjectModel, Options, Scene, Survey, Take

@@ -8,8 +8,8 @@ import pytest
 import webdataset
 from PIL import Image
 
+from bopkit.codecs.run_lengths import is_inverted
 from bopkit.errors import DataError
-from bopkit.shards.runs import is_inverted
 from bopkit.shards.scan import scan_tar
 from tests.support.handmade import CAM_K, ROTATION, write_json
 from tests.support.planting import outcome

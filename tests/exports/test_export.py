@@ -16,8 +16,7 @@ from PIL import Image
 
 import bopkit
 from bopkit.demo import ego, frames
-from bopkit.exports import gigapose, yolo
-from bopkit.exports.run import TARGETS
+from bopkit.exports import TARGETS, gigapose, yolo
 from bopkit.geometry.masks import Mask
 from tests.support import edit_json, output_files, read_json, run_cli, tree_hashes, tree_times
 from tests.support.shard_data import write_scene

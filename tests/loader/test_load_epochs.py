@@ -13,7 +13,8 @@ import webdataset
 
 import bopkit
 from bopkit.demo.frames import write_capture
-from bopkit.loader.order import Mixing, shuffled
+from bopkit.loader.order import shuffled
+from bopkit.store.base import Mixing
 from tests.support import fisheye_truth, read_json
 from tests.support.truth import gt_pose
 

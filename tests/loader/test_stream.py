@@ -52,8 +52,8 @@ def test_a_pass_is_the_local_one_with_each_byte_fetched_once(hub, shards, on_hub
 
 
 def test_long_shards_are_read_in_long_ranges_and_not_far_ahead(hub, shards, monkeypatch):
-    monkeypatch.setattr("bopkit.loader.shard_source._WINDOW_RUNS", 2)
-    monkeypatch.setattr("bopkit.loader.shard_source.RUN_BYTES", 5 * stored_bytes(shards) // 82)
+    monkeypatch.setattr("bopkit.store.shards._WINDOW_RUNS", 2)
+    monkeypatch.setattr("bopkit.store.shards.RUN_BYTES", 5 * stored_bytes(shards) // 82)
     for options in ({}, {"crop": 16}):
         hub.requests.clear()
         samples = iter(load(HF, **options))

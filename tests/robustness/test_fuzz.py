@@ -20,7 +20,8 @@ import pytest
 import trimesh
 import zstandard
 
-from bopkit.codecs import png, tiff
+import bopkit
+from bopkit.codecs import png, run_lengths, tiff
 from bopkit.codecs.images import decode_image, decode_mask, read_header, without_metadata
 from bopkit.codecs.meshes.ply import read_ply
 from bopkit.codecs.text import read_table
@@ -35,8 +36,7 @@ from bopkit.demo.recordings import write_motive, write_mps, write_vrs
 from bopkit.errors import BopkitError
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.poses import rigid
-from bopkit.loader.foreign_source import ForeignSource
-from bopkit.shards import index, runs, tar
+from bopkit.shards import index, tar
 from bopkit.shards.manifest import index_file
 from bopkit.shards.scan import scan_tar
 from bopkit.storage.documents import dumps
@@ -199,8 +199,8 @@ PARSERS = {
     "gnu.tar": (lambda _: by_tarfile(tarfile.GNU_FORMAT), members),
     "sample": (lambda _: tar.pack("k", {"a": b"1", "b": b"22"}), lambda _, data: tar.unpack("k", data)),
     "runs": (
-        lambda _: runs.encode_masks([Mask.from_pixels(PIXELS[:3, :4, 0] > 0)]),
-        lambda _, data: list(runs.decode_masks(data, 1)),
+        lambda _: run_lengths.encode_masks([Mask.from_pixels(PIXELS[:3, :4, 0] > 0)]),
+        lambda _, data: list(run_lengths.decode_masks(data, 1)),
     ),
     "index": (index_arrays, lambda path, data: read_index(path.parent / "shards", zstandard.compress(data))),
     "journal": (lambda _: dumps({"key": "k", "finished": True, "recipes": {"a/b": "c"}, "result": 1}), journal),
@@ -302,23 +302,26 @@ def test_a_damaged_recording_gives_frames_or_a_message(shared, tmp_path, name, d
 def kept_listing(folder):
     """A tar that another tool might have written, and the file in which its listing is kept."""
     (folder / "a.tar").write_bytes(b"".join(tar.pack(f"1_{im_id}", {"rgb.png": b"1"}) for im_id in (7, 8)) + tar.END)
-    ForeignSource(folder)
+    assert bopkit.open(folder).split().size == 2
     (kept,) = (path for path in (folder / "cache").rglob("*") if path.is_file())
     return kept
 
 
 def test_a_damaged_listing_is_made_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("bopkit.loader.foreign_source.user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr("bopkit.store.foreign.user_cache_path", lambda _: tmp_path / "cache")
     kept = kept_listing(tmp_path)
     valid = kept.read_bytes()
 
     def damaged(rng):
         kept.write_bytes(mutated(valid, rng))
-        assert ForeignSource(tmp_path).table[["offset", "size", "im_id"]].tolist() == [(0, 1024, 7), (1024, 1024, 8)]
+        assert bopkit.open(tmp_path).split().index[["offset", "size", "im_id"]].tolist() == [
+            (0, 1024, 7),
+            (1024, 1024, 8),
+        ]
 
     def rewritten(rng):
         kept.write_bytes(zstandard.compress(mutated(zstandard.decompress(valid), rng)))
-        ForeignSource(tmp_path).address(0)
+        bopkit.open(tmp_path).split().ref(0)
 
     assert not count_refusals(damaged)
     count_refusals(rewritten)

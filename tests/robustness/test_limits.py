@@ -21,7 +21,7 @@ import pytest
 import zstandard
 
 import bopkit
-from bopkit.codecs import png, tiff
+from bopkit.codecs import png, run_lengths, tiff
 from bopkit.codecs.images import decode_image
 from bopkit.codecs.meshes.textures import MeshFolder
 from bopkit.codecs.text import read_table
@@ -31,8 +31,7 @@ from bopkit.converters.rigs.ego.motive import read_motive
 from bopkit.converters.rigs.ego.mps import read_mps
 from bopkit.converters.rigs.ego.vrs import VrsRecord, read_payload
 from bopkit.errors import BopkitError
-from bopkit.loader.foreign_source import ForeignSource
-from bopkit.shards import index, runs
+from bopkit.shards import index
 from bopkit.shards.scan import scan_tar
 from bopkit.storage.documents import parse_json, read_json
 from bopkit.storage.files import InputFile
@@ -171,13 +170,13 @@ def large_depth(folder):
 
 def large_listing(folder):
     (folder := folder / "tars").mkdir()
-    with patch("bopkit.loader.foreign_source.user_cache_path", lambda _: folder / "cache"):
+    with patch("bopkit.store.foreign.user_cache_path", lambda _: folder / "cache"):
         saved(kept_listing(folder), zstd_bomb())
-        return len(ForeignSource(folder).table)
+        return bopkit.open(folder).split().size
 
 
 def masks(text):
-    return lambda _: list(runs.decode_masks(b'{"0": {%b}}' % text, 1))
+    return lambda _: list(run_lengths.decode_masks(b'{"0": {%b}}' % text, 1))
 
 
 def nested(depth):

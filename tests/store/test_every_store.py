@@ -43,27 +43,12 @@ REFUSALS = {
     **{(command, kind): "bopkit shard" for command in ("card", "pull") for kind in (*SCENES, "foreign_tars")},
     **{("shard", kind): "shard folder already|bopkit pull" for kind in LOCAL_SHARDS},
     **{("card", kind): "not an address" for kind in REMOTE_SHARDS},
-    **{("view", kind): "bopkit pull" for kind in REMOTE_SHARDS},
-}
-
-# The cases that do not yet give the right answer.
-FAILING = {
-    "view-grouped",
-    *(f"{command}-foreign_tars" for command in ("info", "view", "convert", "annotate", "shard", "export", "eval")),
-    *(f"convert-{kind}" for kind in LOCAL_SHARDS),
-    "command_line-plain",
-    *(f"title-load-{kind}" for kind in KINDS),
-    *(f"title-pull-{kind}" for kind in ("plain", "hub")),
-    *(f"title-{command}-{kind}" for command in ("convert", "export") for kind in SCENES),
-    "camera-eval",
 }
 
 
 def cases(*rows, prefix=""):
-    """Parameters whose ids are their words, marked where FAILING lists them."""
-    failing = pytest.mark.xfail(strict=True, reason="the readers disagree")
-    names = {prefix + "-".join(row): row for row in rows}
-    return [pytest.param(*row, id=name, marks=[failing] * (name in FAILING)) for name, row in names.items()]
+    """Parameters whose ids are their words."""
+    return [pytest.param(*row, id=prefix + "-".join(row)) for row in rows]
 
 
 @dataclass

@@ -17,7 +17,7 @@ import bopkit
 from bopkit.checks.findings import Finding, FrameId, Report
 from bopkit.viewer.findings import frames_of
 from bopkit.viewer.report import write_html
-from bopkit.viewer.results import Results
+from bopkit.viewer.results import RankedEstimates
 from bopkit.viewer.server import Viewer
 from tests.support import edit_json, read_json, run_cli
 from tests.support.handmade import write_dataset, write_image, write_json, write_scene
@@ -97,7 +97,7 @@ def test_shards_give_the_same_frames_as_their_dataset(root, tmp_path):
 
 
 def test_listing_a_split_opens_no_scene(root, monkeypatch):
-    monkeypatch.delattr("bopkit.viewer.folders.SceneTable")
+    monkeypatch.delattr("bopkit.bop.scenes.SceneTable")
     with serving(root) as url:
         assert [fetch(url, path)[0] for path in ("/api/dataset", "/api/split?split=test")] == [200, 200]
 
@@ -256,7 +256,7 @@ def estimates(shared, tmp_path):
 
 def test_estimates_are_drawn_worst_first(page, shared, estimates):
     root, (path, im_ids) = shared / "bop/lmo", estimates
-    with serving(root, Results(root, [path])) as url:
+    with serving(root, RankedEstimates(root, [path])) as url:
         page.goto(url)
         shows(page, f"test / scene 2 / image {im_ids[1]}")
         for place in (0, 2):
@@ -282,4 +282,4 @@ def test_the_command_serves_results(shared, estimates):
 def test_results_need_a_dataset(root, tmp_path):
     bopkit.shard(root, tmp_path / "shards", workers=1)
     with pytest.raises(bopkit.BopkitError, match="scored on a BOP dataset"):
-        Results(tmp_path / "shards", [tmp_path / "results.csv"])
+        RankedEstimates(tmp_path / "shards", [tmp_path / "results.csv"])

@@ -15,9 +15,9 @@ from PIL import Image
 
 import bopkit
 from bopkit import schemas
+from bopkit.codecs.run_lengths import decode_masks, encode_masks
 from bopkit.geometry.masks import Mask
-from bopkit.shards.manifest import is_shard_folder, read_manifest
-from bopkit.shards.runs import decode_masks, encode_masks
+from bopkit.shards.manifest import read_manifest
 from tests.support import edit_json, read_json, run_cli, tree_hashes, tree_times
 from tests.support.shard_data import save_image, save_json, write_mixed, write_scene
 
@@ -116,7 +116,7 @@ def test_the_manifest_lists_every_file_but_the_card(mixed):
         *("splits/train.json", "test_targets_bop19.json"),
     }
     assert {name: found[name] for name in copies}.items() <= tree_hashes(root / "bop").items()
-    assert is_shard_folder(root / "shards") and not is_shard_folder(root / "bop")
+    assert [bopkit.open(root / name).kind for name in ("shards", "bop")] == ["shards", "dataset"]
 
 
 def test_the_index_reads_as_documented_and_agrees_with_the_tars(mixed):

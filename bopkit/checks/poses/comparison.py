@@ -160,7 +160,7 @@ def _render(task: RenderTask) -> Iterator[tuple[RenderedView, list[Finding], Sen
         return
     for im_id in task.im_ids:
         try:
-            view, faults = read_evidence(stream.root, next(reader.read([im_id])), task.models)
+            view, faults = read_evidence(next(reader.read([im_id])), task.models)
         except (BopkitError, OSError):
             continue
         yield RenderedView(stream, view), faults, reader

@@ -14,11 +14,12 @@ import numpy as np
 
 from bopkit.bop import records
 from bopkit.bop.models import cached_mesh
-from bopkit.bop.scenes import ImageRecord, image_shape
+from bopkit.bop.view import View
 from bopkit.checks.findings import Finding, finding
 from bopkit.checks.registry import Checks, Findings
 from bopkit.checks.subjects import AREA_KEYS
 from bopkit.codecs.images import decode_image, decode_mask
+from bopkit.codecs.run_lengths import is_inverted
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera
@@ -26,7 +27,6 @@ from bopkit.geometry.masks import Mask, Window
 from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.poses import is_rotation
 from bopkit.geometry.render import DepthPatch, nearest_surface
-from bopkit.shards.runs import is_inverted
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes
 
@@ -97,9 +97,9 @@ mask_check = Checks[DecodedMask]()
 depth_check = Checks[DecodedDepth]()
 
 
-def read_evidence(root: Path, record: ImageRecord, models: Mapping[int, Path]) -> tuple[Evidence, list[Finding]]:
+def read_evidence(record: View, models: Mapping[int, Path]) -> tuple[Evidence, list[Finding]]:
     """Decode and check an image's masks and depth. The checks of image files report those that cannot be read."""
-    camera = records.camera_from_entry(record.camera, image_shape(root, record))
+    camera = records.camera_from_entry(record.camera, record.shape())
     findings: list[Finding] = []
     sightings, decoded, depth = [], 0, None
     for index, instance in enumerate(map(records.instance_from_entry, record.gt or ())):

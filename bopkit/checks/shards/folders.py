@@ -1,6 +1,6 @@
 """Checking a shard folder, here or on a server, and folders of tars that another tool wrote."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,11 +13,11 @@ from bopkit.checks.findings import Finding, Report, finding, in_order
 from bopkit.checks.registry import Checks, Findings, guarded
 from bopkit.checks.shards.tars import CheckedTar, SplitTars, TarTask, check_tar, split_tars_check, tars_share_no_key
 from bopkit.errors import DataError, counted
-from bopkit.remote.address import is_remote, parse_address
-from bopkit.shards.manifest import MANIFEST, index_file, key_to_shard_file, read_manifest
+from bopkit.shards.manifest import MANIFEST, index_file, key_to_shard_file
 from bopkit.storage.executor import Executor
-from bopkit.storage.files import StrPath, file_hash, list_names
-from bopkit.store.folders import ShardFolder
+from bopkit.storage.files import file_hash, list_names
+from bopkit.store.foreign import ForeignTars
+from bopkit.store.shards import ShardFolder
 
 if TYPE_CHECKING:
     from bopkit.remote.folder import RemoteFolder
@@ -43,26 +43,18 @@ class ListedFile:
     sha256: str
 
 
-def check_shard_folder(source: StrPath, executor: Executor, quick: bool, full: bool) -> Report:
+def check_shard_folder(folder: ShardFolder, executor: Executor, quick: bool, full: bool) -> Report:
     """Findings in a remote folder name each file by its address."""
-    if not is_remote(source):
-        try:
-            folder = ShardFolder(Path(source), read_manifest(source), str(source))
-        except DataError as error:
-            findings = [finding("bad-shard-manifest", MANIFEST, ": ".join(filter(None, (error.place, error.cause))))]
-            skipped = f"{_INSIDE} ({'leave out --quick' if quick else _MEND})"
-            return Report(findings, [f"{MANIFEST}, {_SIZES}"], [skipped, _POSES])
-        return _check_folder(folder, executor, quick, full)
-    from bopkit.remote.folder import RemoteFolder
-
-    address = parse_address(source).shown
     try:
-        remote = RemoteFolder(source)
+        _ = folder.manifest
     except DataError as error:
-        findings = [finding("bad-shard-manifest", f"{address}/{MANIFEST}", error.cause)]
-        return Report(findings, [MANIFEST], [f"everything else ({_MEND})"])
-    report = _check_folder(ShardFolder(remote.root, remote.manifest, address, remote), executor, quick, full)
-    return replace(report, findings=[_at(address, remote.root, found) for found in report.findings])
+        findings = [finding("bad-shard-manifest", MANIFEST, ": ".join(filter(None, (error.place, error.cause))))]
+        skipped = f"{_INSIDE} ({'leave out --quick' if quick else _MEND})"
+        return Report(findings, [f"{MANIFEST}, {_SIZES}"], [skipped, _POSES])
+    report = _check_folder(folder, executor, quick, full)
+    if not folder.remote:
+        return report
+    return replace(report, findings=[_at(folder.location, folder.root, found) for found in report.findings])
 
 
 def _at(address: str, copy: Path, found: Finding) -> Finding:
@@ -72,7 +64,7 @@ def _at(address: str, copy: Path, found: Finding) -> Finding:
 
 def _check_folder(folder: ShardFolder, executor: Executor, quick: bool, full: bool) -> Report:
     """Of a remote folder, the files besides the tars are downloaded unless `quick`, and the tars only if `full`."""
-    remote, splits = folder.remote, folder.manifest["splits"]
+    remote, splits = folder.remote, folder.manifest.splits
     intact, findings = check_listing(folder)
     version = f" at commit {remote.commit[:10]}" if remote and remote.commit else ""
     checked = [f"{MANIFEST}{f' of {folder.location}{version}' if remote else ''}, {_SIZES}"]
@@ -83,7 +75,7 @@ def _check_folder(folder: ShardFolder, executor: Executor, quick: bool, full: bo
 
     small = {file.path: file for file in intact}
     tar_files = {
-        split: [small.pop(shard["path"]) for shard in entry["shards"] if shard["path"] in small]
+        split: [small.pop(shard.path) for shard in entry.shards if shard.path in small]
         for split, entry in splits.items()
     }
     if remote:
@@ -97,10 +89,10 @@ def _check_folder(folder: ShardFolder, executor: Executor, quick: bool, full: bo
         tars = list(executor.map("checking tars", partial(_check_remote_tar, remote) if remote else check_tar, tasks))
         findings += (faults := [found for tar in tars for found in tar.findings])
         samples += _count_samples(tars)
-        is_whole = len(tars) == len(splits[split]["shards"]) and not faults
+        is_whole = len(tars) == len(splits[split].shards) and not faults
         key_list = key_to_shard_file(split) if is_whole and key_to_shard_file(split) in sound else None
-        manifest = folder.manifest if index_file(split) in sound else None
-        findings += split_tars_check.run(SplitTars(folder.root, split, tars, manifest, key_list), split)
+        stored = folder.splits[split] if index_file(split) in sound else None
+        findings += split_tars_check.run(SplitTars(folder.root, split, tars, stored, key_list), split)
 
     if remote and not full:
         from tqdm import tqdm
@@ -117,16 +109,16 @@ def _check_folder(folder: ShardFolder, executor: Executor, quick: bool, full: bo
 
 @shard_folder_check
 def every_tar_is_listed(folder: ShardFolder) -> Findings:
-    for split in () if folder.remote else folder.manifest["splits"]:
+    for split in () if folder.remote else folder.manifest.splits:
         for name in list_names(folder.root / split):
-            if name.endswith(".tar") and (path := f"{split}/{name}") not in folder.manifest["files"]:
+            if name.endswith(".tar") and (path := f"{split}/{name}") not in folder.manifest.files:
                 yield finding("unlisted-shard", path, f"{MANIFEST} does not list this file")
 
 
 def check_listing(folder: ShardFolder) -> tuple[list[ListedFile], list[Finding]]:
     """Return the files that are there at their size, and what is wrong with the rest and with the folder."""
-    listed = folder.manifest["files"].items()
-    files = [ListedFile(folder.root, path, entry["size"], entry["sha256"]) for path, entry in listed]
+    listed = folder.manifest.files.items()
+    files = [ListedFile(folder.root, path, entry.size, entry.sha256) for path, entry in listed]
     if folder.remote:
         faults = _in_threads(partial(_check_remote_size, folder.remote), files)
     else:
@@ -195,10 +187,8 @@ def _check_remote_tar(remote: "RemoteFolder", task: TarTask) -> CheckedTar:
     return replace(tar, findings=findings)
 
 
-def check_foreign_tars(
-    path: Path, folders: Mapping[Path, list[Path]], executor: Executor, quick: bool, full: bool
-) -> Report:
-    root = path if path.is_dir() else path.parent
+def check_foreign_tars(store: ForeignTars, executor: Executor, quick: bool, full: bool) -> Report:
+    root, folders = store.root, store.tars
     findings: list[Finding] = []
     samples = key_lists = 0
     for folder, files in folders.items():
@@ -208,7 +198,7 @@ def check_foreign_tars(
         samples += _count_samples(tars)
         split, key_list = SplitTars(root, folder.name, tars, None, None), (folder / _KEY_LIST).relative_to(root)
         with guarded("counting", key_list.as_posix(), findings):
-            if path.is_dir() and (root / key_list).is_file() and not any(tars_share_no_key(split)):
+            if not store.is_one_tar and (root / key_list).is_file() and not any(tars_share_no_key(split)):
                 split, key_lists = split._replace(key_list=key_list.as_posix()), key_lists + 1
             findings += split_tars_check.run(split, key_list.as_posix())
     inside, skipped = _describe_samples(samples, quick, full)

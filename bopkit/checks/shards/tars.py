@@ -16,20 +16,20 @@ import numpy as np
 
 from bopkit import schemas
 from bopkit.bop import layout
+from bopkit.bop.layout import sample_key
 from bopkit.checks.documents import TolerantReader
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.registry import Checks, Findings, guarded
 from bopkit.checks.subjects import AREA_KEYS
 from bopkit.codecs.images import decode_image
+from bopkit.codecs.run_lengths import is_inverted, read_runs
 from bopkit.errors import DataError, counted
 from bopkit.geometry.arrays import Array
-from bopkit.shards.index import read_index
 from bopkit.shards.manifest import index_file
-from bopkit.shards.runs import is_inverted, read_runs
 from bopkit.shards.scan import Member, scan_tar
 from bopkit.shards.tar import BLOCK
-from bopkit.shards.views import sample_key
 from bopkit.storage.documents import Document, parse_json
+from bopkit.store.shards import ShardSplit
 
 _TABLES = ("camera", "gt", "gt_info")
 _KINDS = {*_TABLES, *layout.MODALITIES, *layout.MASK_KINDS}
@@ -93,7 +93,7 @@ class SplitTars(NamedTuple):
     root: Path
     name: str
     tars: Sequence[CheckedTar]
-    manifest: Document | None  # None unless the split has a sound index
+    stored: ShardSplit | None  # None unless the split has a sound index
     key_list: str | None  # the path of key_to_shard.json
 
 
@@ -224,24 +224,24 @@ def samples_are_whole(tar: TarListing) -> Findings:
 
 @split_tars_check
 def tars_match_the_index(split: SplitTars) -> Findings:
-    if split.manifest is None:
+    if split.stored is None:
         return
-    entry, by_path = split.manifest["splits"][split.name], {tar.path: tar for tar in split.tars}
+    entry, by_path = split.stored.entry, {tar.path: tar for tar in split.tars}
     try:
-        samples, *_ = read_index(split.root, split.manifest, split.name)
+        samples, *_ = split.stored.read_index()
     except DataError as error:
         yield finding("shard-index", index_file(split.name), error.cause)
         return
     samples = samples[np.argsort(samples["shard"], kind="stable")]
-    ends = np.searchsorted(samples["shard"], np.arange(1, len(entry["shards"])))
-    for shard, rows in zip(entry["shards"], np.split(samples, ends), strict=False):
-        tar = by_path.get(shard["path"])
+    ends = np.searchsorted(samples["shard"], np.arange(1, len(entry.shards)))
+    for shard, rows in zip(entry.shards, np.split(samples, ends), strict=False):
+        tar = by_path.get(shard.path)
         offsets, firsts = np.unique(rows["offset"], return_index=True)  # a group has its first sample's key
         views = rows[firsts][["scene_id", "im_id", "sensor"]].tolist()
-        keys = [sample_key(scene_id, im_id, entry["sensors"][sensor]).encode() for scene_id, im_id, sensor in views]
-        if len(rows) != shard["samples"]:
-            message = f"the manifest counts {counted(shard['samples'], 'sample')}, and the index {len(rows):,}"
-            yield finding("shard-count", shard["path"], message)
+        keys = [sample_key(scene_id, im_id, entry.sensors[sensor]).encode() for scene_id, im_id, sensor in views]
+        if len(rows) != shard.samples:
+            message = f"the manifest counts {counted(shard.samples, 'sample')}, and the index {len(rows):,}"
+            yield finding("shard-count", shard.path, message)
         elif tar is None or tar.keys is None or tar.offsets is None or tar.findings:
             continue
         elif len(tar.keys) != len(keys):

@@ -1,8 +1,8 @@
 """Cutting the chosen samples of a split into batches, and finding each scene's among them."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -10,83 +10,98 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
-from bopkit.loader.shard_source import ShardSource, Span
-from bopkit.loader.sources import Ticket
+from bopkit.labels.scene_files import coco_header
 from bopkit.shards.manifest import MANIFEST, RESTORE, index_file
+from bopkit.storage.build import Job, Planner, Write
 from bopkit.storage.digest import digest
-from bopkit.store.folders import ShardFolder
-from bopkit.writing.pull.samples import Batch
+from bopkit.storage.journal import Journal, Step
+from bopkit.store.shards import ShardSplit, Span
+from bopkit.writing.pull.samples import SPOOLED_ENTRY, KeptFolders, write_batch, write_scene_files
 
 _BATCH_BYTES, _BATCH_SAMPLES = 12 << 20, 256
 _SENSOR = re.compile(r"[\w-]{0,100}")
 
 
-@dataclass(frozen=True, slots=True)
 class SplitPlan:
-    name: str
-    source: ShardSource
-    is_sweep: bool
-    batches: dict[str, Array]  # rows of the source's table, by step name
+    """The jobs that pull some scenes of a split: batches of samples in tar order, and then each camera's scene files.
 
-    def fetched(self, names: Sequence[str]) -> Iterator[Batch]:
-        rows = (row for name in names for row in self.batches[name].tolist())
-        tickets = self.source.fetched(Ticket((self.source.address(row),), ({},)) for row in rows)
-        for name in names:
-            addresses = [ticket.addresses[0] for ticket in islice(tickets, len(self.batches[name]))]
-            yield Batch(name, self.name, self.is_sweep, addresses)
+    A job is named by a digest of its samples. So what is outdated gets dropped first, and it can declare files late.
+    """
 
-    def scenes(self) -> Iterator[tuple[str, str, Array]]:
-        """Each camera of each scene: path, sensor, and where its images are in the run of all batches."""
-        table = self.source.table[["scene_id", "sensor", "im_id"]]
-        rows = np.concatenate(list(self.batches.values()))
-        scene_ids, sensors, im_ids = (table[column][rows] for column in ("scene_id", "sensor", "im_id"))
+    def __init__(self, split: ShardSplit, scene_ids: Collection[int], kept: KeptFolders, planner: Planner) -> None:
+        self.split, self._kept = split, kept
+        self._rows = dict(_batches(split, scene_ids))  # of the index, by job
+        self.batches = [
+            planner.job(Step.of(name, name), None, len(rows), force=not (kept.labels / name).exists())
+            for name, rows in self._rows.items()
+        ]
+        obj_ids = {*split.store.model_files, *np.unique(split.instances()[1]["obj_id"]).tolist()}
+        self._header = coco_header(split.store.info.name, split.name, obj_ids)
+        key = digest(list(self._rows), self._header)
+        self._streams = {f"scene.{digest(key, *stream[:2])}": stream for stream in self._find_streams()}
+        self.scene_files = [planner.job(Step.of(name, name), None) for name in self._streams]
+
+    def feed_batches(self, journal: Journal, jobs: list[Job]) -> Iterator[Write]:
+        split, is_sweep = self.split, self.split.is_sweep
+        refs = split.prefetched((split.ref(row),) for job in jobs for row in self._rows[job.name].tolist())
+        for job in jobs:
+            batch = [ref for (ref,) in islice(refs, job.size)]
+            yield partial(write_batch, self._kept, split.name, is_sweep, batch)
+
+    def feed_scene_files(self, journal: Journal, jobs: list[Job]) -> Iterator[Write]:
+        names = list(self._rows)
+        entries = np.empty(sum(map(len, self._rows.values())), SPOOLED_ENTRY)
+        start = 0
+        for batch, sizes in enumerate(np.array(journal.result(name)) for name in names):
+            part, start = entries[start : start + len(sizes)], start + len(sizes)
+            part["batch"], part["offset"], part["size"] = batch, sizes.cumsum() - sizes, sizes
+        for job in jobs:
+            path, sensor, places = self._streams[job.name]
+            spools = {batch: self._kept.labels / names[batch] for batch in np.unique(entries["batch"][places]).tolist()}
+            yield partial(write_scene_files, path, sensor, spools, entries[places], self._header)
+
+    def _find_streams(self) -> Iterator[tuple[str, str, Array]]:
+        """Yield each camera of each scene: path, sensor, and where its images are in the run of all batches."""
+        rows = np.concatenate(list(self._rows.values()))
+        scene_ids, sensors, im_ids = (self.split.index[column][rows] for column in ("scene_id", "sensor", "im_id"))
         order = np.lexsort((im_ids, sensors, scene_ids))
         starts = np.flatnonzero((np.diff(scene_ids[order]) != 0) | (np.diff(sensors[order]) != 0)) + 1
         for places in np.split(order, starts):
-            path = layout.scene_path(self.name, int(scene_ids[places[0]]))
+            path = layout.scene_path(self.split.name, int(scene_ids[places[0]]))
             if not np.diff(im_ids[places]).all():
-                raise DataError(f"an image of {path} is in the index twice", RESTORE, self.source.location)
-            yield path, self.source.sensors[sensors[places[0]]], places
+                raise DataError(f"an image of {path} is in the index twice", RESTORE, self.split.store.location)
+            yield path, self.split.cameras[sensors[places[0]]], places
 
 
-def open_split(folder: ShardFolder, split: str) -> ShardSource:
-    """Refuses whatever would not make a proper file name."""
-    if odd := [name for name in folder.manifest["splits"][split]["sensors"] if not _SENSOR.fullmatch(name)]:
-        raise DataError(f"{odd[0]!r} cannot be a camera's name", RESTORE, folder.root / MANIFEST)
-    if not folder.manifest["splits"][split]["samples"]:
-        raise DataError(f"{split} has no samples", RESTORE, folder.root / MANIFEST)
-    source: ShardSource
-    if folder.remote:
-        from bopkit.loader.remote_source import RemoteSource
-
-        source = RemoteSource(folder.remote, split, None)
-    else:
-        source = ShardSource(folder.root, folder.manifest, split, folder.location)
-    ids = (source.table[column] for column in ("scene_id", "im_id"))
-    if not all(layout.is_number(str(end)) for each in ids for end in (each.min(), each.max())):
-        raise DataError("it has a scene or image id that is out of range", RESTORE, folder.root / index_file(split))
-    return source
+def require_safe_names(split: ShardSplit) -> None:
+    """Refuse whatever would not make a proper file name."""
+    location = split.store.location
+    if odd := [name for name in split.cameras if not _SENSOR.fullmatch(name)]:
+        raise DataError(f"{odd[0]!r} cannot be a camera's name", RESTORE, f"{location}/{MANIFEST}")
+    if not split.size:
+        raise DataError(f"{split.name} has no samples", RESTORE, f"{location}/{MANIFEST}")
+    columns = (split.index[column] for column in ("scene_id", "im_id"))
+    if not all(layout.is_number(str(end)) for ids in columns for end in (ids.min(), ids.max())):
+        raise DataError(
+            "it has a scene or image id that is out of range", RESTORE, f"{location}/{index_file(split.name)}"
+        )
 
 
-def plan_split(
-    folder: ShardFolder, split: str, source: ShardSource, scene_ids: Collection[int], is_sweep: bool
-) -> SplitPlan:
-    table, tars = source.table, folder.manifest["splits"][split]["shards"]
-    chosen = np.flatnonzero(np.isin(table["scene_id"], list(scene_ids)))
-    batches = {}
-    for of_tar in np.split(chosen, np.flatnonzero(np.diff(table["shard"][chosen])) + 1):
-        sha256 = folder.manifest["files"][tars[table["shard"][of_tar[0]]]["path"]]["sha256"]
-        for rows in np.split(of_tar, list(_cuts(source, of_tar))):
-            batches[f"samples.{digest(split, source.sensors, sha256, table[rows])}"] = rows
-    return SplitPlan(split, source, is_sweep, batches)
+def _batches(split: ShardSplit, scene_ids: Collection[int]) -> Iterator[tuple[str, Array]]:
+    index = split.index
+    chosen = np.flatnonzero(np.isin(index["scene_id"], list(scene_ids)))
+    for of_tar in np.split(chosen, np.flatnonzero(np.diff(index["shard"][chosen])) + 1):
+        sha256 = split.store.manifest.files[split.entry.shards[index["shard"][of_tar[0]]].path].sha256
+        for rows in np.split(of_tar, list(_cuts(split, of_tar))):
+            yield f"samples.{digest(split.name, split.cameras, sha256, index[rows])}", rows
 
 
-def _cuts(source: ShardSource, rows: Array) -> Iterator[int]:
-    """Where batches start among some rows of one tar. Samples that share members stay together."""
+def _cuts(split: ShardSplit, rows: Array) -> Iterator[int]:
+    """Find where batches start among some rows of one tar. Samples that share members stay together."""
     start, size = 0, 0
     known: set[Span] = set()
     for place, row in enumerate(rows.tolist()):
-        spans = source.address(row).spans
+        spans = split.ref(row).spans
         if known.isdisjoint(spans) and (size >= _BATCH_BYTES or place - start >= _BATCH_SAMPLES):
             yield place
             start, size, known = place, 0, set()

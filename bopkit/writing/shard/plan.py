@@ -1,31 +1,31 @@
 """Deciding which sample goes into which tar.
 
-Each scene is parsed once, into a spool file with one record for each view. The plan keeps only a short
-row for each, and a tar's writer picks its records out of the spools.
+Each scene is parsed once, into a spool file of its views. The plan keeps only a short
+row for each, and a tar's writer picks its views out of the spools.
 """
 
 import hashlib
 import math
-import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
-from bopkit.bop.scenes import ImageRecord, SensorReader, image_names
+from bopkit.bop.scenes import SensorReader, image_names
+from bopkit.bop.view import View
 from bopkit.errors import DataError, counted
 from bopkit.geometry.arrays import Array
-from bopkit.shards import tar, views
+from bopkit.shards import tar
 from bopkit.shards.groups import Variant
 from bopkit.shards.json_types import JsonType, common_type, merge_types
 from bopkit.shards.members import LONGEST_MEMBER, documents
+from bopkit.storage.build import Spool
 from bopkit.storage.digest import digest
-from bopkit.storage.files import InputFile, replacing
+from bopkit.storage.files import InputFile
 
 SHARD_BYTES = 500_000_000
 SHARD_SAMPLES = 1000
@@ -58,31 +58,29 @@ class ShardPlan:
     def recipe(self) -> str:
         return digest(self.number, self.sensor_number, self.rows["recipe"], self.codec, self.variants)
 
-    def groups(self, spools: Path) -> Iterator[list[ImageRecord]]:
-        """The records of each WebDataset sample."""
-        records = self.records(spools)
+    def groups(self, spools: Path) -> Iterator[list[View]]:
+        """Yield the views of each WebDataset sample."""
+        views = self.views(spools)
         for _, group in groupby(self.rows["order"].tolist() if self.variants else range(len(self.rows))):
-            yield [next(records) for _ in group]
+            yield [next(views) for _ in group]
 
-    def records(self, spools: Path) -> Iterator[ImageRecord]:
+    def views(self, spools: Path) -> Iterator[View]:
         for scene_id, offset in self.rows[["scene_id", "offset"]].tolist():
-            with open(spools / layout.scene_path(self.split, scene_id), "rb") as spool:
-                spool.seek(offset)
-                yield pickle.load(spool)
+            yield next(Spool(spools / layout.scene_path(self.split, scene_id)).read(offset))
 
 
 def plan_scene(spools: Path, seed: int, is_private: bool, task: tuple[SceneFolder, Variant | None]) -> ScenePlan:
     """Private ground truth is not even read."""
     scene, variant = task
-    plan = ScenePlan(fields=views.scene_fields(scene).difference(layout.MASK_KINDS if is_private else ()))
+    plan = ScenePlan(fields=scene.fields().difference(layout.MASK_KINDS if is_private else ()))
     im_ids = {}
-    with replacing(spools / layout.scene_path(scene.split, scene.scene_id)) as spool:
-        for sensor in views.scene_sensors(scene):
+    with Spool(spools / layout.scene_path(scene.split, scene.scene_id)).writing() as append:
+        for sensor in scene.cameras():
             reader = SensorReader(scene, sensor, ()) if is_private else SensorReader(scene, sensor)
             im_ids[sensor] = set(reader.im_ids)
-            records, rows = map(_without_world_pose, reader) if is_private else iter(reader), []
-            while batch := list(islice(records, _BATCH)):
-                rows += [_spool(record, scene, variant, seed, spool) for record in batch]
+            views, rows = map(_without_world_pose, reader) if is_private else iter(reader), []
+            while batch := list(islice(views, _BATCH)):
+                rows += [_row(view, variant, seed, append) for view in batch]
                 plan.types = merge_types(plan.types, common_type(list(map(documents, batch))))
             if rows:
                 plan.rows[sensor] = np.array(rows, _ROW)
@@ -90,26 +88,22 @@ def plan_scene(spools: Path, seed: int, is_private: bool, task: tuple[SceneFolde
     return plan
 
 
-def _without_world_pose(record: ImageRecord) -> ImageRecord:
+def _without_world_pose(view: View) -> View:
     """Where the world is a board or the objects stand still, the camera's pose gives theirs away."""
-    return replace(record, camera={key: value for key, value in record.camera.items() if not key.endswith("_w2c")})
+    return replace(view, camera={key: value for key, value in view.camera.items() if not key.endswith("_w2c")})
 
 
-def _spool(
-    record: ImageRecord, scene: SceneFolder, variant: Variant | None, seed: int, spool: BinaryIO
-) -> tuple[object, ...]:
-    views.require_whole(record, scene)
-    key = views.sample_key(record.scene_id, record.im_id, record.sensor)
+def _row(view: View, variant: Variant | None, seed: int, append: Callable[[View], int]) -> tuple[object, ...]:
+    view.require_whole()
+    key = view.key
     if len(f"{key}.{LONGEST_MEMBER}".encode()) > tar.LONGEST_NAME:
-        raise DataError(f"the key {key} is too long for a tar", "Shorten the camera's name.", scene.path)
-    files = list(map(InputFile.at, chain(record.images.values(), *views.mask_paths(record).values())))
-    unit = f"{variant.group}/{record.im_id}" if variant else key
+        raise DataError(f"the key {key} is too long for a tar", "Shorten the camera's name.", view.origin)
+    files = list(map(InputFile.at, chain(view.images.values(), *view.mask_paths.values())))
+    unit = f"{variant.group}/{view.im_id}" if variant else key
     order = int.from_bytes(hashlib.sha256(f"{seed}/{unit}".encode()).digest()[:8], "big")
     # A mask's run lengths take about as much room as its PNG.
     size = round((_LABEL_BYTES + sum(file.size for file in files)) * (variant.share if variant else 1))
-    offset = spool.tell()
-    pickle.dump(record, spool)
-    return order, size, record.scene_id, offset, digest(record, files)
+    return order, size, view.scene_id, append(view), digest(view, files)
 
 
 def _unlisted_images(scene: SceneFolder, im_ids: dict[str, set[int]]) -> Iterator[str]:
@@ -131,10 +125,10 @@ def plan_shards(
         rows = rows[np.argsort(rows["order"], kind="stable")]
         starts = np.unique(rows["order"], return_index=True)[1] if variants else np.arange(len(rows))
         for part in np.split(rows, starts[_even_cuts(np.add.reduceat(rows["bytes"], starts), shard_bytes)]):
-            own = (
+            of_part = (
                 {scene_id: variants[scene_id] for scene_id in np.unique(part["scene_id"]).tolist()} if variants else {}
             )
-            shards.append(ShardPlan(split, len(shards), sensor, sensor_number, part, codec, own))
+            shards.append(ShardPlan(split, len(shards), sensor, sensor_number, part, codec, of_part))
     return shards
 
 

@@ -1,27 +1,44 @@
 """One or more BOP datasets as a capture."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from bopkit.bop import layout
+from bopkit.bop.conditions import matching, require_some
+from bopkit.bop.description import DatasetInfo, SceneEntry
 from bopkit.bop.layout import SceneFolder
-from bopkit.bop.sweeps import AXES, remaining_grid
+from bopkit.bop.targets import TARGETS_FILE
 from bopkit.converters.layouts.bop.objects import join_objects, read_objects
 from bopkit.converters.layouts.bop.repairs import parse_fixes
 from bopkit.converters.layouts.bop.scenes import Changes, read_take
-from bopkit.converters.layouts.bop.source import Source, Subset, chosen_scenes
 from bopkit.errors import BopkitError, some
-from bopkit.model import Capture, ObjectModel, Options, Scene, Split, Survey, Take
+from bopkit.model import Capture, Conditions, ObjectModel, Options, Scene, Split, Survey, Take
 from bopkit.storage.documents import Document
+from bopkit.store.opening import open_dataset
+from bopkit.store.scenes import SceneFolders
 
 LOOKS_FOR = "BOP's test/000001/scene_camera.json"
-_OWN_KEYS = ("scene_id", "samples", "sequence", "conditions")
+
+
+@dataclass(frozen=True, slots=True)
+class Subset:
+    """The part of a dataset that is wanted."""
+
+    splits: Collection[str] = ()
+    where: Mapping[str, Any] = field(default_factory=dict)  # a value or several, for each condition
+    stride: int = 1
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.splits and not self.where and self.stride == 1
 
 
 def recognises(raw: Path) -> bool:
-    return any(scene.sensors() for scenes in layout.find_scenes(raw).values() for scene in scenes)
+    return any(scene.sensors() for scene in SceneFolders(raw).folders)
 
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
@@ -33,10 +50,10 @@ def read_datasets(
 ) -> Capture:
     if twice := [root for root, count in Counter(map(Path.resolve, roots)).items() if count > 1]:
         raise BopkitError("this dataset is given twice", "Give each once.", twice[0])
-    sources = list(map(Source.read, roots))
-    chosen, names = chosen_scenes(sources, subset), _distinct_names(sources)
-    paths = [layout.scene_path(scene.split, scene.scene_id) for scene in sources[0].scenes]
-    repairs = parse_fixes(fixes, paths, layout.main_models(roots[0]))
+    sources = list(map(open_dataset, roots))
+    chosen, names = _chosen_scenes(sources, subset), _distinct_names(sources)
+    paths = [layout.scene_path(scene.split, scene.scene_id) for scene in sources[0].folders]
+    repairs = parse_fixes(fixes, paths, sources[0].model_files)
     objects: dict[int, ObjectModel] = {}
     takes: list[Take] = []
     scenes: list[Scene] = []
@@ -47,59 +64,85 @@ def read_datasets(
         changes = Changes(join_objects(objects, models, source, renumber_objects), repairs, subset.stride)
         first_id = max((scene.scene_id + 1 for scene in scenes), default=0)
         groups: dict[object, list[tuple[SceneFolder, Scene]]] = defaultdict(list)
-        for folder, entry in source.scenes.items():
+        for folder in source.folders:
             if folder in chosen:
+                entry = _entry(source, folder)
                 scenes.append(_renamed(folder, entry, first_id, name if len(sources) > 1 else None))
-                is_sweep = all(axis in entry["conditions"] for axis in AXES)  # whose scenes share files
-                groups[entry["sequence"] if is_sweep else folder].append((folder, scenes[-1]))
+                # The scenes of a sweep's sequence share files.
+                groups[scenes[-1].sequence if entry.is_of_sweep else folder].append((folder, scenes[-1]))
         takes += (partial(read_take, changes, group) for group in groups.values())
     splits = {split: _split(split, sources, scenes) for split in {scene.split for scene in scenes}}
     return Capture(
-        "+".join(names), _about(sources), [objects[each] for each in sorted(objects)], takes, splits, warnings
+        "+".join(names), _about(sources), [objects[obj_id] for obj_id in sorted(objects)], takes, splits, warnings
     )
 
 
-def _distinct_names(sources: Sequence[Source]) -> list[str]:
-    names = [source.info["name"] for source in sources]
+def _distinct_names(sources: Sequence[SceneFolders]) -> list[str]:
+    names = [source.info.name if source.info.is_ours else source.default_name for source in sources]
     return [f"{name}-{number}" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
 
 
-def _renamed(folder: SceneFolder, entry: Document, first_id: int, dataset: str | None) -> Scene:
-    sequence = f"{dataset}/{entry['sequence']}" if dataset else entry["sequence"]
-    conditions = {"dataset": dataset, **entry["conditions"]} if dataset else entry["conditions"]
-    extras = {key: value for key, value in entry.items() if key not in _OWN_KEYS}
-    return Scene(folder.split, first_id + folder.scene_id, sequence, (), conditions, extras=extras)
+def _entry(source: SceneFolders, folder: SceneFolder) -> SceneEntry:
+    return source.splits[folder.split].scenes.get(folder.scene_id) or SceneEntry(folder.scene_id, 0, {})
 
 
-def _split(name: str, sources: Sequence[Source], scenes: Sequence[Scene]) -> Split:
-    manifests = [source.manifests[name] for source in sources if name in source.manifests]
-    grid, *others = (manifest.get("grid") for manifest in manifests)
+def _chosen_scenes(sources: Sequence[SceneFolders], subset: Subset) -> set[SceneFolder]:
+    if subset.stride < 1:
+        raise BopkitError(f"the stride is {subset.stride}", "Give 1 or more.")
+    wanted = {folder for source in sources for split in source.some_splits(subset.splits) for folder in split.folders}
+    conditions = {folder: _entry(source, folder).conditions for source in sources for folder in source.folders}
+    return require_some(matching(conditions, subset.where) & wanted)
+
+
+def _renamed(folder: SceneFolder, entry: SceneEntry, first_id: int, dataset: str | None) -> Scene:
+    sequence = layout.scene_path(folder.split, folder.scene_id) if entry.sequence is None else entry.sequence
+    conditions: Conditions = entry.conditions
+    if dataset:
+        sequence, conditions = f"{dataset}/{sequence}", {"dataset": dataset, **conditions}
+    return Scene(folder.split, first_id + folder.scene_id, sequence, (), conditions, extras=entry.extras)
+
+
+def _split(name: str, sources: Sequence[SceneFolders], scenes: Sequence[Scene]) -> Split:
+    stored = [source.splits[name] for source in sources if name in source.splits]
+    grid, *others = (split.manifest.grid for split in stored)
     kept = defaultdict(list)
     for scene in scenes:
-        kept[scene.split].append({"sequence": scene.sequence, "conditions": scene.conditions})
-    grid = remaining_grid(grid, name, kept) if grid and all(other == grid for other in others) else None
-    return Split(manifests[0].get("title", ""), grid, any(name in source.private for source in sources))
+        kept[scene.split].append(SceneEntry(scene.scene_id, 0, dict(scene.conditions), scene.sequence))
+    narrowed = grid.narrowed(name, kept) if grid and all(other == grid for other in others) else None
+    return Split(stored[0].manifest.title, narrowed, any(split.is_private for split in stored))
 
 
-def _values(documents: Iterable[Document], key: str) -> list[str | None]:
-    return list(dict.fromkeys(document.get(key) for document in documents))
+def _distinct(values: Iterable[str | None]) -> list[str | None]:
+    return list(dict.fromkeys(values))
 
 
-def _about(sources: Sequence[Source]) -> Document:
-    """What all agree on, and every source's credits."""
-    infos = [source.info for source in sources]
-    agreed = {key: values[0] for key in ("license", "rig", "protocol") if len(values := _values(infos, key)) == 1}
-    texts = {key: "\n\n".join(filter(None, _values(infos, key))) for key in ("description", "citation", "credits")}
-    labels = [info.get("labels", {}) for info in infos]
-    made = {key: "; ".join(filter(None, _values(labels, key))) for key in ("poses", "masks")}
-    joined = {"poses": "as in the source dataset", **labels[0], **{key: text for key, text in made.items() if text}}
-    return {"license": None, **{key: value for key, value in (agreed | texts).items() if value}, "labels": joined}
+def _infos(sources: Sequence[SceneFolders]) -> list[DatasetInfo]:
+    """Another tool's dataset_info.json may use bopkit's keys in another sense."""
+    return [source.info if source.info.is_ours else DatasetInfo("") for source in sources]
 
 
-def _warnings(sources: Sequence[Source]) -> Iterator[str]:
-    if len(licenses := _values((source.info for source in sources), "license")) > 1:
-        stated = some(each or "none stated" for each in licenses)
+def _about(sources: Sequence[SceneFolders]) -> Document:
+    """Keep what all agree on, and every source's credits."""
+    infos = _infos(sources)
+    stated = {key: _distinct(getattr(info, key) for info in infos) for key in ("license", "rig", "protocol")}
+    agreed = {key: values[0] for key, values in stated.items() if len(values) == 1}
+    texts = {
+        key: "\n\n".join(filter(None, _distinct(getattr(info, key) for info in infos)))
+        for key in ("description", "citation", "credits")
+    }
+    made = {
+        key: "; ".join(filter(None, _distinct(getattr(info.labels, key) for info in infos)))
+        for key in ("poses", "masks")
+    }
+    labels = {"poses": "as in the source dataset", **infos[0].document.get("labels", {})}
+    labels |= {key: text for key, text in made.items() if text}
+    return {"license": None, **{key: value for key, value in (agreed | texts).items() if value}, "labels": labels}
+
+
+def _warnings(sources: Sequence[SceneFolders]) -> Iterator[str]:
+    if len(licenses := _distinct(info.license for info in _infos(sources))) > 1:
+        stated = some(name or "none stated" for name in licenses)
         yield f"the licences differ ({stated}), so the result has none until you set one in {layout.DATASET_INFO}"
     for source in sources:
-        if "format_version" not in source.info and any(source.root.glob("test_targets_*.json")):
+        if not source.info.is_ours and any(map(TARGETS_FILE.fullmatch, source.names())):
             yield f"{source.root}: its targets were derived again, so scores may differ from official ones"

@@ -8,28 +8,27 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.converters.layouts import published
 from bopkit.converters.layouts.bop.repairs import Fix, factors_at, rescaled
-from bopkit.converters.layouts.bop.source import Source
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.model import ObjectModel
+from bopkit.store.base import Store
 
 _SAME_WITHIN_MM = 1e-3  # text files round
 
 
-def read_objects(source: Source, fixes: Sequence[Fix]) -> tuple[list[ObjectModel], list[str]]:
-    listed = {each["id"]: each for each in source.info.get("objects", ())}
-    models, warnings = published.read_models(source.root, {obj_id: each["name"] for obj_id, each in listed.items()})
-    infos = published.read_model_infos(source.root)
+def read_objects(source: Store, fixes: Sequence[Fix]) -> tuple[list[ObjectModel], list[str]]:
+    shifts_mm = {entry.id: entry.shift_mm for entry in source.info.objects}
+    (models, warnings), infos = published.read_models(source, source.object_names), source.models_info
     repaired = []
     for model in models:
         if factor := factors_at(fixes, str(model.obj_id), of_mesh=True).get("mesh"):
             model = rescaled(model, factor, infos.get(model.obj_id, {}).get("diameter"))
-        repaired.append(replace(model, shift_mm=tuple(listed.get(model.obj_id, {}).get("shift_mm", model.shift_mm))))
+        repaired.append(replace(model, shift_mm=shifts_mm.get(model.obj_id) or model.shift_mm))
     return repaired, warnings
 
 
 def join_objects(
-    joined: dict[int, ObjectModel], models: Sequence[ObjectModel], source: Source, renumber: bool
+    joined: dict[int, ObjectModel], models: Sequence[ObjectModel], source: Store, renumber: bool
 ) -> dict[int, int]:
     """Add a dataset's objects to those of the earlier ones. Returns each one's id there."""
     new_ids: dict[int, int] = {}

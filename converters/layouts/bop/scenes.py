@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
-from bopkit.bop.scenes import ImageRecord, SensorReader, require_depth_scale
+from bopkit.bop.scenes import SensorReader
+from bopkit.bop.view import View
 from bopkit.codecs.images import StoredImage, read_header
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.layouts import published
@@ -43,13 +44,13 @@ class _Conversion:
     def frames(self) -> list[Frame]:
         return list(map(self._frame, _kept_records(self._folder, self._changes.stride)))
 
-    def _frame(self, record: ImageRecord) -> Frame:
+    def _frame(self, view: View) -> Frame:
         path = self._folder.path
-        if not record.images:
-            raise DataError("it has no image file", "Restore it, or remove its entries.", path, f"image {record.im_id}")
-        require_depth_scale(record, path)
-        images, shape = _read_images(record)
-        frame = published.labelled_frame(record, shape, self._obj_ids, path)
+        if not view.images:
+            raise DataError("it has no image file", "Restore it, or remove its entries.", path, f"image {view.im_id}")
+        view.require_depth_scale()
+        images, shape = _read_images(view)
+        frame = published.labelled_frame(view, shape, self._obj_ids, path)
         instances = frame.instances
         if instances:
             is_repaired = bool(self._factors) or any(each.obj_id in self._rescaled for each in instances)
@@ -72,7 +73,7 @@ class _Conversion:
         return instance if obj_id == instance.obj_id else replace(instance, obj_id=obj_id)
 
 
-def _kept_records(folder: SceneFolder, stride: int) -> Iterator[ImageRecord]:
+def _kept_records(folder: SceneFolder, stride: int) -> Iterator[View]:
     readers = [SensorReader(folder, sensor) for sensor in folder.sensors() or [""]]
     kept = sorted({im_id for reader in readers for im_id in reader.im_ids})[::stride]
     if not kept:
@@ -82,12 +83,12 @@ def _kept_records(folder: SceneFolder, stride: int) -> Iterator[ImageRecord]:
         yield from reader  # which parses a batch at a time
 
 
-def _read_images(record: ImageRecord) -> tuple[dict[str, Image], tuple[int, int]]:
+def _read_images(view: View) -> tuple[dict[str, Image], tuple[int, int]]:
     """Hard links to one file are equal images, so the writer links them again."""
     images: dict[str, Image] = {
         modality: (RawImage.of if modality == "rgb" else StoredImage)(InputFile.at(path))
-        for modality, path in record.images.items()
+        for modality, path in view.images.items()
     }
     picture = images[modality := layout.picture_modality(images)]
-    header = picture.header if isinstance(picture, RawImage) else read_header(record.images[modality])
+    header = picture.header if isinstance(picture, RawImage) else read_header(view.images[modality])
     return images, (header.height, header.width)

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bopkit.bop.description import AUTO_EXPOSURE
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.sequences import SPLIT_NAME, SPLIT_RULE
 from bopkit.model import Conditions, Split
 from bopkit.storage.documents import Document
 
-AUTO = "AE"
 CONDITIONS = ("brightness", "rgb", "exposure", "gain", "depth_mode")
 _SETTING = re.compile(r"AE(?:G(?P<start>[0-9]{1,9}))?|E(?P<exposure>[0-9]{1,9})G(?P<gain>[0-9]{1,9})", re.IGNORECASE)
 _MOST_COMBINATIONS = 100_000
 
-_DEFAULT = {"brightness": [50], "rgb": [AUTO], "depth_mode": [0]}
+_DEFAULT = {"brightness": [50], "rgb": [AUTO_EXPOSURE], "depth_mode": [0]}
 _LIT = {**_DEFAULT, "brightness": [5, 25, 50, 75, 100]}
 _TRAIN_SETTINGS = {"exposure": [2, 4, 19, 78, 312, 1250, 5000, 10000], "gain": [0, 32, 64, 96, 128]}
 _TEST_SETTINGS = {"exposure": [9, 39, 156, 625, 2500], "gain": [16, 48, 80, 112], "depth_mode": [0, 1, 2, 3]}
@@ -38,7 +38,7 @@ class ColourSetting(NamedTuple):
 
     @property
     def is_auto_shot(self) -> bool:
-        return self.exposure is None and self.name != AUTO
+        return self.exposure is None and self.name != AUTO_EXPOSURE
 
 
 def parse_setting(name: str) -> ColourSetting | None:
@@ -48,7 +48,7 @@ def parse_setting(name: str) -> ColourSetting | None:
     if match["exposure"]:
         exposure, gain = int(match["exposure"]), int(match["gain"])
         return ColourSetting(f"E{exposure}G{gain}", exposure, gain)
-    return ColourSetting(f"AEG{int(match['start'])}" if match["start"] else AUTO)
+    return ColourSetting(f"AEG{int(match['start'])}" if match["start"] else AUTO_EXPOSURE)
 
 
 def in_order(settings: Iterable[ColourSetting]) -> tuple[ColourSetting, ...]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from bopkit.bop.description import AUTO_EXPOSURE
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, RawFrame, read_lens, survey_depth
@@ -20,7 +21,6 @@ from bopkit.converters.capture.sequences import (
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.rigs.board.detection import locate_board
 from bopkit.converters.rigs.sweep.grids import (
-    AUTO,
     CONDITIONS,
     ColourSetting,
     Combination,
@@ -149,7 +149,9 @@ def _found_grids(sequences: Sequence[RawSequence], folders: Sequence[SweepFolder
 
 def _reference(sweep: SweepSequence, depth_mode: int | None) -> Combination:
     levels = sorted({brightness for brightness, _ in sweep.folders.colours}) or [_BOARD_BRIGHTNESS]
-    return Combination(min(levels, key=lambda level: abs(level - _BOARD_BRIGHTNESS)), ColourSetting(AUTO), depth_mode)
+    return Combination(
+        min(levels, key=lambda level: abs(level - _BOARD_BRIGHTNESS)), ColourSetting(AUTO_EXPOSURE), depth_mode
+    )
 
 
 def _sensor(config: Config, sweep: SweepSequence, poses: Sequence[PoseFiles], survey: Survey) -> SweepCamera:

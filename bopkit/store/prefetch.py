@@ -1,48 +1,74 @@
-"""Samples from a remote shard folder. The main process fetches ahead in long ranges, and workers only decode."""
+"""A shard folder on a server as a store. The main process fetches ahead in long ranges, and workers only decode."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import cast
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 from isal import isal_zlib
 
 from bopkit.bop import layout
 from bopkit.errors import DataError
-from bopkit.loader.shard_source import RUN_BYTES, ShardAddress, ShardSource, Span
-from bopkit.loader.sources import Ticket
 from bopkit.remote.cache import SpanCache
 from bopkit.remote.folder import RemoteFolder
 from bopkit.shards.manifest import index_file
-from bopkit.shards.views import sample_key
+from bopkit.storage.files import StrPath
+from bopkit.store.shards import RUN_BYTES, ShardFolder, ShardRef, ShardSplit, Span
 
 _THREADS = 16
+_Refs = tuple[Any, ...]  # the `ShardRef`s of one item
 _Place = tuple[str, int]  # a tar and an offset
 
 
-class RemoteSource(ShardSource):
-    def __init__(self, folder: RemoteFolder, split: str, cache: SpanCache | None) -> None:
-        root = folder.fetch([index_file(split), layout.manifest_file(split), layout.DATASET_INFO])
-        super().__init__(root, folder.manifest, split, folder.address.shown)
-        self.revision, self._folder, self._cache = folder.commit, folder, cache
+class _RemoteSplit(ShardSplit):
+    store: "RemoteShards"
 
-    def fetched(self, tickets: Iterable[Ticket]) -> Iterator[Ticket]:
-        """A ticket waits a window before it is requested, so that its neighbours are known, and one more after."""
+    def prefetched(self, groups: Iterable[_Refs]) -> Iterator[_Refs]:
+        """A view waits a window before it is requested, so that its neighbours are known, and one more after."""
         window = self.mixing.run * self.mixing.window
-        queue = _Queue(self)
+        queue = _Queue(self.store)
         try:
-            known = _delayed(map(queue.register, tickets), window, window)
+            known = _delayed(map(queue.register, groups), window, window)
             # At first fewer are requested, or the first sample would share the line with all of the next window.
             yield from map(queue.fill, _delayed(map(queue.request, known), window // 4, window))
             queue.finish()
         finally:
             queue.abandon()
 
+
+class RemoteShards(ShardFolder):
+    """A shard folder on the Hub or a web server, with a cache if one is given."""
+
+    remote: RemoteFolder
+
+    def __init__(self, source: StrPath, cache: Path | None, cache_gb: float, commit: str | None) -> None:
+        self.remote = RemoteFolder(source, cache, commit)
+        super().__init__(self.remote.root, self.remote.address.shown)
+        self.manifest, self.revision = self.remote.manifest, self.remote.commit
+        self._cache = None if cache is None else SpanCache(cache, int(cache_gb * 1e9))
+
+    @cached_property
+    def splits(self) -> Mapping[str, ShardSplit]:
+        return {name: _RemoteSplit(self, name) for name in self.manifest.splits}
+
+    @property
+    def default_name(self) -> str:
+        return (self.remote.address.repo or self.location).rpartition("/")[2]
+
+    def fetch_descriptions(self, splits: Iterable[ShardSplit]) -> None:
+        names = (name(split.name) for split in splits for name in (index_file, layout.manifest_file))
+        self.remote.fetch([layout.DATASET_INFO, *names])
+
+    def path(self, name: str) -> Path:
+        return self.remote.fetch([name]) / name
+
     def read_spans(self, path: str, spans: list[Span]) -> Iterator[tuple[Span, bytes]]:
-        """Spans that follow one another, as they arrive. Checksums decide what is cached; readers check them again."""
+        """Yield spans that follow one another, as they arrive. Checksums decide what is cached; readers check again."""
         name = path.removeprefix(f"{self.location}/")
-        sha256 = self._folder.manifest["files"][name]["sha256"]
+        sha256 = self.manifest.files[name].sha256
         missing, sound = set(), {}
         for span in spans:
             if self._cache and (data := self._cache.get(sha256, span.offset)) and isal_zlib.crc32(data) == span.crc32:
@@ -52,7 +78,7 @@ class RemoteSource(ShardSource):
         if not missing:
             return
         run = spans[spans.index(min(missing)) : spans.index(max(missing)) + 1]
-        pieces = self._folder.read_pieces(name, run[0].offset, [span.size for span in run])
+        pieces = self.remote.read_pieces(name, run[0].offset, [span.size for span in run])
         for span, data in zip(run, pieces, strict=True):
             if span in missing:
                 yield span, data
@@ -62,24 +88,24 @@ class RemoteSource(ShardSource):
             self._cache.put(sha256, sound)
 
 
-def _delayed(tickets: Iterable[Ticket], at_first: int, at_most: int) -> Iterator[Ticket]:
-    """Take tickets some samples ahead of handing them on. An image's instances count as one sample."""
-    waiting: deque[tuple[Ticket, int]] = deque()
+def _delayed(groups: Iterable[_Refs], at_first: int, at_most: int) -> Iterator[_Refs]:
+    """Take items some samples ahead of handing them on. An image's instances count as one sample."""
+    waiting: deque[tuple[_Refs, int]] = deque()
     held, lead = 0, at_first
-    for ticket in tickets:
-        samples = 0 if waiting and waiting[-1][0].addresses == ticket.addresses else len(ticket.addresses)
-        waiting.append((ticket, samples))
+    for refs in groups:
+        samples = 0 if waiting and waiting[-1][0] == refs else len(refs)
+        waiting.append((refs, samples))
         held += samples
         while len(waiting) > 2 and held > lead:
             first, samples = waiting.popleft()
             held, lead = held - samples, min(at_most, lead + samples)
             yield first
-    yield from (ticket for ticket, _ in waiting)
+    yield from (refs for refs, _ in waiting)
 
 
 @dataclass(slots=True)
 class _Slot:
-    """A span that tickets in the queue need."""
+    """A span that items in the queue need."""
 
     span: Span
     users: int = 0
@@ -88,31 +114,29 @@ class _Slot:
 
 
 class _Queue:
-    def __init__(self, source: RemoteSource) -> None:
-        self._source, self._threads, self._is_abandoned = source, ThreadPoolExecutor(_THREADS), False
+    def __init__(self, store: RemoteShards) -> None:
+        self._store, self._threads, self._is_abandoned = store, ThreadPoolExecutor(_THREADS), False
         self._by_start: dict[_Place, _Slot] = {}
         self._by_end: dict[_Place, _Slot] = {}
 
-    def register(self, ticket: Ticket) -> Ticket:
-        for path, span in _spans(ticket):
+    def register(self, refs: _Refs) -> _Refs:
+        for path, span in _spans(refs):
             slot = self._by_start.setdefault((path, span.offset), _Slot(span))
             self._by_end[path, span.offset + span.size] = slot
             slot.users += 1
-        return ticket
+        return refs
 
-    def request(self, ticket: Ticket) -> Ticket:
-        for path, span in _spans(ticket):
+    def request(self, refs: _Refs) -> _Refs:
+        for path, span in _spans(refs):
             if not self._by_start[path, span.offset].is_requested:
                 run = self._run_around(path, span)
                 for slot in run:
                     slot.is_requested = True
                 self._threads.submit(self._download, path, {slot.span: slot.data for slot in run})
-        return ticket
+        return refs
 
-    def fill(self, ticket: Ticket) -> Ticket:
-        addresses = cast(tuple[ShardAddress, ...], ticket.addresses)
-        filled = (each._replace(data=tuple(self._take(each, span) for span in each.spans)) for each in addresses)
-        return ticket._replace(addresses=tuple(filled))
+    def fill(self, refs: _Refs) -> _Refs:
+        return tuple(ref._replace(data=tuple(self._take(ref, span) for span in ref.spans)) for ref in refs)
 
     def finish(self) -> None:
         """Wait until the last pieces are in the cache."""
@@ -138,7 +162,7 @@ class _Queue:
 
     def _download(self, path: str, wanted: "dict[Span, Future[bytes]]") -> None:
         try:
-            for span, data in self._source.read_spans(path, list(wanted)):
+            for span, data in self._store.read_spans(path, list(wanted)):
                 wanted.pop(span).set_result(data)
                 if self._is_abandoned:
                     return
@@ -146,8 +170,8 @@ class _Queue:
             for future in wanted.values():
                 future.set_exception(error)
 
-    def _take(self, address: ShardAddress, span: Span) -> bytes:
-        path = address.path
+    def _take(self, ref: ShardRef, span: Span) -> bytes:
+        path = ref.path
         slot = self._by_start[path, span.offset]
         slot.users -= 1
         if not slot.users:
@@ -155,9 +179,9 @@ class _Queue:
         try:
             return slot.data.result()
         except DataError as error:
-            key = sample_key(address.scene_id, address.im_id, address.sensor)
+            key = layout.sample_key(ref.scene_id, ref.im_id, ref.sensor)
             raise DataError(f"this sample is damaged: {error.cause}", error.hint, path, key) from None
 
 
-def _spans(ticket: Ticket) -> Iterator[tuple[str, Span]]:
-    return ((each.path, span) for each in cast(tuple[ShardAddress, ...], ticket.addresses) for span in each.spans)
+def _spans(refs: _Refs) -> Iterator[tuple[str, Span]]:
+    return ((ref.path, span) for ref in refs for span in ref.spans)

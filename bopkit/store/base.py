@@ -1,0 +1,326 @@
+"""A dataset that has been opened for reading. Every command asks it, so that no two can disagree."""
+
+from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol
+
+import numpy as np
+from typing_extensions import TypeVar
+
+from bopkit import schemas
+from bopkit.bop import layout
+from bopkit.bop.conditions import as_list, matching, numbers_first
+from bopkit.bop.description import DatasetInfo, SceneEntry, SplitManifest, read_models_info, require_known_format
+from bopkit.bop.targets import TARGETS_FILE, targets_names, targets_suffixes
+from bopkit.bop.view import View
+from bopkit.errors import BopkitError, noting, require_known, some
+from bopkit.geometry.arrays import Array, Bools
+from bopkit.model import Conditions
+from bopkit.storage.documents import Document, parse_json, require_sane_length
+from bopkit.storage.files import StrPath, list_names, read_bytes
+
+_INFO_NAMES = (layout.MODELS_INFO, "modles_info.json")  # the second as EgoXtreme's README has it
+
+
+class Mixing(NamedTuple):
+    """How to shuffle a split: stored neighbours stay in runs, which are quick to read, and a few runs are mixed."""
+
+    run: int  # samples
+    window: int  # runs
+    keeps_cuts: bool = False  # for runs that are units of the file, and must not be cut elsewhere
+
+
+class ViewRef(Protocol):
+    """All that it takes to read one view, in any process."""
+
+    @property
+    def scene_id(self) -> int: ...
+
+    def open(self) -> View: ...
+
+
+def choose_camera(cameras: Collection[str], wanted: str | None, location: StrPath) -> str:
+    """Choose one camera. By default it is the only one that is no undistorted copy, or the one without a suffix."""
+    if wanted is None and len(recorded := layout.recorded_sensors(cameras)) == 1:
+        return recorded[0]
+    if (wanted or "") in cameras:
+        return wanted or ""
+    cause = "there are several cameras" if wanted is None and cameras else f"there is no camera {wanted or ''!r}"
+    hint = f"Choose one with --camera: {some(map(repr, cameras), 20)}." if cameras else "Fill or remove this scene."
+    raise BopkitError(cause, hint, location)
+
+
+class StoredSplit(ABC):
+    """One split of a `Store`. Nothing is read before it is asked for."""
+
+    def __init__(self, store: "Store", name: str) -> None:
+        self.store, self.name = store, name
+
+    def __repr__(self) -> str:
+        return f"<bopkit split {self.name!r} of {self.store.location}>"
+
+    @property
+    @abstractmethod
+    def cameras(self) -> list[str]:
+        """The suffixes of its cameras. The camera without one is ""."""
+
+    @property
+    @abstractmethod
+    def fields(self) -> list[str]:
+        """The kinds of image and mask that it has, such as "rgb" and "mask_visib"."""
+
+    @property
+    @abstractmethod
+    def index(self) -> Array:
+        """A row for each view in stored order, with `scene_id`, `im_id` and `sensor` (a place in `cameras`)."""
+
+    @property
+    @abstractmethod
+    def mixing(self) -> Mixing: ...
+
+    @abstractmethod
+    def ref(self, row: int) -> ViewRef: ...
+
+    @abstractmethod
+    def instances(self) -> tuple[Array, Array]:
+        """Return how many instances each row has (-1 without ground truth), and the obj_id and visib_fract of all."""
+
+    @property
+    def size(self) -> int:
+        """The number of samples, one for each camera's view of each frame."""
+        return len(self.index)
+
+    @cached_property
+    def manifest(self) -> SplitManifest:
+        document = self.store.document(layout.manifest_file(self.name), "split")
+        return SplitManifest(self.name) if document is None else SplitManifest.of(document)
+
+    @cached_property
+    def scenes(self) -> dict[int, SceneEntry]:
+        """What the manifest, if there is one, says of each scene."""
+        return {scene.scene_id: scene for scene in self.manifest.scenes}
+
+    @property
+    def conditions(self) -> dict[str, list[Any]]:
+        """The values that each condition takes in its scenes."""
+        pairs = dict.fromkeys(pair for scene in self.scenes.values() for pair in scene.conditions.items())
+        names = dict.fromkeys(name for name, _ in pairs)
+        return {name: sorted((value for key, value in pairs if key == name), key=numbers_first) for name in names}
+
+    @property
+    def is_private(self) -> bool:
+        """Whether its ground truth has to stay on this machine."""
+        return self.manifest.private_ground_truth or self.name in self.store.info.private_splits
+
+    @property
+    def is_sweep(self) -> bool:
+        """Whether it shows the same poses under several lights and sensor settings."""
+        return bool(self.scenes) and all(scene.is_of_sweep for scene in self.scenes.values())
+
+    @property
+    def targets_files(self) -> dict[str, str]:
+        """The names that its targets have if they exist, by challenge. A training split has none."""
+        suffix = self.store.targets_suffixes.get(self.name)
+        return {} if suffix is None else targets_names(suffix)
+
+    def conditions_of(self, scene_id: int) -> Conditions:
+        return self.scenes[scene_id].conditions if scene_id in self.scenes else {}
+
+    def chosen(self, where: Mapping[str, Any] | None = None, camera: str | Iterable[str] | None = None) -> Bools:
+        """Mark the rows of the index that meet the conditions and are of these cameras, as `bopkit.load` does."""
+        if not isinstance(where or {}, Mapping):
+            raise BopkitError(f"where is {where!r}", 'Give a dict, such as {"brightness": [5, 25]}.')
+        scene_ids, sensors, chosen = self.index["scene_id"], self.index["sensor"], np.ones(len(self.index), bool)
+        if camera is not None:
+            require_known("camera", wanted := as_list(camera), self.cameras, self.store.location)
+            chosen = np.isin(sensors, [self.cameras.index(sensor) for sensor in wanted])
+        for number, copy in enumerate(map(layout.undistorted_sensor, self.cameras) if camera is None else ()):
+            if copy in self.cameras:  # the same moments again, in the scenes that have both
+                chosen &= ~(np.isin(scene_ids, scene_ids[sensors == number]) & (sensors == self.cameras.index(copy)))
+        if where:
+            conditions = {scene_id: scene.conditions for scene_id, scene in self.scenes.items()}
+            chosen &= np.isin(scene_ids, list(matching(conditions, where, self.store.location)))
+        return chosen
+
+    def views(
+        self, where: Mapping[str, Any] | None = None, camera: str | Iterable[str] | None = None
+    ) -> Iterator[View]:
+        """Yield the views as they are stored, with no image decoded. `where` and `camera` are `bopkit.load`'s."""
+        refs = ((self.ref(row),) for row in map(int, np.flatnonzero(self.chosen(where, camera))))
+        return (ref.open() for (ref,) in self.prefetched(refs))
+
+    def prefetched(self, groups: Iterable[tuple[ViewRef, ...]]) -> Iterator[tuple[ViewRef, ...]]:
+        """Yield the same references, ready to be opened in any process. A remote split downloads ahead here."""
+        return iter(groups)
+
+    def rows_with_key(self, key: str) -> Array:
+        ids = layout.parse_key(key)
+        return self._rows_of(*ids) if ids else np.empty(0, int)
+
+    def _rows_of(self, scene_id: int, im_id: int | None, sensor: str) -> Array:
+        rows: Array = np.flatnonzero(self.index["scene_id"] == scene_id)
+        number = self.cameras.index(sensor) if sensor in self.cameras else -1
+        rows = rows[self.index["sensor"][rows] == number]
+        return rows if im_id is None else rows[self.index["im_id"][rows] == im_id]
+
+    # The viewer browses with these three. Scene folders answer them without an index, and in spite of broken files.
+
+    def scene_cameras(self) -> dict[int, list[str]]:
+        """List each scene's cameras."""
+        scenes: dict[int, list[str]] = {}
+        for number, sensor in enumerate(self.cameras):
+            for scene_id in np.unique(self.index["scene_id"][self.index["sensor"] == number]).tolist():
+                scenes.setdefault(scene_id, []).append(sensor)
+        return dict(sorted(scenes.items()))
+
+    def image_ids(self, scene_id: int, sensor: str, obj_id: int | None = None) -> list[int]:
+        """List one camera's images in a scene, or those of them that show an object."""
+        rows = self._rows_of(scene_id, None, sensor)
+        if obj_id is not None:
+            owners, obj_ids = self._owners_and_objects
+            rows = rows[np.isin(rows, owners[obj_ids == obj_id])]
+        return sorted(self.index["im_id"][rows].tolist())
+
+    def view(self, scene_id: int, im_id: int, sensor: str, problems: list[str]) -> View | None:
+        """Read as much of one view as can be read, and add what is broken to `problems`."""
+        with noting(problems):
+            for (ref,) in self.prefetched((self.ref(row),) for row in self._rows_of(scene_id, im_id, sensor)):
+                return ref.open()
+            raise BopkitError(f"scene {scene_id} has no image {im_id}")
+        return None
+
+    @cached_property
+    def _owners_and_objects(self) -> tuple[Array, Array]:
+        counts, instances = self.instances()
+        return np.repeat(np.arange(len(counts), dtype=np.uint32), counts.clip(0)), instances["obj_id"]
+
+
+SplitKind = TypeVar("SplitKind", bound=StoredSplit, covariant=True, default=StoredSplit)
+
+
+class Store(ABC, Generic[SplitKind]):
+    """A dataset, in scene folders or in tars, here or on a server. `bopkit.open` makes one.
+
+    It holds no open file and can be pickled. It remembers what it has read, so open a dataset again after changing it.
+    """
+
+    kind: ClassVar[str]  # "dataset", "shards" or "tars"
+    revision = ""  # the commit, on the Hub
+
+    def __init__(self, root: Path, location: str) -> None:
+        self.root = root  # of a remote store, this holds only what has been fetched
+        self.location = location  # the path or the address, without any password
+
+    def __repr__(self) -> str:
+        return f"<bopkit {self.kind} at {self.location} with {some(self.splits, 20)}>"
+
+    @property
+    @abstractmethod
+    def splits(self) -> Mapping[str, SplitKind]:
+        """The splits, by name."""
+
+    def split(self, name: str | None = None) -> SplitKind:
+        """Find a split by its name, in any letter case and with - for _. The only one needs no name."""
+        names = [split for split in self.splits if not name or _plain(split) == _plain(str(name))]
+        if name in names or len(names) == 1:
+            return self.splits[name if name and name in names else names[0]]
+        cause = f"there is no split {name!r}" if name else f"there are {'several' if names else 'no'} splits"
+        raise BopkitError(cause, f"Choose from {some(map(repr, self.splits), 60) or 'none'}.", self.location)
+
+    def some_splits(self, names: str | Iterable[str]) -> list[SplitKind]:
+        """Find the named splits, or all of them if none is named, in stored order."""
+        named = {self.split(name).name for name in as_list(names)}
+        return [split for name, split in self.splits.items() if name in named or not named]
+
+    def scored_split(self, name: str | None) -> SplitKind:
+        """Find the split that results are for: by default a sweep's test_var, or the only test split."""
+        tests = ["test_var"] if "test_var" in self.splits else [key for key in self.splits if key.startswith("test")]
+        if not name and len(tests or self.splits) > 1:
+            raise BopkitError(
+                "there are several splits", f"Choose one with --split: {some(self.splits, 20)}.", self.location
+            )
+        return self.split(name or next(iter(tests), None))
+
+    @cached_property
+    def info(self) -> DatasetInfo:
+        """Its name, licence and the like, from dataset_info.json. Without that, it is named after its folder."""
+        return DatasetInfo.of(self.document(layout.DATASET_INFO, "dataset_info") or {}, self.default_name)
+
+    @property
+    def default_name(self) -> str:
+        return self.root.resolve().name
+
+    @property
+    def object_names(self) -> dict[int, str]:
+        return {entry.id: entry.name for entry in self.info.objects}
+
+    @cached_property
+    def model_folders(self) -> list[str]:
+        return layout.model_folders(self.names())
+
+    @cached_property
+    def model_files(self) -> dict[int, str]:
+        """The meshes that labels are rendered from, by object id, as paths from the top."""
+        for folder in self.model_folders:
+            if names := layout.model_names(self.names(folder)):
+                return {obj_id: f"{folder}/{name}" for obj_id, name in names.items()}
+        return {}
+
+    @property
+    def models(self) -> dict[int, Path]:
+        """The same meshes as local files."""
+        return {obj_id: self.path(name) for obj_id, name in self.model_files.items()}
+
+    @cached_property
+    def models_info_file(self) -> str | None:
+        names = (f"{folder}/{name}" for folder in self.model_folders for name in _INFO_NAMES)
+        return next(filter(self.has, names), None)
+
+    @cached_property
+    def models_info(self) -> dict[int, Document]:
+        """The entries of models_info.json, from the first folder of models that has one."""
+        return read_models_info(self.path(self.models_info_file)) if self.models_info_file else {}
+
+    @cached_property
+    def targets_suffixes(self) -> dict[str, str]:
+        # An official dataset has no manifests, and one list for all its test splits (T-LESS has one for each sensor).
+        names = self.names()
+        return targets_suffixes(self.splits, names, share_one=layout.SPLITS not in names)
+
+    def splits_of_targets(self, name: str) -> list[str]:
+        """Return the splits that a targets file is for. Any other file is for none."""
+        match = TARGETS_FILE.fullmatch(name)
+        return [split for split, suffix in self.targets_suffixes.items() if match and suffix == (match["suffix"] or "")]
+
+    # The files beside the scenes or tars, by their paths from the top.
+
+    def names(self, folder: str = "") -> list[str]:
+        return list_names(self.root / folder)
+
+    def has(self, name: str) -> bool:
+        return (self.root / name).exists()
+
+    def path(self, name: str) -> Path:
+        """Return where a file is on this machine, which a remote one is first brought to."""
+        return self.root / name
+
+    def read(self, name: str) -> bytes:
+        return read_bytes(self.path(name))
+
+    def document(self, name: str, schema: str) -> Document | None:
+        """Read a JSON file that has to keep to the named schema, or return None if there is no such file."""
+        if not self.has(name):
+            return None
+        require_sane_length(self.root / name)
+        shown = f"{self.location}/{name}"
+        document: Document = parse_json(self.read(name).removeprefix(BOM_UTF8), shown)
+        require_known_format(document, shown)
+        schemas.require(schema, document, shown)
+        return document
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "_")

@@ -1,0 +1,160 @@
+"""A BOP dataset's scene folders as a store."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+from uuid import UUID, uuid4
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from bopkit.bop import layout
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.scenes import SensorReader
+from bopkit.bop.view import View
+from bopkit.errors import BopkitError, DataError, some
+from bopkit.geometry.arrays import Array
+from bopkit.shards.index import instance_tables
+from bopkit.store.base import Mixing, Store, StoredSplit, ViewRef
+
+# A run is of one scene, so many are mixed. Opening a scene costs about as much as decoding two samples.
+_MIXING = Mixing(run=16, window=24)
+
+
+@lru_cache(maxsize=2 * _MIXING.window)
+def _reader(scene: SceneFolder, sensor: str, opening: UUID) -> SensorReader:
+    return SensorReader(scene, sensor)
+
+
+@lru_cache(maxsize=4)
+def _lenient_reader(scene: SceneFolder, sensor: str, opening: UUID) -> tuple[SensorReader, list[str]]:
+    problems: list[str] = []
+    return SensorReader(scene, sensor, problems=problems), problems
+
+
+class _SceneRef(NamedTuple):
+    scene: SceneFolder
+    sensor: str
+    im_id: int
+    opening: UUID  # so that a dataset opened after a change does not get an earlier one's readers
+
+    @property
+    def scene_id(self) -> int:
+        return self.scene.scene_id
+
+    def open(self) -> View:
+        (view,) = _reader(self.scene, self.sensor, self.opening).read([self.im_id])
+        view.require_whole()
+        return replace(view, masks=view.mask_paths)
+
+
+class _PoseObject(Struct):
+    obj_id: float
+
+
+class SceneSplit(StoredSplit):
+    """A split's scene folders. Commands that work a scene at a time read `folders` with a `SensorReader`."""
+
+    mixing = _MIXING
+
+    def __init__(self, store: Store, name: str, folders: list[SceneFolder]) -> None:
+        super().__init__(store, name)
+        self.folders, self._opening = folders, uuid4()
+        self._by_id = {scene.scene_id: scene for scene in folders}
+
+    def require_distinct(self) -> None:
+        for first, second in pairwise(self.folders):
+            if first.scene_id == second.scene_id:
+                raise DataError(f"{first.path.name} has the same scene id", "Renumber one of them.", second.path)
+
+    @cached_property
+    def _streams(self) -> list[tuple[SceneFolder, str]]:
+        return [(scene, sensor) for scene in self.folders for sensor in scene.cameras()]
+
+    @cached_property
+    def cameras(self) -> list[str]:
+        return sorted({sensor for _, sensor in self._streams})
+
+    @cached_property
+    def fields(self) -> list[str]:
+        return layout.in_field_order(field for scene in self.folders for field in scene.fields())
+
+    @cached_property
+    def index(self) -> Array:
+        self.require_distinct()
+        return np.concatenate([self._rows(scene, sensor) for scene, sensor in self._streams])
+
+    def _rows(self, scene: SceneFolder, sensor: str) -> Array:
+        im_ids = SensorReader(scene, sensor, ("gt",), with_files=False).im_ids
+        rows = np.empty(len(im_ids), [("scene_id", "i8"), ("im_id", "i8"), ("sensor", "u2")])
+        rows["scene_id"], rows["im_id"], rows["sensor"] = scene.scene_id, im_ids, self.cameras.index(sensor)
+        return rows
+
+    def ref(self, row: int) -> ViewRef:
+        scene_id, im_id, sensor = self.index[row].item()
+        return _SceneRef(self._by_id[scene_id], self.cameras[sensor], im_id, self._opening)
+
+    def instances(self) -> tuple[Array, Array]:
+        return instance_tables(view for stream in self._streams for view in SensorReader(*stream, with_files=False))
+
+    def scene_cameras(self) -> dict[int, list[str]]:
+        return {scene_id: scene.cameras() or [""] for scene_id, scene in self._by_id.items()}
+
+    def image_ids(self, scene_id: int, sensor: str, obj_id: int | None = None) -> list[int]:
+        reader, _ = self._browse(scene_id, sensor)
+        if obj_id is not None:
+            poses = reader.tables["gt"].entries if "gt" in reader.tables else {}
+            return sorted(im_id for im_id, entry in poses.items() if _may_show(entry, obj_id))
+        pictured = {key[0] for kind in layout.MODALITIES for key in reader.names.get(kind, ()) if len(key) == 1}
+        return sorted(pictured.union(*(table.entries for table in reader.tables.values())))
+
+    def view(self, scene_id: int, im_id: int, sensor: str, problems: list[str]) -> View:
+        reader, of_scene = self._browse(scene_id, sensor)
+        problems += of_scene
+        return next(reader.read([im_id], problems))
+
+    def _browse(self, scene_id: int, sensor: str) -> tuple[SensorReader, list[str]]:
+        scene = self._by_id.get(scene_id)
+        if scene is None or sensor not in ("", *scene.sensors(), *scene.image_folders()):
+            raise BopkitError(f"{self.name} has no scene {scene_id} with this camera")
+        return _lenient_reader(scene, sensor, self._opening)
+
+
+def _may_show(entry: msgspec.Raw, obj_id: int) -> bool:
+    try:
+        return any(pose.obj_id == obj_id for pose in msgspec.json.decode(entry, type=list[_PoseObject]))
+    except msgspec.DecodeError:
+        return True  # a filter does not hide a broken entry
+
+
+class SceneFolders(Store[SceneSplit]):
+    """A dataset in BOP's own layout."""
+
+    kind = "dataset"
+
+    def __init__(self, root: Path, scenes: Mapping[str, list[SceneFolder]] | None = None) -> None:
+        super().__init__(root, str(root))
+        self._scenes = scenes
+
+    @cached_property
+    def splits(self) -> dict[str, SceneSplit]:
+        scenes = self._scenes or layout.find_scenes(self.root)
+        return {name: SceneSplit(self, name, folders) for name, folders in scenes.items()}
+
+    @property
+    def folders(self) -> list[SceneFolder]:
+        """The scenes of all splits."""
+        return [scene for split in self.splits.values() for scene in split.folders]
+
+    def require_known_privacy(self) -> None:
+        """Refuse a dataset in which a private split has lost its folder, which may be one without a manifest."""
+        described = [name.removesuffix(".json") for name in self.names(layout.SPLITS) if name.endswith(".json")]
+        lost = {*described, *self.info.private_splits} - self.splits.keys()
+        is_private_lost = [SceneSplit(self, name, []).is_private for name in sorted(lost)]
+        if (unknown := [name for name in self.splits if name not in described]) and any(is_private_lost):
+            cause = f"{some(unknown)} has no manifest, so its ground truth may be private"
+            raise DataError(cause, f"Restore or rename its file in {layout.SPLITS}/, or convert again.", self.root)

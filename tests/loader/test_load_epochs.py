@@ -159,7 +159,6 @@ def test_zstd_shards_hold_the_same_and_pillow_and_datasets_read_them(folder, tmp
     bopkit.shard(folder / "out", tmp_path / "zstd", codec="zstd", workers=1)
     plain = bopkit.load(folder / "shards", "test")
     assert_same_samples(bopkit.load(tmp_path / "zstd", "test"), plain)
-    pytest.importorskip("PIL", minversion="12")  # older wheels have no zstd, which bopkit itself does not need
     rows = datasets.load_dataset(str(tmp_path / "zstd"), split="test", streaming=True, cache_dir=tmp_path / "cache")
     for row in rows.take(3):
         np.testing.assert_array_equal(row["rgb.tiff"], plain[row["__key__"]]["rgb"])

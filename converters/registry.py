@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Protocol, cast
 
 from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
@@ -17,7 +17,7 @@ from bopkit.storage.output import require_finished
 
 
 class Converter(Protocol):
-    """A module that reads one kind of folder: a rig's capture, another project's layout, or a BOP dataset."""
+    """A module or object that reads one kind of folder: a rig's capture, another layout, or a BOP dataset."""
 
     @property
     def LOOKS_FOR(self) -> str:
@@ -43,7 +43,7 @@ class RigConverter(Converter, Protocol):
         """Return the RGB-D frames that `refine` fits poses to, or raise an error if the rig uses no board."""
 
 
-# By name: the module under bopkit.converters, and whether it reads a capture.toml "always", "optionally" or "never".
+# By name: its place under bopkit.converters, and whether it reads a capture.toml "always", "optionally" or "never".
 # The first kind are the rigs. The others are asked in this order, with the installed converters before plain BOP,
 # because other layouts are special cases of it. A module is imported only when it is asked.
 BUILT_IN = {
@@ -52,41 +52,24 @@ BUILT_IN = {
     "ego": ("rigs.ego.rig", "always"),
     "senseshift6d": ("layouts.senseshift6d", "never"),
     "egoxtreme": ("layouts.egoxtreme", "never"),
-    "foundationpose": ("layouts.foundationpose", "optionally"),
+    "foundationpose": ("layouts.one_object:FOUNDATIONPOSE", "optionally"),
     "sixd": ("layouts.sixd", "optionally"),
     "ycb_video": ("layouts.ycb_video", "optionally"),
-    "objectdatasettools": ("layouts.objectdatasettools", "optionally"),
-    "pvnet": ("layouts.pvnet", "optionally"),
+    "objectdatasettools": ("layouts.one_object:OBJECTDATASETTOOLS", "optionally"),
+    "pvnet": ("layouts.one_object:PVNET", "optionally"),
     "bop": ("layouts.bop.capture", "never"),
 }
 RIGS = [name for name, (_, reads_config) in BUILT_IN.items() if reads_config == "always"]
 
 if TYPE_CHECKING:  # so that mypy holds the table's modules to the protocols
-    from bopkit.converters.layouts import (
-        egoxtreme,
-        foundationpose,
-        objectdatasettools,
-        pvnet,
-        senseshift6d,
-        sixd,
-        ycb_video,
-    )
+    from bopkit.converters.layouts import egoxtreme, one_object, senseshift6d, sixd, ycb_video
     from bopkit.converters.layouts.bop import capture as bop
     from bopkit.converters.rigs import frames
     from bopkit.converters.rigs.ego import rig as ego
     from bopkit.converters.rigs.sweep import rig as sweep
 
     _RIGS: list[RigConverter] = [frames, sweep, ego]
-    _OTHERS: list[Converter] = [
-        senseshift6d,
-        egoxtreme,
-        foundationpose,
-        sixd,
-        ycb_video,
-        objectdatasettools,
-        pvnet,
-        bop,
-    ]
+    _OTHERS: list[Converter] = [senseshift6d, egoxtreme, one_object.PVNET, sixd, ycb_video, bop]
 
 
 def load_rig(name: str) -> RigConverter:
@@ -94,7 +77,8 @@ def load_rig(name: str) -> RigConverter:
 
 
 def _load(name: str) -> Converter:
-    return cast(Converter, import_module(f"bopkit.converters.{BUILT_IN[name][0]}"))
+    module, _, attribute = BUILT_IN[name][0].partition(":")
+    return cast(Converter, resolve_name(f"bopkit.converters.{module}:{attribute}"))
 
 
 def _layouts(has_config: bool) -> Iterator[Converter]:

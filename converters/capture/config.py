@@ -43,12 +43,8 @@ class Config:
         labels = {"poses": self.values.get("labels", poses)}
         if "visibility_delta_mm" in self.values:
             labels["visibility_delta_mm"] = float(self.values["visibility_delta_mm"])
-        return {
-            "license": None,
-            **{key: self.values[key] for key in _ABOUT if self.values.get(key)},
-            "rig": self.values["rig"],
-            "labels": labels,
-        }
+        stated = {key: self.values[key] for key in _ABOUT if self.values.get(key)}
+        return {"license": None, **stated, "rig": self.values["rig"], "labels": labels}
 
     def mm_per_unit(self, quantity: str) -> float:
         unit = self.section("units").get(quantity)

@@ -1,7 +1,7 @@
 """A sequence's colour and depth images, paired, and the lens that they were taken through."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,16 +11,8 @@ import numpy as np
 from bopkit.codecs.derived_images import Undistorted, undistort
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.formats.images import (
-    COLOUR_SUFFIXES,
-    DEPTH_SUFFIXES,
-    RawImage,
-    RescaledDepth,
-    depth_scale_for,
-    is_stored_as_is,
-    measure_depth,
-    png_depth,
-)
+from bopkit.converters.formats import images
+from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES, RawImage, RescaledDepth
 from bopkit.converters.formats.video import VIDEO_SUFFIXES, Video, VideoFrame
 from bopkit.converters.listing import child, files_by_stem, number_names
 from bopkit.errors import DataError, some
@@ -66,13 +58,12 @@ def read_lens(config: Config, sequence: str, shape: tuple[int, int]) -> Lens:
     return Lens(camera, tuple(map(float, values.get("distortion", ()))))
 
 
-@dataclass(frozen=True, slots=True)
-class RawFrame:
+class RawFrame(NamedTuple):
     stem: str  # folded
     im_id: int
     colour: Image  # as the lens saw it
     depth: Image | None = None  # aligned to `colour`
-    extras: Mapping[str, Any] = field(default_factory=dict)  # for scene_camera.json
+    extras: Mapping[str, Any] = {}  # for scene_camera.json
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +87,7 @@ class DepthEncoding(NamedTuple):
         if self.shape is not None:
             require_shape(file.path, self.shape, shape, hint)
             return RescaledDepth(file, self.mm_per_unit, self.depth_scale)
-        picture = png_depth(file)
+        picture = images.png_depth(file)
         require_shape(file.path, picture.shape, shape, hint)
         return picture
 
@@ -111,14 +102,14 @@ def survey_depth(config: Config, paths: Sequence[str], survey: Survey) -> DepthE
     if not paths:
         return DepthEncoding(1.0, 1.0)
     mm_per_unit = config.mm_per_unit("depth")
-    if all(map(is_stored_as_is, paths)):
+    if all(map(images.is_stored_as_is, paths)):
         encoding, step_mm = DepthEncoding(mm_per_unit, mm_per_unit), mm_per_unit
     else:
-        measures = survey("Depth range", partial(measure_depth, mm_per_unit), list(map(InputFile.at, paths)))
+        measures = survey("Depth range", partial(images.measure_depth, mm_per_unit), list(map(InputFile.at, paths)))
         shapes = [(measure["height"], measure["width"]) for measure in measures]
         for path, shape in zip(paths, shapes, strict=True):
             require_shape(path, shape, shapes[0], "Give every depth image one size.")
-        encoding = DepthEncoding(mm_per_unit, depth_scale_for(measures), shapes[0])
+        encoding = DepthEncoding(mm_per_unit, images.depth_scale_for(measures), shapes[0])
         step_mm = max(measure["step_mm"] for measure in measures)
     if step_mm >= 1000:
         hint = 'Give the size of one step: "mm" for most sensors, or a number of millimetres such as 0.1.'
@@ -170,10 +161,5 @@ def read_image_folders(
         require_shape(colours[stem], picture.shape, shape, "Put images of another size in their own sequence.")
         depth = encoding.image(InputFile.at(depths[stem]), shape) if depths else None
         frames.append(RawFrame(stem, numbers[stem], picture, depth))
-    return Footage(
-        read_lens(config, sequence.name, shape),
-        frames,
-        encoding.depth_scale,
-        warnings,
-        left_out=frozenset(colours.keys() - numbers.keys()),
-    )
+    left_out = frozenset(colours.keys() - numbers.keys())
+    return Footage(read_lens(config, sequence.name, shape), frames, encoding.depth_scale, warnings, left_out)

@@ -1,25 +1,31 @@
-"""Layouts in which each sequence shows one object, with one camera and a pose file for each frame."""
+"""The layouts of FoundationPose, ObjectDatasetTools and PVNet: one object, one camera, and a pose file a frame."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+from natsort import natsorted
+
 from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.capture.masks import Foreground
 from bopkit.converters.capture.objects import declared_objects
 from bopkit.converters.capture.poses import idle_exclusions, read_excluded, stem_extras, unposed_warning
-from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.formats.matrices import checked_camera, read_pose
-from bopkit.converters.formats.meshes import read_mesh
-from bopkit.converters.importing import Settings, mask_file, partner, read_images
-from bopkit.converters.listing import fold, number_names
+from bopkit.converters.capture.sequences import RawSequence, find_folders, read_sequences
+from bopkit.converters.formats.images import COLOUR_SUFFIXES
+from bopkit.converters.formats.matrices import read_numbers, read_pose
+from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
+from bopkit.converters.importing import Settings, checked_camera, first_child, mask_file, partner, read_images
+from bopkit.converters.listing import child, files_by_stem, fold, number_names
 from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Floats
-from bopkit.model import Capture, Frame, Instance, ObjectModel, Scene
+from bopkit.model import Capture, Frame, Instance, ObjectModel, Options, Scene, Survey
 from bopkit.storage.digest import digest
+from bopkit.storage.documents import parse_json, read_json_bytes
+from bopkit.storage.files import list_names
 
-KEYS = ("objects", "splits")
+_METRES = {"model": "m", "pose": "m"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,22 +42,37 @@ class SequenceFiles:
     shape: tuple[int, int] | None = None  # if a file says what size the camera matrix is for
 
 
-def read(
-    settings: Settings,
-    sequences: Sequence[RawSequence],
-    find_meshes: Callable[[Path], list[Path]],
-    list_files: Callable[[Path], SequenceFiles],
-    poses: str,
-) -> Capture:
-    """Read such a layout. `poses` says how they were obtained, and `list_files` runs in a worker."""
-    if "objects" in settings.config.values:
-        models, warnings = declared_objects(settings.config)
-        obj_ids = [_declared_id(settings, sequence, models) for sequence in sequences]
-    else:
-        models, obj_ids, warnings = _found_objects(settings, sequences, find_meshes)
-    settings.require_usual_sizes(models)
-    takes = [partial(_read_scene, settings, list_files, *pair) for pair in zip(sequences, obj_ids, strict=True)]
-    return Capture(settings.config.values["name"], settings.about(poses), models, takes, warnings=warnings)
+@dataclass(frozen=True, slots=True)
+class OneObjectLayout:
+    """The converter of one such layout."""
+
+    name: str
+    LOOKS_FOR: str
+    units: Mapping[str, str]
+    is_sequence: Callable[[Path], bool]
+    check: Callable[[Settings, Sequence[RawSequence]], str]  # refuses what is unfit, and says where the poses are from
+    find_meshes: Callable[[Path], list[Path]]
+    list_files: Callable[[Path], SequenceFiles]  # runs in a worker
+    poses_folders: tuple[str, ...] = ()  # if given, some sequence must have one of them
+
+    def recognises(self, raw: Path) -> bool:
+        folders = find_folders(raw, self.is_sequence)
+        return any(not self.poses_folders or first_child(folder, self.poses_folders) for folder in folders)
+
+    def read(self, raw: Path, survey: Survey, options: Options) -> Capture:
+        settings = Settings.of(raw, self.name, self.units, ("objects", "splits"))
+        sequences = read_sequences(settings.config, self.is_sequence, self.LOOKS_FOR)
+        poses = self.check(settings, sequences)
+        if "objects" in settings.config.values:
+            models, warnings = declared_objects(settings.config)
+            obj_ids = [_declared_id(settings, sequence, models) for sequence in sequences]
+        else:
+            models, obj_ids, warnings = _found_objects(settings, sequences, self.find_meshes)
+        settings.require_usual_sizes(models)
+        takes = [
+            partial(_read_scene, settings, self.list_files, *pair) for pair in zip(sequences, obj_ids, strict=True)
+        ]
+        return Capture(settings.config.values["name"], settings.about(poses), models, takes, warnings=warnings)
 
 
 def _declared_id(settings: Settings, sequence: RawSequence, models: Sequence[ObjectModel]) -> int:
@@ -107,3 +128,150 @@ def _read_scene(
     warnings = idle_exclusions(folder, excluded, files.colours)
     warnings += unposed_warning(folder, numbers, files.poses)
     return [Scene(sequence.split, sequence.number, sequence.name, frames, sequence.conditions, warnings)]
+
+
+_ANNOTATED, _ESTIMATED = "annotated_poses", "ob_in_cam"
+
+
+def _check_foundationpose(settings: Settings, sequences: Sequence[RawSequence]) -> str:
+    estimated = sum(not child(sequence.folder, _ANNOTATED) for sequence in sequences)
+    poses = "estimates by FoundationPose or BundleSDF, not ground truth"
+    if 0 < estimated < len(sequences):
+        poses += f", in {estimated} of {len(sequences)} sequences; supplied annotations in the others"
+    return poses if estimated else "annotations supplied with the capture"
+
+
+def _foundationpose_meshes(folder: Path) -> list[Path]:
+    given = child(folder, "mesh") or folder / "mesh"
+    meshes = [given / name for name in list_names(given) if name.lower().endswith(MESH_SUFFIXES)]
+    # BundleSDF's reconstruction is in the frame of its own estimates, not in that of any annotation.
+    rebuilt = None if child(folder, _ANNOTATED) else child(folder, "textured_mesh.obj")
+    return [*meshes, rebuilt] if rebuilt else meshes
+
+
+def _foundationpose_files(folder: Path) -> SequenceFiles:
+    colours = files_by_stem(first_child(folder, ("rgb", "color")), COLOUR_SUFFIXES)
+    if annotated := child(folder, _ANNOTATED):
+        poses = _in_order(files_by_stem(annotated, (".txt",)), colours, annotated)
+    else:
+        poses = files_by_stem(child(folder, _ESTIMATED), (".txt",))
+    camera = child(folder, "cam_K.txt")
+    assert camera is not None
+    depths = files_by_stem(child(folder, "depth"), (".png",))
+    masks = files_by_stem(first_child(folder, ("masks", "mask", "gt_mask")), (".png",))
+    return SequenceFiles(camera, read_numbers(camera, (9,)), colours, poses, depths, masks)
+
+
+def _in_order(poses: Mapping[str, str], colours: Mapping[str, str], folder: Path) -> Mapping[str, str]:
+    """Pair poses with images. YCBInEOAT names images by time and poses by number, and pairs them in order."""
+    hint = "Give each pose file the name of its image."
+    if poses.keys() <= colours.keys():
+        return poses
+    if len(poses) != len(colours):
+        raise DataError(f"{len(poses)} poses cannot be paired in order with {len(colours)} images", hint, folder)
+    if any(sorted(paths.values()) != natsorted(paths.values()) for paths in (poses, colours)):
+        raise DataError("the names are not padded with zeros, so their order is open", hint, folder)
+    return dict(zip(sorted(colours, key=colours.__getitem__), sorted(poses.values()), strict=True))
+
+
+FOUNDATIONPOSE = OneObjectLayout(
+    name="foundationpose",
+    LOOKS_FOR="FoundationPose's or BundleSDF's cam_K.txt with ob_in_cam/ or annotated_poses/",
+    units={**_METRES, "depth": "mm"},
+    is_sequence=lambda folder: bool(child(folder, "cam_K.txt")),
+    check=_check_foundationpose,
+    find_meshes=_foundationpose_meshes,
+    list_files=_foundationpose_files,
+    poses_folders=(_ANNOTATED, _ESTIMATED),
+)
+
+
+def _check_odt(settings: Settings, sequences: Sequence[RawSequence]) -> str:
+    for sequence in sequences:
+        if not child(sequence.folder, "transforms"):
+            hint = "Run ObjectDatasetTools' create_label_files.py, which writes the object's poses there."
+            raise DataError("there is no folder transforms/", hint, sequence.folder)
+    return "estimates by ObjectDatasetTools, from markers and the registration of depth images"
+
+
+def _odt_meshes(folder: Path) -> list[Path]:
+    """Find the object's mesh. It is never registeredScene.ply, which is in the first camera's frame."""
+    if named := child(folder, f"{folder.name}.ply"):
+        return [named]
+    return [Path(path) for stem, path in files_by_stem(folder, (".ply",)).items() if stem != "registeredscene"]
+
+
+def _odt_files(folder: Path) -> SequenceFiles:
+    """List a sequence's files. Its masks are painted with wide dots, so they are left to be rendered."""
+    path = folder / "intrinsics.json"
+    values = parse_json(read_json_bytes(path), path)
+    try:
+        fx, fy, cx, cy = (float(values[key]) for key in ("fx", "fy", "ppx", "ppy"))
+        shape = int(values["height"]), int(values["width"])
+        # The SDK gives metres as a 32-bit float: 0.0010000000474974513.
+        depth_scale = float(f"{float(values['depth_scale']) * 1000:.7g}") if "depth_scale" in values else None
+    except (KeyError, TypeError, ValueError):
+        raise DataError("it needs the numbers fx, fy, ppx, ppy, width and height", "Add them.", path) from None
+    return SequenceFiles(
+        path,
+        np.array([fx, 0, cx, 0, fy, cy, 0, 0, 1]),
+        files_by_stem(child(folder, "JPEGImages"), COLOUR_SUFFIXES),
+        files_by_stem(child(folder, "transforms"), (".npy",)),
+        files_by_stem(child(folder, "depth"), (".png",)),
+        depth_scale=depth_scale,
+        shape=shape,
+    )
+
+
+OBJECTDATASETTOOLS = OneObjectLayout(
+    name="objectdatasettools",
+    LOOKS_FOR="ObjectDatasetTools' JPEGImages/ with intrinsics.json",
+    units=_METRES,
+    is_sequence=lambda folder: (folder / "intrinsics.json").is_file() and bool(child(folder, "JPEGImages")),
+    check=_check_odt,
+    find_meshes=_odt_meshes,
+    list_files=_odt_files,
+)
+
+
+_LARGEST_M = 3.0
+_SLACK = 1.1  # diameter.txt is typed by hand
+
+
+def _check_pvnet(settings: Settings, sequences: Sequence[RawSequence]) -> str:
+    for sequence in sequences:
+        if not settings.stated_units >= {"model", "pose"} and not _is_in_metres(sequence.folder):
+            cause = f"no diameter.txt shows that {sequence.name} is in metres, and bopkit does not guess units"
+            raise settings.config.error("[units]", cause, 'Set both model and pose to "mm", "cm" or "m".')
+    return "supplied with the capture"
+
+
+def _is_in_metres(folder: Path) -> bool:
+    """Say whether diameter.txt confirms metres. PVNet trains in any unit that the mesh and the poses share."""
+    path = child(folder, "diameter.txt")
+    if path is None:
+        return False
+    (diameter_m,) = read_numbers(path, (1,))
+    sides = np.ptp(read_mesh(folder / "model.ply", 1.0)[0].vertices_mm, axis=0)
+    return bool(sides.max() / _SLACK <= diameter_m <= min(float(np.linalg.norm(sides)) * _SLACK, _LARGEST_M))
+
+
+def _pvnet_files(folder: Path) -> SequenceFiles:
+    named = files_by_stem(folder / "pose", (".npy",))
+    poses = {fold(stem.removeprefix("pose")): path for stem, path in named.items()}
+    if len(poses) < len(named):
+        raise DataError("a frame has two pose files", "Keep only those named like pose0.npy.", folder / "pose")
+    colours = files_by_stem(child(folder, "rgb"), COLOUR_SUFFIXES)
+    camera, masks = folder / "camera.txt", files_by_stem(child(folder, "mask"), (".png",))
+    return SequenceFiles(camera, read_numbers(camera, (9,)), colours, poses, masks=masks)
+
+
+PVNET = OneObjectLayout(
+    name="pvnet",
+    LOOKS_FOR="PVNet's camera.txt with pose/ and model.ply",
+    units=_METRES,
+    is_sequence=lambda folder: all((folder / name).exists() for name in ("camera.txt", "pose", "model.ply")),
+    check=_check_pvnet,
+    find_meshes=lambda folder: [folder / "model.ply"],
+    list_files=_pvnet_files,
+)

@@ -5,19 +5,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from bopkit.converters.capture import poses
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, Lens, depth_paths, find_video, read_image_folders, survey_depth
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
-from bopkit.converters.capture.poses import (
-    POSES_FILE,
-    board_for,
-    idle_exclusions,
-    pose_frames,
-    provenance,
-    read_excluded,
-    stem_extras,
-)
 from bopkit.converters.capture.sequences import RawSequence, find_folders, overlooked_folders, read_sequences
 from bopkit.converters.formats.video import Video, measure_video
 from bopkit.converters.listing import child
@@ -32,7 +24,7 @@ LOOKS_FOR = "rgb/, rgb.mp4 or a RealSense recording"
 
 
 def is_sequence(folder: Path) -> bool:
-    return bool(child(folder, "rgb") or child(folder, POSES_FILE) or find_recording(folder) or find_video(folder))
+    return bool(child(folder, "rgb") or child(folder, poses.POSES_FILE) or find_recording(folder) or find_video(folder))
 
 
 def recognises(raw: Path) -> bool:
@@ -46,7 +38,7 @@ def draft(sequences: Sequence[Path]) -> RigDraft:
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
     sequences = read_sequences(config, is_sequence, LOOKS_FOR)
-    boards = [board_for(config, sequence) for sequence in sequences]
+    boards = [poses.board_for(config, sequence) for sequence in sequences]
     models, warnings = read_objects(config)
     warnings += overlooked_folders(config, is_sequence)
     objects = ObjectIndex.of(models)
@@ -56,21 +48,19 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
         if board:
             footage = read_footage()
             locate = partial(_locate_and_keep, board, footage.lens, survey.keep)
-            found = survey("Finding the board", locate, [raw_frame.colour for raw_frame in footage.frames])
-            sightings = {raw_frame.stem: sighting for raw_frame, sighting in zip(footage.frames, found, strict=True)}
+            found = survey("Finding the board", locate, [frame.colour for frame in footage.frames])
+            sightings = {frame.stem: sighting for frame, sighting in zip(footage.frames, found, strict=True)}
         takes.append(partial(_read_scene, config, objects, sequence, read_footage, sightings))
-    return Capture(config.values["name"], config.about(provenance(boards)), models, takes, warnings=warnings)
+    return Capture(config.values["name"], config.about(poses.provenance(boards)), models, takes, warnings=warnings)
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
-    return (
-        (sequence, _footage_reader(config, sequence, survey)())
-        for sequence in read_sequences(config, is_sequence, LOOKS_FOR)
-    )
+    for sequence in read_sequences(config, is_sequence, LOOKS_FOR):
+        yield sequence, _footage_reader(config, sequence, survey)()
 
 
 def _footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Callable[[], Footage]:
-    excluded = read_excluded(sequence.folder)
+    excluded = poses.read_excluded(sequence.folder)
     if recording := find_recording(sequence.folder):
         if child(sequence.folder, "rgb"):
             raise DataError(f"there is both rgb/ and {recording.name}", "Keep one of them here.", sequence.folder)
@@ -94,11 +84,11 @@ def _survey_video(config: Config, sequence: RawSequence, survey: Survey) -> Vide
 
 def _without_excluded(sequence: RawSequence, excluded: frozenset[str], read_all: Callable[[], Footage]) -> Footage:
     footage = read_all()
-    kept = [raw_frame for raw_frame in footage.frames if raw_frame.stem not in excluded]
+    kept = [frame for frame in footage.frames if frame.stem not in excluded]
     if not kept:
         raise DataError("there is no frame left to convert", "Shorten exclude.txt.", sequence.folder)
-    idle = idle_exclusions(
-        sequence.folder, excluded, footage.left_out.union(raw_frame.stem for raw_frame in footage.frames)
+    idle = poses.idle_exclusions(
+        sequence.folder, excluded, footage.left_out.union(frame.stem for frame in footage.frames)
     )
     return replace(footage, frames=kept, warnings=[*footage.warnings, *idle], left_out=footage.left_out | excluded)
 
@@ -117,30 +107,15 @@ def _read_scene(
     sightings: Mapping[str, Document] | None,
 ) -> list[Scene]:
     footage = read_footage()
-    lens = footage.lens
-    posed = pose_frames(
-        config, objects, sequence, lens, [raw_frame.stem for raw_frame in footage.frames], footage.left_out, sightings
-    )
+    lens, stems = footage.lens, [frame.stem for frame in footage.frames]
+    posed = poses.pose_frames(config, objects, sequence, lens, stems, footage.left_out, sightings)
     frames = []
-    for raw_frame in footage.frames:
-        if raw_frame.stem in posed.instances:
-            images = {"rgb": lens.undistorted(raw_frame.colour)}
-            if raw_frame.depth is not None:
-                images["depth"] = lens.undistorted(raw_frame.depth, blend=False)
-            extras = {
-                **stem_extras(raw_frame.stem, raw_frame.im_id),
-                **raw_frame.extras,
-                **posed.extras.get(raw_frame.stem, {}),
-            }
-            frames.append(
-                Frame(
-                    raw_frame.im_id,
-                    lens.camera,
-                    images,
-                    posed.instances[raw_frame.stem],
-                    footage.depth_scale,
-                    extras=extras,
-                )
-            )
+    for stem, im_id, colour, depth, extras in footage.frames:
+        if stem in posed.instances:
+            images = {"rgb": lens.undistorted(colour)}
+            if depth is not None:
+                images["depth"] = lens.undistorted(depth, blend=False)
+            extras = {**poses.stem_extras(stem, im_id), **extras, **posed.extras.get(stem, {})}
+            frames.append(Frame(im_id, lens.camera, images, posed.instances[stem], footage.depth_scale, extras=extras))
     warnings = [*footage.warnings, *posed.warnings]
     return [Scene(sequence.split, sequence.number, sequence.name, frames, sequence.conditions, warnings)]

@@ -168,7 +168,9 @@ def test_a_rig_is_converted_without_importing_the_others(raw):
     save(raw / "capture.toml", 'rig = "frames"\n' + (raw / "capture.toml").read_text().replace('rig = "frames"', ""))
     code = f"import sys, bopkit; bopkit.convert({str(raw)!r}, {str(raw.parent / 'out')!r}); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert {name for name, (module, _) in BUILT_IN.items() if f"bopkit.converters.{module}" in loaded} <= {
+    assert {
+        name for name, (module, _) in BUILT_IN.items() if f"bopkit.converters.{module.partition(':')[0]}" in loaded
+    } <= {
         "frames",
         "bop",
     }

@@ -120,7 +120,7 @@ def test_aligned_depth_is_the_sdks_with_the_colour_cameras_z(copy, shared):
 
 
 def test_both_containers_give_the_same_extrinsics(shared):
-    from bopkit.converters.rigs.realsense.streams import read_streams
+    from bopkit.converters.rigs.realsense.recording import read_streams
 
     bag, db3 = (read_streams(str(shared / "realsense" / name))[0].stream_T_reference for name in REAL)
     np.testing.assert_allclose(bag, db3, atol=1e-3)

@@ -1,22 +1,19 @@
-"""Bringing a headset's SLAM trajectory into the world and the clock of a motion capture system."""
+"""Bringing a headset's SLAM trajectory into the world and the clock of a motion capture system.
+
+SLAM's drift is removed by a Kalman filter and a Rauch-Tung-Striebel pass. A correction is six numbers in the mocap
+world: a turn about the device (radians) and a move (millimetres). The filter's state is the correction and its rate.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import median_filter
+from scipy.spatial.transform import Rotation
 
-from bopkit.converters.rigs.ego.drift import STEP_S, Drift, corrected, corrections_between, find_inliers, smooth_drift
-from bopkit.converters.rigs.ego.hand_eye import (
-    LEAST_OVERLAP_S,
-    HandEye,
-    HandEyeFit,
-    Motions,
-    fit_link,
-    guess_offsets,
-    shared_motions,
-    window_times_s,
-)
-from bopkit.converters.rigs.ego.trajectories import SegmentedTrack, Trajectory, spread_of
+from bopkit.converters.rigs.ego import hand_eye
+from bopkit.converters.rigs.ego.hand_eye import LEAST_OVERLAP_S, HandEye, HandEyeFit, Motions
+from bopkit.converters.rigs.ego.trajectories import SegmentedTrack, Trajectory, noise_of, spread_of
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import rigid, umeyama
@@ -31,6 +28,18 @@ _MOST_LEVER_MM = 500
 _MOVE_MORE = "Record at least ten seconds in which the wearer looks left and right, and up and down."
 _CHECK_AXES = "Export from Motive with right-handed axes, the same for positions and rotations."
 _CHECK_UNIT = "Check the export's units and scale, and `unit` under [mocap]."
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    times_s: Floats
+    corrections: Floats
+    is_known: Bools  # for each step between two times
+
+    def at(self, times_s: Floats) -> tuple[Floats, Bools]:
+        steps = np.clip(np.searchsorted(self.times_s, times_s, "right") - 1, 0, len(self.is_known) - 1)
+        corrections = np.column_stack([np.interp(times_s, self.times_s, axis) for axis in self.corrections.T])
+        return corrections, self.is_known[steps]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +69,7 @@ class Alignment:
         """Return (N, 4, 4) poses in the mocap world, and whether each is known. The others are placeholders."""
         poses, is_tracked = self._slam.at(device_times_s)
         corrections, is_certain = self._drift.at(device_times_s)
-        return corrected(poses, corrections), is_tracked & is_certain
+        return _corrected(poses, corrections), is_tracked & is_certain
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -84,14 +93,14 @@ def align(slam: Trajectory, headset: Trajectory) -> Alignment:
     poses, is_shared = _PlacedSlam(device, link.scale, np.eye(4)).at(times_s)
     times_s, poses, targets = times_s[is_shared], poses[is_shared], headset.world_T_body[is_shared] @ link.body_T_device
     placed = _PlacedSlam(device, link.scale, _world_T_slam(poses, targets))
-    measured = corrections_between(placed.world_T_slam @ poses, targets)
-    is_inlier = find_inliers(times_s, measured)
+    measured = _corrections_between(placed.world_T_slam @ poses, targets)
+    is_inlier = _find_inliers(times_s, measured)
     if is_inlier.mean() < 0.5:
         cause = f"only {is_inlier.mean():.0%} of the headset's poses agree with the SLAM trajectory"
         raise DataError(cause, "Check in Motive that the rigid body does not flip, and that its markers did not move.")
     times_s, measured = times_s[is_inlier], measured[is_inlier]
-    steps_s = device.times_s[0] + STEP_S * np.arange(np.ptp(device.times_s) // STEP_S + 2)
-    drift = smooth_drift(steps_s, placed.at(steps_s)[0][:, :3, 3], _cut_steps(device, steps_s), times_s, measured)
+    steps_s = device.times_s[0] + _STEP_S * np.arange(np.ptp(device.times_s) // _STEP_S + 2)
+    drift = _smooth_drift(steps_s, placed.at(steps_s)[0][:, :3, 3], _cut_steps(device, steps_s), times_s, measured)
     removed = drift.at(times_s)[0]
     gaps_s = np.diff(body.times_s)[body.is_gap]
     measures = {
@@ -118,10 +127,10 @@ def _stretches(track: Trajectory, max_gap_s: float, name: str) -> SegmentedTrack
 
 
 def _find_link(device: SegmentedTrack, body: SegmentedTrack) -> HandEye:
-    device_s, body_s = window_times_s(device), window_times_s(body)
+    device_s, body_s = hand_eye.window_times_s(device), hand_eye.window_times_s(body)
     _require_turns(Motions.of(device_s, *device.linear(device_s)))
     motions = Motions.of(body_s, *body.smooth(body_s))
-    trials = [_try_offset(device, motions, *guess) for guess in guess_offsets(device, body)]
+    trials = [_try_offset(device, motions, *guess) for guess in hand_eye.guess_offsets(device, body)]
     fits = sorted((fit for fit in trials if fit), key=lambda fit: fit.turn_error_rad * fit.move_error_mm)
     if not fits:
         raise DataError(
@@ -131,7 +140,7 @@ def _find_link(device: SegmentedTrack, body: SegmentedTrack) -> HandEye:
             f"for well over {LEAST_OVERLAP_S:.0f} s.",
         )
     best = fits[0]
-    motions = shared_motions(device, motions, best.link)
+    motions = hand_eye.shared_motions(device, motions, best.link)
     _require_turns(motions)
     _require_same_lengths(best, motions)
     for other in fits[1:]:
@@ -139,7 +148,7 @@ def _find_link(device: SegmentedTrack, body: SegmentedTrack) -> HandEye:
         if (apart_s := abs(other.link.offset_s - best.link.offset_s)) > 0.1 and worse < 1.5:
             cause = f"the motion repeats itself, so time offsets {apart_s:.1f} s apart fit equally well"
             raise DataError(cause, "Record a take with some irregular head movement.")
-    link = fit_link(device, motions, best.link, _USUAL_SCALE_ERROR).link
+    link = hand_eye.fit_link(device, motions, best.link, _USUAL_SCALE_ERROR).link
     if (lever_mm := np.linalg.norm(link.body_T_device[:3, 3])) > _MOST_LEVER_MM:
         cause = f"the headset's rigid body would be {lever_mm:,.0f} mm from the glasses"
         raise DataError(cause, f"Put its pivot on the glasses. {_CHECK_UNIT}")
@@ -148,7 +157,7 @@ def _find_link(device: SegmentedTrack, body: SegmentedTrack) -> HandEye:
 
 def _try_offset(device: SegmentedTrack, motions: Motions, offset_s: float, body_R_device: Floats) -> HandEyeFit | None:
     """Return a quick fit from this guess, if it explains how the headset turns."""
-    motions = shared_motions(device, motions, HandEye(0, offset_s, 0, 1, np.eye(4)))
+    motions = hand_eye.shared_motions(device, motions, HandEye(0, offset_s, 0, 1, np.eye(4)))
     if motions.duration_s < LEAST_OVERLAP_S / 2:
         return None
     guess = HandEye(float(motions.starts_s.mean()) - offset_s, offset_s, 0, 1, rigid(body_R_device))
@@ -156,7 +165,7 @@ def _try_offset(device: SegmentedTrack, motions: Motions, offset_s: float, body_
     angles = np.linalg.norm(motions.turns_rad, axis=1)
     motions = motions.select(angles >= min(np.radians(_LEAST_TURN_DEG), np.quantile(angles, 0.9)))
     motions = motions.select(slice(None, None, 1 + len(motions.starts_s) // _TRIAL_WINDOWS))
-    fit = fit_link(device, motions, guess)
+    fit = hand_eye.fit_link(device, motions, guess)
     return fit if fit.turn_error_rad < _MOST_MISFIT * spread_of(motions.turns_rad) else None
 
 
@@ -205,3 +214,100 @@ def _cut_steps(track: SegmentedTrack, times_s: Floats) -> Bools:
 def _sizes(name: str, corrections: Floats) -> dict[str, float]:
     turn_rad, move_mm = np.sqrt((corrections**2).mean(axis=0).reshape(2, 3).sum(axis=1)).tolist()
     return {f"{name}_mm": round(move_mm, 3), f"{name}_deg": round(float(np.degrees(turn_rad)), 4)}
+
+
+_STEP_S = 0.05
+
+
+def _six(degrees: float, millimetres: float) -> Floats:
+    return np.repeat([np.radians(degrees), millimetres], 3)
+
+
+_LEAST_NOISE = _six(0.005, 0.02)
+_LEAST_WANDER = _six(0.005, 0.2)  # in a second
+_RATE, _RATE_WANDER = _six(0.02, 1.0), _six(0.002, 0.1)  # per second
+_UNKNOWN = _six(10, 1000)
+_MOST_UNCERTAINTY = _six(0.15, 2.0)
+_FLIPPED_RAD = np.radians(10)  # more than SLAM ever turns away
+_LEAST_OUTLIER = _six(0.5, 3.0)
+_MEDIAN_S = 4.0
+
+
+def _corrections_between(poses: Floats, targets: Floats) -> Floats:
+    turns = Rotation.from_matrix(targets[:, :3, :3] @ poses[:, :3, :3].swapaxes(1, 2)).as_rotvec()
+    return np.hstack([turns, targets[:, :3, 3] - poses[:, :3, 3]])
+
+
+def _corrected(poses: Floats, corrections: Floats) -> Floats:
+    turns = Rotation.from_rotvec(corrections[:, :3]).as_matrix()
+    return rigid(turns @ poses[:, :3, :3], poses[:, :3, 3] + corrections[:, 3:])
+
+
+def _find_inliers(times_s: Floats, measured: Floats) -> Bools:
+    """Find the measured corrections that are neither a flipped marker solution nor far from those around them."""
+    is_inlier: Bools = np.linalg.norm(measured[:, :3], axis=1) < _FLIPPED_RAD
+    if is_inlier.any():
+        size = min(int(_MEDIAN_S / np.median(np.diff(times_s))), int(is_inlier.sum())) | 1
+        strays = np.column_stack([axis - median_filter(axis, size) for axis in measured[is_inlier].T])
+        is_inlier[is_inlier] = (np.abs(strays) < np.maximum(6 * _spreads(strays), _LEAST_OUTLIER)).all(axis=1)
+    return is_inlier
+
+
+def _smooth_drift(times_s: Floats, path_mm: Floats, is_cut: Bools, measured_s: Floats, measured: Floats) -> Drift:
+    """Estimate the drift at times _STEP_S apart. Over a step that `is_cut`, SLAM may have lost its place."""
+    nearest = np.rint((measured_s - times_s[0]) / _STEP_S).astype(int)
+    # Samples in a cut step could belong to either side of it.
+    is_clear = ~is_cut[np.minimum(((measured_s - times_s[0]) / _STEP_S).astype(int), len(is_cut) - 1)]
+    counts, *sums = (np.bincount(nearest, weights * is_clear, len(times_s)) for weights in (1, *measured.T))
+    means = np.column_stack(sums) / np.maximum(counts, 1)[:, None]
+    noise = np.maximum(np.repeat([noise_of(measured[:, :3], 1), noise_of(measured[:, 3:], 1)], 3), _LEAST_NOISE)
+    wander = np.r_[_wander(means[counts > 0]), _RATE_WANDER]
+    disturbances = wander**2 * _STEP_S + is_cut[:, None] * np.r_[_UNKNOWN, _RATE] ** 2
+    states, variances = _smooth(_transitions(path_mm), disturbances, means, counts[:, None] / noise**2)
+    # Noisy tracks are held to what they reach while the markers are seen.
+    limits = np.maximum(_MOST_UNCERTAINTY**2, 9 * np.median(variances[counts > 0], axis=0))
+    is_certain = np.asarray((variances <= limits).all(axis=1))
+    return Drift(times_s, states, is_certain[:-1] & is_certain[1:] & ~is_cut)
+
+
+def _spreads(corrections: Floats) -> Floats:
+    return np.repeat([spread_of(corrections[:, :3]), spread_of(corrections[:, 3:])], 3)
+
+
+def _wander(means: Floats) -> Floats:
+    """Estimate how far the correction moves in a second, beyond the noise that shows between neighbours."""
+    lag = round(1 / _STEP_S)
+    excess = _spreads(means[lag:] - means[:-lag]) ** 2 - _spreads(np.diff(means, axis=0)) ** 2
+    return np.sqrt(np.maximum(excess, _LEAST_WANDER**2))
+
+
+def _transitions(path_mm: Floats) -> Floats:
+    transitions = np.tile(np.eye(12) + _STEP_S * np.eye(12, k=6), (len(path_mm) - 1, 1, 1))
+    # A wrong heading becomes a wrong position as the device moves on.
+    transitions[:, 3:6, :3] = np.cross(np.diff(path_mm, axis=0)[:, None], np.eye(3))
+    return transitions
+
+
+def _smooth(transitions: Floats, disturbances: Floats, means: Floats, precisions: Floats) -> tuple[Floats, Floats]:
+    """Return the corrections and their variances. A precision of zero means that nothing was measured."""
+    states, covariances = np.zeros((len(means), 12)), np.zeros((len(means), 12, 12))
+    state: Floats = np.zeros(12)
+    covariance: Floats = np.diag(np.r_[_UNKNOWN, _RATE] ** 2)
+
+    def predict(step: int) -> tuple[Floats, Floats]:
+        move = transitions[step]
+        return move @ states[step], move @ covariances[step] @ move.T + np.diag(disturbances[step])
+
+    for index, (mean, precision) in enumerate(zip(means, precisions, strict=True)):
+        if index:
+            state, covariance = predict(index - 1)
+        if precision[0]:
+            gain = np.linalg.solve(covariance[:6, :6] + np.diag(1 / precision), covariance[:6]).T
+            state, covariance = state + gain @ (mean - state[:6]), covariance - gain @ covariance[:6]
+        states[index], covariances[index] = state, (covariance + covariance.T) / 2
+    for step in reversed(range(len(transitions))):
+        state, covariance = predict(step)
+        gain = np.linalg.solve(covariance, transitions[step] @ covariances[step]).T
+        states[step] += gain @ (states[step + 1] - state)
+        covariances[step] += gain @ (covariances[step + 1] - covariance) @ gain.T
+    return states[:, :6], np.diagonal(covariances, axis1=1, axis2=2)[:, :6]

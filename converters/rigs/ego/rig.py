@@ -215,14 +215,8 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
         extras: dict[str, object] = {"timestamp_ns": int(recording.timestamps_ns[index])}
         if len(instances) < len(cam_T_models):
             extras["unlabelled_obj_ids"] = [body.obj_id for body, _ in cam_T_models if lost[body.name][index]]
-        frame = Frame(
-            index,
-            recording.camera,
-            {"rgb": recording.images[index]},
-            instances,
-            cam_T_world=cam_T_world[index],
-            extras=extras,
-        )
+        images = {"rgb": recording.images[index]}
+        frame = Frame(index, recording.camera, images, instances, cam_T_world=cam_T_world[index], extras=extras)
         frames += [frame, pinhole_version(frame)] if options.undistort else [frame]
     frames = list(map(with_jpeg, frames)) if options.jpeg else frames
     return [

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -12,14 +13,15 @@ from bopkit.codecs.images import ComputedImage, as_rgb8, decode_image
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage, Lens, RawFrame, read_lens
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.rigs.realsense.rosbag import (
+from bopkit.converters.rigs.realsense.recording import (
     MAX_MESSAGE_BYTES,
     MessageLocation,
     MessageReader,
+    RecordedStream,
     read_message,
+    read_streams,
     reading_recording,
 )
-from bopkit.converters.rigs.realsense.streams import RecordedStream, read_streams
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.model import Image
@@ -81,8 +83,7 @@ class RecordedImage(ComputedImage):
 _OPENCV_MODELS = ("Brown Conrady", "Inverse Brown Conrady", "Modified Brown Conrady")
 
 
-@dataclass(frozen=True, slots=True)
-class _RgbdCalibration:
+class _RgbdCalibration(NamedTuple):
     depth: Lens
     colour: Lens
     colour_T_depth: tuple[float, ...]
@@ -98,16 +99,11 @@ class _AlignedDepth(ComputedImage):
     def decode(self) -> Array:
         from bopkit.converters.rigs.realsense.alignment import align_depth
 
-        calibration = self.calibration
-        pose = np.reshape(calibration.colour_T_depth, (4, 4))
-        pose[:3, 3] /= calibration.depth_scale
-        lenses = (
-            calibration.depth.camera,
-            calibration.depth.distortion,
-            calibration.colour.camera,
-            calibration.colour.distortion,
-        )
-        return align_depth(self.source.decode(), *lenses, pose, self.mm_per_unit / calibration.depth_scale)
+        depth, colour, colour_T_depth, depth_scale = self.calibration
+        pose = np.reshape(colour_T_depth, (4, 4))
+        pose[:3, 3] /= depth_scale
+        lenses = depth.camera, depth.distortion, colour.camera, colour.distortion
+        return align_depth(self.source.decode(), *lenses, pose, self.mm_per_unit / depth_scale)
 
 
 def find_recording(folder: Path) -> Path | None:

@@ -19,6 +19,7 @@ if _typing.TYPE_CHECKING:
     from bopkit.converters.starter import init as init
     from bopkit.exports.run import ExportSummary as ExportSummary
     from bopkit.exports.run import export as export
+    from bopkit.geometry.render import Rendering as Rendering
     from bopkit.hub.publish import PublishSummary as PublishSummary
     from bopkit.hub.publish import publish as publish
     from bopkit.loader.dataset import Dataset as Dataset
@@ -28,6 +29,7 @@ if _typing.TYPE_CHECKING:
     from bopkit.scoring.evaluate import evaluate as evaluate
     from bopkit.store.base import Store as Store
     from bopkit.store.base import StoredSplit as StoredSplit
+    from bopkit.store.objects import StoredObject as StoredObject
     from bopkit.store.opening import open as open
     from bopkit.writing.annotate import Annotation as Annotation
     from bopkit.writing.annotate import annotate as annotate
@@ -52,11 +54,13 @@ else:
         "converters.rigs.board.refine": "Refinement refine",
         "converters.starter": "init",
         "exports.run": "ExportSummary export",
+        "geometry.render": "Rendering",
         "hub.publish": "PublishSummary publish",
         "loader.dataset": "Dataset load",
         "loader.sample": "Sample",
         "scoring.evaluate": "Evaluation evaluate",
         "store.base": "Store StoredSplit",
+        "store.objects": "StoredObject",
         "store.opening": "open",
         "writing.annotate": "Annotation annotate",
         "writing.convert": "Conversion convert merge",

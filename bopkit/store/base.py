@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, SupportsIndex
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from typing_extensions import TypeVar
 
 from bopkit import schemas
@@ -21,6 +22,10 @@ from bopkit.geometry.arrays import Array, Bools
 from bopkit.model import Conditions
 from bopkit.storage.documents import Document, parse_json, require_sane_length
 from bopkit.storage.files import StrPath, list_names, read_bytes
+
+if TYPE_CHECKING:  # a training job that only loads samples never imports the renderer
+    from bopkit.geometry.render import Rendering
+    from bopkit.store.objects import StoredObjects
 
 _INFO_NAMES = (layout.MODELS_INFO, "modles_info.json")  # the second as EgoXtreme's README has it
 
@@ -248,6 +253,45 @@ class Store(ABC, Generic[SplitKind]):
     def info(self) -> DatasetInfo:
         """Its name, licence and the like, from dataset_info.json. Without that, it is named after its folder."""
         return DatasetInfo.of(self.document(layout.DATASET_INFO, "dataset_info") or {}, self.default_name)
+
+    @cached_property
+    def objects(self) -> "StoredObjects":
+        """Its objects by id, with their meshes, diameters, symmetries and keypoints."""
+        from bopkit.store.objects import StoredObjects
+
+        return StoredObjects(self)
+
+    def render(
+        self,
+        obj_id: SupportsIndex | str,
+        cam_R_m2c: ArrayLike,
+        cam_t_m2c: ArrayLike,
+        camera: ArrayLike | Mapping[str, Any],
+        shape: Sequence[int],
+    ) -> "Rendering":
+        """Render one object's mask, depth, model coordinates and colours on the CPU.
+
+        Args:
+            obj_id: The object's id or name.
+            cam_R_m2c: The 3x3 rotation from the model to the camera. Tensors and lists serve as well as arrays.
+            cam_t_m2c: The translation, in millimetres.
+            camera: A 3x3 `cam_K`, or a fisheye's `cam_model`.
+            shape: The image's (height, width).
+        """
+        from bopkit.store import drawing
+
+        return drawing.render(self.objects[obj_id], cam_R_m2c, cam_t_m2c, camera, shape)
+
+    def draw(
+        self, sample: Mapping[str, Any], layers: str | Iterable[str] = ("masks", "outlines", "boxes", "axes")
+    ) -> NDArray[np.uint8]:
+        """Return an (H, W, 3) copy of a sample's or a crop's image, with its labels drawn over it.
+
+        Further `layers` are "cuboids", "depth" and "residual", which is measured minus rendered depth.
+        """
+        from bopkit.store import drawing
+
+        return drawing.draw(self.objects, sample, layers)
 
     @property
     def default_name(self) -> str:

@@ -43,9 +43,9 @@ def draw(objects: StoredObjects, sample: Mapping[str, Any], layers: str | Iterab
 
     def column(key: str, *inner: int) -> Any:
         """Return one row for each instance. A crop's values lack that axis."""
-        if key not in sample:
+        if not obj_ids.size or (key not in sample and not key.startswith("cam_")):
             return [None] * obj_ids.size
-        return _shaped(key, sample[key], (*obj_ids.shape, *inner)).reshape(-1, *inner)
+        return _shaped(key, sample.get(key), (*obj_ids.shape, *inner)).reshape(-1, *inner)
 
     masks = column("mask_visib" if "mask_visib" in sample else "mask", *shape)
     poses = map(rigid, column("cam_R_m2c", 3, 3), column("cam_t_m2c", 3))

@@ -1,18 +1,19 @@
 """The objects of an opened dataset: their meshes, sizes, symmetries and colours."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from threading import Lock
-from typing import SupportsIndex
+from typing import TYPE_CHECKING, SupportsIndex
 
 import numpy as np
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
-from bopkit.bop.layout import MODELS_INFO
+from bopkit.bop.layout import MODELS_INFO, model_file
 from bopkit.bop.models import cached_mesh, symmetry_transforms
 from bopkit.codecs.images import as_rgb8, decode_image
 from bopkit.codecs.meshes.ply import read_whole_ply
@@ -20,8 +21,10 @@ from bopkit.errors import BopkitError, DataError, located, some
 from bopkit.geometry.arrays import Array, Floats, Ints
 from bopkit.geometry.diameter import diameter
 from bopkit.geometry.mesh import GREY, Appearance, farthest_vertices
-from bopkit.storage.documents import Document
 from bopkit.storage.files import InputFile
+
+if TYPE_CHECKING:
+    from bopkit.store.base import Store
 
 _APPEARANCE_CACHE_BYTES = 3 << 29  # YCB-Video's 21 textures take 1 GB
 
@@ -29,11 +32,9 @@ _APPEARANCE_CACHE_BYTES = 3 << 29  # YCB-Video's 21 textures take 1 GB
 class StoredObject:
     """One object of a dataset. Its mesh is read when it is first needed, and its arrays are read-only."""
 
-    def __init__(
-        self, obj_id: int, name: str, info: Document | None, mesh_path: Callable[[], Path] | None, location: str
-    ) -> None:
+    def __init__(self, store: "Store", obj_id: int, name: str) -> None:
         self.obj_id, self.name = obj_id, name
-        self._info, self._mesh_path, self._location = info, mesh_path, location
+        self._store, self._info = store, store.models_info.get(obj_id)
 
     def __repr__(self) -> str:
         return f"<bopkit object {self.obj_id}, {self.name!r}>"
@@ -41,14 +42,19 @@ class StoredObject:
     @property
     def has_mesh(self) -> bool:
         """Whether the dataset has a mesh for it. Some datasets only describe their objects."""
-        return self._mesh_path is not None
+        return self.obj_id in self._store.model_files
 
     @cached_property
     def mesh_path(self) -> Path:
-        """The PLY file on this machine. That of a remote dataset is downloaded now."""
-        if self._mesh_path is None:
-            raise BopkitError(f"object {self.obj_id} has no mesh", "Put it in models/.", self._location)
-        return self._mesh_path()
+        """The PLY file on this machine. That of a remote dataset is downloaded now, with its texture."""
+        if not self.has_mesh:
+            raise BopkitError(f"object {self.obj_id} has no mesh", "Put it in models/.", self._store.location)
+        store, name = self._store, self._store.model_files[self.obj_id]
+        folder, header = name.rpartition("/")[0], store.read(name).partition(b"end_header")[0].lower()
+        for beside in store.names(folder):
+            if os.fsencode(beside.lower()) in header:
+                store.path(f"{folder}/{beside}")
+        return store.path(name)
 
     @property
     def vertices_mm(self) -> NDArray[np.float32]:
@@ -84,7 +90,7 @@ class StoredObject:
 
     @cached_property
     def _symmetries(self) -> Floats:
-        with located(self._location, f"object {self.obj_id}"):
+        with located(self._store.location, f"object {self.obj_id}"):
             if self._info is None:
                 hint = "Run `bopkit annotate` to write the file, and add any symmetries to it."
                 raise BopkitError(f"its symmetries are unknown, since it has no entry in {MODELS_INFO}", hint)
@@ -98,15 +104,19 @@ class UnknownObjectError(BopkitError, KeyError):
 class StoredObjects(Mapping[int, StoredObject]):
     """A dataset's objects by id. A name finds its object too."""
 
-    def __init__(self, objects: Iterable[StoredObject], location: str) -> None:
-        self._by_id, self._location = {stored.obj_id: stored for stored in objects}, location
+    def __init__(self, store: "Store") -> None:
+        names, self._location = store.object_names, store.location
+        self._by_id = {
+            obj_id: StoredObject(store, obj_id, names.get(obj_id) or model_file(obj_id, ""))
+            for obj_id in sorted({*names, *store.model_files, *store.models_info})
+        }
         self._by_name = {stored.name: stored for stored in self._by_id.values()}
 
     def __repr__(self) -> str:
         return f"<bopkit objects: {self._listed() or 'none'}>"
 
     def __iter__(self) -> Iterator[int]:
-        return iter(sorted(self._by_id))
+        return iter(self._by_id)
 
     def __len__(self) -> int:
         return len(self._by_id)

@@ -23,7 +23,8 @@ def install(extra: str) -> None:
     if stamp.exists() and stamp.read_bytes() == wanted:
         return
     print(f"Installing bopkit into {ENVIRONMENT} ...", file=sys.stderr)
-    venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    # The pip that comes with Python 3.10 can search for many minutes without finding versions that fit.
+    venv.create(ENVIRONMENT, with_pip=True, upgrade_deps=True, symlinks=os.name != "nt")
     if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[{extra}]"]):
         sys.exit("pip could not install bopkit; its message is above.")
     stamp.write_bytes(wanted)

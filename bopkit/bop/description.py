@@ -152,7 +152,7 @@ def manifest_document(name: str, split: Split, scenes: list[Document]) -> Docume
 
 def require_known_format(document: object, path: StrPath) -> None:
     version = document.get("format_version") if isinstance(document, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    if isinstance(version, int | float) and version > FORMAT_VERSION:
         raise BopkitError(f"format version {version} is newer than this bopkit", "Upgrade bopkit.", path)
 
 

@@ -14,6 +14,7 @@ SPLITS = "splits"
 MODALITIES = ("rgb", "gray", "depth", "aolp", "dolp")  # the last two are IPD's polarisation images
 MASK_KINDS = ("mask", "mask_visib")
 FIELDS = (*MODALITIES, *MASK_KINDS)
+AREA_KEYS = {"mask": "px_count_all", "mask_visib": "px_count_visib"}  # in gt_info, for each kind of mask
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 DEFAULT_DELTA_MM = 15.0  # how far behind the measured depth a model still counts as visible
 MIN_VISIB_FRACT = 0.1  # below it, an instance is no target and COCO ignores it

@@ -90,7 +90,7 @@ class View:
         masks = decode_masks(self.members[kind], len(self.gt or ()))
         if not (self.foreign_key and self.gt_info):
             return masks
-        areas = (info["px_count_all" if kind == "mask" else "px_count_visib"] for info in self.gt_info)
+        areas = (info[layout.AREA_KEYS[kind]] for info in self.gt_info)
         return starmap(_the_right_way, zip(masks, areas, strict=True))
 
     def frame(self, shape: tuple[int, int]) -> Frame:

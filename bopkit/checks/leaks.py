@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from bopkit.bop.scenes import image_names
+from bopkit.bop.targets import is_scored
 from bopkit.checks.findings import Finding, finding, merged
 from bopkit.checks.registry import Checks, Findings
 from bopkit.checks.subjects import COLOUR, DatasetFiles
@@ -53,7 +54,7 @@ def colour_folders(dataset: DatasetFiles) -> list[ColourFolder]:
     folders = [
         ColourFolder(str(dataset.root), summary.stream.folder(kind), split.lower().startswith("train"), _NONE, _NONE)
         for split in dataset.splits
-        if split.lower().startswith(("train", "test", "val"))
+        if split.lower().startswith("train") or is_scored(split.lower())
         for summary in dataset.summaries_of(split)
         for kind in COLOUR
         if kind in summary.suffixes

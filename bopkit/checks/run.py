@@ -14,7 +14,7 @@ from bopkit.checks.findings import Finding, Report, finding, in_order, merged, p
 from bopkit.checks.registry import guarded
 from bopkit.checks.subjects import CameraStream, DatasetFiles, SceneLabels, StreamSummary, dataset_check, stream_check
 from bopkit.errors import BopkitError, DataError, counted
-from bopkit.remote.address import parse_address
+from bopkit.remote.address import is_remote, parse_address
 from bopkit.shards.manifest import MANIFEST
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
@@ -74,6 +74,8 @@ def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report
     try:
         store = open_store(path)
     except DataError as error:  # a server's manifest is read at once
+        if not is_remote(path):
+            raise
         findings = [finding("bad-shard-manifest", f"{parse_address(path).shown}/{MANIFEST}", error.cause)]
         return Report(findings, [MANIFEST], ["everything else (repeat once the folder is mended)"])
     if isinstance(store, SceneFolders):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bopkit.bop import layout
-from bopkit.bop.description import SWEEP_AXES
+from bopkit.bop.description import AUTO_EXPOSURE, SWEEP_AXES
 from bopkit.checks.documents import LabelTable, TolerantReader, repeated
 from bopkit.checks.findings import finding, finding_in_files
 from bopkit.checks.registry import Findings
@@ -210,7 +210,8 @@ def _containment(inner: _SweepSplit, outer: _SweepSplit) -> Findings:
 
 
 def _shared_settings(first: _SweepSplit, second: _SweepSplit) -> Findings:
-    shared = [name for name in first.declared["rgb"] if name in second.declared["rgb"] and not name.startswith("AE")]
+    manual = (name for name in first.declared["rgb"] if not name.startswith(AUTO_EXPOSURE))
+    shared = [name for name in manual if name in second.declared["rgb"]]
     if shared and not (first.declared.get("shares_settings") or second.declared.get("shares_settings")):
         yield finding("grid-shared-setting", first.path, f"{second.split} also has {some(shared)}", ["/grid/rgb"])
 

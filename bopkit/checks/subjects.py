@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +25,6 @@ from bopkit.storage.files import list_names
 from bopkit.store.scenes import SceneFolders
 
 COLOUR = ("rgb", "gray")
-AREA_KEYS = {"mask": "px_count_all", "mask_visib": "px_count_visib"}  # in gt_info, for each kind of mask
 _CAMERA_FILE = re.compile(r"camera(_[\w-]+)?\.json")
 _SCENE_FILES = ("camera", "gt", "gt_info", "gt_coco", "gt_coco_modal")
 
@@ -209,16 +209,16 @@ class DatasetFiles:
     def __init__(self, store: SceneFolders) -> None:
         root = self.root = store.root
         self.store, self.splits = store, {name: split.folders for name, split in store.splits.items()}
-        reader, names = TolerantReader(root), list_names(root)
+        reader, names = TolerantReader(root), store.names()
         self.findings = reader.findings
         info = (layout.DATASET_INFO in names and reader.document(layout.DATASET_INFO, "dataset_info")) or {}
         require_known_format(info, root / layout.DATASET_INFO)
-        about = DatasetInfo.of(info, "")
+        about = DatasetInfo.of({key: info[key] for key in ("format_version", "protocol") if key in info}, "")
         self.is_ours, self.protocol = about.is_ours, about.protocol if about.is_ours else None
         if layout.LABEL_ACCURACY in names:
             reader.document(layout.LABEL_ACCURACY, "label_accuracy")
         self.cameras = {name: reader.document(name, "camera") for name in filter(_CAMERA_FILE.fullmatch, names)}
-        described = [name.removesuffix(".json") for name in list_names(root / layout.SPLITS) if name.endswith(".json")]
+        described = [name.removesuffix(".json") for name in store.names(layout.SPLITS) if name.endswith(".json")]
         self.manifests = {split: reader.document(layout.manifest_file(split), "split") for split in described}
 
         self.meshes: dict[str, dict[int, Path]] = {}  # by models folder
@@ -226,11 +226,14 @@ class DatasetFiles:
         for folder in store.model_folders:
             with guarded("listing", folder, self.findings):
                 self.meshes[folder] = layout.find_models(root / folder)
-                if layout.MODELS_INFO in list_names(root / folder):
+                if layout.MODELS_INFO in store.names(folder):
                     self.models_info[folder] = reader.document(f"{folder}/{layout.MODELS_INFO}", "models_info")
         listed = (int(key) for entries in self.models_info.values() for key in entries or ())
         self.obj_ids = frozenset(listed).union(*self.meshes.values()) or None
-        self.main_models = next((folder for folder, meshes in self.meshes.items() if meshes), "models")
+        self.models: dict[int, Path] = {}  # the meshes that labels are rendered from
+        with suppress(OSError):  # it has been reported above
+            self.models = store.models
+        self.main_models = next((path.parent.name for path in self.models.values()), "models")
         entries = self.models_info.get(self.main_models) or {}
         self.diameters_mm: dict[int, float] = {int(key): entry["diameter"] for key, entry in entries.items()}
 
@@ -244,7 +247,7 @@ class DatasetFiles:
 
     def _find_streams(self, scene: SceneFolder) -> list[CameraStream]:
         names, folders = list_names(scene.path), scene.image_folders()
-        sensors = scene.sensors() or list(folders) or [""]
+        sensors = scene.cameras() or [""]
         if strays := [name for sensor, kinds in folders.items() if sensor not in sensors for name in kinds.values()]:
             paths = [f"{scene.split}/{scene.path.name}/{name}" for name in strays]
             self.findings.append(finding_in_files("orphan-file", paths, "no scene_camera file goes with this folder"))

@@ -83,6 +83,8 @@ def test_what_is_no_dataset_cannot_be_checked(root, tmp_path):
     (tmp_path / "raw/capture.toml").touch()
     newer = shutil.copytree(root, tmp_path / "newer")
     edit_json(newer / "dataset_info.json", lambda info: info.update(format_version=99))
+    floating = shutil.copytree(root, tmp_path / "floating")
+    edit_json(floating / "dataset_info.json", lambda info: info.update(format_version=1e308))
     (root / ".bopkit/staging").mkdir(parents=True)
     causes = {
         "absent": "no such folder",
@@ -90,6 +92,7 @@ def test_what_is_no_dataset_cannot_be_checked(root, tmp_path):
         "data/models": "not a BOP dataset",
         "data": "not finished",
         "newer": "newer",
+        "floating": "newer",
     }
     for name, cause in causes.items():
         with pytest.raises(BopkitError, match=cause) as refusal:
@@ -102,6 +105,7 @@ def test_quick_imports_nothing_heavy(root):
     script = "import sys, bopkit; assert bopkit.validate(sys.argv[1], quick=True).ok; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, root], text=True).split()
     assert not {"numba", "scipy", "cv2", "trimesh", "PIL", "tifffile"} & set(modules)
+    assert not [name for name in modules if name.startswith("imagecodecs._")]  # it loads each codec on first use
 
 
 def test_one_cause_is_one_finding_across_batches_and_workers(tmp_path, monkeypatch):

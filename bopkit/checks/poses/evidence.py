@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bopkit.bop import records
+from bopkit.bop.layout import AREA_KEYS
 from bopkit.bop.models import cached_mesh
 from bopkit.bop.view import View
 from bopkit.checks.findings import Finding, finding
 from bopkit.checks.registry import Checks, Findings
-from bopkit.checks.subjects import AREA_KEYS
-from bopkit.codecs.images import decode_image, decode_mask
+from bopkit.codecs.images import decode_mask
 from bopkit.codecs.run_lengths import is_inverted
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
@@ -97,31 +97,31 @@ mask_check = Checks[DecodedMask]()
 depth_check = Checks[DecodedDepth]()
 
 
-def read_evidence(record: View, models: Mapping[int, Path]) -> tuple[Evidence, list[Finding]]:
+def read_evidence(stored: View, models: Mapping[int, Path]) -> tuple[Evidence, list[Finding]]:
     """Decode and check an image's masks and depth. The checks of image files report those that cannot be read."""
-    camera = records.camera_from_entry(record.camera, record.shape())
+    camera = records.camera_from_entry(stored.camera, stored.shape())
     findings: list[Finding] = []
     sightings, decoded, depth = [], 0, None
-    for index, instance in enumerate(map(records.instance_from_entry, record.gt or ())):
+    for index, instance in enumerate(map(records.instance_from_entry, stored.gt or ())):
         masks: dict[str, Mask] = {}
-        mesh, info = None, record.gt_info[index] if record.gt_info else None
+        mesh, info = None, stored.gt_info[index] if stored.gt_info else None
         if instance.obj_id in models and is_rotation(instance.cam_T_model[:3, :3]):
             with suppress(DataError):
                 mesh = cached_mesh(models[instance.obj_id])
-        for kind, paths in record.masks.items():
+        for kind, paths in stored.masks.items():
             with suppress(DataError, OSError):
                 if (path := paths[index]) and (mask := decode_mask(read_bytes(path), path)).shape == camera.shape:
                     path, decoded = _relative(path), decoded + 1
                     findings += (faults := mask_check.run(DecodedMask(path, kind, mask, info), path))
                     masks |= {} if faults else {kind: mask}
         sightings.append(Sighting(index, instance.obj_id, mesh, instance.cam_T_model, info, masks))
-    if (path := record.images.get("depth")) and "depth_scale" in record.camera:
+    if (path := stored.images.get("depth")) and "depth_scale" in stored.camera:
         with suppress(DataError, OSError):
-            if (steps := decode_image(read_bytes(path), path)).shape == camera.shape and steps.itemsize > 1:
+            if (steps := stored.image("depth")).shape == camera.shape and steps.itemsize > 1:
                 path, decoded = _relative(path), decoded + 1
                 findings += (faults := depth_check.run(DecodedDepth(path, steps, sightings), path))
                 depth = None if faults else steps
-    return Evidence(record.im_id, camera, sightings, depth, record.camera.get("depth_scale", 1.0), decoded), findings
+    return Evidence(stored.im_id, camera, sightings, depth, stored.camera.get("depth_scale", 1.0), decoded), findings
 
 
 def _relative(path: str) -> str:

@@ -39,7 +39,7 @@ class PoseReport:
 def check_poses(
     dataset: DatasetFiles, summaries: Sequence[StreamSummary], executor: Executor, full: bool
 ) -> PoseReport:
-    models, run = dataset.meshes.get(dataset.main_models, {}), uuid4()
+    models, run = dataset.models, uuid4()
     named = {summary.stream: summary.im_ids.tolist() for summary in summaries if summary.im_ids is not None}
     readable = {stream: im_ids for stream, im_ids in named.items() if im_ids}
     count = min(16, max(2, _SAMPLE_IMAGES // max(1, len(readable))))

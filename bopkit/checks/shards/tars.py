@@ -16,11 +16,10 @@ import numpy as np
 
 from bopkit import schemas
 from bopkit.bop import layout
-from bopkit.bop.layout import sample_key
+from bopkit.bop.layout import AREA_KEYS, sample_key
 from bopkit.checks.documents import TolerantReader
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.registry import Checks, Findings, guarded
-from bopkit.checks.subjects import AREA_KEYS
 from bopkit.codecs.images import decode_image
 from bopkit.codecs.run_lengths import is_inverted, read_runs
 from bopkit.errors import DataError, counted

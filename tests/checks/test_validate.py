@@ -19,6 +19,7 @@ from bopkit.checks.run import check_stream, validate
 from bopkit.checks.subjects import DatasetFiles, stream_check
 from bopkit.cli.validate import show_report
 from bopkit.storage import documents, executor
+from bopkit.store.opening import open_dataset
 from tests.support import edit_json, read_json, run_cli, tree_hashes
 from tests.support.handmade import HEIGHT, IM_IDS, WIDTH, write_dataset, write_image, write_json, write_scene
 from tests.support.planting import put
@@ -125,7 +126,7 @@ def test_one_cause_is_one_finding_across_batches_and_workers(tmp_path, monkeypat
 
 def test_a_complete_folder_is_batched_as_if_it_were_listed(root, monkeypatch):
     monkeypatch.setattr(images, "_BATCH_FILES", 8)
-    summary, _ = check_stream(DatasetFiles(root).streams[0])
+    summary, _ = check_stream(DatasetFiles(open_dataset(root)).streams[0])
     assert summary.expected_files is not None
     named, listed = (
         [(list(batch.files), len(batch.files), batch.declared_sizes) for batch in images.batches(variant, False, 0)]

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -20,14 +19,12 @@ from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
 from bopkit.model import Image
-from bopkit.storage import memory
 from bopkit.storage.files import InputFile, StrPath
 
 MAX_PIXELS = 1 << 27  # 134 million; an 8K frame has 33
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")
 _EXIF_ORIENTATION = 0x0112
-_TIFF_NEEDS_COLOURS = (3, 5)  # the photometric interpretations of a palette and of CMYK
 logging.getLogger("PIL").addHandler(logging.NullHandler())  # or it prints what the error says anyway
 
 
@@ -93,21 +90,14 @@ def decode_image(data: bytes, path: StrPath) -> Array:
         if data.startswith(png.SIGNATURE):
             require_sane_size(*png.declared_size(data))
             return png.decode(data)
-        if data.startswith(tiff.SIGNATURES) and (page := tiff.first_page(data)).photometric not in _TIFF_NEEDS_COLOURS:
-            require_sane_size(page.imagewidth, page.imagelength)
-            if page.nbytes > 16 * page.imagewidth * page.imagelength or math.prod(page.chunks) > 4 * MAX_PIXELS:
-                raise ValueError("its channels or tiles are over the limit")
-            if (
-                page.dtype is None
-                or not page.nbytes
-                or not all(page.databytecounts)
-                or len(page.databytecounts) < math.prod(page.chunked)
-            ):
-                raise ValueError("it has too few pixels")  # which tifffile would fill with zeros
-            return page.asarray(out=memory.array(page.shape, page.dtype), maxworkers=1)
+        if shape := tiff.zstd_shape(data):
+            require_sane_size(shape[1], shape[0])
+            return tiff.decode_zstd(data, shape)
         header = read_header(path, data)
         if header.format == "JPEG" and header.mode != "CMYK":
             return imagecodecs.jpeg8_decode(data)
+        if header.format == "TIFF" and header.mode not in ("P", "CMYK"):  # Pillow cannot read 16-bit colour
+            return imagecodecs.tiff_decode(data)
         import imageio.v3  # for BMP, WebP, PPM and PGM, and for colours that need a palette or inks
 
         return imageio.v3.imread(data, plugin="pillow", index=0, mode="RGB" if header.mode == "CMYK" else None)

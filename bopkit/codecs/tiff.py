@@ -1,25 +1,20 @@
 """Baseline TIFF. It is written by hand, because the bytes of a shard must not change with a library's version."""
 
-import io
-import logging
 import struct
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 import imagecodecs
 import numpy as np
 import zstandard
 
 from bopkit.geometry.arrays import Array
-
-if TYPE_CHECKING:
-    from tifffile import TiffPage
+from bopkit.storage import memory
 
 SIGNATURES = (b"II*\0", b"MM\0*")
-COMPRESSIONS = {"deflate": 8, "zstd": 50000}
+_COMPRESSIONS = {"deflate": 8, "zstd": 50000}
 _SHORT, _LONG = 3, 4
 _BITS_AT = 8
 _DATA_AT = 160  # after the header, the bits of three channels, and a directory of eleven entries
-logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or it prints what the error says anyway
 
 
 def encode(pixels: Array, compression: Literal["deflate", "zstd"] = "zstd") -> bytes:
@@ -28,28 +23,46 @@ def encode(pixels: Array, compression: Literal["deflate", "zstd"] = "zstd") -> b
     differences[:, 1:] -= pixels[:, :-1]
     rows = differences.tobytes()
     strip = zstandard.compress(rows, 1) if compression == "zstd" else imagecodecs.deflate_encode(rows)
-    (height, width, channels), bits = np.atleast_3d(pixels).shape, 8 * pixels.itemsize
+    return _head(np.atleast_3d(pixels).shape, 8 * pixels.itemsize, compression, len(strip)) + strip
+
+
+def _head(shape: tuple[int, ...], bits: int, compression: str, strip_bytes: int) -> bytes:
+    height, width, channels = shape
     entries = [
         (256, _LONG, 1, width),
         (257, _LONG, 1, height),
         (258, _SHORT, channels, bits if channels == 1 else _BITS_AT),
-        (259, _SHORT, 1, COMPRESSIONS[compression]),
+        (259, _SHORT, 1, _COMPRESSIONS[compression]),
         (262, _SHORT, 1, 1 if channels == 1 else 2),  # black is zero, or RGB
         (273, _LONG, 1, _DATA_AT),
         (277, _SHORT, 1, channels),
         (278, _LONG, 1, height),  # one strip
-        (279, _LONG, 1, len(strip)),
+        (279, _LONG, 1, strip_bytes),
         (284, _SHORT, 1, 1),  # channels interleaved
         (317, _SHORT, 1, 2),  # the horizontal predictor
     ]
     head = SIGNATURES[0] + struct.pack("<I3HH", _BITS_AT + 6, bits, bits, bits, len(entries))
-    return (head + b"".join(struct.pack("<HHII", *entry) for entry in entries)).ljust(_DATA_AT, b"\0") + strip
+    return (head + b"".join(struct.pack("<HHII", *entry) for entry in entries)).ljust(_DATA_AT, b"\0")
 
 
-def first_page(data: bytes) -> "TiffPage":
-    """Parse the header of a file's first image. tifffile then decodes 16-bit depth in half of libtiff's time."""
-    from tifffile import TiffFile
+def zstd_shape(data: bytes) -> tuple[int, ...] | None:
+    """Return (H, W) or (H, W, 3) if the file is just as `encode` writes one with zstd."""
+    if len(data) < _DATA_AT or not data.startswith(SIGNATURES[0]):
+        return None
+    width, height, *_, channels = struct.unpack_from("<" + "8xI" * 7, data, 16)
+    shape, bits = (height, width, channels), data[_BITS_AT]
+    is_ours = (
+        channels in (1, 3) and bits in (8, 16) and data.startswith(_head(shape, bits, "zstd", len(data) - _DATA_AT))
+    )
+    return shape[: 2 if channels == 1 else 3] if is_ours else None
 
-    if not (pages := TiffFile(io.BytesIO(data)).pages):
-        raise ValueError("the file is cut short")
-    return pages.first
+
+def decode_zstd(data: bytes, shape: tuple[int, ...]) -> Array:
+    """Decode a file that has a `zstd_shape`. libtiff takes twice as long for 16 bits, so it gets only those of 8."""
+    pixels = memory.array(shape, f"<u{data[_BITS_AT] // 8}")
+    if pixels.itemsize == 1:
+        return imagecodecs.tiff_decode(data, out=pixels)
+    strip: Any = memoryview(data)[_DATA_AT:]
+    if len(imagecodecs.zstd_decode(strip, out=pixels.reshape(-1).view(np.uint8).data)) != pixels.nbytes:
+        raise ValueError("it has too few pixels")
+    return imagecodecs.delta_decode(pixels, axis=1, out=pixels)

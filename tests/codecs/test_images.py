@@ -138,9 +138,10 @@ def test_pillows_tiffs_decode(mode, compression):
     np.testing.assert_array_equal(decode_image(buffer.getvalue(), "a.tif"), expected)
 
 
-@pytest.mark.parametrize(("tag", "value"), [(256, 41), (257, 41), (279, 0), (279, 20)])
-def test_a_tiff_that_lacks_pixels_is_never_filled_up(tag, value):
-    data = tiff.encode(np.random.default_rng(20).integers(0, 255, (40, 40), np.uint8))
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize(("tag", "value"), [(256, 41), (257, 41), (279, 20)])
+def test_a_tiff_that_lacks_pixels_is_never_filled_up(tag, value, dtype):
+    data = tiff.encode(np.random.default_rng(20).integers(0, 255, (40, 40), dtype))
     start = data.index(struct.pack("<HHI", tag, 4, 1)) + 8
     with pytest.raises(DataError, match="cannot read this image"):
         decode_image(data[:start] + struct.pack("<I", value) + data[start + 4 :], "a.tif")

@@ -74,11 +74,7 @@ def jpeg(side):
 
 
 def zstd_tiff(side):
-    head = tiff.encode(np.zeros((1, 1), np.uint16))[:160]
-    for tag, value in {256: side, 257: side, 278: side, 279: len(zstd_bomb())}.items():
-        start = head.index(struct.pack("<HHI", tag, 4, 1)) + 8
-        head = head[:start] + struct.pack("<I", value) + head[start + 4 :]
-    return head + zstd_bomb()
+    return tiff._head((side, side, 1), 16, "zstd", len(zstd_bomb())) + zstd_bomb()
 
 
 def texture(folder):
@@ -242,7 +238,6 @@ def try_all_under_a_cap(folder):
     import resource
 
     import imageio.v3  # noqa: F401  (libraries take address space, so they come before the cap)
-    import tifffile  # noqa: F401
     import trimesh  # noqa: F401
 
     cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + HEADROOM_BYTES

@@ -85,7 +85,7 @@ def _for_bop_tools(modality: str, data: bytes, origin: str) -> bytes:
     with reading_image(origin):
         if modality != "gray":
             return data if data.startswith(png.SIGNATURE) else png.encode(decode_image(data, origin))
-        if data.startswith(tiff.SIGNATURES) and tiff.first_page(data).compression != tiff.COMPRESSIONS["zstd"]:
+        if data.startswith(tiff.SIGNATURES) and not tiff.zstd_shape(data):
             return data
         return as_tiff(data, origin, "deflate")
 

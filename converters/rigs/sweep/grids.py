@@ -41,6 +41,9 @@ class ColourSetting(NamedTuple):
         return self.exposure is None and self.name != AUTO_EXPOSURE
 
 
+AUTO = ColourSetting(AUTO_EXPOSURE)
+
+
 def parse_setting(name: str) -> ColourSetting | None:
     """Parse AE, AEG16 or E156G48, in any case and with any leading zeros."""
     if not (match := _SETTING.fullmatch(name)):

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bopkit.bop.description import AUTO_EXPOSURE
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, RawFrame, read_lens, survey_depth
@@ -20,25 +19,17 @@ from bopkit.converters.capture.sequences import (
 )
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.rigs.board.detection import locate_board
+from bopkit.converters.rigs.sweep import scenes
 from bopkit.converters.rigs.sweep.grids import (
+    AUTO,
     CONDITIONS,
-    ColourSetting,
     Combination,
     Grid,
     declared_grids,
     in_order,
     scene_numbers,
 )
-from bopkit.converters.rigs.sweep.scenes import (
-    Inspection,
-    PoseFiles,
-    SweepCamera,
-    SweepFolders,
-    SweepSequence,
-    brightness_folders,
-    build_scenes,
-    suspects_warning,
-)
+from bopkit.converters.rigs.sweep.scenes import Inspection, PoseFiles, SweepCamera, SweepFolders, SweepSequence
 from bopkit.errors import DataError, some
 from bopkit.model import Capture, Frame, Options, Scene, Survey
 from bopkit.storage.documents import Document
@@ -50,7 +41,7 @@ _HIGH_ACCURACY_MODE = 1
 
 
 def is_sequence(folder: Path) -> bool:
-    return bool(brightness_folders(folder))
+    return bool(scenes.brightness_folders(folder))
 
 
 def recognises(raw: Path) -> bool:
@@ -78,7 +69,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
         if options.settling_check or search:
             inspected = Inspection(sensor, survey.keep, options.settling_check, search).run(survey, sweep.poses(*also))
         warnings += sweep.folders.overlooked() + sweep.idle_exclusions()
-        warnings += suspects_warning(inspected, sweep.sequence.folder / EXCLUDE_FILE)
+        warnings += scenes.suspects_warning(inspected, sweep.sequence.folder / EXCLUDE_FILE)
         sightings = {stem: found["board"] for stem, found in inspected.items()} if board else None
         takes.append(partial(_read_scenes, config, objects, sweep, sensor, sightings))
     splits = {grid.split: grid.described() for sweep in sweeps for grid in sweep.grids}
@@ -92,15 +83,11 @@ def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSeque
         poses = sweep.folders.poses([_reference(sweep, modes[0] if modes else None)], sweep.excluded)
         sensor = _sensor(config, sweep, poses, survey)
         shape = sensor.lens.camera.shape
-        frames = [
-            RawFrame(
-                pose.stem,
-                pose.im_id,
-                next(iter(pose.colour_images(shape, sensor.exif_orientation).values())),
-                next(iter(pose.depth_images(shape, sensor.depth).values()), None),
-            )
-            for pose in poses
-        ]
+        frames = []
+        for pose in poses:
+            (colour,) = pose.colour_images(shape, sensor.exif_orientation).values()
+            depth = next(iter(pose.depth_images(shape, sensor.depth).values()), None)
+            frames.append(RawFrame(pose.stem, pose.im_id, colour, depth))
         yield sweep.sequence, Footage(sensor.lens, frames, sensor.depth.depth_scale)
 
 
@@ -108,7 +95,7 @@ def _read_sweeps(config: Config) -> list[SweepSequence]:
     sequences = read_sequences(config, is_sequence, LOOKS_FOR)
     if taken := sorted(sequences[0].conditions.keys() & CONDITIONS):
         raise DataError(f"the sweep itself sets {some(taken)}", "Rename that column.", config.folder / SEQUENCES_FILE)
-    folders = [SweepFolders.find(sequence.folder, brightness_folders(sequence.folder)) for sequence in sequences]
+    folders = [SweepFolders.find(sequence.folder, scenes.brightness_folders(sequence.folder)) for sequence in sequences]
     grids = declared_grids(config) or _found_grids(sequences, folders)
     sweeps = []
     for sequence, its_folders in zip(sequences, folders, strict=True):
@@ -149,9 +136,7 @@ def _found_grids(sequences: Sequence[RawSequence], folders: Sequence[SweepFolder
 
 def _reference(sweep: SweepSequence, depth_mode: int | None) -> Combination:
     levels = sorted({brightness for brightness, _ in sweep.folders.colours}) or [_BOARD_BRIGHTNESS]
-    return Combination(
-        min(levels, key=lambda level: abs(level - _BOARD_BRIGHTNESS)), ColourSetting(AUTO_EXPOSURE), depth_mode
-    )
+    return Combination(min(levels, key=lambda level: abs(level - _BOARD_BRIGHTNESS)), AUTO, depth_mode)
 
 
 def _sensor(config: Config, sweep: SweepSequence, poses: Sequence[PoseFiles], survey: Survey) -> SweepCamera:
@@ -181,5 +166,7 @@ def _read_scenes(
             pose.im_id, sensor.lens.camera, {}, posed.instances[pose.stem], sensor.depth.depth_scale, extras=extras
         )
 
-    first, *others = build_scenes(sweep, sensor, [pose for pose in poses if pose.stem in posed.instances], labelled)
+    first, *others = scenes.build_scenes(
+        sweep, sensor, [pose for pose in poses if pose.stem in posed.instances], labelled
+    )
     return [replace(first, warnings=posed.warnings), *others]

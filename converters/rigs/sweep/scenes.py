@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bopkit.bop.description import AUTO_EXPOSURE
 from bopkit.bop.layout import is_number
 from bopkit.codecs.images import ComputedImage
 from bopkit.converters.capture.footage import DepthEncoding, Lens, require_shape
@@ -18,7 +17,7 @@ from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES, RawImage
 from bopkit.converters.listing import child, files_by_stem, number_names
 from bopkit.converters.rigs.sweep import consistency
-from bopkit.converters.rigs.sweep.grids import ColourSetting, Combination, Grid, in_order, parse_setting
+from bopkit.converters.rigs.sweep.grids import AUTO, ColourSetting, Combination, Grid, in_order, parse_setting
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.model import Frame, Image, Scene, Survey
@@ -106,9 +105,7 @@ class SweepFolders:
     @property
     def settings(self) -> tuple[ColourSetting, ...]:
         """The colour settings, with auto-exposure shots counted as the AE that they make."""
-        return in_order(
-            ColourSetting(AUTO_EXPOSURE) if setting.is_auto_shot else setting for _, setting in self.colours
-        )
+        return in_order(AUTO if setting.is_auto_shot else setting for _, setting in self.colours)
 
     def stems(self) -> set[str]:
         return set().union(*(files_by_stem(folder, COLOUR_SUFFIXES) for folder in self.colours.values()))
@@ -129,7 +126,7 @@ class SweepFolders:
         brightness, setting = key
         shots = in_order(found for _, found in self.colours if found.is_auto_shot)
         has_shots = any((brightness, shot) in self.colours for shot in shots)
-        wanted = shots if setting.name == AUTO_EXPOSURE and key not in self.colours and has_shots else [setting]
+        wanted = shots if setting == AUTO and key not in self.colours and has_shots else [setting]
         return [self._require(self.colours, (brightness, found), f"rgb/{found.name}") for found in wanted]
 
     def _require(self, folders: Mapping[tuple[int, Key], Path], key: tuple[int, Key], name: str) -> Path:

@@ -198,7 +198,7 @@ def _fit_to_boxes(cases: Sequence[tuple[Evidence, Sighting]], centre_mm: Floats)
         errors = np.hstack([_edges_px(view, sighting, shift_mm) - box for view, sighting, box in boxed])
         if not np.isfinite(jacobian := (errors[1:] - errors[0]).T).all():
             break
-        shift_mm = shift_mm - np.linalg.lstsq(jacobian, errors[0])[0]
+        shift_mm = shift_mm - np.linalg.lstsq(jacobian, errors[0], rcond=None)[0]
     return shift_mm if boxed else np.zeros(3)
 
 

@@ -50,10 +50,10 @@ class StoredObject:
         if not self.has_mesh:
             raise BopkitError(f"object {self.obj_id} has no mesh", "Put it in models/.", self._store.location)
         store, name = self._store, self._store.model_files[self.obj_id]
-        folder, header = name.rpartition("/")[0], store.read(name).partition(b"end_header")[0].lower()
-        for beside in store.names(folder):
-            if os.fsencode(beside.lower()) in header:
-                store.path(f"{folder}/{beside}")
+        header, named = store.read(name).partition(b"end_header")[0].lower(), [name.rpartition("/")[0]]
+        for path in named:  # which grows, since a texture may lie in a subfolder
+            named += (f"{path}/{inner}" for inner in store.names(path) if os.fsencode(inner.lower()) in header)
+            store.path(path)
         return store.path(name)
 
     @property

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist, pdist
 import bopkit
 from tests.support import read_json
 from tests.support.models import dataset_with
-from tests.support.truth import BOXES, IDS, K, write_raw
+from tests.support.truth import BOXES, IDS, K, edit_text, write_raw
 
 BRICK_PLY = trimesh.creation.box(bounds=BOXES["brick"]).export(file_type="ply")
 
@@ -145,6 +145,10 @@ def test_a_store_and_its_objects_work_in_a_spawned_worker(boxes, hub, is_remote)
 
 def test_a_remote_mesh_comes_with_its_texture_and_only_when_it_is_needed(shared, tmp_path, hub):
     dataset_with(tmp_path / "dataset", {1: shared / "meshes/hope-cnos/hope_000002.ply", 2: BRICK_PLY})
+    models = tmp_path / "dataset/models"
+    (models / "maps").mkdir()
+    (models / "hope_000002.png").rename(models / "maps/hope_000002.png")
+    edit_text(models / "obj_000001.ply", "TextureFile ", "TextureFile Maps/")
     bopkit.shard(tmp_path / "dataset", tmp_path / "shards", workers=1)
     hub.put_folder("lab/demo", tmp_path / "shards")
     remote, local = bopkit.open("hf://datasets/lab/demo"), bopkit.open(tmp_path / "dataset")

@@ -25,6 +25,7 @@ if _typing.TYPE_CHECKING:
     from bopkit.loader.dataset import Dataset as Dataset
     from bopkit.loader.dataset import load as load
     from bopkit.loader.sample import Sample as Sample
+    from bopkit.loader.webdataset import decode as decode
     from bopkit.scoring.evaluate import Evaluation as Evaluation
     from bopkit.scoring.evaluate import evaluate as evaluate
     from bopkit.store.base import Store as Store
@@ -58,6 +59,7 @@ else:
         "hub.publish": "PublishSummary publish",
         "loader.dataset": "Dataset load",
         "loader.sample": "Sample",
+        "loader.webdataset": "decode",
         "scoring.evaluate": "Evaluation evaluate",
         "store.base": "Store StoredSplit",
         "store.objects": "StoredObject",

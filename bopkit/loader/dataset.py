@@ -84,6 +84,17 @@ class Dataset(Generic[Item]):
         self.epoch, self._start = read_state(state, self._settings, self.world_size)
         self._reached = self._start
 
+    def webdataset(self) -> Any:
+        """Return a `webdataset.DataPipeline` of the same items, which a `WebLoader`'s workers share evenly.
+
+        It follows `set_epoch`, but `state_dict` does not count what it yields.
+        """
+        from webdataset import FluidWrapper  # which imports torch, if that is installed
+
+        from bopkit.loader.webdataset import WorkerShare
+
+        return FluidWrapper(WorkerShare(self))
+
     def _shares(self) -> list[Array]:
         """Deal out every rank's items for the next pass."""
         if self._dealt is None or self._dealt[0] != (self.epoch, self._start):

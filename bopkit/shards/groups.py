@@ -8,9 +8,12 @@ depth.0.png  gt_info.0.json  mask_visib.0.json        one of each for each depth
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from bopkit.bop.description import SplitManifest
 from bopkit.bop.view import View
 from bopkit.errors import DataError
+from bopkit.model import Conditions
 from bopkit.shards.members import encode_members
 from bopkit.storage.documents import dumps
 
@@ -45,6 +48,15 @@ def variants(manifest: SplitManifest) -> dict[int, Variant]:
     }
 
 
+def _labels(rgb: str, depth_mode: int | None) -> tuple[str, str]:
+    """Return what stands for a colour setting and for a depth mode in the names of members."""
+    return "".join(filter(str.isalnum, rgb.lower())), "" if depth_mode is None else str(depth_mode)
+
+
+def _label_of(kind: str, colour: str, depth: str) -> str:
+    return colour if kind == "rgb" else depth if kind in _BY_DEPTH_MODE else ""
+
+
 def encode_group(
     views: Sequence[View], variant_of: Mapping[int, Variant], codec: str | None
 ) -> tuple[dict[str, dict[str, bytes]], list[tuple[str, str, str]]]:
@@ -54,14 +66,11 @@ def encode_group(
     labels = []
     for view in views:
         variant = variant_of[view.scene_id]
-        colour, depth = (
-            "".join(filter(str.isalnum, variant.rgb.lower())),
-            "" if variant.depth_mode is None else str(variant.depth_mode),
-        )
+        colour, depth = _labels(variant.rgb, variant.depth_mode)
         labels.append(("", colour, depth))
         for name, data in encode_members(view, codec, known).items():
             kind, _, suffix = name.partition(".")
-            label = colour if kind == "rgb" else depth if kind in _BY_DEPTH_MODE else ""
+            label = _label_of(kind, colour, depth)
             if parts.setdefault(label, {}).setdefault(f"{kind}.{label}.{suffix}" if label else name, data) != data:
                 cause = f"its {kind} differs from that of another scene of the same pose and brightness"
                 place = f"scene {view.scene_id}, image {view.im_id}"
@@ -76,3 +85,20 @@ def encode_group(
     ]
     parts[""][SCENES_MEMBER] = dumps(scenes)
     return parts, labels
+
+
+class _GroupedScene(msgspec.Struct):
+    scene_id: int
+    rgb: str
+    depth_mode: int | None
+
+
+def split_group(members: Mapping[str, bytes]) -> list[tuple[int, Conditions, dict[str, bytes]]]:
+    """Undo `encode_group`: give each view's scene id, settings and members. A damaged list raises ValueError."""
+    parts = {name: (name.partition(".")[0], "".join(name.split(".")[1:-1])) for name in members}
+    views: list[tuple[int, Conditions, dict[str, bytes]]] = []
+    for scene in msgspec.json.decode(members[SCENES_MEMBER], type=list[_GroupedScene]):
+        labels = _labels(scene.rgb, scene.depth_mode)
+        chosen = {name: members[name] for name, (kind, label) in parts.items() if label == _label_of(kind, *labels)}
+        views.append((scene.scene_id, {"rgb": scene.rgb, "depth_mode": scene.depth_mode}, chosen))
+    return views

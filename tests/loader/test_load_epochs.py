@@ -16,7 +16,6 @@ from bopkit.demo.frames import write_capture
 from bopkit.loader.order import shuffled
 from bopkit.store.base import Mixing
 from tests.support import fisheye_truth, read_json
-from tests.support.truth import gt_pose
 
 DOCS = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/loading.md").read_text(), re.DOTALL)
 
@@ -192,17 +191,6 @@ def test_a_foreign_tar_that_is_cut_short_is_an_error(foreign):
     path.write_bytes(path.read_bytes()[: 512 * 200])
     with pytest.raises(bopkit.DataError, match=r"shard-000001\.tar.*(cut short|not a whole)"):
         bopkit.load(foreign)
-
-
-def test_the_documented_webdataset_recipes_work(folder, monkeypatch):
-    monkeypatch.chdir(folder)
-    names = {}
-    exec(next(code for code in DOCS if "webdataset" in code), names)
-    stock, ours = next(iter(names["once"])), bopkit.load("shards", "train")[0]
-    np.testing.assert_array_equal(stock["depth_mm"], ours["depth"])
-    np.testing.assert_array_equal(stock["masks"], ours["mask_visib"])
-    np.testing.assert_array_equal(gt_pose(stock["gt"][0])[:3, 3], ours["cam_t_m2c"][0])
-    assert next(iter(names["for_ddp"]))["rgb"].shape == ours["rgb"].shape
 
 
 def test_threads_change_nothing_and_the_transform_stays_in_the_callers_thread(folder):

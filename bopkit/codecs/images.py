@@ -96,9 +96,9 @@ def decode_image(data: bytes, path: StrPath) -> Array:
         header = read_header(path, data)
         if header.format == "JPEG" and header.mode != "CMYK":
             return imagecodecs.jpeg8_decode(data)
-        if header.format == "TIFF" and header.mode not in ("P", "CMYK"):  # Pillow cannot read 16-bit colour
+        if header.format == "TIFF" and header.mode not in ("1", "P", "CMYK"):  # Pillow cannot read 16-bit colour
             return imagecodecs.tiff_decode(data)
-        import imageio.v3  # for BMP, WebP, PPM and PGM, and for colours that need a palette or inks
+        import imageio.v3  # for BMP, WebP, PPM and PGM, and for pixels of one bit, a palette or inks
 
         return imageio.v3.imread(data, plugin="pillow", index=0, mode="RGB" if header.mode == "CMYK" else None)
 

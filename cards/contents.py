@@ -62,9 +62,9 @@ def _splits(facts: Facts) -> str:
 
 
 def _telling_title(name: str, title: str) -> str | None:
-    """None if it only spells out the name."""
+    """Return the title, or None if it only spells out the name."""
     plain_name, plain_title = (
-        re.sub(r"[\W_]", "", each.lower()).replace("validation", "val") for each in (name, title)
+        re.sub(r"[\W_]", "", text.lower()).replace("validation", "val") for text in (name, title)
     )
     return None if plain_title == plain_name else title
 
@@ -82,9 +82,9 @@ def _conditions(facts: Facts) -> str:
         shown = [(condition_text(value), [value]) for value in order[:_MOST_VALUES]]
         if rest := order[_MOST_VALUES:]:
             shown.append((f"{len(rest):,} more", rest))
-        for text, own in shown:
-            samples = sum((values[value] for value in own), Counter[str]())
-            recorded = takes_and_frames(facts, condition, set(own)) if facts.is_ego else (None, None)
+        for text, grouped in shown:
+            samples = sum((values[value] for value in grouped), Counter[str]())
+            recorded = takes_and_frames(facts, condition, set(grouped)) if facts.is_ego else (None, None)
             rows.append([condition, text, *map(samples.get, splits), *recorded])
     text = f"Samples in each split{', and the takes and frames that they come from' if facts.is_ego else ''}:"
     header = ["condition", "value", *splits, "takes", "frames"]
@@ -95,11 +95,13 @@ def _objects(facts: Facts) -> str:
     splits = [name for name, split in facts.counts["splits"].items() if split["annotated_samples"]]
     models = {int(obj_id): model for obj_id, model in facts.models.items()}
     rows = []
-    for each in facts.counts["objects"]:
-        model = models.get(each["id"], {})
+    for entry in facts.counts["objects"]:
+        model = models.get(entry["id"], {})
         symmetries = " and ".join(kind for kind in ("discrete", "continuous") if model.get(f"symmetries_{kind}"))
         diameter = f"{model['diameter']:.1f}" if "diameter" in model else None
-        rows.append([str(each["id"]), each["name"], symmetries or None, diameter, *map(each["instances"].get, splits)])
+        rows.append(
+            [str(entry["id"]), entry["name"], symmetries or None, diameter, *map(entry["instances"].get, splits)]
+        )
     header = ["id", "name", "symmetries", "diameter (mm)", *(f"poses in {name}" for name in splits)]
     return section("## Objects", table(header, rows, text_columns=3))
 
@@ -114,7 +116,7 @@ def _units(facts: Facts) -> str:
             bool({"mask", "mask_visib"} & facts.fields)
         ),
         "A camera with `cam_model` is not a pinhole: project with that model, and not with a `cam_K`.": any(
-            "cam_model" in each.get("camera.json", ()) for each in members
+            "cam_model" in types.get("camera.json", ()) for types in members
         ),
     }
     return fill("units.md") + "\n".join(f"- {note}" for note, applies in notes.items() if applies)

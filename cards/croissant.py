@@ -69,7 +69,7 @@ def _files(split_id: str, member: str, tar_ids: list[str]) -> Document:
 
 
 def _records(split_id: str, member: str) -> Document:
-    """One set for each member, as a sample need not have them all. Their keys join them."""
+    """Make one set for each member, as a sample need not have them all. Their keys join them."""
     set_id, files = f"{split_id}-{member}", {"fileSet": {"@id": f"{split_id}-{member}-files"}}
     key = {**files, "extract": {"fileProperty": "filename"}, "transform": {"regex": r"^([^.]+)\..*$"}}
     content = {**files, "extract": {"fileProperty": "content"}}

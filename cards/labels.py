@@ -35,7 +35,7 @@ def _method(facts: Facts) -> str:
 
 
 def _parts(facts: Facts, measured: Document) -> list[tuple[str, Document]]:
-    names = {str(each["id"]): each["name"] for each in facts.counts["objects"]}
+    names = {str(entry["id"]): entry["name"] for entry in facts.counts["objects"]}
     objects = [(names.get(obj_id) or f"object {obj_id}", part) for obj_id, part in measured["objects"].items()]
     return [("all objects", measured["overall"]), *(objects if len(objects) > 1 else ())]
 

@@ -13,7 +13,7 @@ def fill(template: str, **values: str) -> str:
 
 
 def as_text(text: str) -> str:
-    """One line. A web address becomes a plain link, since escapes would break it."""
+    """Escape text as one line. A web address becomes a plain link, since escapes would break it."""
     pieces = _LINK.split(" ".join(text.split()))
     pieces[::2] = [re.sub(r"[\\`*_\[\]<>|#&!~$]", r"\\\g<0>", piece) for piece in pieces[::2]]
     pieces[1::2] = [f"<{link}>" for link in pieces[1::2]]
@@ -36,7 +36,7 @@ def joined(*paragraphs: str) -> str:
 
 
 def section(title: str, *paragraphs: str) -> str:
-    """Nothing, if there is nothing to say."""
+    """Make a section, or nothing if there is nothing to say."""
     return joined(title, *paragraphs) if any(paragraphs) else ""
 
 

@@ -22,7 +22,7 @@ _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B")
 
 
 def hub_splits(manifest: ShardManifest) -> dict[str, str]:
-    """Each split's name for `datasets`, which allows only word characters and keeps "all" for itself."""
+    """Name each split for `datasets`, which allows only word characters and keeps "all" for itself."""
     names: dict[str, str] = {}
     for split in manifest.splits:
         name = re.sub(r"\W", "_", split)
@@ -37,7 +37,7 @@ def tar_pattern(split: str) -> str:
 
 
 def metadata(facts: Facts, authors_keys: Collection[str]) -> str:
-    """Leaves out the keys that the author has set, since `datasets` refuses a key that occurs twice."""
+    """Write the front matter without the author's own keys, since `datasets` refuses a key that occurs twice."""
     splits = facts.manifest.splits.values()
     members: JsonType = reduce(merge_types, (split.members for split in splits), {})
     data_files = [{"split": hub, "path": tar_pattern(split)} for split, hub in hub_splits(facts.manifest).items()]
@@ -66,7 +66,7 @@ def _size_category(samples: int) -> str:
 
 
 def _feature(kind: JsonType) -> dict[str, Any]:
-    """A type as `datasets` spells it. It silently drops whatever is not declared."""
+    """Spell a type as `datasets` does, which silently drops whatever is not declared."""
     if isinstance(kind, list):
         item = _feature(kind[0])
         return {"list": item.get("dtype") or item.get("struct") or item}

@@ -46,7 +46,7 @@ def _choose(store: ShardFolder) -> list[ViewRef]:
 def _tile_at(ref: ViewRef) -> Array | None:
     with suppress(DataError):  # finding a damaged image is for `validate`
         view = ref.open()
-        if modality := next((each for each in ("rgb", "gray") if each in view.images), None):
+        if modality := next((name for name in ("rgb", "gray") if name in view.images), None):
             return _tile(view, modality)
     return None
 
@@ -54,7 +54,7 @@ def _tile_at(ref: ViewRef) -> Array | None:
 def _tile(view: View, modality: str) -> Array:
     picture = as_rgb8(view.image(modality))
     shape, poses = (picture.shape[0], picture.shape[1]), view.gt or []
-    kind = next((each for each in ("mask_visib", "mask") if each in view.masks), None)
+    kind = next((name for name in ("mask_visib", "mask") if name in view.masks), None)
     masks = [mask if mask.shape == shape else None for mask in view.read_masks(kind)] if kind else []
     boxes = [entry.get("bbox_visib") for entry in view.gt_info or ()]
     objects = [

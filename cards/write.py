@@ -54,7 +54,7 @@ def _write_card(folder: Path, facts: Facts) -> list[str]:
 
 
 def with_repo(card: str, repo: str) -> str:
-    """The card as it is published: its snippets read from the repo, unless the author has edited them."""
+    """Return the card to publish, whose snippets read from the repo unless the author has edited them."""
     if not (found := _marks("loading").search(card)):
         return card
     block = found[2].replace("\r\n", "\n")
@@ -92,7 +92,7 @@ def _marks(name: str) -> re.Pattern[str]:
 
 
 def _update(card: str, name: str, block: str) -> str | None:
-    """The card with this block in it, or None if that would take away an author's text."""
+    """Return the card with this block in it, or None if that would take away an author's text."""
     found = _marks(name).search(card)
     if found and found[1] == _fingerprint(block):
         return card

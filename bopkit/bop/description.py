@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import msgspec
 from msgspec import Struct, structs
 
 from bopkit.bop import layout
 from bopkit.errors import BopkitError
 from bopkit.model import Split
-from bopkit.storage.documents import Document, read_json
+from bopkit.storage.documents import Document, as_struct, read_json
 from bopkit.storage.files import StrPath
 from bopkit.version import FORMAT_VERSION
 
@@ -63,7 +62,7 @@ class DatasetInfo(Struct, frozen=True):
         if "format_version" not in document:
             known = {key: document[key] for key in _TEXTS if isinstance(document.get(key), str)}
             known["private_splits"] = document.get("private_splits", ())
-        return msgspec.convert({"name": default_name, **known, "document": document}, cls, strict=False)
+        return as_struct({"name": default_name, **known, "document": document}, cls)
 
     @property
     def is_ours(self) -> bool:
@@ -135,7 +134,7 @@ class SplitManifest(Struct, frozen=True):
             {**scene, "extras": {key: value for key, value in scene.items() if key not in _SCENE_KEYS}}
             for scene in document["scenes"]
         ]
-        return msgspec.convert({**document, "scenes": scenes, "document": document}, cls, strict=False)
+        return as_struct({**document, "scenes": scenes, "document": document}, cls)
 
 
 def manifest_document(name: str, split: Split, scenes: list[Document]) -> Document:

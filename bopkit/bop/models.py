@@ -53,7 +53,7 @@ def model_info(
     symmetries_discrete: Sequence[Floats] = (),
     symmetries_continuous: Sequence[ContinuousSymmetry] = (),
 ) -> dict[str, Any]:
-    """The object's entry in models_info.json."""
+    """Make the object's entry in models_info.json."""
     low_mm, high_mm = _box_mm(mesh)
     info: dict[str, Any] = {"diameter": diameter(mesh.vertices_mm)}
     for name, values in (("min", low_mm), ("size", high_mm - low_mm)):
@@ -63,10 +63,10 @@ def model_info(
     if symmetries_continuous:
         info["symmetries_continuous"] = [
             {
-                "axis": unit(np.array(each.axis, float)).tolist(),
-                "offset": np.array(each.offset_mm, float).tolist(),
+                "axis": unit(np.array(symmetry.axis, float)).tolist(),
+                "offset": np.array(symmetry.offset_mm, float).tolist(),
             }
-            for each in symmetries_continuous
+            for symmetry in symmetries_continuous
         ]
     return info
 
@@ -86,14 +86,14 @@ def symmetry_transforms(info: Document) -> Floats:
 
 
 def model_paths(model: ObjectModel) -> list[str]:
-    """The model's files, relative to the dataset: the mesh, its texture if any, and the mesh for scoring."""
+    """List the model's files, relative to the dataset: the mesh, its texture if any, and the mesh for scoring."""
     name = model_file(model.obj_id)
     texture = [f"models/{model_file(model.obj_id, '.png')}"] if model.mesh.texture_png else []
     return [f"models/{name}", *texture, f"models_eval/{name}"]
 
 
 def encode_model(model: ObjectModel) -> dict[str, bytes]:
-    """The content of each of `model_paths`."""
+    """Make the content of each of `model_paths`."""
     mesh = with_normals(model.mesh)
     eval_mesh = model.eval_mesh or resample(mesh)
     texture = [mesh.texture_png] if mesh.texture_png else []
@@ -104,7 +104,7 @@ def encode_model(model: ObjectModel) -> dict[str, bytes]:
 
 
 def cached_mesh(path: StrPath) -> Mesh:
-    """`read_ply`, remembered in this process until the file changes. Callers share the arrays."""
+    """Read a PLY, and remember it in this process until the file changes. Callers share the arrays."""
     try:
         file = InputFile.at(path)
     except FileNotFoundError:

@@ -9,7 +9,7 @@ _FORMULA_SIGNS = ("=", "+", "-", "@")
 
 
 def plain_text(value: object) -> str:
-    """Without the control characters that a terminal would obey."""
+    """Leave out the control characters that a terminal would obey."""
     text = f"{value:,}" if isinstance(value, int) else f"{value:.4f}" if isinstance(value, float) else str(value)
     return "".join(letter if letter.isprintable() else " " for letter in text)
 

@@ -39,7 +39,7 @@ Files = dict[str, Content]  # by path from the export's root
 
 
 def colour_image(path: str, *, allow_jpeg: bool) -> tuple[str, Content]:
-    """A suffix, and three channels of 8 bits that no reader will rotate."""
+    """Return a suffix, and three channels of 8 bits that no reader will rotate."""
     header, file = read_header(path), Original.at(path)
     suffix = _SUFFIXES.get(header.format)
     if suffix and (allow_jpeg or suffix == ".png") and (header.mode, header.orientation) == ("RGB", 1):
@@ -52,7 +52,7 @@ def _as_png(file: Original) -> Iterator[bytes]:
 
 
 def depth_image(path: str, depth_scale: float, step_mm: float) -> Content:
-    """A 16-bit PNG in steps of `step_mm`. What is too far for that becomes 0, which means unknown."""
+    """Return a 16-bit PNG in steps of `step_mm`. What is too far for that becomes 0, which means unknown."""
     header, file = read_header(path), Original.at(path)
     if depth_scale == step_mm and (header.format, header.mode) == ("PNG", "I;16"):
         return file

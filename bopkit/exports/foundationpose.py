@@ -63,7 +63,7 @@ def _scene_files(stream: ExportedScene) -> Files:
 
 
 def _instances(view: View) -> Iterator[tuple[str, Floats]]:
-    """Each one's folder and pose. BOP does not track instances, so copies of an object go by their order."""
+    """Yield each instance's folder and pose. BOP does not track them, so copies of an object go by their order."""
     seen: Counter[int] = Counter()
     for instance in map(instance_from_entry, view.gt or ()):
         seen[instance.obj_id] += 1

@@ -75,7 +75,7 @@ def _box(mask: Mask) -> Array:
 
 
 def outline(mask: Mask) -> Array:
-    """One polygon through pixel centres. YOLO allows no more, so pieces and holes hang on bridges of no width."""
+    """Trace a polygon through pixel centres. YOLO allows only one, so pieces and holes hang on thin bridges."""
     contours, _ = cv2.findContours(mask.crop.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
     largest, *others = sorted(contours, key=cv2.contourArea, reverse=True)
     polygon: Array = largest[:, 0]

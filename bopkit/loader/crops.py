@@ -15,7 +15,7 @@ class Crop(NamedTuple):
 
 
 def cut_instance(sample: dict[str, Any], index: int, crop: Crop) -> dict[str, Any]:
-    """Per-instance values lose their first axis. `crop_T_image` takes pixels of the image to the crop."""
+    """Cut out one instance. What each instance has loses its first axis, and `crop_T_image` maps the pixels."""
     left, top, width, height = sample["bbox_visib"][index]
     scale = crop.size_px / (crop.margin * (max(width, height) + 1))
     middle = (crop.size_px - 1) / 2

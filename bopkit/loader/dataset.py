@@ -177,7 +177,7 @@ def running_distributed() -> Any:
     return module if module and module.is_available() and module.is_initialized() else None
 
 
-class _Options(TypedDict, total=False):
+class _LoadOptions(TypedDict, total=False):
     fields: str | Iterable[str] | None
     where: Mapping[str, Any] | None
     objects: int | str | Iterable[int | str] | None
@@ -201,7 +201,7 @@ def load(
     *,
     groups: Literal[False] = False,
     transform: None = None,
-    **options: Unpack[_Options],
+    **options: Unpack[_LoadOptions],
 ) -> Dataset[Sample]: ...
 @overload
 def load(
@@ -210,7 +210,7 @@ def load(
     *,
     groups: Literal[True],
     transform: None = None,
-    **options: Unpack[_Options],
+    **options: Unpack[_LoadOptions],
 ) -> Dataset[list[Sample]]: ...
 @overload
 def load(
@@ -219,7 +219,7 @@ def load(
     *,
     groups: bool = False,
     transform: Callable[[Any], Transformed] | None = None,
-    **options: Unpack[_Options],
+    **options: Unpack[_LoadOptions],
 ) -> Dataset[Transformed]: ...
 def load(
     source: StrPath,

@@ -17,7 +17,7 @@ def add_mm(shape: Shape, cam_T_estimate: Floats, cam_T_truth: Floats) -> float:
 
 
 def add_s_mm(shape: Shape, cam_T_estimate: Floats, cam_T_truth: Floats) -> float:
-    """From each true point to the nearest estimated one. As in BOP, infinite from a diameter apart."""
+    """Measure from each true point to the nearest estimated one. As in BOP, it is infinite from a diameter apart."""
     if math.dist(cam_T_estimate[:3, 3], cam_T_truth[:3, 3]) >= shape.diameter_mm:
         return math.inf
     true_points_mm = transform_points(invert(cam_T_estimate) @ cam_T_truth, shape.points_mm.T)
@@ -58,7 +58,7 @@ def _least_largest(
     view: Callable[[Floats], Floats],
     squares: Callable[[Floats], Floats],
 ) -> float:
-    """The least, over the symmetries, of the largest gap. The outline's gap rules most symmetries out."""
+    """Find the least, over the symmetries, of the largest gap. The outline's gap rules most symmetries out."""
     bounds = np.zeros(1)
     if len(shape.symmetries) > 1:
         with np.errstate(all="ignore"):  # an estimate may have a point at z = 0

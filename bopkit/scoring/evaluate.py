@@ -131,7 +131,7 @@ def evaluate(
         report["errors"] = list(_error_rows(outcome, rules, estimates, paths))
     if plot:
         plots.draw(figure, breakdown(outcome, rules, groupings, plots.AXES), Path(plot))
-    report["warnings"] = report.pop("warnings")  # type: ignore[misc]  # the last key, as in the documented JSON
+    report["warnings"] = report.pop("warnings")  # type: ignore[misc]  # so that it is printed last
     return report
 
 

@@ -23,7 +23,7 @@ _REFERENCE_WIDTH_PX = 640
 
 @dataclass
 class ScoredImage:
-    """An estimate goes by its `row` in the job, and a true instance by its `index` in scene_gt."""
+    """In one image, an estimate goes by its `row` in the job, and a true instance by its `index` in scene_gt."""
 
     rules: Rules
     job: ScoringRun
@@ -57,12 +57,12 @@ class ScoredImage:
         return surfaces.Observation(self.camera, depth, self.view.camera["depth_scale"], self.rules.delta_mm)
 
     def of_object(self, obj_id: int, rows: Sequence[int]) -> tuple[list[int], list[int]]:
-        """Its estimates among `rows`, and its true instances."""
-        own = [row for row in rows if self.job.estimates.ids[row, 2] == obj_id]
-        return own, [index for index, each in enumerate(self.obj_ids) if each == obj_id]
+        """Return an object's estimates among `rows`, and its true instances."""
+        candidates = [row for row in rows if self.job.estimates.ids[row, 2] == obj_id]
+        return candidates, [index for index, true_id in enumerate(self.obj_ids) if true_id == obj_id]
 
-    def error_table(self, kind: str, own: list[int], instances: list[int]) -> Floats:
-        return np.array([[self.error(kind, row, index) for index in instances] for row in own])
+    def error_table(self, kind: str, candidates: list[int], instances: list[int]) -> Floats:
+        return np.array([[self.error(kind, row, index) for index in instances] for row in candidates])
 
     def error(self, kind: str, row: int, index: int) -> Any:
         if (kind, row, index) not in self._errors:
@@ -70,7 +70,7 @@ class ScoredImage:
         return self._errors[kind, row, index]
 
     def _measure(self, kind: str, row: int, index: int) -> float | Floats:
-        """In the unit of the thresholds: diameters, or pixels of an image 640 wide."""
+        """Measure an error in the unit of the thresholds: diameters, or pixels of an image 640 wide."""
         obj_id = self.obj_ids[index]
         shape, poses = self.rules.models[obj_id], (self.job.estimates.cam_T_model[row], self.true_poses[index])
         if kind == "vsd":
@@ -90,17 +90,17 @@ class ScoredImage:
             self._surfaces[key] = self.observation.rendered(self.rules.models[obj_id], cam_T_model)
         return self._surfaces[key]
 
-    def proxy_costs(self, own: list[int], instances: list[int]) -> Array:
-        """For each instance's visible mask, the cost of the estimate that fits it best, and minus their IoU."""
-        return np.array([min(self._costs(own, index)) if own else (np.inf, 0.0) for index in instances])
+    def proxy_costs(self, candidates: list[int], instances: list[int]) -> Array:
+        """Return, for each visible mask, the cost of the estimate that fits it best and minus their IoU."""
+        return np.array([min(self._costs(candidates, index)) if candidates else (np.inf, 0.0) for index in instances])
 
-    def _costs(self, own: list[int], index: int) -> Iterator[tuple[float, float]]:
+    def _costs(self, candidates: list[int], index: int) -> Iterator[tuple[float, float]]:
         path = self.view.masks["mask_visib"][index] if "mask_visib" in self.view.masks else None
         if path is None:
             raise DataError("the proxy needs mask_visib", "Run `bopkit annotate`.")
         obj_id = self.obj_ids[index]
         measured = self.observation.measured(decode_mask(read_bytes(path), path))
-        for row in own:
+        for row in candidates:
             estimate = self._surface(obj_id, self.job.estimates.cam_T_model[row])
             cost, iou = surfaces.proxy_cost(estimate, measured, self.camera, self.rules.models.diameters_mm[obj_id])
             yield cost, -iou

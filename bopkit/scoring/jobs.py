@@ -27,7 +27,7 @@ def score_job(rules: Rules, job: ScoringRun) -> Outcome:
     reader, shape = _open_scene(rules, job.scene)
     rows.strays += (job.first_row + np.flatnonzero(~np.isin(job.estimates.ids[:, 1], reader.im_ids))).tolist()
     if job.targets is None:
-        im_ids = [each for each in reader.im_ids if each in job.im_ids]
+        im_ids = [im_id for im_id in reader.im_ids if im_id in job.im_ids]
     else:
         im_ids = sorted({*job.targets, *(job.searched or ())})
     for view in reader.read(im_ids):
@@ -45,7 +45,7 @@ def score_job(rules: Rules, job: ScoringRun) -> Outcome:
 
 @cached(LRUCache(1), key=lambda rules, scene: (rules.run, scene), lock=Lock())  # a scene's parts come in turn
 def _open_scene(rules: Rules, scene: SceneFolder) -> tuple[SensorReader, tuple[int, int]]:
-    """With the shape of its images, if that matters."""
+    """Open a scene, and find the shape of its images if that matters."""
     reader = SensorReader(scene, rules.sensor, with_files=rules.needs_depth)
     if "gt" not in reader.tables:
         hint = "Only the dataset's owner can score a split whose ground truth is private."
@@ -60,25 +60,25 @@ def _targets(image: ScoredImage) -> Mapping[int, int]:
 
 
 def _locate(image: ScoredImage, rows: Rows) -> None:
-    """BOP19: as many estimates as there are targets, against that many of the most visible instances."""
+    """Match as BOP19 does: as many estimates as there are targets, against that many of the most visible instances."""
     for obj_id, count in _targets(image).items():
-        own, instances = image.of_object(obj_id, image.estimates)
-        own = own[:count]
+        candidates, instances = image.of_object(obj_id, image.estimates)
+        candidates = candidates[:count]
         instances = sorted(sorted(instances, key=lambda index: -image.visibility[index])[:count])
-        recalls = [_recall(image, metric, own, instances) for metric in image.rules.recalls]
-        costs = image.proxy_costs(own, instances) if image.rules.with_proxy else np.zeros((len(instances), 2))
+        recalls = [_recall(image, metric, candidates, instances) for metric in image.rules.recalls]
+        costs = image.proxy_costs(candidates, instances) if image.rules.with_proxy else np.zeros((len(instances), 2))
         for column, index in enumerate(instances):
             rows.targets.append((image.view.scene_id, image.view.im_id, obj_id, index))
-            rows.answered.append(column < len(own))
-            rows.recalls.append([each[column] for each in recalls])
+            rows.answered.append(column < len(candidates))
+            rows.recalls.append([recall[column] for recall in recalls])
             rows.proxy_costs.append(costs[column])
 
 
-def _recall(image: ScoredImage, metric: Metric, own: list[int], instances: list[int]) -> Array:
-    """For each instance, the share of the thresholds at which it is found."""
-    if not own or not instances:
+def _recall(image: ScoredImage, metric: Metric, candidates: list[int], instances: list[int]) -> Array:
+    """Return, for each instance, the share of the thresholds at which it is found."""
+    if not candidates or not instances:
         return np.zeros(len(instances))
-    errors = image.error_table(metric.error, own, instances)
+    errors = image.error_table(metric.error, candidates, instances)
     tables = np.moveaxis(errors, 2, 0).copy() if errors.ndim == 3 else [errors]  # VSD has one for each tau
     found = np.concatenate([match(table, metric.levels) for table in tables]) >= 0
     shares: Array = found.sum(axis=0) / len(found)
@@ -86,16 +86,19 @@ def _recall(image: ScoredImage, metric: Metric, own: list[int], instances: list[
 
 
 def _detect(image: ScoredImage, rows: Rows) -> None:
-    """BOP24: every estimate against every instance. One that finds a hidden instance is left out."""
+    """Match as BOP24 does: every estimate against every instance. One that finds a hidden instance is left out."""
     for obj_id in dict.fromkeys(image.obj_ids):
-        own, instances = image.of_object(obj_id, image.estimates[:_MOST_DETECTIONS])
+        candidates, instances = image.of_object(obj_id, image.estimates[:_MOST_DETECTIONS])
         visible = np.array([image.is_visible[index] for index in instances])
         rows.sought += [(image.view.scene_id, obj_id)] * int(visible.sum())
-        if not own:
+        if not candidates:
             continue
-        tables = [match(image.error_table(each.error, own, instances), each.levels) for each in image.rules.precisions]
+        tables = [
+            match(image.error_table(metric.error, candidates, instances), metric.levels)
+            for metric in image.rules.precisions
+        ]
         claims = np.array(tables)
-        for position, row in enumerate(own):
+        for position, row in enumerate(candidates):
             claimed = claims == position
             rows.detections.append((image.view.scene_id, obj_id))
             rows.confidences.append(image.job.estimates.scores[row])
@@ -103,7 +106,7 @@ def _detect(image: ScoredImage, rows: Rows) -> None:
 
 
 def _list_errors(image: ScoredImage, rows: Rows) -> None:
-    """Each estimate against the instance of its object that is nearest by the first error."""
+    """Measure each estimate against the instance of its object that is nearest by the first error."""
     kinds = image.rules.errors
     for row in image.estimates:
         _, instances = image.of_object(int(image.job.estimates.ids[row, 2]), ())

@@ -32,7 +32,7 @@ def squared_gaps(points_mm: Floats, first: Floats, second: Floats, in_image: boo
 
 @njit(cache=True)
 def match(errors: Floats, thresholds: Floats) -> Ints:
-    """For each threshold and true instance, the estimate that claims it, or -1.
+    """Return, for each threshold and true instance, the estimate that claims it, or -1.
 
     `errors` has a row for each estimate, from the highest score. Each takes the nearest instance that is left.
     """

@@ -62,7 +62,7 @@ def _metric(name: str) -> Metric:
 
 
 def with_means(scores: Mapping[str, Score]) -> dict[str, Score]:
-    """With BOP19's `ar` and BOP24's `map`, where all their parts are there."""
+    """Add BOP19's `ar` and BOP24's `map`, where all their parts are there."""
     whole = {name: parts for name, parts in _MEANS.items() if all(part in scores for part in parts)}
     means = {name: np.mean([scores[part] for part in parts], axis=0) for name, parts in whole.items()}
     return {**scores, **means}

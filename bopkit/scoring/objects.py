@@ -27,7 +27,7 @@ class ModelFolder:
 
     @classmethod
     def find(cls, root: Path) -> "ModelFolder":
-        """`root` is a folder of models or a dataset, whose models_eval is preferred."""
+        """Find the models in a folder of them, or in a dataset, whose models_eval is preferred."""
         candidates = [root / name for name in ("models_eval", *layout.model_folders(list_names(root)))]
         for folder in (*candidates, root):
             if (path := folder / layout.MODELS_INFO).exists() and (meshes := layout.find_models(folder)):

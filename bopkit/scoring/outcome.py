@@ -30,7 +30,7 @@ class Outcome:
 
     @classmethod
     def joined(cls, parts: Iterable["Outcome"]) -> "Outcome":
-        columns = zip(*([getattr(part, each.name) for each in fields(cls)] for part in parts), strict=True)
+        columns = zip(*([getattr(part, column.name) for column in fields(cls)] for part in parts), strict=True)
         return cls(*map(np.concatenate, columns))
 
     def scores(self, rules: Rules, targets: Ints, sought: Ints, detections: Ints) -> dict[str, float]:
@@ -45,12 +45,14 @@ class Outcome:
                 _average_precision(self.verdicts[ranked[self.detections[ranked, 1] == obj_id]], count).mean(axis=1)
                 for obj_id, count in zip(*np.unique(self.sought[sought, 1], return_counts=True), strict=True)
             ]
-            scores |= zip((each.name for each in rules.precisions), np.mean(per_object, axis=0).tolist(), strict=True)
+            scores |= zip(
+                (metric.name for metric in rules.precisions), np.mean(per_object, axis=0).tolist(), strict=True
+            )
         return {name: float(score) for name, score in with_means(scores).items()}
 
 
 def _average_precision(verdicts: Ints, sought: int) -> Floats:
-    """COCO's, at 101 recalls, for each metric and threshold."""
+    """Compute COCO's AP at 101 recalls, for each metric and threshold."""
     result = np.zeros(verdicts.shape[1:])
     for index in np.ndindex(result.shape):
         counted = verdicts[(..., *index)]

@@ -77,7 +77,7 @@ class ScoringRun:
 
 
 def read_targets(path: Path, schema: str, scenes: Sequence[SceneFolder]) -> dict[int, Targets] | None:
-    """By scene, or None without the file."""
+    """Read targets by scene, or return None without the file."""
     if not path.exists():
         return None
     targets: dict[int, Targets] = defaultdict(dict)
@@ -96,7 +96,7 @@ def plan_jobs(
     targets: Mapping[int, Targets] | None,
     searched: Mapping[int, Targets] | None,
 ) -> Iterator[ScoringRun]:
-    """Each scene as runs of images that have about equally many with estimates. The runs cover every image id."""
+    """Cut each scene into runs of images, with about equally many that have estimates. They cover every image id."""
     scene_ids = np.ascontiguousarray(estimates.ids[:, 0])
     for scene in scenes:
         first, last = np.searchsorted(scene_ids, (scene.scene_id, scene.scene_id + 1)).tolist()
@@ -105,9 +105,9 @@ def plan_jobs(
         parts = np.array_split(distinct, np.clip(len(distinct) // _LEAST_IMAGES, 1, _MOST_PARTS))
         for low, high in pairwise([0, *(int(part[0]) for part in parts[1:]), 2**62]):
             start, stop = (first + np.searchsorted(im_ids, (low, high))).tolist()
-            own, seen = (_within(each, scene.scene_id, range(low, high)) for each in (targets, searched))
+            sought, seen = (_within(listed, scene.scene_id, range(low, high)) for listed in (targets, searched))
             yield ScoringRun(
-                scene, range(low, high), own, None if seen is None else set(seen), estimates[start:stop], start
+                scene, range(low, high), sought, None if seen is None else set(seen), estimates[start:stop], start
             )
 
 

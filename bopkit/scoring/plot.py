@@ -28,7 +28,7 @@ def new_figure(path: Path, conditions: Sequence[str]) -> Any:
 
 
 def draw(figure: Any, rows: Sequence[Document], path: Path) -> None:
-    """`rows` is the breakdown by `AXES`."""
+    """Draw `rows`, which are the breakdown by `AXES`."""
     scores = {tuple(row["conditions"].values()): row["scores"] for row in rows}
     manual = [key for key in scores if None not in key]
     if not manual:
@@ -38,7 +38,10 @@ def draw(figure: Any, rows: Sequence[Document], path: Path) -> None:
     figure.set_size_inches(1 + len(levels) * (1 + 0.5 * len(gains)), len(metrics) * (1.2 + 0.35 * len(exposures)))
     for metric, panels in zip(metrics, figure.subplots(len(metrics), len(levels), squeeze=False), strict=True):
         for level, panel in zip(levels, panels, strict=True):
-            grid = [[scores.get((level, each, gain), {}).get(metric, np.nan) for gain in gains] for each in exposures]
+            grid = [
+                [scores.get((level, exposure, gain), {}).get(metric, np.nan) for gain in gains]
+                for exposure in exposures
+            ]
             image = panel.imshow(grid, vmin=0, vmax=1, origin="lower", aspect="auto")
             for (y, x), score in np.ndenumerate(grid):
                 panel.text(x, y, f"{score:.2f}", ha="center", va="center", size=8, color="k" if score > 0.6 else "w")

@@ -57,21 +57,25 @@ class _Sweep:
         return table
 
     def mean_over(self, table: Floats, columns: Bools) -> Floats:
-        """For each view, over those of these settings that it has: one that was not captured is no miss."""
+        """Average each view over those of these settings that it has: one that was not captured is no miss."""
         counts = self.table(np.ones(len(self.cells[0])), 0.0)[:, columns].sum(axis=1)
         means: Floats = table[:, columns].sum(axis=1) / np.maximum(counts, 1)
         return means
 
     def columns(self) -> tuple[Bools, Bools, Bools]:
-        """Which are auto-exposure, which are manual, and which have the default depth mode."""
+        """Mark the settings that are auto-exposure, that are manual, and that have the default depth mode."""
         names, exposures, modes = zip(*self.settings, strict=True)
         is_default = [mode == modes[0] for mode in modes]
-        return np.equal(names, AUTO_EXPOSURE), np.array([each is not None for each in exposures]), np.array(is_default)
+        return (
+            np.equal(names, AUTO_EXPOSURE),
+            np.array([exposure is not None for exposure in exposures]),
+            np.array(is_default),
+        )
 
     def mean(self, values: Floats, views: Bools) -> Floats:
-        """Of these views, with every object counting the same."""
+        """Average these views, with every object counting the same."""
         mean: Floats = np.mean(
-            [values[views & (self.obj_ids == each)].mean(axis=0) for each in np.unique(self.obj_ids[views])], axis=0
+            [values[views & (self.obj_ids == obj_id)].mean(axis=0) for obj_id in np.unique(self.obj_ids[views])], axis=0
         )
         return mean
 
@@ -84,10 +88,10 @@ def has_regimes(groupings: Groupings) -> bool:
 
 
 def regimes(outcome: Outcome, rules: Rules, groupings: Groupings) -> list[RegimeRow]:
-    """A row for each metric, and in it for each object, each brightness and everything."""
+    """Make a row for each metric and each object, each brightness and everything."""
     sweep = _Sweep.of(outcome, groupings)
     costs = [sweep.table(column, np.inf) for column in outcome.proxy_costs.T] if rules.with_proxy else None
-    by_metric: dict[str, Floats] = dict(zip((each.name for each in rules.recalls), outcome.recalls.T, strict=True))
+    by_metric: dict[str, Floats] = dict(zip((metric.name for metric in rules.recalls), outcome.recalls.T, strict=True))
     report: list[RegimeRow] = []
     for metric, recalls in with_means(by_metric).items():
         table = sweep.table(recalls, 0.0)
@@ -115,19 +119,19 @@ def _parts(sweep: _Sweep, groupings: Groupings) -> Iterator[tuple[dict[str, Any]
 
 
 def _fixed_choices(sweep: _Sweep, table: Floats) -> dict[str, Ints]:
-    """For each view, the column that is best for its object, and the one that is best for all."""
+    """Choose, for each view, the column that is best for its object, and the one that is best for all."""
     manual = np.flatnonzero(sweep.columns()[1])
-    own = np.zeros(len(table), int)
+    best = np.zeros(len(table), int)
     for obj_id in np.unique(sweep.obj_ids):
-        own[sweep.obj_ids == obj_id] = manual[sweep.mean(table, sweep.obj_ids == obj_id)[manual].argmax()]
+        best[sweep.obj_ids == obj_id] = manual[sweep.mean(table, sweep.obj_ids == obj_id)[manual].argmax()]
     common = manual[sweep.mean(table, np.ones(len(table), bool))[manual].argmax()]
-    return {"Oracle-Fixed": own, "Oracle-Fixed-All": np.full(len(table), common)}
+    return {"Oracle-Fixed": best, "Oracle-Fixed-All": np.full(len(table), common)}
 
 
 def _chosen_scores(
     sweep: _Sweep, table: Floats, fixed: dict[str, Ints], costs: list[Floats] | None
 ) -> Iterator[tuple[str, Floats]]:
-    """Each regime's score for each view."""
+    """Yield each regime's score for each view."""
     is_auto, is_manual, is_default = sweep.columns()
     views = np.arange(len(table))
     yield BASELINE, table[:, is_auto & is_default].max(axis=1, initial=0)

@@ -42,12 +42,14 @@ def read_results(
     diameters_mm: Mapping[int, float],
     warnings: list[str],
 ) -> Estimates:
-    """All files as one submission, in order of scene and image, and within an image from the highest score."""
+    """Read all files as one submission, ordered by scene and image, and then from the highest score."""
     with np.errstate(over="ignore", invalid="ignore"):  # a method that diverges writes huge numbers
         parts = [_read_file(path, number, split, scene_ids, diameters_mm) for number, path in enumerate(paths)]
         for path, part in zip(paths, parts, strict=True):
             _check_millimetres(path, part, diameters_mm, warnings)
-    joined = Estimates(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(Estimates)))
+    joined = Estimates(
+        *(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Estimates))
+    )
     if len(paths) > 1:
         _require_one_method(joined, paths)
     return joined[np.lexsort((-joined.scores, joined.ids[:, 1], joined.ids[:, 0]))]
@@ -103,7 +105,7 @@ def _check_millimetres(
 ) -> None:
     """A file that is mostly in metres is refused. A few such rows may just be failures."""
     distances_mm = np.linalg.norm(estimates.cam_T_model[:, :3, 3], axis=1)
-    least_mm = _LEAST_DIAMETERS_AWAY * np.array([diameters_mm[each] for each in estimates.ids[:, 2].tolist()])
+    least_mm = _LEAST_DIAMETERS_AWAY * np.array([diameters_mm[obj_id] for obj_id in estimates.ids[:, 2].tolist()])
     given = distances_mm > 0  # some methods write zeros when they fail
     near = np.flatnonzero(given & (distances_mm < least_mm))
     if len(near) > given.sum() / 2:

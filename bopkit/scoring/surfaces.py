@@ -39,12 +39,12 @@ class Observation:
 
 
 def vsd(estimate: Surface, truth: Surface, camera: Camera, diameter_mm: float) -> Floats:
-    """For each tau. The estimate also counts as visible wherever it covers the visible truth."""
+    """Return VSD for each tau. The estimate also counts as visible wherever it covers the visible truth."""
     return _discrepancy(estimate, truth, estimate.patch.depth_mm > 0, camera, diameter_mm)[0]
 
 
 def proxy_cost(estimate: Surface, measured: Surface, camera: Camera, diameter_mm: float) -> tuple[float, float]:
-    """The mean cost over the taus, and the IoU of the two masks."""
+    """Return the mean cost over the taus, and the IoU of the two masks."""
     costs, iou = _discrepancy(estimate, measured, estimate.visible, camera, diameter_mm)
     return float(costs.mean()), iou
 
@@ -53,12 +53,12 @@ def _discrepancy(
     estimate: Surface, other: Surface, counts_as_overlap: Bools, camera: Camera, diameter_mm: float
 ) -> tuple[Floats, float]:
     shared = estimate.patch.window.intersection(other.patch.window)
-    own, theirs = shared.slices_in(estimate.patch.window), shared.slices_in(other.patch.window)
+    ours, theirs = shared.slices_in(estimate.patch.window), shared.slices_in(other.patch.window)
     union = np.count_nonzero(estimate.visible) + np.count_nonzero(other.visible)
-    union -= np.count_nonzero(estimate.visible[own] & other.visible[theirs])
-    both = counts_as_overlap[own] & other.visible[theirs]
+    union -= np.count_nonzero(estimate.visible[ours] & other.visible[theirs])
+    both = counts_as_overlap[ours] & other.visible[theirs]
     if not both.any():
         return np.ones(len(SHARES)), 0.0
-    gaps_mm = np.abs(estimate.patch.depth_mm[own] - other.patch.depth_mm[theirs]) * camera.distance_per_depth(shared)
+    gaps_mm = np.abs(estimate.patch.depth_mm[ours] - other.patch.depth_mm[theirs]) * camera.distance_per_depth(shared)
     close = np.searchsorted(np.sort(gaps_mm[both]), np.multiply(SHARES, diameter_mm))
     return (union - close) / union, np.count_nonzero(both) / union

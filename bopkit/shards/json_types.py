@@ -11,7 +11,7 @@ _NAMES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
 
 def common_type(values: list[Any]) -> JsonType:
-    """The narrowest type that holds all the values."""
+    """Find the narrowest type that holds all the values."""
     kinds = set(map(type, values))
     if type(None) in kinds:
         return common_type([value for value in values if value is not None])

@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from bopkit import schemas
 from bopkit.bop.description import require_known_format
-from bopkit.errors import DataError
+from bopkit.errors import DataError, located
 from bopkit.shards.json_types import JsonType
-from bopkit.storage.documents import parse_json, read_json_bytes
+from bopkit.storage.documents import as_struct, parse_json, read_json_bytes
 
 MANIFEST = "manifest.json"
 CARD = "README.md"  # authors edit it, so the manifest does not list it
@@ -75,7 +74,8 @@ def read_manifest(root: Path) -> ShardManifest:
     document = parse_json(read_json_bytes(file), file)
     require_known_format(document, file)
     schemas.require("shard_manifest", document, file, RESTORE)
-    manifest = msgspec.convert(document, ShardManifest, strict=False)
+    with located(file):
+        manifest = as_struct(document, ShardManifest)
     for name, split in manifest.splits.items():
         for needed in (index_file(name), *(shard.path for shard in split.shards)):
             if needed not in manifest.files:

@@ -23,7 +23,7 @@ def documents(view: View) -> dict[str, object]:
 
 
 def encode_members(view: View, codec: str | None, known: dict[Any, Any]) -> dict[str, bytes]:
-    """`known` keeps what has been made of files that other records may share."""
+    """Make a view's members. `known` keeps what has been made of files that other views may share."""
     members = {member: dumps(document) for member, document in documents(view).items()}
     for kind, paths in view.mask_paths.items():
         if (files := tuple(map(InputFile.at, paths))) not in known:
@@ -45,7 +45,7 @@ def _zstd_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
 
 
 def _stock_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
-    """The file as it is where a stock name fits its format, and else the same pixels in one that does."""
+    """Keep the file where a stock name fits its format, and else put the same pixels in one that does."""
     if modality == "gray":
         return "tiff", data if data.startswith(tiff.SIGNATURES) else as_tiff(data, path, "deflate")
     is_png = data.startswith(png.SIGNATURE)

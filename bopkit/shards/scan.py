@@ -72,7 +72,7 @@ def _require_plain(archive: tarfile.TarFile, entry: tarfile.TarInfo) -> None:
 
 
 def find_tars(path: Path) -> dict[Path, list[Path]]:
-    """By folder: one tar, a folder's tars, or else those of each folder in it."""
+    """Find one tar, a folder's tars, or else those of each folder in it, by folder."""
     if path.is_file():
         return {path.parent: [path]} if path.suffix == ".tar" else {}
     for folders in ([path], [path / name for name in list_folders(path)]):
@@ -83,7 +83,7 @@ def find_tars(path: Path) -> dict[Path, list[Path]]:
 
 
 def scan_tar(path: StrPath) -> Iterator[Member]:
-    """The members that webdataset would read, split at the first dot of the file name as it does.
+    """Yield the members that webdataset would read, split at the first dot of the file name as it does.
 
     Raises DataError on reaching a place where the tar is cut short or damaged, and OSError if it cannot be read.
     """

@@ -12,7 +12,7 @@ _CONSTANT_SUM = sum(_MODE_AND_OWNER + _TIME + b" " * 8 + _AFTER_CHECKSUM)
 
 
 def pack(key: str, members: Mapping[str, bytes]) -> bytes:
-    """One sample's stretch of a tar."""
+    """Make one sample's stretch of a tar."""
     pieces: list[bytes] = []
     for member, data in members.items():
         name, size = f"{key}.{member}".encode(), b"%011o\0" % len(data)

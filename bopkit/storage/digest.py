@@ -16,7 +16,7 @@ _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_NON_STR_KEYS
 
 
 def digest(*parts: Any) -> str:
-    """A hash of JSON values, arrays, functions and dataclasses, that also changes with bopkit's version."""
+    """Hash JSON values, arrays, functions and dataclasses. The hash also changes with bopkit's version."""
     return _hash(orjson.dumps((VERSION, parts), default=_describe, option=_OPTIONS))
 
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import orjson
@@ -16,6 +16,7 @@ from bopkit.storage.files import StrPath, read_bytes, write_bytes
 
 # A parsed JSON object.
 Document = Mapping[str, Any]
+Typed = TypeVar("Typed")
 
 MAX_GB = 2  # the poses of 100,000 frames with 15 objects each take 0.5
 MAX_DEPTH = 100  # BOP's files have 6 levels; writing, pickling and checking a value all recurse
@@ -102,3 +103,11 @@ def read_json_list(path: StrPath, schema: str) -> Iterator[Any]:
         if any(schemas.violations(schema, part)):
             read_json(path, schema)  # names the place in the whole list
         yield from part
+
+
+def as_struct(document: Document, kind: type[Typed]) -> Typed:
+    """Type a document that keeps to its schema, by which 2.0 is a whole number too."""
+    try:
+        return msgspec.convert(document, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise DataError(f"a number is out of range ({error})", "Correct it.") from None

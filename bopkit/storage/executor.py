@@ -90,11 +90,11 @@ class Executor:
                 yield result
 
     def run(self, stage: str, function: Callable[[Task], object], tasks: Iterable[Task], **how: Any) -> None:
-        """`map`, for tasks that return nothing."""
+        """Work like `map`, for tasks that return nothing."""
         deque(self.map(stage, function, tasks, **how), maxlen=0)
 
     def in_threads(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Generator[Result, None, None]:
-        """For a little work with files and codecs, in this process. An error waits for the tasks that are running."""
+        """Do a little work with files and codecs in this process. An error waits for the tasks that are running."""
         if self._workers == 1:
             yield from map(function, tasks)
         else:

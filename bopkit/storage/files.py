@@ -23,7 +23,7 @@ def is_clutter(name: str) -> bool:
 
 
 def list_names(folder: StrPath) -> list[str]:
-    """The sorted names in a folder, without clutter. A missing folder has none."""
+    """List a folder's names in order, without clutter. A missing folder has none."""
     try:
         return sorted(name for name in os.listdir(folder) if not is_clutter(name))
     except (FileNotFoundError, NotADirectoryError):
@@ -72,7 +72,7 @@ class InputFile:
 
 
 def partial_path(path: StrPath) -> str:
-    """Where a file is built. The name is fixed, so the next run reuses what a killed one left."""
+    """Return where a file is built. The name is fixed, so the next run reuses what a killed one left."""
     folder, name = os.path.split(path)
     return os.path.join(folder, f".{name}.part")
 

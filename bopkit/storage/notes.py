@@ -10,7 +10,7 @@ from bopkit.storage.files import StrPath, write_bytes
 
 
 def read_note(path: StrPath, kind: Any, most_bytes: int) -> Any:
-    """The JSON value as a `kind`, or None."""
+    """Read the JSON value as a `kind`, or return None."""
     try:
         with open(path, "rb", buffering=0) as file:
             data = file.read() if os.fstat(file.fileno()).st_size <= most_bytes else b""

@@ -17,7 +17,7 @@ from bopkit.bop.conditions import as_list, matching, numbers_first
 from bopkit.bop.description import DatasetInfo, SceneEntry, SplitManifest, read_models_info, require_known_format
 from bopkit.bop.targets import TARGETS_FILE, targets_names, targets_suffixes
 from bopkit.bop.view import View
-from bopkit.errors import BopkitError, noting, require_known, some
+from bopkit.errors import BopkitError, located, noting, require_known, some
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.model import Conditions
 from bopkit.storage.documents import Document, parse_json, require_sane_length
@@ -100,8 +100,9 @@ class StoredSplit(ABC):
 
     @cached_property
     def manifest(self) -> SplitManifest:
-        document = self.store.document(layout.manifest_file(self.name), "split")
-        return SplitManifest(self.name) if document is None else SplitManifest.of(document)
+        document = self.store.document(name := layout.manifest_file(self.name), "split")
+        with located(f"{self.store.location}/{name}"):
+            return SplitManifest(self.name) if document is None else SplitManifest.of(document)
 
     @cached_property
     def scenes(self) -> dict[int, SceneEntry]:
@@ -166,10 +167,9 @@ class StoredSplit(ABC):
         return self._rows_of(*ids) if ids else np.empty(0, int)
 
     def _rows_of(self, scene_id: int, im_id: int | None, sensor: str) -> Array:
-        rows: Array = np.flatnonzero(self.index["scene_id"] == scene_id)
-        number = self.cameras.index(sensor) if sensor in self.cameras else -1
-        rows = rows[self.index["sensor"][rows] == number]
-        return rows if im_id is None else rows[self.index["im_id"][rows] == im_id]
+        rows = np.flatnonzero(self.index["scene_id"] == scene_id)
+        found, number = self.index[rows], self.cameras.index(sensor) if sensor in self.cameras else -1
+        return np.extract((found["sensor"] == number) & (im_id is None or found["im_id"] == im_id), rows)
 
     # The viewer browses with these three. Scene folders answer them without an index, and in spite of broken files.
 
@@ -252,7 +252,8 @@ class Store(ABC, Generic[SplitKind]):
     @cached_property
     def info(self) -> DatasetInfo:
         """Its name, licence and the like, from dataset_info.json. Without that, it is named after its folder."""
-        return DatasetInfo.of(self.document(layout.DATASET_INFO, "dataset_info") or {}, self.default_name)
+        with located(f"{self.location}/{layout.DATASET_INFO}"):
+            return DatasetInfo.of(self.document(layout.DATASET_INFO, "dataset_info") or {}, self.default_name)
 
     @cached_property
     def objects(self) -> "StoredObjects":

@@ -63,15 +63,15 @@ def _members(data: bytes) -> dict[str, memoryview]:
     }
 
 
-class _TarListing(msgspec.Struct):
+class _KeptSamples(msgspec.Struct):
     samples: list[tuple[str, _Bytes, _Bytes]]  # key, offset and size
     kinds: set[str]  # of member
 
 
-def _listing(path: Path) -> _TarListing:
+def _listing(path: Path) -> _KeptSamples:
     """List a tar's samples. The list is kept in the user's cache, since reading the headers takes long."""
     kept = user_cache_path("bopkit") / "tars" / digest(InputFile.at(path))
-    listing: _TarListing | None = read_note(kept, _TarListing, _MAX_LISTING_BYTES)
+    listing: _KeptSamples | None = read_note(kept, _KeptSamples, _MAX_LISTING_BYTES)
     if listing is None:
         listing = _scan(path)
         with suppress(OSError):  # a read-only home costs only time
@@ -79,8 +79,8 @@ def _listing(path: Path) -> _TarListing:
     return listing
 
 
-def _scan(path: Path) -> _TarListing:
-    listing, end = _TarListing([], set()), 0
+def _scan(path: Path) -> _KeptSamples:
+    listing, end = _KeptSamples([], set()), 0
     for key, group in itertools.groupby(scan_tar(path), attrgetter("key")):
         members = list(group)
         start, end = end, -(-(members[-1].offset + members[-1].size) // BLOCK) * BLOCK

@@ -39,7 +39,7 @@ class RankedEstimates:
             image.setdefault((row["obj_id"], row["gt_index"]), estimate)
 
     def describe(self) -> Document:
-        """`ranking` has rows of scene, image, object and error. Those without an error come last."""
+        """Rank rows of scene, image, object and error, worst first. Those without an error come last."""
         rows = [(*place, shown.obj_id, shown.mssd) for place, image in self._images.items() for shown in image.values()]
         rows.sort(key=lambda row: (row[3] is None, -(row[3] or 0), row[:3]))
         return {"split": self._split, "camera": self._sensor, "recall": self._recall, "ranking": rows}

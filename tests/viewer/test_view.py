@@ -281,5 +281,5 @@ def test_the_command_serves_results(shared, estimates):
 
 def test_results_need_a_dataset(root, tmp_path):
     bopkit.shard(root, tmp_path / "shards", workers=1)
-    with pytest.raises(bopkit.BopkitError, match="scored on a BOP dataset"):
+    with pytest.raises(bopkit.BopkitError, match="`bopkit pull` turns it into a BOP dataset"):
         RankedEstimates(tmp_path / "shards", [tmp_path / "results.csv"])

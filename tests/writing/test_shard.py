@@ -105,7 +105,7 @@ def test_bop_toolkit_decodes_every_sample(mixed, tmp_path):
 
 def test_the_manifest_lists_every_file_but_the_card(mixed):
     root, _ = mixed
-    listed, found = read_manifest(root / "shards")["files"], tree_hashes(root / "shards")
+    listed, found = read_json(root / "shards/manifest.json")["files"], tree_hashes(root / "shards")
     assert found.keys() - listed.keys() == {"README.md", "manifest.json"}
     for name, entry in listed.items():
         assert entry == {"size": (root / "shards" / name).stat().st_size, "sha256": found[name]}

@@ -64,7 +64,7 @@ class ShardSummary:
     dataset_errors: list[str]  # the codes that `validate --quick` gives the dataset
 
 
-class _Form(NamedTuple):
+class _TarOptions(NamedTuple):
     seed: int
     shard_bytes: float
     codec: str | None
@@ -115,8 +115,10 @@ def shard(
     if grouped and not any(variants.values()):
         raise BopkitError("only a sweep with several settings can be grouped", "Leave out --grouped.", store.root)
     with claim_output(Path(shards), "shard", store.root) as output, Executor(workers, progress, scheduler) as executor:
-        form, planner = _Form(seed, shard_bytes, codec), Planner.of(output)
-        splits = [_plan_split(split, form, variants[name], planner, executor) for name, split in store.splits.items()]
+        options, planner = _TarOptions(seed, shard_bytes, codec), Planner.of(output)
+        splits = [
+            _plan_split(split, options, variants[name], planner, executor) for name, split in store.splits.items()
+        ]
         validation = _validate(store, executor)
         with build(output, executor, _phases(store, splits, seed, validation, planner, executor), MANIFEST) as folder:
             listing, card_warnings = read_manifest(folder), card(folder)
@@ -132,16 +134,16 @@ def shard(
 
 
 def _plan_split(
-    split: SceneSplit, form: _Form, variants: Mapping[int, Variant], planner: Planner, executor: Executor
+    split: SceneSplit, options: _TarOptions, variants: Mapping[int, Variant], planner: Planner, executor: Executor
 ) -> _PlannedSplit:
     name, scenes = split.name, split.folders
     if variants and (unlisted := [scene.path for scene in scenes if scene.scene_id not in variants]):
         raise DataError("this scene is not in its split's manifest", "Run `bopkit validate`.", unlisted[0])
     tasks = [(scene, variants.get(scene.scene_id)) for scene in scenes]
     plans = list(
-        executor.map(f"reading {name}", partial(plan_scene, planner.scratch, form.seed, split.is_private), tasks)
+        executor.map(f"reading {name}", partial(plan_scene, planner.scratch, options.seed, split.is_private), tasks)
     )
-    shards = plan_shards(name, plans, form.shard_bytes, form.codec, variants)
+    shards = plan_shards(name, plans, options.shard_bytes, options.codec, variants)
     if not shards:
         raise DataError("this split has no images", "Fill or remove it.", scenes[0].path.parent)
     return _PlannedSplit(

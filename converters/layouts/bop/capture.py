@@ -14,7 +14,7 @@ from bopkit.bop.layout import SceneFolder
 from bopkit.bop.targets import TARGETS_FILE
 from bopkit.converters.layouts.bop.objects import join_objects, read_objects
 from bopkit.converters.layouts.bop.repairs import parse_fixes
-from bopkit.converters.layouts.bop.scenes import Changes, read_take
+from bopkit.converters.layouts.bop.scenes import FrameChanges, read_take
 from bopkit.errors import BopkitError, some
 from bopkit.model import Capture, Conditions, ObjectModel, Options, Scene, Split, Survey, Take
 from bopkit.storage.documents import Document
@@ -61,7 +61,7 @@ def read_datasets(
     for source, name in zip(sources, names, strict=True):
         models, model_warnings = read_objects(source, repairs)
         warnings += model_warnings
-        changes = Changes(join_objects(objects, models, source, renumber_objects), repairs, subset.stride)
+        changes = FrameChanges(join_objects(objects, models, source, renumber_objects), repairs, subset.stride)
         first_id = max((scene.scene_id + 1 for scene in scenes), default=0)
         groups: dict[object, list[tuple[SceneFolder, Scene]]] = defaultdict(list)
         for folder in source.folders:

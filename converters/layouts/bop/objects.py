@@ -40,8 +40,8 @@ def join_objects(
                 cause = f"object {model.obj_id} has the mesh of an earlier object {twin.obj_id}, but other symmetries"
                 raise DataError(cause, f"Make them agree in {layout.MODELS_INFO}.", source.root)
             new_ids[model.obj_id] = unmatched.pop(twin.obj_id).obj_id
-    names, next_id = {each.name for each in joined.values()}, max([*joined, *(each.obj_id for each in models)]) + 1
-    for model in (each for each in models if each.obj_id not in new_ids):
+    names, next_id = {other.name for other in joined.values()}, max([*joined, *(other.obj_id for other in models)]) + 1
+    for model in (other for other in models if other.obj_id not in new_ids):
         obj_id, name = model.obj_id, model.name
         if (obj_id in joined or name in names) and not renumber:
             what = "id" if obj_id in joined else "name"
@@ -70,5 +70,5 @@ def _is_same_mesh(first: ObjectModel, second: ObjectModel) -> bool:
 
 
 def _symmetry_numbers(model: ObjectModel) -> Array:
-    axes = (part for each in model.symmetries_continuous for part in (each.axis, each.offset_mm))
+    axes = (part for symmetry in model.symmetries_continuous for part in (symmetry.axis, symmetry.offset_mm))
     return np.concatenate([[], *map(np.ravel, (*model.symmetries_discrete, *axes))])

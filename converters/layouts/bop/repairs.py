@@ -32,7 +32,7 @@ def parse_fixes(texts: Iterable[str], scene_paths: Collection[str], obj_ids: Col
         name = match["name"].lower() if match else ""
         factor = parse_number(match["factor"] or "", False) if match and name in _FACTORS else 1.0
         if not match or not (0 < factor < math.inf if name in _FACTORS else name in _FLAGS and not match["factor"]):
-            hint = f"Give {some(_FLAGS)}, or a factor as in {some(f'{each}=1000' for each in _FACTORS)}."
+            hint = f"Give {some(_FLAGS)}, or a factor as in {some(f'{name}=1000' for name in _FACTORS)}."
             raise BopkitError(f"cannot read --fix {text!r}", hint)
         places = frozenset(match["places"].split(",") if match["places"] else ())
         known = list(map(str, obj_ids)) if name == "mesh" else scene_paths
@@ -43,9 +43,9 @@ def parse_fixes(texts: Iterable[str], scene_paths: Collection[str], obj_ids: Col
 
 
 def factors_at(fixes: Sequence[Fix], place: str, of_mesh: bool = False) -> dict[str, float]:
-    """The fixes of a scene, or of an object."""
-    own = (fix for fix in fixes if (fix.name == "mesh") == of_mesh)
-    return {fix.name: fix.factor for fix in own if not fix.places or place in fix.places}
+    """Return the fixes of a scene, or of an object."""
+    of_kind = (fix for fix in fixes if (fix.name == "mesh") == of_mesh)
+    return {fix.name: fix.factor for fix in of_kind if not fix.places or place in fix.places}
 
 
 def repaired_pose(cam_T_model: Floats, factors: dict[str, float]) -> Floats:
@@ -60,7 +60,7 @@ def rescaled(model: ObjectModel, factor: float, stated_diameter: float | None) -
         return float(np.linalg.norm(np.ptp(mesh.vertices_mm, axis=0)))
 
     def factor_for(length: float) -> float:
-        return min((1.0, factor), key=lambda each: abs(each * length - factor * size(model.mesh)))
+        return min((1.0, factor), key=lambda choice: abs(choice * length - factor * size(model.mesh)))
 
     def scaled(mesh: Mesh) -> Mesh:
         return replace(mesh, vertices_mm=mesh.vertices_mm * np.float32(factor_for(size(mesh))))
@@ -70,8 +70,10 @@ def rescaled(model: ObjectModel, factor: float, stated_diameter: float | None) -
         model,
         mesh=scaled(model.mesh),
         eval_mesh=model.eval_mesh and scaled(model.eval_mesh),
-        symmetries_discrete=tuple(rigid(each[:3, :3], each[:3, 3] * stated) for each in model.symmetries_discrete),
+        symmetries_discrete=tuple(
+            rigid(symmetry[:3, :3], symmetry[:3, 3] * stated) for symmetry in model.symmetries_discrete
+        ),
         symmetries_continuous=tuple(
-            replace(each, offset_mm=each.offset_mm * stated) for each in model.symmetries_continuous
+            replace(symmetry, offset_mm=symmetry.offset_mm * stated) for symmetry in model.symmetries_continuous
         ),
     )

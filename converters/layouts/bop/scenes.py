@@ -18,7 +18,7 @@ from bopkit.storage.files import InputFile
 
 
 @dataclass(frozen=True, slots=True)
-class Changes:
+class FrameChanges:
     """What happens to one source's frames."""
 
     obj_ids: Mapping[int, int]
@@ -26,18 +26,18 @@ class Changes:
     stride: int
 
 
-def read_take(changes: Changes, scenes: Sequence[tuple[SceneFolder, Scene]]) -> list[Scene]:
+def read_take(changes: FrameChanges, scenes: Sequence[tuple[SceneFolder, Scene]]) -> list[Scene]:
     """Each folder comes with the scene that it becomes, still without frames."""
-    return [replace(scene, frames=_Conversion(changes, folder, scene).frames()) for folder, scene in scenes]
+    return [replace(scene, frames=_SceneRewriter(changes, folder, scene).frames()) for folder, scene in scenes]
 
 
-class _Conversion:
-    """Of one scene folder."""
+class _SceneRewriter:
+    """Makes the frames of one scene folder."""
 
-    def __init__(self, changes: Changes, folder: SceneFolder, scene: Scene) -> None:
+    def __init__(self, changes: FrameChanges, folder: SceneFolder, scene: Scene) -> None:
         self._changes, self._folder, self._obj_ids = changes, folder, frozenset(changes.obj_ids)
         self._factors = factors_at(changes.fixes, layout.scene_path(folder.split, folder.scene_id))
-        self._rescaled = {each for each in self._obj_ids if factors_at(changes.fixes, str(each), of_mesh=True)}
+        self._rescaled = {obj_id for obj_id in self._obj_ids if factors_at(changes.fixes, str(obj_id), of_mesh=True)}
         self._depth_mode = mode if isinstance(mode := scene.conditions.get("depth_mode"), int) else None
         self._cameras: dict[Camera, Camera] = {}  # so that a long scene holds each once
 
@@ -53,9 +53,9 @@ class _Conversion:
         frame = published.labelled_frame(view, shape, self._obj_ids, path)
         instances = frame.instances
         if instances:
-            is_repaired = bool(self._factors) or any(each.obj_id in self._rescaled for each in instances)
+            is_repaired = bool(self._factors) or any(instance.obj_id in self._rescaled for instance in instances)
             if is_repaired and "depth" in images:  # its labels may have been rendered from the mistake
-                instances = tuple(replace(each, mask=None, mask_visib=None, info=None) for each in instances)
+                instances = tuple(replace(instance, mask=None, mask_visib=None, info=None) for instance in instances)
             instances = tuple(map(self._changed, instances))
         return replace(
             frame,

@@ -8,11 +8,11 @@ import hashlib
 import re
 from pathlib import Path
 
-from bopkit.cards import contents
+from bopkit.cards import sections
 from bopkit.cards.facts import Facts
-from bopkit.cards.labels import labels
 from bopkit.cards.markdown import fill
 from bopkit.cards.metadata import metadata
+from bopkit.cards.sections import labels
 from bopkit.shards.manifest import CARD
 from bopkit.storage.files import StrPath, read_bytes, write_bytes
 from bopkit.storage.output import require_folder
@@ -32,11 +32,11 @@ def _write_card(folder: Path, facts: Facts) -> list[str]:
     card = before = read_bytes(path).decode(errors="surrogateescape") if path.exists() else ""
     blocks = {
         _METADATA: metadata(facts, _authors_keys(card)),
-        "about": contents.about(facts),
-        "contents": contents.contents(facts),
+        "about": sections.about(facts),
+        "contents": sections.contents(facts),
         "labels": labels(facts),
-        "loading": contents.loading(facts),
-        "terms": contents.terms(facts),
+        "loading": sections.loading(facts),
+        "terms": sections.terms(facts),
     }
     if not card.strip():
         card = fill("dataset.md", **{name: _marked(name, block) for name, block in blocks.items()})

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from bopkit.bop.layout import is_scored
 from bopkit.bop.scenes import image_names
-from bopkit.bop.targets import is_scored
 from bopkit.checks.findings import Finding, finding, merged
 from bopkit.checks.registry import Checks, Findings
 from bopkit.checks.subjects import COLOUR, DatasetFiles

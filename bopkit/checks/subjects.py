@@ -13,9 +13,8 @@ import numpy as np
 
 from bopkit.bop import layout
 from bopkit.bop.description import DatasetInfo, require_known_format
-from bopkit.bop.layout import SceneFolder
+from bopkit.bop.layout import SceneFolder, is_scored
 from bopkit.bop.scenes import image_names
-from bopkit.bop.targets import is_scored
 from bopkit.checks.documents import TolerantReader
 from bopkit.checks.findings import FrameId, finding_in_files
 from bopkit.checks.registry import Checks, guarded

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.bop.targets import TARGETS_FILE
+from bopkit.bop.layout import TARGETS_FILE
 from bopkit.checks.documents import TolerantReader, column, repeated
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.registry import Findings

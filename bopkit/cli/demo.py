@@ -6,10 +6,9 @@ import typer
 
 import bopkit
 from bopkit.cli.common import Workers
-from bopkit.cli.convert import convert
-from bopkit.cli.info import info
-from bopkit.cli.shard import shard
-from bopkit.cli.validate import validate
+from bopkit.cli.inspecting import info, validate
+from bopkit.cli.making import convert
+from bopkit.cli.sharing import shard
 
 _SWEEP_NOTE = """
 The demo darkens one frame of pose 2 on purpose, to show the warning about settling.

@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterator
 from enum import Enum
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import bopkit
 from bopkit.cli.common import AsJson, ProgressBar, Scheduler, Workers, show_warnings
 from bopkit.cli.tables import Rows, as_csv, as_markdown, show_table
 from bopkit.errors import BopkitError, counted
-
-if TYPE_CHECKING:
-    from bopkit.scoring.evaluate import Evaluation
 
 
 class Form(str, Enum):
@@ -53,13 +51,12 @@ def eval(
     scheduler: Scheduler = None,
 ) -> None:
     """Score pose estimates by BOP's rules, or by the dataset's protocol."""
-    from bopkit.scoring.evaluate import evaluate
     from bopkit.storage.files import write_bytes
 
     if errors and errors.exists() and any(errors.samefile(path) for path in results):
         raise BopkitError("the errors would replace the results", "Give --errors another name.", errors)
     with ProgressBar() as progress:
-        report = evaluate(
+        report = bopkit.evaluate(
             dataset,
             results,
             split=split,
@@ -90,7 +87,7 @@ def eval(
                 typer.echo(as_markdown(rows, title))
 
 
-def _score_rows(report: "Evaluation", as_text: Callable[[Any], str] = str) -> Rows:
+def _score_rows(report: "bopkit.Evaluation", as_text: Callable[[Any], str] = str) -> Rows:
     rows = [{**_named(row["conditions"], as_text), "targets": row["targets"], **row["scores"]} for row in report["by"]]
     everything = dict.fromkeys(report["by"][0]["conditions"], "all") if rows else {}
     return [*rows, {**everything, "targets": report["targets"], **report["overall"]}]
@@ -100,7 +97,7 @@ def _named(conditions: dict[str, Any], as_text: Callable[[Any], str] = str) -> d
     return {name: "" if value is None else as_text(value) for name, value in conditions.items()}
 
 
-def _long_regimes(report: "Evaluation") -> Rows:
+def _long_regimes(report: "bopkit.Evaluation") -> Rows:
     return [
         {"metric": row["metric"], "object": "all", "brightness": "all"}
         | _named(row["conditions"])
@@ -117,7 +114,7 @@ def _setting(setting: dict[str, Any] | None) -> str:
     return str(setting["rgb"]) + ("" if setting["depth_mode"] is None else f" mode {setting['depth_mode']}")
 
 
-def _tables(report: "Evaluation") -> Iterator[tuple[str, Rows]]:
+def _tables(report: "bopkit.Evaluation") -> Iterator[tuple[str, Rows]]:
     from bopkit.cards.markdown import condition_text
 
     yield f"{report['split']}: {counted(report['estimates'], 'estimate')}", _score_rows(report, condition_text)

@@ -4,32 +4,18 @@ import errno
 import io
 import signal
 import sys
-from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
+from bopkit.cli.demo import demo
+from bopkit.cli.eval import eval
+from bopkit.cli.inspecting import info, validate, view
+from bopkit.cli.making import annotate, convert, init, merge, refine, undistort
+from bopkit.cli.sharing import card, export, publish, pull, shard
 from bopkit.errors import BopkitError
 from bopkit.version import VERSION
 
-VERBS = (
-    "demo",
-    "init",
-    "refine",
-    "convert",
-    "merge",
-    "annotate",
-    "undistort",
-    "validate",
-    "info",
-    "view",
-    "shard",
-    "card",
-    "publish",
-    "pull",
-    "eval",
-    "export",
-)
 _OS_HINTS = {
     errno.ENOSPC: "Free some space and repeat the command; it continues where it stopped.",
     errno.EACCES: "Check the permissions.",
@@ -38,8 +24,9 @@ _OS_HINTS = {
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for verb in VERBS:
-    app.command(verb)(getattr(import_module(f"bopkit.cli.{verb}"), verb))
+_MAKING = (demo, init, refine, convert, merge, annotate, undistort)
+for command in (*_MAKING, validate, info, view, shard, card, publish, pull, eval, export):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:

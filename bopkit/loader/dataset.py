@@ -17,14 +17,13 @@ from bopkit.bop.conditions import as_list
 from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.arrays import Array
 from bopkit.loader import order
-from bopkit.loader.crops import Crop
 from bopkit.loader.decoder import Decoder, ItemRef
 from bopkit.loader.items import Items, choose_items
 from bopkit.loader.order import Position, read_state
-from bopkit.loader.sample import Sample
+from bopkit.loader.sample import Crop, Sample
 from bopkit.remote.address import parse_address
+from bopkit.storage.executor import usable_threads
 from bopkit.storage.files import StrPath
-from bopkit.storage.threads import usable_threads
 from bopkit.store import opening
 from bopkit.store.base import Mixing, Store, StoredSplit
 from bopkit.store.shards import ShardSplit

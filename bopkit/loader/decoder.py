@@ -10,8 +10,7 @@ from threading import current_thread, main_thread
 from typing import Any, NamedTuple
 
 from bopkit.bop.layout import MODALITIES
-from bopkit.loader.crops import Crop, cut_instance
-from bopkit.loader.sample import build_sample
+from bopkit.loader.sample import Crop, build_sample, cut_instance
 from bopkit.model import Conditions
 from bopkit.store.base import ViewRef
 

@@ -19,8 +19,8 @@ from bopkit.loader import order
 from bopkit.loader.sample import Sample, build_sample
 from bopkit.model import Conditions
 from bopkit.remote.address import is_remote
-from bopkit.shards.groups import SCENES_MEMBER, split_group
 from bopkit.shards.manifest import MANIFEST, index_file
+from bopkit.shards.members import SCENES_MEMBER, split_group
 from bopkit.storage.files import InputFile
 from bopkit.store.foreign import identify
 from bopkit.store.opening import open_store

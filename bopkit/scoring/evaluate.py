@@ -12,13 +12,12 @@ from typing_extensions import NotRequired, TypedDict
 
 from bopkit.bop.layout import DEFAULT_DELTA_MM
 from bopkit.errors import BopkitError, DataError, counted
-from bopkit.scoring import defaults
+from bopkit.scoring import plan
 from bopkit.scoring import plot as plots
-from bopkit.scoring.breakdown import Groupings, ScoreRow, breakdown
-from bopkit.scoring.jobs import score_job
+from bopkit.scoring.matching import score_job
 from bopkit.scoring.metrics import parse_metrics
 from bopkit.scoring.objects import ModelFolder
-from bopkit.scoring.outcome import Outcome
+from bopkit.scoring.outcome import Groupings, Outcome, ScoreRow, breakdown
 from bopkit.scoring.plan import Rules, ScoringRun, plan_jobs
 from bopkit.scoring.regimes import RegimeRow, has_regimes, regimes
 from bopkit.scoring.results import Estimates, read_results
@@ -87,13 +86,13 @@ def evaluate(
     root, protocol, stored = store.root, store.info.protocol, store.scored_split(split)
     split, scenes, groupings = stored.name, stored.folders, Groupings(stored)
     sensor = choose_camera(scenes[0].cameras(), camera, scenes[0].path)
-    groups = groupings.require(_words(by) or defaults.usual_groups(protocol, groupings.conditions))
+    groups = groupings.require(_words(by) or plan.usual_groups(protocol, groupings.conditions))
     figure = plots.new_figure(Path(plot), groupings.conditions) if plot else None
     if proxy and not has_regimes(groupings):
         raise BopkitError("the proxy chooses among a sweep's settings", "Give a split that has them, or leave it out.")
-    targets, searched = defaults.listed_targets(stored, sensor)
+    targets, searched = plan.listed_targets(stored, sensor)
     warnings: list[str] = []
-    chosen = parse_metrics(_words(metrics) or defaults.usual_metrics(protocol, scenes, sensor, targets, warnings))
+    chosen = parse_metrics(_words(metrics) or plan.usual_metrics(protocol, scenes, sensor, targets, warnings))
     model_folder = ModelFolder.find(Path(models or root))
     rules = Rules(
         recalls=tuple(metric for metric in chosen if not metric.is_precision),
@@ -108,7 +107,7 @@ def evaluate(
         raise BopkitError("the regimes need a recall", "Add one to --metrics, such as add@0.05, or leave out --proxy.")
     if rules.needs_camera:
         folders = [root, Path(model_folder.info.path).parents[1]]
-        rules = replace(rules, usual_shape=defaults.usual_shape(folders, scenes[0], sensor, warnings))
+        rules = replace(rules, usual_shape=plan.usual_shape(folders, scenes[0], sensor, warnings))
     estimates = read_results(paths, split, {scene.scene_id for scene in scenes}, model_folder.diameters_mm, warnings)
     outcome = _score(
         rules, list(plan_jobs(scenes, estimates, targets, searched)), Executor(workers, progress, scheduler)

@@ -8,9 +8,8 @@ import numpy as np
 
 from bopkit.bop.description import AUTO_EXPOSURE
 from bopkit.geometry.arrays import Bools, Floats, Ints
-from bopkit.scoring.breakdown import Groupings, in_order
 from bopkit.scoring.metrics import with_means
-from bopkit.scoring.outcome import Outcome
+from bopkit.scoring.outcome import Groupings, Outcome, in_order
 from bopkit.scoring.plan import Rules
 
 BASELINE = "Baseline"

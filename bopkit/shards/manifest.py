@@ -1,15 +1,50 @@
-"""manifest.json: what a shard folder holds, and the size and SHA-256 of each file."""
+"""manifest.json: what a shard folder holds, the types of its tar members, and the size and SHA-256 of each file."""
 
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
 from bopkit import schemas
 from bopkit.bop.description import require_known_format
 from bopkit.errors import DataError, located
-from bopkit.shards.json_types import JsonType
 from bopkit.storage.documents import as_struct, parse_json, read_json_bytes
+
+# A name such as "float64", a list of one type, or a dict of types. A card has to declare them in full.
+JsonType = Any
+_NAMES = {bool: "bool", int: "int64", float: "float64", str: "string"}
+
+
+def common_type(values: list[Any]) -> JsonType:
+    """Find the narrowest type that holds all the values."""
+    kinds = set(map(type, values))
+    if type(None) in kinds:
+        return common_type([value for value in values if value is not None])
+    if kinds == {list}:
+        return [common_type(list(chain.from_iterable(values)))]
+    if kinds == {dict}:
+        keys = sorted(set(chain.from_iterable(values)))
+        return {key: common_type([value[key] for value in values if key in value]) for key in keys}
+    result = "null"
+    for kind in kinds:
+        result = merge_types(result, _NAMES.get(kind, "json"))
+    return result
+
+
+def merge_types(first: JsonType, second: JsonType) -> JsonType:
+    if first == second or second == "null":
+        return first
+    if first == "null":
+        return second
+    if isinstance(first, list) and isinstance(second, list):
+        return [merge_types(first[0], second[0])]
+    if isinstance(first, dict) and isinstance(second, dict):
+        keys = sorted(first.keys() | second.keys())
+        return {key: merge_types(first.get(key, "null"), second.get(key, "null")) for key in keys}
+    return "float64" if first in ("int64", "float64") and second in ("int64", "float64") else "json"
+
 
 MANIFEST = "manifest.json"
 CARD = "README.md"  # authors edit it, so the manifest does not list it

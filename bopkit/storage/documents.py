@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import orjson
+import zstandard
 
 from bopkit import schemas
 from bopkit.errors import DataError
@@ -111,3 +112,19 @@ def as_struct(document: Document, kind: type[Typed]) -> Typed:
         return msgspec.convert(document, kind, strict=False)
     except msgspec.ValidationError as error:
         raise DataError(f"a number is out of range ({error})", "Correct it.") from None
+
+
+def read_note(path: StrPath, kind: Any, most_bytes: int) -> Any:
+    """Read a compressed note. It only saves work, so one that is missing, damaged or too large gives None."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = file.read() if os.fstat(file.fileno()).st_size <= most_bytes else b""
+        if zstandard.frame_content_size(data) > most_bytes:
+            return None
+        return msgspec.json.decode(zstandard.decompress(data), type=kind)
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError, zstandard.ZstdError):
+        return None
+
+
+def write_note(path: StrPath, json: bytes) -> None:
+    write_bytes(path, zstandard.ZstdCompressor(1, write_checksum=True).compress(json))

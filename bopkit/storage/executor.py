@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 from typing_extensions import Self
 
 from bopkit.errors import BopkitError
-from bopkit.storage.threads import usable_threads
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -176,3 +175,11 @@ def _follow_parent(parent_pid: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+_MOST_THREADS = 4  # the codecs run side by side, but a quarter of a sample's time holds Python's lock
+
+
+def usable_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_THREADS)

@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bopkit.storage.documents import dumps
+from bopkit.storage.documents import dumps, read_note, write_note
 from bopkit.storage.files import list_names, partial_path, remove
-from bopkit.storage.notes import read_note, write_note
 
 MAX_ENTRY_BYTES = 1 << 30  # unpacked; a step has about 100 bytes for each file
 _EDITABLE = re.compile(r"\.(json|ply)$|/mask")

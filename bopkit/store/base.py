@@ -15,7 +15,7 @@ from bopkit import schemas
 from bopkit.bop import layout
 from bopkit.bop.conditions import as_list, matching, numbers_first
 from bopkit.bop.description import DatasetInfo, SceneEntry, SplitManifest, read_models_info, require_known_format
-from bopkit.bop.targets import TARGETS_FILE, targets_names, targets_suffixes
+from bopkit.bop.layout import TARGETS_FILE, targets_names, targets_suffixes
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, located, noting, require_known, some
 from bopkit.geometry.arrays import Array, Bools

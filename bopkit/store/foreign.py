@@ -25,8 +25,8 @@ from bopkit.shards.index import instance_tables
 from bopkit.shards.scan import scan_tar
 from bopkit.shards.tar import BLOCK
 from bopkit.storage.digest import digest
+from bopkit.storage.documents import read_note, write_note
 from bopkit.storage.files import InputFile, StrPath
-from bopkit.storage.notes import read_note, write_note
 from bopkit.store.base import Mixing, Store, StoredSplit, ViewRef
 from bopkit.store.shards import mixing_for, read_span
 

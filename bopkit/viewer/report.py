@@ -18,7 +18,7 @@ from bopkit.store.base import Store
 from bopkit.store.opening import open_store
 from bopkit.version import VERSION
 from bopkit.viewer.findings import describe_report
-from bopkit.viewer.shot import ShownFrame
+from bopkit.viewer.frames import ShownFrame
 
 _PICTURES_OF_A_CODE = 4
 _PICTURE_BYTES = 6_000_000  # of them all; with base64, the file still fits in an e-mail

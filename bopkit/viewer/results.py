@@ -13,7 +13,7 @@ from bopkit.storage.executor import Progress
 from bopkit.storage.files import StrPath
 from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneSplit
-from bopkit.viewer.shot import Estimate, ShownFrame
+from bopkit.viewer.frames import Estimate, ShownFrame
 
 
 class RankedEstimates:

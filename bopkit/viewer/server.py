@@ -22,8 +22,8 @@ from bopkit.storage.documents import Document, dumps
 from bopkit.storage.files import StrPath
 from bopkit.store import opening
 from bopkit.store.base import Store, StoredSplit
-from bopkit.viewer.shot import ShownFrame, relative
-from bopkit.viewer.validation import Validation
+from bopkit.viewer.findings import Validation
+from bopkit.viewer.frames import ShownFrame, relative
 
 if TYPE_CHECKING:
     from bopkit.viewer.results import RankedEstimates

@@ -10,8 +10,7 @@ from typing import Literal
 
 from bopkit.bop import layout, models
 from bopkit.bop.description import manifest_document
-from bopkit.bop.layout import DEFAULT_DELTA_MM, SceneFolder
-from bopkit.bop.targets import targets_names, targets_suffixes
+from bopkit.bop.layout import DEFAULT_DELTA_MM, SceneFolder, targets_names, targets_suffixes
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.targets import scene_targets, write_targets

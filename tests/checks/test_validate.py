@@ -17,7 +17,7 @@ from bopkit.checks.codes import CODES, Code
 from bopkit.checks.findings import Report, finding
 from bopkit.checks.run import check_stream, validate
 from bopkit.checks.subjects import DatasetFiles, stream_check
-from bopkit.cli.validate import show_report
+from bopkit.cli.inspecting import show_report
 from bopkit.storage import documents, executor
 from bopkit.store.opening import open_dataset
 from tests.support import edit_json, read_json, run_cli, tree_hashes

@@ -3,7 +3,6 @@
 FUZZ_ROUNDS=5000 gives the long form.
 """
 
-import hashlib
 import io
 import os
 import random
@@ -37,7 +36,7 @@ from bopkit.errors import BopkitError
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.poses import rigid
 from bopkit.shards import index, tar
-from bopkit.shards.manifest import index_file
+from bopkit.shards.manifest import SplitEntry, TarEntry, index_file
 from bopkit.shards.scan import scan_tar
 from bopkit.storage.documents import dumps
 from bopkit.storage.files import InputFile
@@ -135,15 +134,8 @@ def index_arrays(_):
 
 
 def read_index(root, data, samples=2):
-    """With the checksum that a manifest from the same source would have."""
-    path = root / index_file("test")
-    path.parent.mkdir(exist_ok=True, parents=True)
-    path.write_bytes(data)
-    manifest = {
-        "splits": {"test": {"samples": samples, "shards": ["a"], "sensors": [""]}},
-        "files": {index_file("test"): {"sha256": hashlib.sha256(data).hexdigest()}},
-    }
-    return list(index.read_index(root, manifest, "test"))
+    entry = SplitEntry(samples=samples, sensors=[""], fields=[], members={}, shards=[TarEntry("a", samples, "")])
+    return list(index.read_index(data, entry, root / index_file("test")))
 
 
 def image(path, data):

@@ -20,9 +20,8 @@ from bopkit.bop.view import View
 from bopkit.errors import DataError, counted
 from bopkit.geometry.arrays import Array
 from bopkit.shards import tar
-from bopkit.shards.groups import Variant
-from bopkit.shards.json_types import JsonType, common_type, merge_types
-from bopkit.shards.members import LONGEST_MEMBER, documents
+from bopkit.shards.manifest import JsonType, common_type, merge_types
+from bopkit.shards.members import LONGEST_MEMBER, Variant, documents
 from bopkit.storage.build import Spool
 from bopkit.storage.digest import digest
 from bopkit.storage.files import InputFile

@@ -13,28 +13,28 @@ import numpy as np
 from msgspec import structs
 
 from bopkit.bop import layout
-from bopkit.cards import croissant
+from bopkit.cards.metadata import croissant
 from bopkit.cards.write import card
 from bopkit.checks.run import check_dataset
 from bopkit.errors import BopkitError, DataError
 from bopkit.remote.address import is_remote
-from bopkit.shards import groups
-from bopkit.shards.groups import Variant
-from bopkit.shards.json_types import JsonType, merge_types
 from bopkit.shards.manifest import (
     CROISSANT,
     MANIFEST,
     PREVIEW,
     FileEntry,
+    JsonType,
     QuickCheck,
     ShardManifest,
     SplitEntry,
     TarEntry,
     index_file,
+    merge_types,
     read_manifest,
     require_portable,
     shard_file,
 )
+from bopkit.shards.members import SCENES_MEMBER, SCENES_TYPE, Variant, group_variants
 from bopkit.storage.build import Job, Phase, Planner, RunningStep, build, due
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import write_json
@@ -111,7 +111,7 @@ def shard(
     for split in store.splits.values():  # read what the card and the loader will need, to fail before the long part
         _ = split.is_private
         split.require_distinct()
-    variants = {name: groups.variants(split.manifest) if grouped else {} for name, split in store.splits.items()}
+    variants = {name: group_variants(split.manifest) if grouped else {} for name, split in store.splits.items()}
     if grouped and not any(variants.values()):
         raise BopkitError("only a sweep with several settings can be grouped", "Leave out --grouped.", store.root)
     with claim_output(Path(shards), "shard", store.root) as output, Executor(workers, progress, scheduler) as executor:
@@ -209,7 +209,7 @@ def _write_extras(running: RunningStep, draft: ShardManifest, executor: Executor
     store.manifest = draft
     preview = draw_preview(store, executor)
     running.declare(names := [CROISSANT, PREVIEW] if preview else [CROISSANT])
-    write_json(running.root / CROISSANT, croissant.describe(store))
+    write_json(running.root / CROISSANT, croissant(store))
     if preview:
         write_bytes(running.root / PREVIEW, preview)
     return {name: FileEntry(os.path.getsize(running.root / name), file_hash(running.root / name)) for name in names}
@@ -217,7 +217,7 @@ def _write_extras(running: RunningStep, draft: ShardManifest, executor: Executor
 
 def _describe(split: _PlannedSplit, running: RunningStep) -> SplitEntry:
     members = sorted({member for job in split.tars for member in running.result(job.name)["members"]})
-    types = {**split.types, groups.SCENES_MEMBER: groups.SCENES_TYPE}
+    types = {**split.types, SCENES_MEMBER: SCENES_TYPE}
     is_grouped = bool(split.shards[0].variants)
     return SplitEntry(
         samples=sum(len(shard.rows) for shard in split.shards),

@@ -14,8 +14,7 @@ from bopkit.bop import layout
 from bopkit.bop.layout import sample_key
 from bopkit.geometry.arrays import Array
 from bopkit.shards import index, manifest, tar
-from bopkit.shards.groups import encode_group
-from bopkit.shards.members import encode_members
+from bopkit.shards.members import encode_group, encode_members
 from bopkit.storage.build import Job, Planner, RunningStep, due
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, dumps

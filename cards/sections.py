@@ -1,19 +1,22 @@
-"""The card's account of what the dataset holds, and of how to load and cite it."""
+"""The card's text: what the dataset holds, how its labels were made and checked, and how to load and cite it."""
 
 import json
 import re
 from collections import Counter, defaultdict
-from typing import Final
+from collections.abc import Collection
+from statistics import median
+from typing import Any, Final
 
 from tqdm import tqdm
 
 from bopkit.bop.conditions import numbers_first
+from bopkit.bop.description import SceneEntry
 from bopkit.cards.facts import Facts
 from bopkit.cards.markdown import as_code, as_paragraphs, as_text, condition_text, fill, joined, section, table
 from bopkit.cards.metadata import hub_splits, tar_pattern
-from bopkit.cards.rigs import ego, sweep, takes_and_frames
 from bopkit.errors import counted, some
-from bopkit.shards.manifest import PREVIEW
+from bopkit.shards.manifest import PREVIEW, QuickCheck
+from bopkit.storage.documents import Document
 
 _TOTALS: Final = ("samples", "instances", "size_bytes")
 _MOST_VALUES = 32  # of one condition
@@ -152,3 +155,137 @@ def terms(facts: Facts) -> str:
         section("## Citation", citation and as_code(citation, "bibtex" if citation.startswith("@") else "text")),
         section("## Credits", as_paragraphs(facts.about.credits)),
     )
+
+
+_DIFFERENCES = {
+    "mean_mm": "mean",
+    "std_mm": "standard deviation",
+    "mean_abs_mm": "mean absolute",
+    "median_abs_mm": "median absolute",
+}
+
+
+def labels(facts: Facts) -> str:
+    measured = joined(_depth_fit(facts), _mask_fit(facts))
+    return joined(
+        "## Labels",
+        _method(facts),
+        measured or "The dataset has no measurement of its labels' accuracy.",
+        alignment(facts),
+        _validation(facts.manifest.validation),
+    )
+
+
+def _method(facts: Facts) -> str:
+    made = facts.about.labels
+    lines = [f"- {kind}: {as_text(text)}" for kind, text in (("Poses", made.poses), ("Masks", made.masks)) if text]
+    if made.visibility_delta_mm is not None and {"depth", "mask_visib"} <= facts.fields:
+        lines.append(f"- Tolerance for visibility against the captured depth: {made.visibility_delta_mm:g} mm")
+    return "\n".join(lines) or "The dataset does not say how its labels were made."
+
+
+def _parts(facts: Facts, measured: Document) -> list[tuple[str, Document]]:
+    names = {str(entry["id"]): entry["name"] for entry in facts.counts["objects"]}
+    objects = [(names.get(obj_id) or f"object {obj_id}", part) for obj_id, part in measured["objects"].items()]
+    return [("all objects", measured["overall"]), *(objects if len(objects) > 1 else ())]
+
+
+def _depth_fit(facts: Facts) -> str:
+    modes = facts.accuracy.get("depth_by_mode") or filter(None, [facts.accuracy.get("depth")])
+    rows = [
+        [name, mode["depth_mode"], int(part["pixels"]), *(f"{part[key]:.2f}" for key in _DIFFERENCES)]
+        for mode in modes
+        for name, part in _parts(facts, mode)
+    ]
+    text = (
+        "Captured minus rendered depth, in millimetres, over the pixels that have both and differ by at most 50 mm. "
+        "The figures include the sensor's own noise and bias."
+    )
+    header = ["object", "depth mode", "pixels", *_DIFFERENCES.values()]
+    return section("### Fit to the depth images", text, table(header, rows)) if rows else ""
+
+
+def _mask_fit(facts: Facts) -> str:
+    if not (masks := facts.accuracy.get("supplied_masks")):
+        return ""
+    rows = [[name, int(part["masks"]), f"{part['mean_iou']:.3f}"] for name, part in _parts(facts, masks)]
+    text = "The overlap between the masks that came with the capture and those rendered from the poses."
+    return section("### Fit to the supplied masks", text, table(["object", "masks", "mean IoU"], rows))
+
+
+def _validation(result: QuickCheck | None) -> str:
+    if result is None:
+        return ""
+    found = [
+        f"{counted(len(codes), 'kind')} of {severity} ({as_text(', '.join(codes))})"
+        for severity, codes in (("error", result.errors), ("warning", result.warnings))
+        if codes
+    ]
+    outcome = " and ".join(found) or "no errors or warnings"
+    return section(
+        "## Validation",
+        f"When the shards were written, `bopkit validate --quick` found {outcome} in the dataset. That check covers "
+        "the annotations and the file listings. It does not open the images or the meshes, or test whether the "
+        "poses fit them.",
+    )
+
+
+_RESIDUALS = {"residual_mm": "position (mm)", "residual_deg": "rotation (degrees)"}
+
+
+def sweep(facts: Facts) -> str:
+    rows = []
+    for name, listing in facts.listings.items():
+        if grid := listing.grid:
+            axes: list[list[Any]] = [grid.brightness, grid.rgb, grid.depth_mode]
+            settings = len(grid.brightness) * len(grid.rgb) * max(1, len(grid.depth_mode))
+            frames = {scene.sequence or scene.scene_id: scene.samples for scene in listing.scenes}
+            values = (", ".join(map(str, axis)) or None for axis in axes)
+            rows.append([name, *values, grid.within, settings, sum(frames.values())])
+    header = ["split", "brightness (%)", "colour settings", "depth modes", "part of", "combinations", "views"]
+    text = (
+        "Each view was held still and captured under every combination of its split's settings, so those samples "
+        "share their poses. Each combination of a sequence is one scene. `AE` is automatic exposure, and a setting "
+        "such as `E156G48` gives the exposure and the gain."
+    )
+    return section("## Sensor and light sweep", text, table(header, rows, text_columns=5)) if rows else ""
+
+
+def ego(facts: Facts) -> str:
+    scenes = _scenes(facts)
+    if not (facts.is_ego and scenes):
+        return ""
+    takes, frames = _recorded(scenes)
+    text = f"{counted(frames, 'frame')} in {counted(takes, 'take')}, from a head-worn camera."
+    if any("undist" in split.sensors for split in facts.manifest.splits.values()):
+        text += " The camera `undist` is a pinhole version of the same frames, which count once here."
+    return section("## Egocentric recordings", text)
+
+
+def takes_and_frames(facts: Facts, condition: str, values: Collection[object]) -> tuple[int, int]:
+    """Count the takes and frames of the scenes that have one of these values."""
+    described = ((split, scene) for split, scene in _scenes(facts) if condition in scene.conditions)
+    return _recorded([(split, scene) for split, scene in described if scene.conditions[condition] in values])
+
+
+def alignment(facts: Facts) -> str:
+    fits = [scene.extras["alignment"] for _, scene in _scenes(facts) if "alignment" in scene.extras]
+    rows = []
+    for key, label in _RESIDUALS.items():
+        if values := [fit[key] for fit in fits if isinstance(fit.get(key), int | float)]:
+            rows.append([label, len(values), f"{median(values):.2f}", f"{max(values):.2f}"])
+    text = (
+        "The root mean square difference, in each scene, between the camera's final track and the headset's motion "
+        "capture poses. This is the residual of a fit and not the accuracy of the labels: it leaves out any error "
+        "in where the camera and the objects sit on their markers."
+    )
+    return section("### Alignment", text, table(["residual", "scenes", "median", "largest"], rows)) if rows else ""
+
+
+def _scenes(facts: Facts) -> list[tuple[str, SceneEntry]]:
+    return [(name, scene) for name, listing in facts.listings.items() for scene in listing.scenes]
+
+
+def _recorded(scenes: list[tuple[str, SceneEntry]]) -> tuple[int, int]:
+    takes = {(split, scene.sequence or scene.scene_id) for split, scene in scenes}
+    return len(takes), sum(scene.samples for _, scene in scenes)

@@ -1,0 +1,155 @@
+"""The commands that make a dataset: init, refine, convert, merge, annotate and undistort."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import bopkit
+from bopkit.cli.common import Jpeg, ProgressBar, Scheduler, Splits, Where, Workers, parse_where, show_warnings
+from bopkit.cli.inspecting import show_report
+from bopkit.errors import counted
+
+
+def init(
+    raw: Annotated[Path, typer.Argument(metavar="RAW", help="The folder that holds your sequences.")],
+) -> None:
+    """Draft capture.toml and sequences.csv for a raw capture. Files that exist are left alone."""
+    written = bopkit.init(raw)
+    for path in written:
+        typer.echo(f"Wrote {raw / path.name}")
+    if written:
+        typer.echo(f"Complete them, then run: bopkit convert {raw} OUT")
+    else:
+        typer.echo("capture.toml and sequences.csv exist already, and were left as they are.")
+
+
+def refine(
+    raw: Annotated[Path, typer.Argument(metavar="RAW", help="The capture. It is only read.")],
+    workers: Workers = None,
+) -> None:
+    """Fit each object's board_T_model to the depth images, and print it for capture.toml."""
+    with ProgressBar() as progress:
+        results = bopkit.refine(raw, workers=workers, progress=progress)
+    for name, result in results.items():
+        show_warnings(f"{name}: {warning}" for warning in result.warnings)
+        key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
+        rows = ("    " + " ".join(f"{round(value, 6) + 0:11.6f}," for value in row) for row in result.board_T_model)
+        lines = [
+            f"[objects.{key}]",
+            f"# Moved {result.moved_mm:.1f} mm and {result.turned_deg:.2f} degrees.",
+            f"# Median depth residual in {counted(result.views, 'view')}:"
+            f" {result.residual_before_mm:.2f} mm before, {result.residual_mm:.2f} mm after.",
+            "board_T_model = [",
+            *rows,
+            "]\n",
+        ]
+        typer.echo("\n".join(lines))
+    typer.echo("Replace each board_T_model in capture.toml with the one above.", err=True)
+
+
+def convert(
+    raw: Annotated[Path, typer.Argument(metavar="RAW", help="A capture or a dataset. It is only read.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or an earlier output to update.")],
+    split: Splits = None,
+    where: Where = None,
+    stride: Annotated[int, typer.Option(min=1, metavar="N", help="Of a BOP dataset, every Nth frame.")] = 1,
+    fix: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Repair a BOP dataset, as `validate` says. Repeat for more."),
+    ] = None,
+    settling_check: Annotated[
+        bool, typer.Option(help="In a sweep, look for unsettled frames and moved scenes, which decodes every image.")
+    ] = True,
+    undistort: Annotated[bool, typer.Option(help="Write the pinhole version of fisheye frames too.")] = True,
+    jpeg: Jpeg = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Turn a raw capture into a complete BOP dataset, and check it."""
+    with ProgressBar() as progress:
+        result = bopkit.convert(
+            raw,
+            out,
+            splits=split or (),
+            where=parse_where(where),
+            stride=stride,
+            fixes=fix or (),
+            settling_check=settling_check,
+            undistort=undistort,
+            jpeg=jpeg,
+            workers=workers,
+            scheduler=scheduler,
+            progress=progress,
+        )
+    show_conversion(result, out)
+
+
+def show_conversion(result: "bopkit.Conversion", out: Path) -> None:
+    show_warnings(result.warnings)
+    splits = ", ".join(f"{split} {frames:,}" for split, frames in result.samples.items())
+    work = "no frame has changed"
+    if result.frames_written:
+        work = f"worked on {counted(result.frames_written, 'sample')} (one for each camera of a frame)"
+    typer.echo(f"{out}: {counted(sum(result.samples.values()), 'frame')} ({splits}); {work}.")
+    show_report(result.report)
+    if not result.report.ok:
+        raise typer.Exit(1)
+
+
+def merge(
+    datasets: Annotated[list[Path], typer.Argument(metavar="DATASET...", help="BOP datasets. They are only read.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or an earlier output to update.")],
+    renumber_objects: Annotated[
+        bool, typer.Option("--renumber-objects", help="Give a new id to an object whose id another mesh has.")
+    ] = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Join several BOP datasets into one, and check it."""
+    with ProgressBar() as progress:
+        result = bopkit.merge(
+            datasets, out, renumber_objects=renumber_objects, workers=workers, scheduler=scheduler, progress=progress
+        )
+    show_conversion(result, out)
+
+
+def annotate(
+    dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="Any BOP dataset. It is changed in place.")],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Make again what exists, masks that you supplied included.")
+    ] = False,
+    delta: Annotated[
+        float,
+        typer.Option(metavar="MM", help="How far behind the measured depth a surface is still visible."),
+    ] = 15.0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Add masks, gt_info, COCO files, models_info and targets to a BOP dataset."""
+    with ProgressBar() as progress:
+        result = bopkit.annotate(
+            dataset, overwrite=overwrite, delta_mm=delta, workers=workers, scheduler=scheduler, progress=progress
+        )
+    show_warnings(result.warnings)
+    if result.images:
+        typer.echo(f"Labelled {counted(result.images, 'image')}.")
+    if result.root_files:
+        typer.echo(f"Wrote {', '.join(result.root_files)}.")
+    if not (result.images or result.root_files):
+        typer.echo("Nothing is missing. --overwrite makes everything again.")
+
+
+def undistort(
+    dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A BOP dataset. It is changed in place.")],
+    jpeg: Jpeg = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Add the pinhole version of fisheye scenes, with labels rendered for it."""
+    with ProgressBar() as progress:
+        result = bopkit.undistort(dataset, jpeg=jpeg, workers=workers, scheduler=scheduler, progress=progress)
+    show_warnings(result.warnings)
+    typer.echo(f"Undistorted {counted(result.images, 'image')}; {counted(result.scenes, 'scene')} complete.")

@@ -1,14 +1,16 @@
 """Walking the headers of a tar, whoever wrote it."""
 
 import io
+import os
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.errors import DataError
 from bopkit.shards.tar import BLOCK, END
+from bopkit.storage.documents import read_json
 from bopkit.storage.files import StrPath, list_folders, list_names
 
 _KEY_AND_NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
@@ -18,6 +20,7 @@ _MAX_GLOBAL_CHARACTERS = 1 << 12  # tarfile applies a global header to every mem
 _PAX_TYPES = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE)
 _PAX_RECORD = re.compile(rb"(\d{1,20}) [^=]+=")
 _ENDLESS_NUMBER = re.compile(rb"(?<!\d)\d{256}")  # longer than a file's name can be
+_SHARD_NAME = re.compile(r"shard-([0-9]{1,18})\.tar")
 _COPY_AGAIN = "Copy or download the file again."
 
 
@@ -90,6 +93,7 @@ def scan_tar(path: StrPath) -> Iterator[Member]:
     with _Headers(io.FileIO(path)) as file:
         length = file.seek(0, 2)
         file.seek(0)
+        names: dict[str, set[str]] = {}  # of the members, by key
         try:
             archive = tarfile.TarFile(fileobj=file, encoding="utf-8", errors="replace")
             while entry := archive.next():
@@ -98,11 +102,29 @@ def scan_tar(path: StrPath) -> Iterator[Member]:
                 _require_plain(archive, entry)
                 parts = _KEY_AND_NAME.fullmatch(entry.name)
                 if parts and entry.isreg() and not _METADATA.match(entry.name):
+                    names.setdefault(parts[1], set()).add(parts[2].lower())
                     yield Member(parts[1], parts[2].lower(), entry.offset_data, entry.size)
         except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
             raise DataError(f"this is not a whole, uncompressed tar: {error}", _COPY_AGAIN, path) from None
         # tarfile takes a bad header, or the end of the file, for the end of the archive.
         file.seek(archive.offset)
-        if (end := file.read(len(END))) != END:
+        if (end := file.read(len(END))) != END and not (archive.offset == length and _is_only_unclosed(path, names)):
             fault = "cut short" if len(end) < len(END) else "damaged"
             raise DataError(f"the tar is {fault} after byte {archive.offset:,}", _COPY_AGAIN, path)
+
+
+def _is_only_unclosed(path: StrPath, names: Mapping[str, set[str]]) -> bool:
+    """Whether a tar without its closing blocks is whole. bop_toolkit leaves the last one of each split so.
+
+    It has to hold the very keys that key_to_shard.json gives it, and its last sample the members of all the others.
+    """
+    shard = _SHARD_NAME.fullmatch(os.path.basename(path))
+    if not (shard and names):
+        return False
+    try:
+        listed = read_json(Path(path).with_name("key_to_shard.json"), "key_to_shard")
+    except DataError:
+        return False
+    *others, last = names.values()
+    is_last_whole = last >= set.intersection(*others) if others else not last.isdisjoint(("rgb.png", "rgb.jpg"))
+    return is_last_whole and names.keys() == {key for key, number in listed.items() if number == int(shard[1])}

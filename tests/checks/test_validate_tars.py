@@ -91,9 +91,14 @@ def test_faults_between_tars(root):
 def test_a_tar_cut_anywhere_is_broken(root):
     data, last = (root / TAR).read_bytes(), list(scan_tar(root / TAR))[-1]
     for length in range(0, last.offset + 3 * 512, 256):  # every boundary between members is among these
-        (root / TAR).write_bytes(data[:length])
-        with pytest.raises(DataError):
-            list(scan_tar(root / TAR))
+        for path in (root / TAR, root.parent / "unlisted" / TAR):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data[:length])
+            if length == last.offset + 512 and path == root / TAR:  # as bop_toolkit leaves it, with every key listed
+                assert list(scan_tar(path))[-1] == last
+                continue
+            with pytest.raises(DataError):
+                list(scan_tar(path))
     assert outcome(root, quick=True) == outcome(root) == [("broken-tar", TAR, 1)]
 
 

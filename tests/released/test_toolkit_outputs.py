@@ -10,7 +10,7 @@ import trimesh
 from PIL import Image
 
 import bopkit
-from tests.support import read_json
+from tests.support import read_json, writable_copy
 from tests.support.released import assert_samples, unpack
 
 SPLITS = ("train", "test")
@@ -73,12 +73,28 @@ def test_shards_have_the_members_of_its_own_conversion(toolkit, shards, split):
     assert keys[0] == keys[1]
 
 
-@pytest.mark.xfail(strict=True, reason="it never closes its last tar, which bopkit takes to be cut short")
 def test_its_own_tars_load_and_are_valid(toolkit, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     for split, samples in read_json(toolkit / "read_scenes.json").items():
         assert_samples(bopkit.load(toolkit / "tars", split), samples)
     assert bopkit.validate(toolkit / "tars", workers=1).ok
+
+
+def test_its_unclosed_tar_is_refused_if_it_lacks_any_member(toolkit, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    folder = writable_copy(toolkit / "tars/test", tmp_path / "test")
+    path = max(folder.glob("*.tar"))
+    whole = path.read_bytes()
+    with tarfile.open(path) as tar:
+        starts = [member.offset for member in tar]
+    assert any(whole[-1024:]) and len(starts) >= 7
+    for start in starts:
+        path.write_bytes(whole[:start])
+        with pytest.raises(bopkit.DataError, match=r"cut short|not a whole"):
+            bopkit.load(folder)
+    path.write_bytes(whole)
+    (folder / "key_to_shard.json").unlink()  # nothing else tells that no sample is missing
+    assert [found.code for found in bopkit.validate(folder, workers=1).findings] == ["broken-tar"]
 
 
 def test_meshes_hold_what_its_reader_found(toolkit, dataset):

@@ -10,7 +10,7 @@ import bopkit
 from benchmarks import sets
 from benchmarks.loader import DATASETS, THROUGH_TORCH, rate
 from benchmarks.measure import parser, table
-from tests.support.hub_server import HubServer
+from tests.support.hub.server import HubServer
 
 REPO, DELAY_S = "lab/lmo", 0.05
 WAYS = {"bare": (None, 0), "threads=1": (1, 0), "2 workers": (None, 2)}  # threads, and a DataLoader's workers

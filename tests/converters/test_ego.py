@@ -10,8 +10,8 @@ from bopkit.demo import ego
 from bopkit.demo.ego import START_S, SimulatedTake
 from bopkit.demo.recordings import SERIAL_NUMBER
 from bopkit.geometry.poses import angle_between_deg, invert, rigid
-from tests.converters.test_vrs import add_gyro
 from tests.support import output_files, read_json, run_cli, writable_copy
+from tests.support.vrs import add_gyro
 
 TAKE = SimulatedTake(201, duration_s=12)
 TIMES_S = ego.frame_times_s(TAKE, 12)  # at half past each second

@@ -10,6 +10,7 @@ from PIL import Image
 
 import bopkit
 from tests.support import edit_json, read_json
+from tests.support.loading import keys
 from tests.support.shard_data import HEIGHT, WIDTH, assert_same, save_image, write_mixed, write_scene
 
 
@@ -29,10 +30,6 @@ def source(request, mixed):
 def both(root):
     bopkit.shard(root / "bop", root / "shards")
     return root / "bop", root / "shards"
-
-
-def keys(data):
-    return [sample["key"] for sample in data]
 
 
 @pytest.mark.parametrize("split", ["train", "Test-Def"])

@@ -2,39 +2,17 @@
 
 import itertools
 import json
-import re
 import shutil
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
-import webdataset
 
 import bopkit
-from bopkit.demo.frames import write_capture
 from bopkit.loader.order import shuffled
 from bopkit.store.base import Mixing
 from tests.support import fisheye_truth, read_json
-
-DOCS = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/loading.md").read_text(), re.DOTALL)
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("epochs")
-    write_capture(folder / "raw", frames=41)
-    bopkit.convert(folder / "raw", folder / "out", workers=1)
-    bopkit.shard(folder / "out", folder / "shards", workers=1)
-    return folder
-
-
-def load(source, **options):
-    return bopkit.load(source, "train", **{"fields": [], "shuffle": True, "seed": 3} | options)
-
-
-def keys(samples):
-    return [sample["key"] for sample in samples]
+from tests.support.loading import assert_same_samples, keys, load
 
 
 def test_an_order_is_a_permutation_that_mixes_widely_and_reads_in_runs():
@@ -145,13 +123,6 @@ def test_a_fisheye_crop_keeps_its_rays(tmp_path):
     assert tuple(distortion) == fisheye_truth.PARAMS[3:]
 
 
-def assert_same_samples(first, second):
-    assert sorted(keys(first)) == sorted(keys(second))
-    for sample in first:
-        other = second[sample["key"]]
-        np.testing.assert_equal({**sample, "conditions": None}, {**other, "conditions": None})
-
-
 def test_zstd_shards_hold_the_same_and_pillow_and_datasets_read_them(folder, tmp_path):
     import datasets
 
@@ -162,19 +133,6 @@ def test_zstd_shards_hold_the_same_and_pillow_and_datasets_read_them(folder, tmp
     for row in rows.take(3):
         np.testing.assert_array_equal(row["rgb.tiff"], plain[row["__key__"]]["rgb"])
         np.testing.assert_array_equal(row["depth.tiff"], plain[row["__key__"]]["depth"])
-
-
-@pytest.fixture
-def foreign(folder, tmp_path, monkeypatch):
-    """Written again by webdataset itself, with one mask inverted as bop_toolkit would have it."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    (tmp_path / "tars").mkdir()
-    with webdataset.ShardWriter(str(tmp_path / "tars/shard-%06d.tar"), maxcount=20, encoder=False, verbose=0) as writer:
-        for sample in webdataset.WebDataset(sorted(map(str, folder.glob("shards/test/*.tar"))), shardshuffle=False):
-            masks = json.loads(sample["mask.json"])
-            masks["1"]["counts"].insert(0, 0)
-            writer.write(sample | {"mask.json": json.dumps(masks).encode()})
-    return tmp_path / "tars"
 
 
 def test_foreign_tars_load_with_their_masks_the_right_way(folder, foreign):

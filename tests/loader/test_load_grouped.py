@@ -3,54 +3,39 @@ import pytest
 import webdataset
 
 import bopkit
-from tests.loader.test_load_epochs import assert_same_samples
 from tests.support import output_files, read_json, run_cli, tree_hashes
-from tests.support.sweeps import save, write_sweep
-from tests.support.truth import HEIGHT, WIDTH, write_raw
-
-GRID = ((9, 39, 156), (16, 48), (0, 1, 2), (16, 48))
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("grouped"), np.random.default_rng(16)
-    write_sweep(folder / "raw", {"train": GRID, "test": GRID}, config="")
-    for path in (folder / "raw").glob("*/*/rgb/*/*.png"):
-        save(path, rng.integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8))
-    bopkit.convert(folder / "raw", folder / "out", settling_check=False, workers=1)
-    bopkit.shard(folder / "out", folder / "plain", workers=1)
-    run_cli("shard", folder / "out", folder / "grouped", "--grouped", "--shard-size-mb", 0.4, check=True)
-    return folder
+from tests.support.loading import assert_same_samples
+from tests.support.truth import write_raw
 
 
 @pytest.mark.parametrize("options", [{}, {"where": {"depth_mode": 2, "gain": 48}, "fields": ["rgb", "mask_visib"]}])
-def test_grouped_shards_give_the_very_same_samples(folder, options):
-    grouped, plain = (bopkit.load(folder / name, "test", shuffle=True, **options) for name in ("grouped", "plain"))
+def test_grouped_shards_give_the_very_same_samples(sweep, options):
+    grouped, plain = (bopkit.load(sweep / name, "test", shuffle=True, **options) for name in ("grouped", "plain"))
     assert_same_samples(grouped, plain)
     assert all(sample["conditions"] == plain[sample["key"]]["conditions"] for sample in grouped)
 
 
-def test_each_image_is_stored_once(folder):
+def test_each_image_is_stored_once(sweep):
     images = {
-        name: path for name, path in output_files(folder / "out/test").items() if "/rgb/" in name or "/depth/" in name
+        name: path for name, path in output_files(sweep / "out/test").items() if "/rgb/" in name or "/depth/" in name
     }
-    hashes = tree_hashes(folder / "out/test")
+    hashes = tree_hashes(sweep / "out/test")
     distinct = sum({hashes[name]: path.stat().st_size for name, path in images.items()}.values())
-    tars = sorted(map(str, (folder / "grouped/test").glob("*.tar")))
+    tars = sorted(map(str, (sweep / "grouped/test").glob("*.tar")))
     samples = list(webdataset.WebDataset(tars, shardshuffle=False))
     assert len(tars) > 1 and len(samples) == 3 * 2
     assert sum(len(data) for sample in samples for name, data in sample.items() if name.endswith(".png")) == distinct
-    assert read_json(folder / "grouped/test/key_to_shard.json").keys() == {sample["__key__"] for sample in samples}
+    assert read_json(sweep / "grouped/test/key_to_shard.json").keys() == {sample["__key__"] for sample in samples}
     assert {"rgb.ae.png", "rgb.e39g48.png", "depth.2.png", "mask_visib.2.json", "mask.json"} <= samples[0].keys()
-    run_cli("validate", folder / "grouped", "--strict", check=True)
-    assert bopkit.info(folder / "grouped")["splits"]["test"]["samples"] == 3 * 2 * 7 * 3
+    run_cli("validate", sweep / "grouped", "--strict", check=True)
+    assert bopkit.info(sweep / "grouped")["splits"]["test"]["samples"] == 3 * 2 * 7 * 3
 
 
 @pytest.mark.parametrize("source", ["grouped", "plain", "out"])
-def test_a_group_is_one_pose_under_one_light(folder, source):
+def test_a_group_is_one_pose_under_one_light(sweep, source):
     groups, single = (
-        bopkit.load(folder / source, "test", groups=True, shuffle=True),
-        bopkit.load(folder / "plain", "test"),
+        bopkit.load(sweep / source, "test", groups=True, shuffle=True),
+        bopkit.load(sweep / "plain", "test"),
     )
     assert len(groups) == 6
     for group in groups:
@@ -60,9 +45,9 @@ def test_a_group_is_one_pose_under_one_light(folder, source):
     assert groups[group[11]["key"]][0]["key"] == group[0]["key"]
 
 
-def test_zstd_and_grouping_go_together(folder, tmp_path):
-    bopkit.shard(folder / "out", tmp_path / "both", codec="zstd", grouped=True, workers=1)
-    assert_same_samples(bopkit.load(tmp_path / "both", "train"), bopkit.load(folder / "plain", "train"))
+def test_zstd_and_grouping_go_together(sweep, tmp_path):
+    bopkit.shard(sweep / "out", tmp_path / "both", codec="zstd", grouped=True, workers=1)
+    assert_same_samples(bopkit.load(tmp_path / "both", "train"), bopkit.load(sweep / "plain", "train"))
 
 
 def test_only_a_sweep_can_be_grouped(tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import bopkit
-from tests.loader.test_load_epochs import DOCS, folder, keys, load  # noqa: F401
+from tests.support.loading import DOCS, keys, load
 from tests.support.shard_data import write_mixed
 
 if not os.environ.get("CI"):
@@ -22,11 +22,6 @@ import torch
 from bopkit.torch import collate, dataloader
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
-
-
-@pytest.fixture
-def shards(folder):  # noqa: F811
-    return folder / "shards"
 
 
 def batch_keys(loader):

@@ -10,8 +10,7 @@ import pytest
 import webdataset
 
 import bopkit
-from tests.loader.test_load_epochs import DOCS, folder, foreign, keys, load  # noqa: F401
-from tests.loader.test_load_grouped import folder as sweep  # noqa: F401
+from tests.support.loading import DOCS, keys, load
 from tests.support.shard_data import assert_same, write_mixed
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -23,11 +22,6 @@ def raw(tars):
 
 def plain(sample):
     return {name: value for name, value in sample.items() if name != "__key__"}
-
-
-@pytest.fixture
-def shards(folder):  # noqa: F811
-    return folder / "shards"
 
 
 @pytest.fixture
@@ -86,14 +80,14 @@ def test_a_folder_that_is_sharded_again_gives_its_new_conditions(mixed, tmp_path
         assert conditions_in(raw(tmp_path.glob("shards/train/*.tar")).map(bopkit.decode))[1]["light"] == light
 
 
-def test_another_tools_inverted_masks_are_put_right(shards, foreign):  # noqa: F811
+def test_another_tools_inverted_masks_are_put_right(shards, foreign):
     ours, samples = bopkit.load(shards, "test"), list(raw(foreign.glob("*.tar")).map(bopkit.decode))
     assert len(samples) == len(ours)
     for sample in samples:
         np.testing.assert_equal(plain(sample), ours[sample["key"]] | {"conditions": {}})
 
 
-def test_a_group_gives_its_samples(sweep, tmp_path):  # noqa: F811
+def test_a_group_gives_its_samples(sweep, tmp_path):
     tars, ours = list(sweep.glob("grouped/test/*.tar")), bopkit.load(sweep / "plain", "test")
     groups = raw(tars).map(bopkit.decode)
     assert sorted(map(keys, groups)) == sorted(map(keys, bopkit.load(sweep / "plain", "test", groups=True, fields=[])))

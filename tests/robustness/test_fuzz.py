@@ -36,18 +36,17 @@ from bopkit.errors import BopkitError
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.poses import rigid
 from bopkit.shards import index, tar
-from bopkit.shards.manifest import SplitEntry, TarEntry, index_file
 from bopkit.shards.scan import scan_tar
 from bopkit.storage.documents import dumps
 from bopkit.storage.files import InputFile
 from bopkit.storage.journal import Journal
-from tests.converters.test_vrs import CAMERA, IMAGE, POSE, STAMPS, add_gyro
 from tests.support import bags
+from tests.support.parsing import PIXELS, kept_listing, read_index
+from tests.support.vrs import CAMERA, IMAGE, POSE, STAMPS, add_gyro
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
-PIXELS = np.random.default_rng(0).integers(0, 2, (9, 12, 3), np.uint8) * 255
 DEPTH = np.arange(500, 608, dtype=np.uint16).reshape(9, 12)
 POSES = np.array([rigid(POSE[:3, :3], (step, 2, 3)) for step in range(8)])
 WORDS = [*b"0 -1 0.5 nan inf 1e308 1e999 4294967295 \xc2\xb2 null [] {} float list".split(), b"", b"9" * 30, b'"']
@@ -131,11 +130,6 @@ def index_arrays(_):
     tables = [(dtype, 2, [np.zeros(2, dtype)]) for dtype in (index.SAMPLE, index.INSTANCE)]
     tables[0][2][0]["instances"] = 1
     return zstandard.decompress(b"".join(index.encode_index(tables)), 1 << 16)
-
-
-def read_index(root, data, samples=2):
-    entry = SplitEntry(samples=samples, sensors=[""], fields=[], members={}, shards=[TarEntry("a", samples, "")])
-    return list(index.read_index(data, entry, root / index_file("test")))
 
 
 def image(path, data):
@@ -289,14 +283,6 @@ def test_a_damaged_recording_gives_frames_or_a_message(shared, tmp_path, name, d
 
     assert len(attempt(None)) == 5
     assert count_refusals(attempt)
-
-
-def kept_listing(folder):
-    """A tar that another tool might have written, and the file in which its listing is kept."""
-    (folder / "a.tar").write_bytes(b"".join(tar.pack(f"1_{im_id}", {"rgb.png": b"1"}) for im_id in (7, 8)) + tar.END)
-    assert bopkit.open(folder).split().size == 2
-    (kept,) = (path for path in (folder / "cache").rglob("*") if path.is_file())
-    return kept
 
 
 def test_a_damaged_listing_is_made_again(tmp_path, monkeypatch):

@@ -36,9 +36,9 @@ from bopkit.shards.scan import scan_tar
 from bopkit.storage.documents import parse_json, read_json
 from bopkit.storage.files import InputFile
 from bopkit.storage.journal import Journal
-from tests.robustness.test_fuzz import PIXELS, kept_listing, read_index
 from tests.support import bags, tree_hashes, truth
 from tests.support.estimates import at, write_results
+from tests.support.parsing import PIXELS, kept_listing, read_index
 
 HEADROOM_BYTES = 300 << 20
 CLUTTER = (".DS_Store", "Thumbs.db")

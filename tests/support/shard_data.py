@@ -5,6 +5,8 @@ import json
 import numpy as np
 from PIL import Image
 
+from tests.support import output_files, read_json
+
 HEIGHT, WIDTH = 24, 32
 
 
@@ -93,3 +95,17 @@ def assert_same(sample, true):
             np.testing.assert_array_equal(sample[name], value, f"{true['key']} {name}", strict=True)
         else:
             assert sample[name] == value
+
+
+def assert_same_dataset(pulled, original):
+    files, true = output_files(pulled), output_files(original)
+    assert files.keys() == true.keys()
+    for name, path in files.items():
+        if path.read_bytes() == true[name].read_bytes():
+            continue
+        if name.endswith(".json"):
+            assert read_json(path) == read_json(true[name]), name
+        else:
+            with Image.open(path) as image, Image.open(true[name]) as true_image:
+                assert image.format == true_image.format
+                np.testing.assert_array_equal(np.array(image), np.array(true_image), name, strict=True)

@@ -1,50 +1,13 @@
 import hashlib
 import shutil
 
-import numpy as np
 import pytest
 from PIL import Image
 
 import bopkit
 from bopkit.writing.pull import plan
 from tests.support import edit_json, output_files, read_json, run_cli, tree_hashes, tree_times, writable_copy
-from tests.support.shard_data import assert_same, write_mixed, write_scene
-from tests.support.sweeps import write_sweep
-
-
-@pytest.fixture(scope="module")
-def sweep(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sweep")
-    write_sweep(folder / "raw")
-    bopkit.convert(folder / "raw", folder / "dataset", settling_check=False, workers=1)
-    for name, options in {
-        "plain": {},
-        "grouped": {"grouped": True},
-        "zstd": {"grouped": True, "codec": "zstd"},
-    }.items():
-        bopkit.shard(folder / "dataset", folder / name, workers=1, **options)
-    return folder
-
-
-@pytest.fixture
-def small(tmp_path):
-    write_scene(tmp_path / "dataset", "test", 1, [1] * 40)
-    bopkit.shard(tmp_path / "dataset", tmp_path / "shards", workers=1)
-    return tmp_path / "shards"
-
-
-def assert_same_dataset(pulled, original):
-    files, true = output_files(pulled), output_files(original)
-    assert files.keys() == true.keys()
-    for name, path in files.items():
-        if path.read_bytes() == true[name].read_bytes():
-            continue
-        if name.endswith(".json"):
-            assert read_json(path) == read_json(true[name]), name
-        else:
-            with Image.open(path) as image, Image.open(true[name]) as true_image:
-                assert image.format == true_image.format
-                np.testing.assert_array_equal(np.array(image), np.array(true_image), name, strict=True)
+from tests.support.shard_data import assert_same, assert_same_dataset, write_mixed, write_scene
 
 
 def assert_valid(folder):
@@ -52,12 +15,12 @@ def assert_valid(folder):
 
 
 @pytest.mark.parametrize("form", ["plain", "grouped", "zstd"])
-def test_a_sweep_comes_back_whole_with_its_hard_links(sweep, tmp_path, form):
-    bopkit.pull(sweep / form, tmp_path, workers=1)
-    assert_same_dataset(tmp_path, sweep / "dataset")
+def test_a_sweep_comes_back_whole_with_its_hard_links(sweep_forms, tmp_path, form):
+    bopkit.pull(sweep_forms / form, tmp_path, workers=1)
+    assert_same_dataset(tmp_path, sweep_forms / "dataset")
     ours, true = (
         {path.stat().st_ino for name, path in output_files(root).items() if "/rgb/" in name or "/depth/" in name}
-        for root in (tmp_path, sweep / "dataset")
+        for root in (tmp_path, sweep_forms / "dataset")
     )
     assert len(ours) <= len(true)
 
@@ -85,21 +48,23 @@ def test_official_files_come_back_as_they_were(shared, tmp_path):
         assert read_json(tmp_path / "out" / name) == read_json(shared / "bop/lmo" / name)
 
 
-def test_selections_add_up_and_each_is_valid(sweep, tmp_path):
-    run_cli("pull", sweep / "grouped", tmp_path, "--split", "test_var", "--where", "brightness=25", check=True)
-    scenes = read_json(sweep / "dataset/splits/test_var.json")["scenes"]
+def test_selections_add_up_and_each_is_valid(sweep_forms, tmp_path):
+    run_cli("pull", sweep_forms / "grouped", tmp_path, "--split", "test_var", "--where", "brightness=25", check=True)
+    scenes = read_json(sweep_forms / "dataset/splits/test_var.json")["scenes"]
     wanted = {scene["scene_id"] for scene in scenes if scene["conditions"]["brightness"] == 25}
     assert {int(path.name) for path in (tmp_path / "test_var").iterdir()} == wanted
     assert [path.name for path in (tmp_path / "splits").iterdir()] == ["test_var.json"]
     name = "test_targets_bop19_test_var.json"
-    assert read_json(tmp_path / name) == [t for t in read_json(sweep / "dataset" / name) if t["scene_id"] in wanted]
+    assert read_json(tmp_path / name) == [
+        t for t in read_json(sweep_forms / "dataset" / name) if t["scene_id"] in wanted
+    ]
     assert_valid(tmp_path)
     for where in ({"rgb": "AE"}, {"brightness": 50, "depth_mode": 0}):
-        bopkit.pull(sweep / "grouped", tmp_path, where=where, workers=1)
+        bopkit.pull(sweep_forms / "grouped", tmp_path, where=where, workers=1)
         assert wanted <= {int(path.name) for path in (tmp_path / "test_var").iterdir()}
         assert_valid(tmp_path)
-    bopkit.pull(sweep / "grouped", tmp_path, workers=1)
-    assert_same_dataset(tmp_path, sweep / "dataset")
+    bopkit.pull(sweep_forms / "grouped", tmp_path, workers=1)
+    assert_same_dataset(tmp_path, sweep_forms / "dataset")
     assert bopkit.validate(tmp_path, workers=1).ok
 
 
@@ -112,47 +77,47 @@ def test_selections_add_up_and_each_is_valid(sweep, tmp_path):
         ({"where": {"rgb": "AE", "gain": 16}}, "no scene meets"),
     ],
 )
-def test_a_wrong_selection_writes_nothing(sweep, tmp_path, options, message):
+def test_a_wrong_selection_writes_nothing(sweep_forms, tmp_path, options, message):
     with pytest.raises(bopkit.BopkitError, match=message):
-        bopkit.pull(sweep / "plain", tmp_path / "out", **options)
+        bopkit.pull(sweep_forms / "plain", tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
 
 
-def test_a_damaged_tar_stops_it_and_a_repeat_continues(small, tmp_path, monkeypatch):
+def test_a_damaged_tar_stops_it_and_a_repeat_continues(small_shards, tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "_BATCH_SAMPLES", 7)
-    tar, out = small / "test/shard-000001.tar", tmp_path / "out"
+    tar, out = small_shards / "test/shard-000001.tar", tmp_path / "out"
     sound = tar.read_bytes()
     tar.write_bytes(sound[:2000] + bytes([sound[2000] ^ 1]) + sound[2001:])
     with pytest.raises(bopkit.DataError, match=r"shard-000001\.tar.*checksum"):
-        bopkit.pull(small, out, workers=1)
+        bopkit.pull(small_shards, out, workers=1)
     assert not (out / "test").exists()
     tar.write_bytes(sound)
-    assert bopkit.pull(small, out, workers=1).written == 20
+    assert bopkit.pull(small_shards, out, workers=1).written == 20
     times, hashes = tree_times(out), tree_hashes(out)
-    assert bopkit.pull(small, out, workers=1).written == 0
+    assert bopkit.pull(small_shards, out, workers=1).written == 0
     assert tree_times(out) == times
     (out / "test/000001/rgb/000003.png").unlink()
     (out / "test/000001/scene_gt.json").unlink()
-    assert 0 < bopkit.pull(small, out, workers=1).written <= 7
+    assert 0 < bopkit.pull(small_shards, out, workers=1).written <= 7
     assert tree_hashes(out) == hashes
 
 
-def test_workers_write_the_same_and_a_new_release_replaces_the_old(small, tmp_path, monkeypatch):
+def test_workers_write_the_same_and_a_new_release_replaces_the_old(small_shards, tmp_path, monkeypatch):
     monkeypatch.setattr("bopkit.writing.pull.run._WORTH_WORKERS", 1)
-    bopkit.pull(small, tmp_path / "out", workers=2)
-    bopkit.pull(small, tmp_path / "serial", workers=1)
+    bopkit.pull(small_shards, tmp_path / "out", workers=2)
+    bopkit.pull(small_shards, tmp_path / "serial", workers=1)
     assert tree_hashes(tmp_path / "out") == tree_hashes(tmp_path / "serial")
     shutil.rmtree(tmp_path / "dataset/test")
     write_scene(tmp_path / "dataset", "test", 1, [2, 0])
-    bopkit.shard(tmp_path / "dataset", small, workers=1)
-    bopkit.pull(small, tmp_path / "out", workers=1)
+    bopkit.shard(tmp_path / "dataset", small_shards, workers=1)
+    bopkit.pull(small_shards, tmp_path / "out", workers=1)
     (tmp_path / "out/test/000001/scene_gt_coco.json").unlink()
     assert_same_dataset(tmp_path / "out", tmp_path / "dataset")
 
 
 @pytest.mark.parametrize("name", ["../escape", "/../../../../escape", "..\\escape", "a/../../escape", ".bopkit/owner"])
 @pytest.mark.parametrize("place", ["file", "sensor", "split"])
-def test_no_name_leads_outside(small, tmp_path, name, place):
+def test_no_name_leads_outside(small_shards, tmp_path, name, place):
     def change(manifest):
         if place == "file":
             manifest["files"][name] = {"size": 0, "sha256": hashlib.sha256().hexdigest()}
@@ -161,24 +126,24 @@ def test_no_name_leads_outside(small, tmp_path, name, place):
         else:
             manifest["splits"] = {name: manifest["splits"]["test"]}
 
-    edit_json(small / "manifest.json", change)
+    edit_json(small_shards / "manifest.json", change)
     before = set(tmp_path.rglob("*"))
     with pytest.raises(bopkit.DataError, match=r"manifest\.json"):
-        bopkit.pull(small, tmp_path / "out")
+        bopkit.pull(small_shards, tmp_path / "out")
     assert set(tmp_path.rglob("*")) == before
 
 
-def test_other_folders_are_refused(small, tmp_path):
+def test_other_folders_are_refused(small_shards, tmp_path):
     with pytest.raises(bopkit.BopkitError, match="did not write"):
-        bopkit.pull(small, tmp_path / "dataset")
+        bopkit.pull(small_shards, tmp_path / "dataset")
     with pytest.raises(bopkit.BopkitError, match="not a shard folder"):
         bopkit.pull(tmp_path / "dataset", tmp_path / "out")
-    assert "--where brightness=25,50" in run_cli("pull", small, tmp_path / "out", "--where", "gain").stderr
+    assert "--where brightness=25,50" in run_cli("pull", small_shards, tmp_path / "out", "--where", "gain").stderr
 
 
-def test_convert_shard_publish_and_pull_give_the_dataset_back(hub, sweep, tmp_path, monkeypatch):
+def test_convert_shard_publish_and_pull_give_the_dataset_back(hub, sweep_forms, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", hub.token)
-    bopkit.publish(sweep / "zstd", "lab/poses", workers=1)
+    bopkit.publish(sweep_forms / "zstd", "lab/poses", workers=1)
     bopkit.pull("hf://datasets/lab/poses", tmp_path, workers=1)
-    assert_same_dataset(tmp_path, sweep / "dataset")
+    assert_same_dataset(tmp_path, sweep_forms / "dataset")
     assert bopkit.validate(tmp_path, workers=1).ok

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from tests.support.hub_api import Api
-from tests.support.hub_repos import Reply
+from tests.support.hub.api import Api
+from tests.support.hub.repos import Reply
 
 
 @dataclass

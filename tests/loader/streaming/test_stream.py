@@ -10,35 +10,9 @@ import numpy as np
 import pytest
 
 import bopkit
-from tests.loader.test_load_epochs import folder, keys, load  # noqa: F401
-from tests.loader.test_load_grouped import folder as sweep  # noqa: F401
 from tests.support import read_json
-
-REPO, HF = "lab/demo", "hf://datasets/lab/demo"
-
-
-@pytest.fixture
-def shards(folder, hub):  # noqa: F811
-    """The local truth, which is also on the Hub."""
-    hub.put_folder(REPO, folder / "shards")
-    return folder / "shards"
-
-
-def tar_requests(hub, origin="files"):
-    return [each for each in hub.requests if ".tar" in each.path and each.origin == origin]
-
-
-def tar_bytes(hub):
-    return sum(each.bytes_sent for each in tar_requests(hub))
-
-
-def stored_bytes(shards, split="train"):
-    return sum(path.stat().st_size for path in shards.glob(f"{split}/*.tar"))
-
-
-def publish_another_release(hub, shards, tmp_path):
-    bopkit.shard(shards.with_name("out"), tmp_path / "other", seed=1, workers=1)
-    return hub.put_folder(REPO, tmp_path / "other")
+from tests.support.loading import keys, load
+from tests.support.streaming import HF, REPO, publish_another_release, stored_bytes, tar_bytes, tar_requests
 
 
 @pytest.mark.parametrize("options", [{"fields": None}, {"shuffle": False}, {"crop": 16}, {"rank": 1, "world_size": 3}])
@@ -94,7 +68,7 @@ def test_resuming_fetches_only_the_rest_and_a_local_state_will_do(hub, shards):
 
 @pytest.mark.parametrize("form", ["plain", "grouped"])
 @pytest.mark.parametrize("options", [{}, {"groups": True}, {"where": {"depth_mode": 2, "gain": 48, "exposure": 9}}])
-def test_sweeps_stream_and_a_filter_fetches_little(hub, sweep, form, options):  # noqa: F811
+def test_sweeps_stream_and_a_filter_fetches_little(hub, sweep, form, options):
     hub.put_folder(REPO, sweep / form)
     remote, local = (bopkit.load(source, "test", shuffle=True, **options) for source in (HF, sweep / form))
     np.testing.assert_equal(list(remote), list(local))

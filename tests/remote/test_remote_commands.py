@@ -1,4 +1,3 @@
-# ruff: noqa: F811  (fixtures of another module)
 import json
 import tempfile
 
@@ -8,8 +7,7 @@ import bopkit
 from bopkit.checks.shards import folders
 from bopkit.writing.pull import plan
 from tests.support import read_json, run_cli
-from tests.support.shard_data import write_mixed, write_scene
-from tests.writing.test_pull import assert_same_dataset, small, sweep  # noqa: F401  (fixtures)
+from tests.support.shard_data import assert_same_dataset, write_mixed, write_scene
 
 REPO = "lab/poses"
 ADDRESS = f"hf://datasets/{REPO}"
@@ -25,21 +23,21 @@ def faults(report):
 
 
 @pytest.mark.parametrize("form", ["plain", "zstd"])
-def test_pull_fetches_only_what_is_chosen(hub, sweep, tmp_path, form):
-    hub.put_folder(REPO, sweep / form)
+def test_pull_fetches_only_what_is_chosen(hub, sweep_forms, tmp_path, form):
+    hub.put_folder(REPO, sweep_forms / form)
     run_cli("pull", ADDRESS, tmp_path, "--split", "test_var", "--where", "brightness=25", check=True)
-    size = sum(path.stat().st_size for path in (sweep / form / "test_var").glob("*.tar"))
+    size = sum(path.stat().st_size for path in (sweep_forms / form / "test_var").glob("*.tar"))
     assert 0 < tar_bytes(hub) < 0.55 * size
     bopkit.pull(f"{ADDRESS}@main", tmp_path, workers=1)
-    assert_same_dataset(tmp_path, sweep / "dataset")
+    assert_same_dataset(tmp_path, sweep_forms / "dataset")
     hub.requests.clear()
     assert bopkit.pull(ADDRESS, tmp_path, workers=1).written == 0
     assert not tar_bytes(hub)
 
 
-def test_pull_survives_drops_and_continues_after_damage(hub, small, tmp_path, monkeypatch):
+def test_pull_survives_drops_and_continues_after_damage(hub, small_shards, tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "_BATCH_SAMPLES", 7)
-    address = hub.serve_folder(small)
+    address = hub.serve_folder(small_shards)
     drop = hub.fault("shard-000000", drop_after=5000)
     hub.fault("shard-000001", corrupt_at=2000)
     with pytest.raises(bopkit.DataError, match=f"{address}/{TAR}.*checksum"):
@@ -64,13 +62,13 @@ def test_info_is_the_same_as_for_the_folder_and_reads_no_tar(hub, tmp_path):
     assert not any(name in each.path for each in hub.requests for name in (".tar", ".ply"))
 
 
-def test_a_dataset_without_a_name_has_the_repos(hub, small):
-    hub.put_folder(REPO, small)
+def test_a_dataset_without_a_name_has_the_repos(hub, small_shards):
+    hub.put_folder(REPO, small_shards)
     assert bopkit.info(ADDRESS)["name"] == "poses"
 
 
-def test_only_full_validation_downloads_tars_and_one_at_a_time(hub, small, monkeypatch):
-    hub.put_folder(REPO, small)
+def test_only_full_validation_downloads_tars_and_one_at_a_time(hub, small_shards, monkeypatch):
+    hub.put_folder(REPO, small_shards)
     for options in ({"quick": True}, {}):
         report = bopkit.validate(ADDRESS, **options)
         assert not report.findings and "--full" in report.not_checked[0] and ADDRESS in report.checked[0]
@@ -94,9 +92,11 @@ def test_only_full_validation_downloads_tars_and_one_at_a_time(hub, small, monke
         (TAR, lambda data: data[::-1], "file-checksum", 2),
     ],
 )
-def test_each_level_finds_its_faults_at_their_address(hub, small, name, change, code, first_level):
-    (small / name).write_bytes(change((small / name).read_bytes())) if change else (small / name).unlink()
-    hub.put_folder(REPO, small)
+def test_each_level_finds_its_faults_at_their_address(hub, small_shards, name, change, code, first_level):
+    (small_shards / name).write_bytes(change((small_shards / name).read_bytes())) if change else (
+        small_shards / name
+    ).unlink()
+    hub.put_folder(REPO, small_shards)
     for level, options in enumerate([{"quick": True}, {}, {"full": True}]):
         report = bopkit.validate(ADDRESS, workers=1, **options)
         assert faults(report) == ([(code, f"{ADDRESS}/{name}")] if level >= first_level else [])
@@ -115,19 +115,19 @@ def test_the_command_checks_a_web_folder_and_shows_no_secret(hub, tmp_path):
     assert f"{address}/{TAR}" in result.stdout
 
 
-def test_a_repo_that_cannot_be_read_is_no_finding(hub, small, tmp_path):
-    hub.put_folder(REPO, small, private=True)
+def test_a_repo_that_cannot_be_read_is_no_finding(hub, small_shards, tmp_path):
+    hub.put_folder(REPO, small_shards, private=True)
     for command in (bopkit.info, bopkit.validate, lambda source: bopkit.pull(source, tmp_path / "out")):
         with pytest.raises(bopkit.BopkitError, match="private") as caught:
             command(ADDRESS)
         assert caught.value.exit_code == 2
 
 
-def test_an_error_in_a_fetched_file_names_its_address(hub, small):
-    manifest = read_json(small / "manifest.json")
+def test_an_error_in_a_fetched_file_names_its_address(hub, small_shards):
+    manifest = read_json(small_shards / "manifest.json")
     manifest["splits"]["test"]["sensors"] = []
-    (small / "manifest.json").write_text(json.dumps(manifest))
-    hub.put_folder(REPO, small)
+    (small_shards / "manifest.json").write_text(json.dumps(manifest))
+    hub.put_folder(REPO, small_shards)
     with pytest.raises(bopkit.DataError, match=f"^{ADDRESS}/test/index.zst"):
         bopkit.info(ADDRESS)
     assert faults(bopkit.validate(ADDRESS)) == [("shard-index", f"{ADDRESS}/test/index.zst")]

@@ -11,10 +11,9 @@ import pytest
 
 import bopkit
 from bopkit.remote import retry
-from tests.loader.test_load_epochs import folder, keys, load  # noqa: F401
-from tests.loader.test_stream import HF, REPO, shards, stored_bytes, tar_bytes, tar_requests  # noqa: F401
+from tests.support.loading import keys, load
+from tests.support.streaming import HF, REPO, stored_bytes, tar_bytes, tar_requests
 
-# ruff: noqa: F811
 TAR = r"/blobs/.*shard-000001\.tar"
 
 

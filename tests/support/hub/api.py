@@ -1,4 +1,4 @@
-"""The Hub stand-in's answers. hub_server.py serves them."""
+"""The Hub stand-in's answers. server.py serves them."""
 
 import base64
 import hashlib
@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, quote, unquote, urlencode, urlsplit
 
 import yaml
 
-from tests.support.hub_repos import Blob, Refusal, Reply, Repo
+from tests.support.hub.repos import Blob, Refusal, Reply, Repo
 
 _DATE = "2026-01-01T00:00:00.000Z"
 LARGE_SUFFIXES = (".tar", ".zst", ".png", ".jpg", ".webp")  # as in a dataset's default .gitattributes

@@ -8,8 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from tests.loader.test_load_epochs import folder, keys, load  # noqa: F401
-from tests.loader.test_stream import HF, publish_another_release, shards, stored_bytes, tar_bytes  # noqa: F401
+from tests.support.loading import keys, load
+from tests.support.streaming import HF, publish_another_release, stored_bytes, tar_bytes
 
 if not os.environ.get("CI"):
     pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -17,7 +17,6 @@ import torch
 
 from bopkit.torch import collate, dataloader
 
-# ruff: noqa: F811
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*is multi-threaded")
 START_METHODS = [each for each in ("fork", "spawn") if each in multiprocessing.get_all_start_methods()]
 

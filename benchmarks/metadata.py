@@ -15,6 +15,7 @@ from benchmarks.growth import FIRST_PAGE
 from benchmarks.measure import BOPKIT, parser, python_call, run, table
 from benchmarks.validate import write_linked
 from bopkit.shards import index
+from bopkit.shards.manifest import read_manifest
 
 SCENES, FRAMES = 846, 1650
 # A forked worker's resident memory counts the pages of torch that it shares with its parent.
@@ -34,10 +35,11 @@ def write_long_index(data: Path, dataset: Path, shards: Path, samples: int) -> N
     bopkit.annotate(dataset)
     bopkit.shard(dataset, shards)
     manifest = json.loads((shards / "manifest.json").read_text())
-    rows = np.resize(next(index.read_index(shards, manifest, "test")), samples)
+    path, entry = shards / "test/index.zst", read_manifest(shards).splits["test"]
+    rows = np.resize(next(index.read_index(path.read_bytes(), entry, path)), samples)
     instances = np.zeros(rows["instances"].sum(), index.INSTANCE)
     encoded = b"".join(index.encode_index((table.dtype, len(table), [table]) for table in (rows, instances)))
-    (shards / "test/index.zst").write_bytes(encoded)
+    path.write_bytes(encoded)
     manifest["files"]["test/index.zst"] = {"size": len(encoded), "sha256": hashlib.sha256(encoded).hexdigest()}
     manifest["splits"]["test"]["samples"] = manifest["splits"]["test"]["shards"][0]["samples"] = samples
     (shards / "manifest.json").write_text(json.dumps(manifest))

@@ -26,6 +26,8 @@ _PLACES = (
     re.compile(rf"{_SCENE}(?P<sensor>(?:rgb|gray)[0-9]+){_IMAGE}\.\w+"),
     re.compile(rf"{_SCENE}(?:mask_visib|mask|rgb|gray|depth|aolp|dolp){_SENSOR}{_IMAGE}(?:_[0-9]+)?\.\w+"),
 )
+# `python -m bopkit` would import from the working folder, which may be a stranger's dataset. 3.10 has no `-P`.
+_RUN_BOPKIT = "import sys; sys.path[:] = filter(None, sys.path); import bopkit.__main__"
 
 
 def frames_of(found: Finding) -> list[FrameId]:
@@ -92,7 +94,7 @@ class Validation:
     def start(self) -> None:
         with self._lock:
             if self.status["state"] != "running":
-                command = [sys.executable, "-P", "-m", "bopkit", "validate", "--json", str(self._source)]
+                command = [sys.executable, "-c", _RUN_BOPKIT, "validate", "--json", str(self._source)]
                 self._process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
                 self.status = {"state": "running"}
                 Thread(target=self._collect, args=(self._process,), daemon=True).start()

@@ -90,8 +90,8 @@ def mutated(data, rng):
     return bytes(data)
 
 
-def by_pillow(image_format):
-    PIL.Image.fromarray(PIXELS).save(file := io.BytesIO(), image_format, comment=b"a place")
+def by_pillow(image_format, pixels=PIXELS):
+    PIL.Image.fromarray(pixels).save(file := io.BytesIO(), image_format, comment=b"a place")
     return file.getvalue()
 
 
@@ -172,7 +172,7 @@ PARSERS = {
     "metadata.png": (lambda _: by_pillow("PNG"), lambda _, data: without_metadata(data)),
     "metadata.jpg": (lambda _: by_pillow("JPEG"), lambda _, data: without_metadata(data)),
     "depth.png": (lambda _: png.encode(DEPTH), lambda path, _: png_depth(InputFile.at(path)).encoded()),
-    "depth.tif": (lambda _: imagecodecs.tiff_encode(DEPTH.astype(np.float32)), depth),
+    "depth.tif": (lambda _: by_pillow("TIFF", DEPTH.astype(np.float32)), depth),
     "depth.pgm": (lambda _: b"P5 12 9 65535\n" + DEPTH.astype(">u2").tobytes(), depth),
     "depth.npy": (lambda _: by_numpy(np.save, DEPTH / 1000), depth),
     "text.ply": (lambda _: by_trimesh("ply", encoding="ascii"), ply),

@@ -24,6 +24,8 @@ _TAG = re.compile(r"(?!main$|.*\.\.|.*\.lock$)\w([\w.+-]*\w)?", re.ASCII)
 
 @dataclass(frozen=True, slots=True)
 class PublishSummary:
+    """What `publish` sent, or would send."""
+
     url: str
     commit: str | None  # that holds the release; None after a dry run
     sent: list[str]  # the files that main lacked

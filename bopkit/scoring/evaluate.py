@@ -125,7 +125,10 @@ def evaluate(
     }
     warnings += _doubts(outcome, report["overall"], split, estimates, paths)
     if has_regimes(groupings) and len(outcome.targets):
-        report["regimes"] = regimes(outcome, rules, groupings)
+        if any(stored.conditions_of(scene_id).get("exposure") is not None for scene_id in set(outcome.targets[:, 0])):
+            report["regimes"] = regimes(outcome, rules, groupings)
+        else:
+            warnings.append("the regimes were left out, because no target has a manual setting")
     if errors:
         report["errors"] = list(_error_rows(outcome, rules, estimates, paths))
     if plot:

@@ -85,7 +85,7 @@ def find_tars(path: Path) -> dict[Path, list[Path]]:
     return {}
 
 
-def scan_tar(path: StrPath) -> Iterator[Member]:
+def scan_tar(path: StrPath, *, must_be_closed: bool = False) -> Iterator[Member]:
     """Yield the members that webdataset would read, split at the first dot of the file name as it does.
 
     Raises DataError on reaching a place where the tar is cut short or damaged, and OSError if it cannot be read.
@@ -108,7 +108,8 @@ def scan_tar(path: StrPath) -> Iterator[Member]:
             raise DataError(f"this is not a whole, uncompressed tar: {error}", _COPY_AGAIN, path) from None
         # tarfile takes a bad header, or the end of the file, for the end of the archive.
         file.seek(archive.offset)
-        if (end := file.read(len(END))) != END and not (archive.offset == length and _is_only_unclosed(path, names)):
+        may_be_unclosed = archive.offset == length and not must_be_closed
+        if (end := file.read(len(END))) != END and not (may_be_unclosed and _is_only_unclosed(path, names)):
             fault = "cut short" if len(end) < len(END) else "damaged"
             raise DataError(f"the tar is {fault} after byte {archive.offset:,}", _COPY_AGAIN, path)
 

@@ -140,7 +140,8 @@ def check_tar(tar: TarTask) -> CheckedTar:
 def _walk(tar: TarTask, reader: _HashingReader) -> CheckedTar:
     listing, findings = TarListing(tar.path, [], []), []
     offsets: dict[str, int] = {}
-    for key, group in groupby(scan_tar(tar.root / tar.path), attrgetter("key")):
+    scanned = scan_tar(tar.root / tar.path, must_be_closed=tar.sha256 is not None)  # bopkit closes every tar
+    for key, group in groupby(scanned, attrgetter("key")):
         members = list(group)
         names = [member.name for member in members]
         # After a dot, the rest of the key has ended up in front of the members' names.

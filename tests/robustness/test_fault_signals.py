@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -50,9 +51,10 @@ def is_running(process):
 def test_no_process_is_left_and_a_repeat_gives_the_same_bytes(inputs, tmp_path, name, fault):
     trial, (strike, status) = Trial(name, inputs, tmp_path / "out"), FAULTS[fault]
     words = [sys.executable, "-m", "bopkit", *trial.arguments(workers=2)]
+    hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
     with (
         open(tmp_path / "errors", "w") as errors,
-        psutil.Popen(words, stderr=errors, start_new_session=True) as command,
+        psutil.Popen(words, stderr=errors, start_new_session=True, preexec_fn=hear_ctrl_c) as command,
     ):
         worker = busy_worker(command, trial)
         children = command.children(recursive=True)

@@ -32,6 +32,7 @@ def test_help_imports_nothing_heavy():
     assert not loaded & {"numpy", "numba", "scipy", "cv2", "trimesh", "torch", "PIL"}
 
 
+@pytest.mark.slow
 def test_demo_runs_from_a_git_url_outside_the_checkout(tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("not a git checkout")
@@ -53,6 +54,7 @@ def test_demo_refuses_a_folder_with_other_files(tmp_path):
     assert os.listdir(tmp_path) == ["raw"]
 
 
+@pytest.mark.slow
 def test_real_frames_go_all_the_way_to_a_sample(shared, tmp_path):
     out, shards = tmp_path / "out", tmp_path / "shards"
     for command in (("convert", shared / "raw/lmo", out), ("validate", out), ("shard", out, shards)):

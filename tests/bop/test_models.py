@@ -86,6 +86,7 @@ def silhouette(mesh, view, low, size):
     return image > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHAPES)
 def test_resampling_keeps_shape_and_info(name):
     shape = SHAPES[name]()

@@ -162,6 +162,7 @@ def test_a_dataset_without_pictures_has_no_preview(tmp_path):
     assert "preview.jpg" not in read_json(manifest)["files"] and manifest.stat().st_mtime_ns == written_ns
 
 
+@pytest.mark.slow
 def test_sharding_starts_no_heavy_library(tmp_path):
     write_scene(tmp_path / "bop", "train", 1, [2])
     code = "import sys, bopkit; bopkit.shard('bop', 'out'); assert not {'numba', 'scipy', 'torch'} & set(sys.modules)"

@@ -2,12 +2,14 @@ import json
 from collections import Counter
 
 import numpy as np
+import pytest
 
 import bopkit
 from tests.support import read_json, run_cli
 from tests.support.shard_data import write_mixed
 
 
+@pytest.mark.slow
 def test_a_dataset_and_its_shards_are_described_alike(tmp_path):
     truth = write_mixed(tmp_path / "bop")["train"]
     bopkit.shard(tmp_path / "bop", tmp_path / "shards")
@@ -31,6 +33,7 @@ def test_a_dataset_and_its_shards_are_described_alike(tmp_path):
     assert sharded == {**about, "kind": "shards"}
 
 
+@pytest.mark.slow
 def test_the_tables_show_names_as_they_are(tmp_path):
     write_mixed(tmp_path)
     text = run_cli("info", tmp_path).stdout
@@ -75,6 +78,7 @@ def test_the_spread_is_that_of_the_official_labels(shared):
         assert np.allclose(list(entry["visib_fract"].values()), fractions, atol=6e-4)
 
 
+@pytest.mark.slow
 def test_a_sample_of_distances_is_called_one(tmp_path):
     write_mixed(tmp_path / "bop")
     bopkit.shard(tmp_path / "bop", tmp_path / "shards")

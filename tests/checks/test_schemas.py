@@ -32,6 +32,7 @@ def test_each_schema_is_valid_and_stands_alone(path):
     assert not re.search(r'"\$ref":\s*"[^#]', path.read_text(encoding="utf-8"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OFFICIAL)
 def test_official_files_are_accepted(shared, name):
     paths = [path for path in (shared / "bop").rglob("*.json") if re.fullmatch(OFFICIAL[name], path.stem)]

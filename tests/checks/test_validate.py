@@ -56,6 +56,7 @@ def test_official_data_is_faulted_only_for_what_is_absent_or_wrong(shared, name)
     assert faults == OFFICIAL_ERRORS[name]
 
 
+@pytest.mark.slow
 def test_exit_status_and_reports(root):
     (root / "test/000001/rgb/notes\x1b[2J.txt").touch()
     before = tree_hashes(root)
@@ -79,6 +80,7 @@ def test_each_example_has_its_own_hint_as_plain_text(capsys):
     assert lines == ["test/0:", "test/1:", "hint: Multiply by 10.", "test/2:", "hint: Multiply by 4\\x1b[2J."]
 
 
+@pytest.mark.slow
 def test_what_is_no_dataset_cannot_be_checked(root, tmp_path):
     (tmp_path / "raw").mkdir()
     (tmp_path / "raw/capture.toml").touch()
@@ -102,6 +104,7 @@ def test_what_is_no_dataset_cannot_be_checked(root, tmp_path):
     assert run_cli("validate", newer, "--quick", "--full").returncode == 2
 
 
+@pytest.mark.slow
 def test_quick_imports_nothing_heavy(root):
     script = "import sys, bopkit; assert bopkit.validate(sys.argv[1], quick=True).ok; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, root], text=True).split()
@@ -109,6 +112,7 @@ def test_quick_imports_nothing_heavy(root):
     assert not [name for name in modules if name.startswith("imagecodecs._")]  # it loads each codec on first use
 
 
+@pytest.mark.slow
 def test_one_cause_is_one_finding_across_batches_and_workers(tmp_path, monkeypatch):
     scene = tmp_path / "train/000000"
     write_scene(scene, im_ids=range(20))
@@ -144,6 +148,7 @@ def test_a_crashed_check_is_a_finding_and_the_rest_still_run(root, monkeypatch):
     assert codes(root) == ["check-crashed"] * 4 + ["missing-image"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".jpg", ".tif"])
 def test_other_formats_are_accepted_whole_and_caught_when_cut(root, suffix):
     for path in list(root.glob("*/*/rgb/*")):
@@ -155,6 +160,7 @@ def test_other_formats_are_accepted_whole_and_caught_when_cut(root, suffix):
     assert codes(root) == codes(root, full=True) == ["broken-image"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rgb/000003.png", "depth/000003.png", "mask/000003_000000.png"])
 def test_only_full_sees_damage_inside_a_file(root, name):
     path = root / "test/000001" / name
@@ -171,6 +177,7 @@ def test_images_are_held_to_the_size_that_their_camera_declares(root):
     assert codes(root) == []
 
 
+@pytest.mark.slow
 def test_several_cameras(tmp_path):
     root = write_dataset(tmp_path, sensors=("cam1", "cam2"))
     groups = [{"scene_id": 1, "im_id": [["cam1", im_id], ["cam2", im_id]]} for im_id in IM_IDS]
@@ -210,6 +217,7 @@ def _damage(document, rng):
         document[key] = value
 
 
+@pytest.mark.slow
 def test_random_damage_crashes_nothing_and_reads_alike_in_parts(root, monkeypatch):
     rng = random.Random(0)
     paths = sorted(path for path in root.rglob("*.json") if "train" not in path.parts)
@@ -237,6 +245,7 @@ def test_the_documented_codes_are_current():
     assert page.endswith(table), f"End docs/validate.md with:\n{table}"
 
 
+@pytest.mark.slow
 def test_codes_can_be_selected_and_ignored(root):
     (root / "test/000001/rgb/notes.txt").touch()
     (root / "test/000001/depth/000003.png").unlink()
@@ -267,6 +276,7 @@ SUBJECTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("module", "decorator", "store"), SUBJECTS, ids=[subject[1] for subject in SUBJECTS])
 def test_a_new_check_is_a_code_and_one_function(root, tmp_path, monkeypatch, module, decorator, store):
     register = getattr(import_module(f"bopkit.checks.{module}"), decorator)

@@ -11,6 +11,8 @@ from tests.support.handmade import CAM_K, HEIGHT, ROTATION, WIDTH, write_dataset
 from tests.support.mistakes import ALL
 from tests.support.planting import cases, copy, move, outcome, put, remove, rewrite, steps
 
+pytestmark = pytest.mark.slow
+
 SCENE = "test/000001"
 CAMERA, GT, INFO, COCO = (f"{SCENE}/scene_{kind}.json" for kind in ("camera", "gt", "gt_info", "gt_coco"))
 RGB, DEPTH, MASK = f"{SCENE}/rgb/000003.png", f"{SCENE}/depth/000003.png", f"{SCENE}/mask/000003_000001.png"

@@ -9,6 +9,8 @@ from scipy.spatial.transform import Rotation
 import bopkit
 from tests.support import edit_json, writable_copy
 
+pytestmark = pytest.mark.slow
+
 
 def found(root, *codes, **options):
     findings = bopkit.validate(root, select=codes, workers=1, **options).findings

@@ -48,6 +48,7 @@ def codes_after(original, tmp_path, plant, *remove, **options):
     return sorted(found.code for found in findings), findings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
 @pytest.mark.parametrize("source", ["generated", "real"])
 def test_a_mistake_is_one_finding_with_its_code(request, tmp_path, source, name):
@@ -56,6 +57,7 @@ def test_a_mistake_is_one_finding_with_its_code(request, tmp_path, source, name)
     assert codes == sorted(expected), findings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*OF_POSES, "origin at a corner", "ray distance", "depth_scale ten times"])
 @pytest.mark.parametrize("source", ["generated", "real"])
 def test_depth_alone_is_enough(request, tmp_path, source, name):
@@ -64,6 +66,7 @@ def test_depth_alone_is_enough(request, tmp_path, source, name):
     assert codes == sorted(expected), findings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OF_POSES | OF_MESHES)
 def test_lmos_official_boxes_alone_are_enough(shared, tmp_path, name):
     expected, plant = ALL[name]
@@ -71,6 +74,7 @@ def test_lmos_official_boxes_alone_are_enough(shared, tmp_path, name):
     assert codes == sorted(expected), findings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["transposed", "opengl", "mesh in centimetres", "translation in centimetres"])
 def test_masks_rendered_from_the_wrong_poses_do_not_hide_them(generated, tmp_path, name):
     expected, plant = ALL[name]
@@ -78,12 +82,14 @@ def test_masks_rendered_from_the_wrong_poses_do_not_hide_them(generated, tmp_pat
     assert codes_after(generated, tmp_path, again)[0] == sorted(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remove", [(), ("mask*", "scene_gt_*"), ("depth",)])
 def test_labels_one_frame_late(generated, tmp_path, remove):
     codes, findings = codes_after(generated, tmp_path, mistakes.labels_late, *remove)
     assert codes == ["frame-offset"] and "the next one" in findings[0].message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "code"),
     [("mesh in metres", "mesh-units"), ("translation in metres", "translation-units"), ("opengl", "behind-camera")],
@@ -103,6 +109,7 @@ def test_the_fix_and_the_worst_frames_are_given(generated, tmp_path):
     assert found.as_json()["repair"] == list(found.repair) and "repair" not in moved.as_json()
 
 
+@pytest.mark.slow
 def test_full_finds_the_one_bad_pose_and_an_unknown_mistake_gets_no_name(generated, tmp_path):
     def nudge(root, rng):
         edit_json(root / "train/000001/scene_gt.json", lambda gt: gt["7"][1]["cam_t_m2c"].__setitem__(1, -150))
@@ -113,6 +120,7 @@ def test_full_finds_the_one_bad_pose_and_an_unknown_mistake_gets_no_name(generat
     assert set(codes_after(generated, tmp_path / "other", sideways)[0]) == {"poses-miss-masks"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_occlusion_and_sensor_noise_are_no_mistakes(generated, tmp_path, seed):
     rng = np.random.default_rng(seed)
@@ -128,11 +136,13 @@ def test_occlusion_and_sensor_noise_are_no_mistakes(generated, tmp_path, seed):
     assert codes_after(generated, tmp_path, disturb, full=bool(seed % 2))[0] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["generated", "real"])
 def test_right_data_has_no_finding(request, source):
     run_cli("validate", request.getfixturevalue(source), "--full", "--strict", check=True)
 
 
+@pytest.mark.slow
 def test_egoxtremes_own_gt_info_may_leave_out_occlusion(tmp_path):
     fisheye_truth.write_published(tmp_path / "raw", [("val", 41)])
     bopkit.convert(tmp_path / "raw", root := tmp_path / "out", undistort=False, workers=1)
@@ -148,6 +158,7 @@ def test_egoxtremes_own_gt_info_may_leave_out_occlusion(tmp_path):
     assert found() == [("stale-gt-info", "warning")]
 
 
+@pytest.mark.slow
 def test_fisheye_poses_are_checked_too(tmp_path):
     fisheye_truth.write_published(tmp_path / "raw", [("val", 41)])
     bopkit.convert(tmp_path / "raw", tmp_path / "out", undistort=False, workers=1)
@@ -156,6 +167,7 @@ def test_fisheye_poses_are_checked_too(tmp_path):
     assert codes_after(tmp_path / "out", tmp_path, ALL["opengl"][1])[0] == ["opengl-axes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "remove", "shift_mm"),
     [

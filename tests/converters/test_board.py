@@ -60,6 +60,7 @@ def test_a_turntable_gives_true_poses_and_names_a_frame_without_a_board(tmp_path
     assert any("4  # no board found" in warning for warning in result.warnings)
 
 
+@pytest.mark.slow
 def test_init_asks_for_the_board_where_there_are_no_poses(tmp_path):
     raw, truth = tmp_path / "raw", upright(50, 175)
     answers = tomli.loads((write_capture(raw, BRACKET, truth, "sweep") / "capture.toml").read_text())

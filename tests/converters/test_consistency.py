@@ -8,6 +8,8 @@ import pytest
 from bopkit.converters.rigs.sweep.consistency import ColourCondition, find_problems, summarise_colour, summarise_depth
 from tests.support.truth import read_image
 
+pytestmark = pytest.mark.slow
+
 SHOTS = [
     ColourCondition(b, f"E{e}G{g}", e, g)
     for b, e, g in itertools.product((5, 50, 100), (9, 39, 156, 625), (16, 48, 112))

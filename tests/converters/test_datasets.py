@@ -50,6 +50,7 @@ def test_a_nearly_bop_folder_is_completed(right, tmp_path):
     assert ours == expected and tree_hashes(source) == before
 
 
+@pytest.mark.slow
 def test_official_labels_and_model_frames_are_kept(shared, tmp_path):
     source = writable_copy(shared / "bop/lmo", tmp_path / "lmo")
     shutil.rmtree(source / "test/000002/depth")
@@ -75,6 +76,7 @@ def follow_the_hint(root):
     return words, root.with_name(f"{root.name}-fixed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["all in metres", "one mesh in metres", "transposed", "blender camera", "depth_scale ten times"]
 )
@@ -95,6 +97,7 @@ def test_the_hint_is_the_command_that_repairs(right, tmp_path, name):
         assert len(set(differing_columns)) <= 1  # one edge lies exactly on pixel centres, where rounding decides
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["opengl", "transposed", "blender camera"])
 def test_another_convention_in_metres_is_repaired_at_once(right, tmp_path, name):
     def to_metres(table):
@@ -109,6 +112,7 @@ def test_another_convention_in_metres_is_repaired_at_once(right, tmp_path, name)
     assert np.allclose(all_poses(fixed), all_poses(right), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_mistake_in_one_scene_is_repaired_only_there(right, tmp_path):
     root = shutil.copytree(right, tmp_path / "data")
     PLANTS["opengl"][1](root, None)
@@ -146,6 +150,7 @@ def sweep(tmp_path_factory):
     return folder / "out"
 
 
+@pytest.mark.slow
 def test_a_subset_of_a_sweep_is_a_sweep_with_the_same_files(sweep, tmp_path):
     out = tmp_path / "out"
     run_cli("convert", sweep, out, "--split", "test", "--where", "rgb=ae,E9G16", "--stride", 2, check=True)
@@ -171,6 +176,7 @@ def boxes(folder, seed, *changes):
     return folder / "out", poses
 
 
+@pytest.mark.slow
 def test_merging_matches_objects_by_mesh(tmp_path):
     first, _ = boxes(tmp_path / "a", 1, ("[units]", 'private_splits = ["train"]\n[units]'))
     second, _ = boxes(tmp_path / "b", 2, ("id = 7", "id = 1"), ("id = 2", "id = 7"))

@@ -105,6 +105,7 @@ def test_frames_with_a_lost_object_are_left_out_and_reported(converted):
     assert measured["time_offset_s"] == pytest.approx((TAKE.mocap_times_s(at_s) - at_s)[0], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_lost_frames_can_be_kept(raw):
     edit(raw / "capture.toml", "[mocap]", "[mocap]\nkeep_lost_frames = true")
     out = convert(raw)
@@ -114,6 +115,7 @@ def test_lost_frames_can_be_kept(raw):
     assert len(labels) == 12 and label_errors(out)[:, 0].max() < 3
 
 
+@pytest.mark.slow
 def test_a_manual_offset_moves_the_objects_in_time(raw):
     (raw / "sequences.csv").write_text("sequence,split,scenario,light,time_offset_ms\nswing,train,sports,low,20\n")
     out = convert(raw)
@@ -126,6 +128,7 @@ def test_no_serial_number_is_written(original, converted):
     assert not [p for p in converted[0].rglob("*") if p.is_file() and SERIAL_NUMBER.encode() in p.read_bytes()]
 
 
+@pytest.mark.slow
 def test_jpeg_and_no_undistort(raw, converted):
     result = run_cli("convert", raw, raw.parent / "out", "--jpeg", "--no-undistort", "--workers", 1)
     assert result.returncode == 0, result.stderr
@@ -193,6 +196,7 @@ def test_init_drafts_what_the_rig_needs(raw):
     assert len(read_json(scene_of(convert(raw)) / "scene_gt.json")) == 12
 
 
+@pytest.mark.slow
 def test_the_demo_runs_and_keeps_test_labels_private(tmp_path):
     result = run_cli("demo", tmp_path / "demo", "--rig", "ego", "--workers", 1)
     assert result.returncode == 0, result.stdout + result.stderr

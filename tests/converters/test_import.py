@@ -123,6 +123,7 @@ def test_an_empty_video_is_named(raw):
         convert(raw)
 
 
+@pytest.mark.slow
 def test_the_documented_converter_installs_and_keeps_the_contract(raw, tmp_path):
     text = (Path(__file__).parents[2] / "docs/importing.md").read_text()
     module, project = re.findall(r"```\w+\n(.*?)```", text, re.DOTALL)[-2:]
@@ -163,6 +164,7 @@ def test_an_instance_refuses_a_pose_of_another_shape(pose, cause):
         Instance(7, pose)
 
 
+@pytest.mark.slow
 def test_a_rig_is_converted_without_importing_the_others(raw):
     write(layouts.frames, raw)
     save(raw / "capture.toml", 'rig = "frames"\n' + (raw / "capture.toml").read_text().replace('rig = "frames"', ""))

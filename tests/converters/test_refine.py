@@ -43,6 +43,7 @@ def bracket(tmp_path_factory):
     return write_capture(tmp_path_factory.mktemp("raw"), BRACKET, TRUTH)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_rough_pose_is_refined(bracket, seed):
     result = refined(bracket, BRACKET, rough(TRUTH, BRACKET, seed))
@@ -52,6 +53,7 @@ def test_a_rough_pose_is_refined(bracket, seed):
     assert (result.views, result.warnings) == (6, [])
 
 
+@pytest.mark.slow
 def test_the_printed_pose_converts_a_sweep(tmp_path):
     raw = write_capture(tmp_path / "raw", BRACKET, TRUTH, "sweep")
     write_config(raw, BRACKET, rough(TRUTH, BRACKET, 7), "sweep")
@@ -73,11 +75,13 @@ def test_a_scanned_object(shared, tmp_path):
         assert_close(refined(tmp_path, ape, rough(truth, ape, seed)).board_T_model, truth, ape)
 
 
+@pytest.mark.slow
 def test_a_neighbour_does_not_pull(tmp_path):
     write_capture(tmp_path, BRACKET, TRUTH, clutter=(CAN, TRUTH @ turned(0, (75, 70, 0))))
     assert_close(refined(tmp_path, BRACKET, rough(TRUTH, BRACKET, 0)).board_T_model, TRUTH, BRACKET)
 
 
+@pytest.mark.slow
 def test_the_spin_of_a_can_stays_as_given(tmp_path):
     truth = upright(100, 140)
     spun = truth @ turned(3)
@@ -89,6 +93,7 @@ def test_the_spin_of_a_can_stays_as_given(tmp_path):
     assert "turn about" in result.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prop", "start", "message"),
     [
@@ -111,16 +116,19 @@ def test_a_misprinted_board_is_pointed_out(bracket):
     assert "Check square_mm" in bopkit.refine(bracket, workers=1)["bracket"].warnings[0]
 
 
+@pytest.mark.slow
 def test_a_model_that_is_too_small_is_pointed_out(bracket):
     small = replace(BRACKET, mesh=replace(BRACKET.mesh, vertices_mm=BRACKET.mesh.vertices_mm * np.float32(0.8)))
     assert "check its size" in refined(bracket, small, TRUTH).warnings[0]
 
 
+@pytest.mark.slow
 def test_only_some_views_of_a_long_capture_are_used(bracket, monkeypatch):
     monkeypatch.setattr(refining, "_MOST_VIEWS", 4)
     assert refined(bracket, BRACKET, TRUTH).views == 4
 
 
+@pytest.mark.slow
 def test_only_some_frames_of_all_sequences_are_tried(bracket, tmp_path, monkeypatch):
     monkeypatch.setattr(refining, "_MOST_TRIED", 8)
     raw = writable_copy(bracket, tmp_path / "raw")

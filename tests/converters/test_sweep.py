@@ -16,6 +16,8 @@ from tests.support import edit_json, output_files, read_json, run_cli, tree_hash
 from tests.support.sweeps import BIAS_MM, GRIDS, LIGHTS, SENSESHIFT6D, save, scenes, write_pose, write_sweep
 from tests.support.truth import BOXES, HEIGHT, WIDTH, K, box_depth, edit_text, gt_pose, random_poses, read_image
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def raw(tmp_path):

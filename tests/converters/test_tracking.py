@@ -13,6 +13,8 @@ from bopkit.demo.ego import START_S, SimulatedTake
 from bopkit.geometry.poses import invert, rigid, umeyama
 from tests.support import read_json
 
+pytestmark = pytest.mark.slow
+
 
 def turned(rotvec, translation=(0, 0, 0)):
     return rigid(Rotation.from_rotvec(rotvec).as_matrix(), translation)

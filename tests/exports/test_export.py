@@ -102,6 +102,7 @@ def test_private_ground_truth_leaves_only_when_named(dataset, target):
         assert summary.splits == ["train"] and not [name for name in output_files(summary.folder) if "test" in name]
 
 
+@pytest.mark.slow
 def test_a_failed_export_is_absent_and_a_repeat_finishes_it(dataset):
     mask = min(only_scene(dataset).glob("mask_visib/*"))
     whole = mask.read_bytes()
@@ -230,6 +231,7 @@ def test_gdrnpp_gets_its_table_keypoints_and_boxes(dataset):
         assert [each["bbox_est"] for each in found] == [info["bbox_obj"] for info in infos]
 
 
+@pytest.mark.slow
 def test_a_fisheye_is_exported_as_its_pinhole_version(tmp_path):
     root = converted(ego, tmp_path)
     scene = only_scene(root, "val")

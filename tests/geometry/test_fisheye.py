@@ -34,6 +34,7 @@ def test_projection_equals_projectaria_tools(shared):
         assert camera.turned_clockwise() == fisheye(1408, expected["params_1408_cw90"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subdivisions", [0, 4])
 @pytest.mark.parametrize("place", PLACES)
 def test_a_box_matches_ray_casting(place, subdivisions):

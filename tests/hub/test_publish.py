@@ -82,6 +82,7 @@ def uploads(hub):
     return [each.path.rpartition("/")[2] for each in hub.requests if "/upload/" in each.path and each.status == 200]
 
 
+@pytest.mark.slow
 def test_command_publishes_privately_and_datasets_loads_it(hub, copy, tmp_path):
     import datasets
 
@@ -134,6 +135,7 @@ def test_next_release_removes_only_our_files_and_a_repeat_writes_nothing(hub, ol
     assert publish(new).sent == [] and not writes(hub)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "effects",
     [{"status": 400, "applied": True}, {"status": 503}, {"hang_up": True, "applied": True}],
@@ -161,6 +163,7 @@ def test_failure_at_every_request(hub, old, new, route, effects):
         assert len(uploads(hub)) == len(set(uploads(hub)))
 
 
+@pytest.mark.slow
 def test_thousands_of_shards(hub, copy):
     names = [f"train/shard-{number:06d}.tar" for number in range(2, 2000)]
     for name in names:

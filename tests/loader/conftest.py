@@ -13,7 +13,7 @@ from tests.support.truth import HEIGHT, WIDTH
 GRID = ((9, 39, 156), (16, 48), (0, 1, 2), (16, 48))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def folder(tmp_path_factory):
     """The demo's capture in raw/, its dataset in out/, and its shards."""
     folder = tmp_path_factory.mktemp("epochs")

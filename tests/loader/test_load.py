@@ -41,6 +41,7 @@ def test_samples_hold_exactly_what_was_written(source, mixed, split):
         assert sample["conditions"].get("gain") == (5 * sample["scene_id"] if split == "train" else None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "split", "count"), [("lmo", "test", 10), ("tudl-render", "train_render", 12)])
 def test_real_datasets_load_alike_from_shards_and_folders(shared, tmp_path, name, split, count):
     dataset = shared / "bop" / name
@@ -154,6 +155,7 @@ def test_lost_conditions_are_an_error(mixed, tmp_path):
         bopkit.load(shards, "train")
 
 
+@pytest.mark.slow
 def test_sharding_loading_and_streaming_import_nothing_heavy(mixed, tmp_path, hub):
     def imported(call, *arguments):
         command = [sys.executable, "-c", f"import sys, bopkit; {call}; print(*sys.modules)", *arguments]

@@ -7,6 +7,8 @@ from tests.support import output_files, read_json, run_cli, tree_hashes
 from tests.support.loading import assert_same_samples
 from tests.support.truth import write_raw
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("options", [{}, {"where": {"depth_mode": 2, "gain": 48}, "fields": ["rgb", "mask_visib"]}])
 def test_grouped_shards_give_the_very_same_samples(sweep, options):

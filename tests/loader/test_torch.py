@@ -95,6 +95,7 @@ def test_a_damaged_sample_names_its_shard_and_key_through_a_worker(shards, tmp_p
         list(dataloader(load(tmp_path / "shards"), 8, 1))
 
 
+@pytest.mark.slow
 def test_a_job_is_killed_on_three_ranks_and_goes_on_with_two(shards, tmp_path):
     shutil.copytree(shards, tmp_path / "shards")
     quickest = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
@@ -117,6 +118,7 @@ def test_a_job_is_killed_on_three_ranks_and_goes_on_with_two(shards, tmp_path):
     assert sorted(itertools.chain(*seen.values())) == sorted(keys(load(shards)))
 
 
+@pytest.mark.slow
 def test_the_documented_training_example_runs_and_resumes(shards, tmp_path, monkeypatch):
     shutil.copytree(shards, tmp_path / "shards")
     monkeypatch.chdir(tmp_path)
@@ -130,6 +132,7 @@ def flipped(sample):
     return sample | {"rgb": sample["rgb"].transpose(2, 0, 1), "mask": sample["mask"][..., ::-1]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transform", [None, flipped])
 def test_what_the_loop_keeps_of_a_batch_is_never_written_over(shards, transform):
     data = load(shards, fields=None, transform=transform)
@@ -172,6 +175,7 @@ def test_a_batch_that_was_sent_on_is_never_written_over(shards):
         assert view is None or np.array_equal(view[0], data[2 * step]["rgb"])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it looks into /dev/shm")
 def test_the_file_system_strategy_leaves_no_shared_memory_behind(shards):
     script = f"""

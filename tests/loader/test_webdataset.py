@@ -87,6 +87,7 @@ def test_another_tools_inverted_masks_are_put_right(shards, foreign):
         np.testing.assert_equal(plain(sample), ours[sample["key"]] | {"conditions": {}})
 
 
+@pytest.mark.slow
 def test_a_group_gives_its_samples(sweep, tmp_path):
     tars, ours = list(sweep.glob("grouped/test/*.tar")), bopkit.load(sweep / "plain", "test")
     groups = raw(tars).map(bopkit.decode)
@@ -148,6 +149,7 @@ def test_the_pipeline_follows_set_epoch_and_goes_on_when_it_is_repeated(shards):
     assert keys(data.webdataset().repeat(3)) == list(itertools.chain(*orders))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_ranks_and_workers_share_the_samples(shards, torch, shuffle):
     every, batches = keys(load(shards, shuffle=False)), []
@@ -160,6 +162,7 @@ def test_ranks_and_workers_share_the_samples(shards, torch, shuffle):
     assert list(map(len, batches)) == ([4, 4, 4] if shuffle else [4, 3, 3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_persistent_workers_stream_a_new_order_in_each_epoch(shards, torch, hub, start):
     options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": start}
@@ -170,6 +173,7 @@ def test_persistent_workers_stream_a_new_order_in_each_epoch(shards, torch, hub,
         assert list(loader) == keys(local)
 
 
+@pytest.mark.slow
 def test_the_documented_examples_run(shards, torch, monkeypatch):
     monkeypatch.chdir(shards.parent)
     names = {}

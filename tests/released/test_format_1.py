@@ -148,6 +148,7 @@ def test_an_old_output_is_still_guarded_against_another_input(frames):
     assert tree_hashes(dataset) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rig", "folder"), SHARD_OPTIONS)
 def test_shard_takes_over_its_old_output(rig, folder, tmp_path):
     root = unpack(f"format_1/{rig}", tmp_path)

@@ -22,6 +22,7 @@ def faults(report):
     return [(found.code, found.path) for found in report.findings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["plain", "zstd"])
 def test_pull_fetches_only_what_is_chosen(hub, sweep_forms, tmp_path, form):
     hub.put_folder(REPO, sweep_forms / form)
@@ -49,6 +50,7 @@ def test_pull_survives_drops_and_continues_after_damage(hub, small_shards, tmp_p
     assert_same_dataset(tmp_path / "out", tmp_path / "dataset")
 
 
+@pytest.mark.slow
 def test_info_is_the_same_as_for_the_folder_and_reads_no_tar(hub, tmp_path):
     write_mixed(tmp_path / "dataset")
     (tmp_path / "dataset/models").mkdir()
@@ -81,6 +83,7 @@ def test_only_full_validation_downloads_tars_and_one_at_a_time(hub, small_shards
     assert not report.findings and on_disk == [1, 1] and "40 samples" in " ".join(report.checked)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "change", "code", "first_level"),
     [
@@ -103,6 +106,7 @@ def test_each_level_finds_its_faults_at_their_address(hub, small_shards, name, c
         assert tempfile.gettempdir() not in json.dumps(report.as_json())
 
 
+@pytest.mark.slow
 def test_the_command_checks_a_web_folder_and_shows_no_secret(hub, tmp_path):
     write_scene(tmp_path / "dataset", "test", 1, [1] * 40)
     bopkit.shard(tmp_path / "dataset", tmp_path / "shards", workers=1)

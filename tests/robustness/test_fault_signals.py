@@ -12,7 +12,10 @@ import pytest
 
 from tests.support.faults import IS_LONG, Trial, write_inputs
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the test sends signals, and reads what Linux counts")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="the test sends signals, and reads what Linux counts"),
+]
 NAMES = ("convert", "shard", "pull", "annotate", "undistort", "merge")
 # What to do to the command and to one of its workers, and the status that it then ends with.
 FAULTS = {

@@ -16,6 +16,7 @@ from tests.support import edit_json, run_cli, tree_hashes, truth
 from tests.support.faults import COMMANDS, POINTS, WITHOUT_WORKERS, Trial, write_inputs
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not hasattr(os, "fork"), reason="the test forks, to start each run in no time"),
     pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
 ]

@@ -261,6 +261,7 @@ def damage_message(original, path, rng):
             database.execute("UPDATE messages SET data = ? WHERE id = ?", (data, row))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "damage"),
     [

@@ -40,6 +40,8 @@ from tests.support import bags, tree_hashes, truth
 from tests.support.estimates import at, write_results
 from tests.support.parsing import PIXELS, kept_listing, read_index
 
+pytestmark = pytest.mark.slow
+
 HEADROOM_BYTES = 300 << 20
 CLUTTER = (".DS_Store", "Thumbs.db")
 

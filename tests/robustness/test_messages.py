@@ -12,6 +12,8 @@ from bopkit.viewer.findings import describe_report
 from bopkit.viewer.report import write_html
 from tests.support import edit_json, run_cli
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):

@@ -20,6 +20,7 @@ def official(shared):
     return root, root / "megapose_lmo-test.csv", shared / "bop/lmo"
 
 
+@pytest.mark.slow
 def test_the_official_scores_need_no_images(official):
     root, results, models = official
     result = run_cli("eval", root, results, "--models", models, "--json")
@@ -30,6 +31,7 @@ def test_the_official_scores_need_no_images(official):
     assert overall == pytest.approx({"map_mssd": 0.440008, "map_mspd": 0.568526, "map": 0.5042672}, abs=5e-7)
 
 
+@pytest.mark.slow
 def test_vsd_is_the_toolkits(official, tmp_path):
     source, results, models = official
     root = writable_copy(source, tmp_path / "lmo")
@@ -159,6 +161,7 @@ def test_a_symmetry_axis_without_direction_is_refused(tmp_path):
         bopkit.evaluate(root, write_results(tmp_path / "r.csv", [(1, 0, 3, 1, at())]))
 
 
+@pytest.mark.slow
 def test_workers_change_nothing(official):
     root, results, models = official
     options = {"models": models, "metrics": "mssd,bop24,auc", "by": "object", "errors": True}

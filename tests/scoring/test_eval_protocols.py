@@ -109,6 +109,7 @@ def test_the_proxy_follows_the_depth_and_not_the_truth(sweep):
     assert observe(300) == 0  # where the wrong estimates are
 
 
+@pytest.mark.slow
 def test_the_command_prints_every_table_and_plots(sweep, tmp_path):
     lines = run_cli("eval", *sweep, "--plot", tmp_path / "grid.png").stdout.splitlines()
     assert {"add@0.05 by object", "add@0.05 by brightness", "auc_add by object"} <= set(lines)
@@ -140,6 +141,7 @@ def test_egoxtremes_table(ego):
     }
 
 
+@pytest.mark.slow
 def test_conditions_read_as_on_the_card_except_in_csv(ego):
     words = ("eval", *ego, "--by", "smoke", "--metrics", "add@0.2", "--format")
     assert "| yes |" in run_cli(*words, "markdown").stdout
@@ -147,6 +149,7 @@ def test_conditions_read_as_on_the_card_except_in_csv(ego):
     assert lines[1:3] == ["False,4,0.75", "True,2,0.0"]
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_csv_and_markdown(ego, tmp_path):
     options = ("--by", "Object", "--metrics", "add@0.2", "--format")
     text = run_cli("eval", *ego, *options, "csv", "--errors", tmp_path / "errors.csv").stdout

@@ -108,6 +108,7 @@ def test_a_zero_is_not_quiet(case):
     assert "no estimate is right" in report["warnings"][-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -268,6 +268,7 @@ def test_a_command_reads_the_store_or_says_what_to_do(command, store, tmp_path):
     assert tree_hashes(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", cases(["plain"], ["hub"], prefix="command_line-"))
 def test_the_command_line_says_to_pull_shards_before_converting_them(store, tmp_path):
     result = run_cli("convert", store.path, tmp_path / "out")
@@ -275,6 +276,7 @@ def test_the_command_line_says_to_pull_shards_before_converting_them(store, tmp_
     assert "bopkit pull" in result.stderr and "bopkit init" not in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "kind"),
     cases(

@@ -132,6 +132,7 @@ def used(store, stored):
     return stored.keypoints(3), store.render(stored.obj_id, np.eye(3), (0, 0, 400), K, (72, 96))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_a_store_and_its_objects_work_in_a_spawned_worker(boxes, hub, is_remote):
     store = bopkit.open(hub.serve_folder(boxes / "shards") if is_remote else boxes / "shards")

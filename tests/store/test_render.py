@@ -147,6 +147,7 @@ def test_a_missing_texture_is_an_error_for_rgb_alone(tmp_path):
         _ = drawn.rgb
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["meshes/hope-cnos/hope_000002.ply", "bop/lmo/models/obj_000001.ply", "meshes/tless/obj_000019.ply"]
 )

@@ -102,6 +102,7 @@ def test_listing_a_split_opens_no_scene(root, monkeypatch):
         assert [fetch(url, path)[0] for path in ("/api/dataset", "/api/split?split=test")] == [200, 200]
 
 
+@pytest.mark.slow
 def test_the_command_serves_until_it_is_ended(root, tmp_path):
     command = [sys.executable, "-m", "bopkit", "view", root, "--no-open"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -114,6 +115,7 @@ def test_the_command_serves_until_it_is_ended(root, tmp_path):
     assert "not a BOP dataset" in run_cli("view", tmp_path, "--no-open").stderr
 
 
+@pytest.mark.slow
 def test_keys_filters_and_links(page, root):
     edit_json(root / "dataset_info.json", lambda info: info.update(name=MARKUP, objects=[{"id": 1, "name": MARKUP}]))
     edit_json(
@@ -144,6 +146,7 @@ def test_keys_filters_and_links(page, root):
         expect(page.locator("#problems")).to_contain_text("no image 5")
 
 
+@pytest.mark.slow
 def test_a_sweep_is_a_grid_for_one_brightness(page, tmp_path):
     settings = [(light, exposure, gain) for light in (5, 50) for exposure in (9, 156) for gain in (16, 112)]
     scenes = []
@@ -163,6 +166,7 @@ def test_a_sweep_is_a_grid_for_one_brightness(page, tmp_path):
         expect(page.locator("#picture")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_broken_frames_are_shown_and_findings_lead_to_them(page, root):
     picture = root / "train/000001/rgb_side/000007.png"
     whole = picture.read_bytes()
@@ -201,6 +205,7 @@ def test_a_place_names_its_frame(path, pointer, frames):
     assert frames_of(Finding("code", "error", path, pointer, "", "")) == frames
 
 
+@pytest.mark.slow
 def test_the_report_is_one_bounded_file_without_local_paths_or_private_poses(page, root, tmp_path):
     edit_json(root / "splits/train.json", lambda split: split.update(private_ground_truth=True))
     findings = [
@@ -227,6 +232,7 @@ def test_a_link_out_of_the_dataset_is_not_followed(root, tmp_path):
     assert status == 404 and b"leads out of the dataset" in body
 
 
+@pytest.mark.slow
 def test_a_fisheye_opens_and_private_poses_are_explained(page, root, tmp_path):
     lens = {"image_width": 16, "image_height": 12, "projection_model_type": "CameraModelType.FISHEYE624"}
     camera = {"cam_model": {**lens, "projection_params": [20, 8, 6] + [0] * 12}, "depth_scale": 1}
@@ -254,6 +260,7 @@ def estimates(shared, tmp_path):
     return path, im_ids
 
 
+@pytest.mark.slow
 def test_estimates_are_drawn_worst_first(page, shared, estimates):
     root, (path, im_ids) = shared / "bop/lmo", estimates
     with serving(root, RankedEstimates(root, [path])) as url:
@@ -266,6 +273,7 @@ def test_estimates_are_drawn_worst_first(page, shared, estimates):
         assert fetch(url, f"{picture}estimates") != fetch(url, picture)
 
 
+@pytest.mark.slow
 def test_the_command_serves_results(shared, estimates):
     root = shared / "bop/lmo"
     command = [sys.executable, "-m", "bopkit", "view", root, "--no-open", "--results", estimates[0]]

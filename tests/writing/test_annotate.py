@@ -56,6 +56,7 @@ def test_pycocotools_reads_the_masks_back(lmo):
             assert annotation["ignore"] == (infos[index]["visib_fract"] < 0.1)
 
 
+@pytest.mark.slow
 def test_official_files_stay_and_a_repeat_writes_nothing(shared, tmp_path):
     root = writable_copy(shared / "bop/lmo", tmp_path / "lmo")
     before = tree_hashes(root)
@@ -125,6 +126,7 @@ def test_without_depth_objects_hide_each_other(tmp_path):
     assert infos[3] == infos[4] == dict.fromkeys(infos[3], 0) | {"bbox_obj": [-1] * 4, "bbox_visib": [-1] * 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delta", [15, 5])
 def test_delta_is_measured_along_the_ray_and_holes_are_visible(tmp_path, delta):
     cam_T_model = pose(np.eye(3), (60, 60, 400))

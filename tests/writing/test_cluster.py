@@ -54,6 +54,7 @@ def local(tmp_path_factory):
     return folder, poses
 
 
+@pytest.mark.slow
 def test_a_worker_dies_mid_job_and_the_bytes_are_a_local_runs(cluster, local, tmp_path):
     with worker(cluster.folder) as second:
         cluster.client.wait_for_workers(2)
@@ -67,6 +68,7 @@ def test_a_worker_dies_mid_job_and_the_bytes_are_a_local_runs(cluster, local, tm
     assert tree_hashes(tmp_path / "out") == tree_hashes(local[0] / "out")
 
 
+@pytest.mark.slow
 def test_each_command_gives_a_local_runs_result(cluster, local, tmp_path):
     (folder, poses), there = local, ("--scheduler", cluster.address)
     bopkit.shard(folder / "out", tmp_path / "local-shards", workers=1)
@@ -94,6 +96,7 @@ def test_undistort(cluster, tmp_path):
     assert hashes == tree_hashes(tmp_path / "here") and any("rgb_undist" in name for name in hashes)
 
 
+@pytest.mark.slow
 def test_after_an_error_no_task_goes_on_writing(cluster, tmp_path):
     def work(number):
         if number == 0:
@@ -108,6 +111,7 @@ def test_after_an_error_no_task_goes_on_writing(cluster, tmp_path):
     assert set(tmp_path.iterdir()) == written and len(written) < 10
 
 
+@pytest.mark.slow
 def test_a_wrong_address_is_named(local, tmp_path):
     result = run_cli("shard", local[0] / "out", tmp_path / "shards", "--scheduler", "nonsense://127.0.0.1:1")
     assert result.returncode == 2 and "no Dask scheduler answers" in result.stderr

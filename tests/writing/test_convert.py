@@ -62,6 +62,7 @@ def assert_true_to(scene, frames, im_ids=None):
             assert (mask != (box_depth(BOXES[name], cam_T_source) > 0)).sum() <= 1
 
 
+@pytest.mark.slow
 def test_real_capture_gives_the_official_poses_and_images(shared, tmp_path):
     out, official = tmp_path / "out", shared / "bop/lmo/test/000002"
     run_cli("convert", shared / "raw/lmo", out, check=True)
@@ -83,6 +84,7 @@ def test_real_capture_gives_the_official_poses_and_images(shared, tmp_path):
     run_cli("validate", out, "--strict", check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quaternions", [False, True])
 @pytest.mark.parametrize(("unit", "mm"), [("m", 1000), ("CM", 10)])
 @pytest.mark.parametrize("axes", ["opencv", "OpenGL"])
@@ -149,6 +151,7 @@ def test_images_lose_their_position_and_keep_their_compressed_data(raw, kind):
     assert (convert(raw) / f"rgb/000000.{suffix}").read_bytes() == clean.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", range(2, 9))
 def test_a_turned_photo_needs_a_decision(raw, orientation):
     write_raw(raw, stems=["0"], depth=False)
@@ -276,6 +279,7 @@ def test_ratios_keep_participants_together_and_follow_the_seed(raw):
     assert dealt[0] == dealt[2] != dealt[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "resave",
     [
@@ -345,6 +349,7 @@ def test_a_mistake_is_named_and_nothing_is_written(raw, message):
     assert not (raw.parent / "out").exists()
 
 
+@pytest.mark.slow
 def test_init_drafts_what_convert_takes_once_it_is_completed(raw):
     frames = write_raw(raw, ["=a"])["=a"]
     (raw / "capture.toml").unlink()

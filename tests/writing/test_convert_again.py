@@ -14,6 +14,8 @@ from bopkit.storage.output import locked
 from tests.support import run_cli, tree_hashes, tree_times
 from tests.support.truth import edit_text, pose_rows, write_poses, write_raw
 
+pytestmark = pytest.mark.slow
+
 STEMS = [str(number) for number in range(0, 140, 2)]
 
 

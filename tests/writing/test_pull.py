@@ -9,6 +9,8 @@ from bopkit.writing.pull import plan
 from tests.support import edit_json, output_files, read_json, run_cli, tree_hashes, tree_times, writable_copy
 from tests.support.shard_data import assert_same, assert_same_dataset, write_mixed, write_scene
 
+pytestmark = pytest.mark.slow
+
 
 def assert_valid(folder):
     assert not bopkit.validate(folder, quick=True, workers=1).findings

@@ -162,6 +162,7 @@ def test_bad_run_lengths_are_refused(size, counts):
         list(decode_masks(json.dumps({"0": {"size": size, "counts": counts}}).encode(), 1))
 
 
+@pytest.mark.slow
 def test_the_bytes_depend_on_neither_workers_nor_paths_nor_times(small, tmp_path):
     write_scene(small, "val", 9, [0] * 100, images=["gray.png"], gt=False)
     bopkit.shard(small, tmp_path / "first", workers=1)
@@ -219,6 +220,7 @@ bopkit.shard(*sys.argv[1:], workers=1, progress=progress)
 """
 
 
+@pytest.mark.slow
 def test_a_killed_run_shows_nothing_and_continues(small, tmp_path):
     shards = tmp_path / "shards"
     assert subprocess.run([sys.executable, "-c", DIE_HALF_WAY, small, shards]).returncode == 9

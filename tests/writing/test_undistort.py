@@ -28,6 +28,7 @@ def published(tmp_path):
     return tmp_path / "EgoXtreme", write_published(tmp_path / "EgoXtreme")
 
 
+@pytest.mark.slow
 def test_undistort_adds_images_scene_files_and_labels_and_changes_nothing(published):
     root, poses = published
     for kind in ("gt", "camera"):
@@ -62,6 +63,7 @@ def test_undistort_gives_what_convert_writes(published, tmp_path):
     assert tree_hashes(tmp_path / "later") == tree_hashes(tmp_path / "both")
 
 
+@pytest.mark.slow
 def test_undistort_names_what_it_cannot_do(published, tmp_path):
     root, _ = published
     PIL.Image.new("RGB", (8, 8)).save(root / "val/000041/rgb/000007.png")
@@ -81,6 +83,7 @@ def test_annotate_renders_under_the_lens(published):
     assert 0 < visible.sum() < (far > 0).sum()
 
 
+@pytest.mark.slow
 def test_the_published_layout_keeps_its_labels_and_ids(published, tmp_path):
     (root, poses), out = published, tmp_path / "out"
     (root / "sequences.csv").write_text(

@@ -66,6 +66,7 @@ def test_resuming_fetches_only_the_rest_and_a_local_state_will_do(hub, shards):
     assert tar_bytes(hub) < stored_bytes(shards) * 25 / 82
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["plain", "grouped"])
 @pytest.mark.parametrize("options", [{}, {"groups": True}, {"where": {"depth_mode": 2, "gain": 48, "exposure": 9}}])
 def test_sweeps_stream_and_a_filter_fetches_little(hub, sweep, form, options):

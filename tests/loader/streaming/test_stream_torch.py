@@ -17,7 +17,10 @@ import torch
 
 from bopkit.torch import collate, dataloader
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*is multi-threaded")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*is multi-threaded"),
+]
 START_METHODS = [each for each in ("fork", "spawn") if each in multiprocessing.get_all_start_methods()]
 
 

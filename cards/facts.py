@@ -30,13 +30,14 @@ class Facts:
 
     @classmethod
     def of(cls, store: ShardFolder) -> "Facts":
+        models = (_optional(store, f"{folder}/{layout.MODELS_INFO}", "models_info") for folder in store.model_folders)
         return cls(
             about=tidy_info(store),
             manifest=store.manifest,
             counts=summarise(store, False, Executor(1)),
             listings={name: split.manifest for name, split in store.splits.items()},
             private={name for name, split in store.splits.items() if split.is_private},
-            models=_optional(store, store.models_info_file or "", "models_info"),
+            models=next(filter(None, models), {}),
             accuracy=_optional(store, layout.LABEL_ACCURACY, "label_accuracy"),
         )
 

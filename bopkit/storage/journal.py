@@ -53,6 +53,8 @@ class Journal:
     def begin(self, step: Step) -> None:
         """Remove the step's outdated files, and declare the new ones. What is left needs no writing."""
         entry = self._read(step.name)
+        if not (entry or step.recipes):
+            return  # a step that declares its files late would pay for a note that says nothing
         declared, intact = (entry["recipes"], self._intact(step.name, entry)) if entry else ({}, {})
         self._rescue(declared.keys() - intact.keys())
         self._remove_files(path for path in declared if path not in step.recipes)

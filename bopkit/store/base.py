@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 from bopkit import schemas
 from bopkit.bop import layout
 from bopkit.bop.conditions import as_list, matching, numbers_first
-from bopkit.bop.description import DatasetInfo, SceneEntry, SplitManifest, read_models_info, require_known_format
+from bopkit.bop.description import DatasetInfo, SceneEntry, SplitManifest, require_known_format
 from bopkit.bop.layout import TARGETS_FILE, targets_names, targets_suffixes
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, located, noting, require_known, some
@@ -327,7 +327,8 @@ class Store(ABC, Generic[SplitKind]):
     @cached_property
     def models_info(self) -> dict[int, Document]:
         """The entries of models_info.json, from the first folder of models that has one."""
-        return read_models_info(self.path(self.models_info_file)) if self.models_info_file else {}
+        entries = self.document(self.models_info_file, "models_info") if self.models_info_file else None
+        return {int(obj_id): entry for obj_id, entry in (entries or {}).items()}
 
     @cached_property
     def targets_suffixes(self) -> dict[str, str]:

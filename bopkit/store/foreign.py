@@ -19,13 +19,13 @@ from platformdirs import user_cache_path
 
 from bopkit.bop import layout
 from bopkit.bop.view import View
-from bopkit.errors import DataError
+from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array
 from bopkit.shards.index import instance_tables
 from bopkit.shards.scan import scan_tar
 from bopkit.shards.tar import BLOCK
 from bopkit.storage.digest import digest
-from bopkit.storage.documents import read_note, write_note
+from bopkit.storage.documents import Document, read_note, write_note
 from bopkit.storage.files import InputFile, StrPath
 from bopkit.store.base import Mixing, Store, StoredSplit, ViewRef
 from bopkit.store.shards import mixing_for, read_span
@@ -189,3 +189,12 @@ class ForeignTars(Store[ForeignSplit]):
     def splits(self) -> dict[str, ForeignSplit]:
         names = (Path(os.path.abspath(folder)).name for folder in self.tars)
         return {name: ForeignSplit(self, name, tars) for name, tars in zip(names, self.tars.values(), strict=True)}
+
+    def document(self, name: str, schema: str) -> Document | None:
+        """Do without a description that is not like bopkit's, since the tool may have its own file of that name."""
+        try:
+            return super().document(name, schema)
+        except BopkitError:
+            if schema in ("dataset_info", "split"):
+                return None
+            raise

@@ -39,7 +39,7 @@ def open_store(source: StrPath, cache: StrPath | None = None, cache_gb: float = 
     if is_remote(source):
         from bopkit.store.prefetch import RemoteShards  # local paths never pay for HTTP
 
-        return RemoteShards(source, None if cache is None else Path(cache).expanduser(), cache_gb, commit)
+        return RemoteShards(source, None if cache is None else Path(cache).expanduser().absolute(), cache_gb, commit)
     root = Path(source)
     if root.is_file() and (tars := find_tars(root)):
         return ForeignTars(root, tars)

@@ -53,9 +53,10 @@ def choose_camera(cameras: Collection[str], wanted: str | None, location: StrPat
         return recorded[0]
     if (wanted or "") in cameras:
         return wanted or ""
-    cause = "there are several cameras" if wanted is None and cameras else f"there is no camera {wanted or ''!r}"
-    hint = f"Choose one with --camera: {some(map(repr, cameras), 20)}." if cameras else "Fill or remove this scene."
-    raise BopkitError(cause, hint, location)
+    if not cameras:
+        raise BopkitError("this scene is empty", "Fill or remove it.", location)
+    cause = "there are several cameras" if wanted is None else f"there is no camera {wanted!r}"
+    raise BopkitError(cause, f"Choose one with --camera: {some(map(repr, cameras), 20)}.", location)
 
 
 class StoredSplit(ABC):

@@ -15,14 +15,11 @@ from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SceneTable
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array
-from bopkit.loader.order import shuffled
-from bopkit.loader.sample import build_sample
 from bopkit.remote.address import is_remote
 from bopkit.shards.index import NO_GROUND_TRUTH
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
 from bopkit.store.base import Store, StoredSplit
-from bopkit.store.foreign import ForeignSplit
 from bopkit.store.opening import open_store
 from bopkit.store.scenes import SceneFolders
 from bopkit.store.shards import ShardFolder, ShardSplit
@@ -166,6 +163,9 @@ def _tally_index(split: StoredSplit) -> _Tally:
 
 def _sample_distances(split: StoredSplit, tally: _Tally) -> bool:
     """Add the distances of a seeded sample, and return whether that was every pose."""
+    from bopkit.loader.order import shuffled
+    from bopkit.loader.sample import build_sample
+
     if not tally.instances:
         return True
     try:
@@ -228,8 +228,8 @@ def _describe_split(split: StoredSplit, tally: _Tally) -> SplitSummary:
             for condition, values in conditions.items()
         },
     }
-    if isinstance(split, ShardSplit | ForeignSplit):
-        summary.update({"shards": len(split.tar_sizes), "size_bytes": sum(split.tar_sizes)})
+    if (sizes := split.tar_sizes) or isinstance(split, ShardSplit):
+        summary.update({"shards": len(sizes), "size_bytes": sum(sizes)})
     return summary
 
 

@@ -18,7 +18,6 @@ from bopkit.remote.address import is_remote, parse_address
 from bopkit.shards.manifest import MANIFEST
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
-from bopkit.store.foreign import ForeignTars
 from bopkit.store.opening import open_store
 from bopkit.store.scenes import SceneFolders
 from bopkit.store.shards import ShardFolder
@@ -81,6 +80,7 @@ def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report
     if isinstance(store, SceneFolders):
         return check_dataset(store, executor, quick=quick, full=full)
     from bopkit.checks.shards.folders import check_foreign_tars, check_shard_folder
+    from bopkit.store.foreign import ForeignTars
 
     if isinstance(store, ShardFolder):
         return check_shard_folder(store, executor, quick, full)

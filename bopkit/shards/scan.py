@@ -11,7 +11,7 @@ from typing import NamedTuple
 from bopkit.errors import DataError
 from bopkit.shards.tar import BLOCK, END
 from bopkit.storage.documents import read_json
-from bopkit.storage.files import StrPath, list_folders, list_names
+from bopkit.storage.files import StrPath
 
 _KEY_AND_NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
 _METADATA = re.compile(r"__[^/]*__($|/)")
@@ -72,17 +72,6 @@ def _require_plain(archive: tarfile.TarFile, entry: tarfile.TarInfo) -> None:
         raise ValueError(f"{entry.name} is stored as a sparse file")
     if sum(len(key) + len(value) for key, value in archive.pax_headers.items()) > _MAX_GLOBAL_CHARACTERS:
         raise ValueError(f"its global header is over the limit of {_MAX_GLOBAL_CHARACTERS:,} characters")
-
-
-def find_tars(path: Path) -> dict[Path, list[Path]]:
-    """Find one tar, a folder's tars, or else those of each folder in it, by folder."""
-    if path.is_file():
-        return {path.parent: [path]} if path.suffix == ".tar" else {}
-    for folders in ([path], [path / name for name in list_folders(path)]):
-        tars = {folder: [folder / name for name in list_names(folder) if name.endswith(".tar")] for folder in folders}
-        if any(tars.values()):
-            return {folder: files for folder, files in tars.items() if files}
-    return {}
 
 
 def scan_tar(path: StrPath, *, must_be_closed: bool = False) -> Iterator[Member]:

@@ -99,6 +99,11 @@ class StoredSplit(ABC):
         """The number of samples, one for each camera's view of each frame."""
         return len(self.index)
 
+    @property
+    def tar_sizes(self) -> list[int]:
+        """The size of each of its tars in bytes, if it has any."""
+        return []
+
     @cached_property
     def manifest(self) -> SplitManifest:
         document = self.store.document(name := layout.manifest_file(self.name), "split")

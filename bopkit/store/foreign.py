@@ -26,7 +26,7 @@ from bopkit.shards.scan import scan_tar
 from bopkit.shards.tar import BLOCK
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, read_note, write_note
-from bopkit.storage.files import InputFile, StrPath
+from bopkit.storage.files import InputFile, StrPath, list_folders, list_names
 from bopkit.store.base import Mixing, Store, StoredSplit, ViewRef
 from bopkit.store.shards import mixing_for, read_span
 
@@ -160,10 +160,6 @@ class ForeignSplit(StoredSplit):
                 "a sample's gt.json or gt_info.json is not as BOP has it", _VALIDATE, self.tars[0].parent
             ) from None
 
-    def is_webdataset(self) -> bool:
-        """Whether its first tar starts with a BOP sample."""
-        return any(member.name == "camera.json" for member in islice(scan_tar(self.tars[0]), 20))
-
     def rows_with_key(self, key: str) -> Array:
         return np.flatnonzero(self._contents.keys == key.encode())
 
@@ -190,6 +186,10 @@ class ForeignTars(Store[ForeignSplit]):
         names = (Path(os.path.abspath(folder)).name for folder in self.tars)
         return {name: ForeignSplit(self, name, tars) for name, tars in zip(names, self.tars.values(), strict=True)}
 
+    def is_webdataset(self) -> bool:
+        """Whether its first tar starts with a BOP sample."""
+        return any(member.name == "camera.json" for member in islice(scan_tar(min(self.tars.values())[0]), 20))
+
     def document(self, name: str, schema: str) -> Document | None:
         """Do without a description that is not like bopkit's, since the tool may have its own file of that name."""
         try:
@@ -198,3 +198,14 @@ class ForeignTars(Store[ForeignSplit]):
             if schema in ("dataset_info", "split"):
                 return None
             raise
+
+
+def find_tars(path: Path) -> dict[Path, list[Path]]:
+    """Find one tar, a folder's tars, or else those of each folder in it, by folder."""
+    if path.is_file():
+        return {path.parent: [path]} if path.suffix == ".tar" else {}
+    for folders in ([path], [path / name for name in list_folders(path)]):
+        tars = {folder: [folder / name for name in list_names(folder) if name.endswith(".tar")] for folder in folders}
+        if any(tars.values()):
+            return {folder: files for folder, files in tars.items() if files}
+    return {}

@@ -1,18 +1,20 @@
 """The one place that tells what kind of store a path or an address is."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from bopkit.bop import layout
 from bopkit.errors import BopkitError
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import MANIFEST
-from bopkit.shards.scan import find_tars
 from bopkit.storage.files import StrPath
 from bopkit.storage.output import require_finished, require_folder
 from bopkit.store.base import Store
-from bopkit.store.foreign import ForeignSplit, ForeignTars
 from bopkit.store.scenes import SceneFolders
 from bopkit.store.shards import ShardFolder
+
+if TYPE_CHECKING:
+    from bopkit.store.foreign import ForeignTars
 
 _PULL = "`bopkit pull` turns it into a BOP dataset, which this command takes."
 
@@ -41,13 +43,14 @@ def open_store(source: StrPath, cache: StrPath | None = None, cache_gb: float = 
 
         return RemoteShards(source, None if cache is None else Path(cache).expanduser().absolute(), cache_gb, commit)
     root = Path(source)
-    if root.is_file() and (tars := find_tars(root)):
-        return ForeignTars(root, tars)
-    require_finished(root)
+    if not (root.suffix == ".tar" and root.is_file()):
+        require_finished(root)
     if scenes := layout.find_scenes(root):  # even if it has a manifest.json of its own, or tars beside its scenes
         return SceneFolders(root, scenes)
     if (root / MANIFEST).is_file():
         return ShardFolder(root, str(root))
+    from bopkit.store.foreign import ForeignTars, find_tars  # with tarfile, which the other kinds never need
+
     if tars := find_tars(root):
         return ForeignTars(root, tars)
     hint = "Give the folder that holds the splits, such as test/000001/scene_gt.json."
@@ -85,7 +88,6 @@ def holds_tars(folder: Path) -> bool:
         store = open_store(folder)
         if isinstance(store, ShardFolder):
             return bool(store.manifest)
-        first = next(iter(store.splits.values()))
-        return isinstance(first, ForeignSplit) and first.is_webdataset()
+        return store.kind == "tars" and cast("ForeignTars", store).is_webdataset()
     except BopkitError:
         return False

@@ -123,8 +123,8 @@ class ShardSplit(StoredSplit):
         return ShardRef(scene_id, im_id, entry.sensors[sensor], path, spans)
 
     def instances(self) -> tuple[Array, Array]:
-        samples, instances = islice(self.read_index(), 2)
-        return samples["instances"].copy(), instances
+        self.index, instances = islice(self.read_index(), 2)  # so that the file is unpacked once for both
+        return self.index["instances"], instances
 
 
 class ShardFolder(Store[ShardSplit]):

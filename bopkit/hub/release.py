@@ -48,6 +48,9 @@ def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
     manifest, (listed, findings) = store.manifest, check_listing(store)
     require_sound(root, [found for found in findings if found.code != "unlisted-shard"])
     warnings = [f"{found.path} is not in {MANIFEST}, so it is left out" for found in findings]
+    if manifest.validation and (errors := manifest.validation.errors):
+        hint = "Mend what `bopkit validate` finds in the dataset, and repeat `bopkit shard`."
+        raise DataError(f"the dataset had errors when it was sharded ({some(errors)})", hint, root)
     if not (root / CARD).is_file():
         raise DataError("the card is missing", "Run `bopkit card`.", root / CARD)
     modified_ns = {path: (root / path).stat().st_mtime_ns for path in (CARD, MANIFEST, *manifest.files)}

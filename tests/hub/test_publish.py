@@ -14,7 +14,7 @@ import bopkit
 from bopkit.cards.write import with_repo
 from bopkit.hub import release, session, upload
 from tests.support import edit_json, run_cli, tree_hashes
-from tests.support.shard_data import save_json, write_scene
+from tests.support.shard_data import pass_as_valid, save_json, write_scene
 
 REPO = "lab/parts"
 
@@ -27,6 +27,7 @@ def make_shards(root, split="train", objects=(1, 2, 0), **about):
     save_json(root / "bop/dataset_info.json", about)
     bopkit.shard(root / "bop", root / "shards", shard_size_mb=1e-6, workers=1)
     shutil.rmtree(root / "shards/.bopkit")
+    pass_as_valid(root / "shards")
     return root / "shards"
 
 
@@ -297,6 +298,14 @@ def test_history_with_private_ground_truth_is_not_made_public(hub, old, tmp_path
         publish(hidden, public=True)
     bopkit.publish(hidden, "lab/fresh", public=True)
     assert hub.repos[REPO].private and not hub.repos["lab/fresh"].private
+
+
+def test_a_dataset_with_errors_is_not_published(hub, tmp_path):
+    write_scene(tmp_path / "bop", "train", 1, [1])
+    bopkit.shard(tmp_path / "bop", tmp_path / "shards", workers=1)
+    with pytest.raises(bopkit.DataError, match=r"had errors.*bad-rotation"):
+        publish(tmp_path / "shards")
+    assert not hub.requests
 
 
 def test_tag_never_moves(hub, old, new):

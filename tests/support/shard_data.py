@@ -5,7 +5,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from tests.support import output_files, read_json
+from tests.support import edit_json, output_files, read_json
 
 HEIGHT, WIDTH = 24, 32
 
@@ -66,6 +66,11 @@ def _entries(columns, count, **extras):
         {name: (v[i].ravel() if v.ndim > 1 else v[i]).tolist() for name, v in columns.items()} | extras
         for i in range(count)
     ]
+
+
+def pass_as_valid(shards):
+    """Let a test of the upload publish `write_scene`'s random numbers, which are no valid poses."""
+    edit_json(shards / "manifest.json", lambda manifest: manifest["validation"].update(errors=[]))
 
 
 def write_conditions(root, split, conditions):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import closing
 from functools import cache
 from typing import Any
 
@@ -26,6 +26,10 @@ def _client(process_id: int) -> httpx2.Client:
     return httpx2.Client(timeout=30, follow_redirects=True, headers={"Accept-Encoding": "identity"})
 
 
+def _is_elsewhere(request: httpx2.Request, url: str) -> bool:
+    return request.url.netloc != httpx2.URL(url).netloc
+
+
 class Transfer:
     """Safe between threads. It holds no token, and none of its errors holds a URL."""
 
@@ -45,13 +49,14 @@ class Transfer:
         Unless `patient`, it gives up at once on a server that cannot be reached. One that is busy is waited for.
         """
         url, position, tries = self._address.url(name, revision), start, Retry()
+        direct = self._direct.get(url)  # this call's own, since other threads renew the shared one at any time
         while True:
             reached, asked_s = position, 0.0
             try:
-                with self._request(url, position, stop) as response:
+                with closing(self._request(url, direct, position, stop)) as response:
                     if response.is_success:
                         skip = self._bytes_to_skip(response, name, position, stop)
-                        self._remember(url, response)
+                        direct = direct or self._remember(url, response)
                         for piece in response.iter_bytes():
                             piece, skip = (
                                 piece[skip:][: None if stop is None else stop - position],
@@ -62,9 +67,11 @@ class Transfer:
                         if stop is None or position == stop:
                             return
                         trouble = "the answer is cut short"
-                    elif self._direct.pop(url, None) and response.status_code not in TRANSIENT_STATUSES:
-                        continue  # a signed address has expired
-                    elif response.status_code in TRANSIENT_STATUSES:
+                    elif direct and response.status_code not in TRANSIENT_STATUSES:
+                        direct = None  # a signed address has expired
+                        self._direct.pop(url, None)
+                        continue
+                    elif response.status_code in TRANSIENT_STATUSES or self._has_expired_at_once(url, response):
                         trouble = f"HTTP {response.status_code}"
                         asked_s = retry_after_s(response.status_code, response.headers)
                     else:
@@ -79,19 +86,39 @@ class Transfer:
                     f"cannot get {name} ({trouble})", "Check the connection and repeat.", self._address.shown
                 )
 
-    def _request(self, url: str, start: int, stop: int | None) -> AbstractContextManager[httpx2.Response]:
-        headers = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
-        direct = self._direct.get(url)
-        if self._address.repo and not direct:
-            from huggingface_hub import constants
-            from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+    def _request(self, url: str, direct: str | None, start: int, stop: int | None) -> httpx2.Response:
+        """Return an open response. The Hub is asked without a Range, as it signs an address for that range alone."""
+        client = _client(os.getpid())
+        wanted = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
+        if direct or not self._address.repo:
+            return client.send(client.build_request("GET", direct or url, headers=wanted), stream=True)
+        request = client.build_request("GET", url, headers=self._hub_headers())
+        for _ in range(client.max_redirects):
+            response = client.send(request, stream=True, follow_redirects=False)
+            self.commit = response.headers.get("X-Repo-Commit", self.commit)
+            if not (response.next_request or (wanted and response.is_success)):
+                return response
+            with closing(response):
+                if response.next_request:  # httpx drops the token on a redirect to another host
+                    request = response.next_request
+                    response.read()
+            if response.is_success or _is_elsewhere(request, url):  # a mirror may serve large files itself
+                request.headers.update(wanted)
+                return client.send(request, stream=True)
+        raise httpx2.TooManyRedirects("")
 
-            if constants.HF_HUB_OFFLINE:
-                raise Unreachable(
-                    "HF_HUB_OFFLINE is set", "Unset it, or give a cache that has the data.", self._address.shown
-                )
-            headers |= build_hf_headers(library_name="bopkit")  # httpx drops the token on a redirect to another host
-        return _client(os.getpid()).stream("GET", direct or url, headers=headers)
+    def _hub_headers(self) -> dict[str, str]:
+        from huggingface_hub import constants
+        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+        if constants.HF_HUB_OFFLINE:
+            hint = "Unset it, or give a cache that has the data."
+            raise Unreachable("HF_HUB_OFFLINE is set", hint, self._address.shown)
+        return build_hf_headers(library_name="bopkit")
+
+    def _has_expired_at_once(self, url: str, response: httpx2.Response) -> bool:
+        """Tell whether the Hub has allowed what its file server then refused."""
+        return bool(self._address.repo) and response.status_code in (401, 403) and _is_elsewhere(response.request, url)
 
     def _bytes_to_skip(self, response: httpx2.Response, name: str, position: int, stop: int | None) -> int:
         """A whole file can be had again from its start; a range has to be honoured."""
@@ -102,11 +129,13 @@ class Transfer:
         hint = "Use a server that supports them, such as nginx, or copy the folder."
         raise BopkitError(f"the server ignores Range requests for {name}", hint, self._address.shown)
 
-    def _remember(self, url: str, response: httpx2.Response) -> None:
-        for hop in (*response.history, response):
-            self.commit = hop.headers.get("X-Repo-Commit", self.commit)
-        if response.history and "Authorization" not in response.request.headers:
-            self._direct[url] = str(response.url)
+    def _remember(self, url: str, response: httpx2.Response) -> str | None:
+        """Keep and return the address that a redirect led to, if that needs no token."""
+        is_redirected = response.history or _is_elsewhere(response.request, url)
+        if not is_redirected or "Authorization" in response.request.headers:
+            return None
+        self._direct[url] = direct = str(response.url)
+        return direct
 
     def _refusal(self, response: httpx2.Response, name: str) -> BopkitError:
         address, code = self._address, response.headers.get("X-Error-Code")

@@ -29,3 +29,16 @@ def test_ranges_and_faults(hub, tmp_path):
             with pytest.raises(httpx2.RemoteProtocolError):
                 client.get(url)
             assert hub.requests[-1].bytes_sent == 1
+
+
+def test_a_signed_address_is_bound_to_its_range_and_expires(hub, tmp_path):
+    (tmp_path / "a.tar").write_bytes(b"0123456789")
+    hub.put_folder("lab/parts", tmp_path)
+    first, second = {"Range": "bytes=2-4"}, {"Range": "bytes=5-6"}
+    with httpx2.Client() as client:
+        url = f"{hub.url}/datasets/lab/parts/resolve/main/a.tar"
+        bound, free = (client.get(url, headers=headers).headers["Location"] for headers in (first, {}))
+        assert [client.get(bound, headers=headers).status_code for headers in (first, second)] == [206, 403]
+        assert client.get(free, headers=second).content == b"56"
+        hub.signing_key += 1
+        assert client.get(free).status_code == 403

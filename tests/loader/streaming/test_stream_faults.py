@@ -3,7 +3,9 @@
 import pickle
 import random
 import shutil
+import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 
 import bopkit
 from bopkit.remote import retry
+from bopkit.remote.folder import RemoteFolder
 from tests.support.loading import keys, load
 from tests.support.streaming import HF, REPO, stored_bytes, tar_bytes, tar_requests
 
@@ -58,6 +61,35 @@ def test_an_expired_download_address_is_renewed(hub, shards):
     list(data := load(HF))
     expired = hub.fault(TAR, status=403)
     assert keys(data) == keys(load(shards)) and expired.hits == 1
+
+
+def test_threads_that_meet_the_same_expired_address_all_go_on(hub, shards):
+    folder, name = RemoteFolder(HF), "train/shard-000001.tar"
+    folder.read(name, 0, 10)
+    hub.signing_key += 1
+    hub.fault(TAR, before=threading.Barrier(4, timeout=20).wait, times=4)
+    with ThreadPoolExecutor(4) as threads:
+        pieces = list(threads.map(lambda offset: folder.read(name, offset, 500), range(0, 2000, 500)))
+    assert b"".join(pieces) == (shards / name).read_bytes()[:2000]
+    assert [request.status for request in tar_requests(hub)].count(403) == 4
+
+
+def test_an_address_that_expires_before_its_first_use_is_renewed(hub, shards):
+    hub.fault(TAR, before=lambda: setattr(hub, "signing_key", 1))
+    assert keys(load(HF)) == keys(load(shards))
+    hub.fault(TAR, status=403, times=None)
+    assert "shard-000001.tar (HTTP 403)" in str(failure(HF))
+
+
+def test_one_address_serves_every_range_of_a_file(hub, shards):
+    folder, name = RemoteFolder(HF), "train/shard-000001.tar"
+    assert folder.read(name, 5, 10) + folder.read(name, 15, 99) == (shards / name).read_bytes()[5:114]
+    assert [request.headers.get("Range") for request in tar_requests(hub, "hub")] == [None]
+    assert [request.status for request in tar_requests(hub)] == [206, 206]
+
+
+def test_a_range_of_a_file_that_the_hub_serves_itself(hub, shards):
+    assert RemoteFolder(HF).read("manifest.json", 5, 10) == (shards / "manifest.json").read_bytes()[5:15]
 
 
 def test_a_server_that_stays_down_is_an_error_and_the_state_loses_nothing(hub, shards):

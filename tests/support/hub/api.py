@@ -28,6 +28,7 @@ class Api:
         self.repos, self._folders = {}, []
         self.xet_v2 = False  # for new repos
         self.page_size = 1000
+        self.signing_key = 0  # a change makes all signed addresses expire
         shutil.rmtree(self.scratch / "blobs", ignore_errors=True)
         (self.scratch / "blobs").mkdir()
 
@@ -151,9 +152,13 @@ class Api:
         if blob.mode == "regular":
             return Reply(self.scratch / "blobs" / blob.key, 200, headers | {"ETag": f'"{blob.oid}"'})
         headers |= {"X-Linked-Etag": f'"{blob.key}"', "X-Linked-Size": blob.size}
-        return Reply(b"", 302, headers | {"Location": f"{self.files_url}/blobs/{blob.key}/{quote(path)}"})
+        signature = quote(f"{self.signing_key};{call.headers.get('Range', '')}")
+        return Reply(b"", 302, headers | {"Location": f"{self.files_url}/blobs/{blob.key}/{signature}/{quote(path)}"})
 
-    def _blob(self, call, key):
+    def _blob(self, call, key, signature):
+        """An address that was resolved with a Range serves no other."""
+        if signature not in (f"{self.signing_key};", f"{self.signing_key};{call.headers.get('Range')}"):
+            raise Refusal(403, "Auth failed")
         return _file(self.scratch / "blobs" / key, ETag=f'"{key}"')
 
     def _static(self, call, number, path):
@@ -310,7 +315,7 @@ _NAME, _PART = "([^/]+/[^/]+)", "([^/]+)"
 _REPO = f"/api/datasets/{_NAME}"
 _ROUTES = [
     ("hub", f"GET /datasets/{_NAME}/resolve/{_PART}/(.+)", "_resolve"),
-    ("files", "GET /blobs/([0-9a-f]+)/.*", "_blob"),
+    ("files", f"GET /blobs/([0-9a-f]+)/{_PART}/.*", "_blob"),
     ("files", r"GET /static/(\d+)/(.*)", "_static"),
     ("files", f"PUT /upload/{_NAME}/{_PART}", "_upload"),
     ("hub", "POST /api/repos/create", "_create"),

@@ -61,7 +61,7 @@ class Fault:
 
 
 class HubServer(Api):
-    """Large files are at `files_url`/blobs/SHA256/PATH, and served folders at `files_url`/static/N/PATH."""
+    """Large files are at `files_url`/blobs/SHA256/SIGNATURE/PATH, and served folders at `files_url`/static/N/PATH."""
 
     def __init__(self):
         self._lock = threading.RLock()

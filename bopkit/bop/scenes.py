@@ -75,7 +75,8 @@ class SensorReader:
             path = scene.path / layout.scene_file(kind, sensor)
             if kind == "camera" or path.exists():
                 with noting(problems):
-                    self.tables[kind] = SceneTable(path if problems is None else inside(scene.root, path), kind)
+                    path = path if problems is None else inside(scene.root, path, scene.path)
+                    self.tables[kind] = SceneTable(path, kind)
         for kind, name in self.folders.items():
             with noting(problems):
                 self.names[kind] = image_names(scene.path / name)

@@ -122,9 +122,13 @@ def annotate(
         bool, typer.Option("--overwrite", help="Make again what exists, masks that you supplied included.")
     ] = False,
     delta: Annotated[
-        float,
-        typer.Option(metavar="MM", help="How far behind the measured depth a surface is still visible."),
-    ] = 15.0,
+        float | None,
+        typer.Option(
+            metavar="MM",
+            help="How far behind the measured depth a surface is still visible.",
+            show_default="the dataset's own, else 15",
+        ),
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:

@@ -1,5 +1,6 @@
 """Ultralytics YOLO: one dataset of boxes and one of segments."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
@@ -18,15 +19,19 @@ from bopkit.geometry.masks import Mask
 _Instances = tuple[tuple[int, Original], ...]  # each one's class and visible mask
 
 _TASKS = ("detect", "segment")
+_ROLES = ("train", "val", "test")
 _SPECK_PX = 4  # depth noise leaves holes and islands of up to this area
 
 
 def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
     names = selection.object_names()
-    roles = {role: [split for split in selection.streams if split.lower().startswith(role)] for role in ("val", "test")}
-    roles = {"train": [split for split in selection.streams if split not in roles["val"] + roles["test"]], **roles}
-    warnings = []
-    if not roles["val"]:
+    roles = {role: [split for split in selection.streams if _role(split) == role] for role in _ROLES}
+    warnings = [
+        f"data.yaml leaves out {split}, whose name has no train, val or test; list images/{split} in a copy to use it"
+        for split in selection.streams
+        if not _role(split)
+    ]
+    if not roles["val"] and any(roles.values()):
         stand_in = "test" if roles["test"] else "train"
         roles["val"] = roles[stand_in]
         warnings.append(f"there is no val split, so YOLO will choose its best weights on the {stand_in} images")
@@ -36,6 +41,13 @@ def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
     parts["data"] = partial(dict, {f"{task}/data.yaml": data for task in _TASKS})
     # Ultralytics checks its cache by the files' sizes alone.
     return ExportPlan(parts, "Train on detect/data.yaml or segment/data.yaml.", warnings, ("*/labels/*.cache",))
+
+
+def _role(split: str) -> str | None:
+    """The first word of the name decides. After that, holding a split out comes before training on it."""
+    words = re.split("[^a-z]+", split.lower())
+    named = (role for part in (words[:1], words) for role in _ROLES[::-1] for word in part if word.startswith(role))
+    return next(named, None)
 
 
 def _scene_files(classes: dict[int, int], stream: ExportedScene) -> Files:

@@ -159,8 +159,14 @@ def remove(path: StrPath) -> None:
         os.unlink(path)
 
 
-def inside(root: Path, path: StrPath) -> Path:
-    """Return `path`, unless it is a link out of `root`: a download may hold links to this machine's own files."""
-    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)):
+def inside(root: Path, path: StrPath, scene: StrPath | None = None) -> Path:
+    """Return `path`, unless it is a link out of `root`: a download may hold links to this machine's own files.
+
+    The file's `scene` folder counts as inside wherever a link puts it, except around the dataset.
+    """
+    real, real_root, real_scene = (Path(os.path.realpath(place)) for place in (path, root, scene or root))
+    if not (
+        real.is_relative_to(real_root) or (real.is_relative_to(real_scene) and real_scene not in real_root.parents)
+    ):
         raise DataError("a link leads out of the dataset", "Put the file itself there to see it.", path)
     return Path(path)

@@ -69,7 +69,7 @@ class ShownFrame:
             masks = list(view.read_masks(kinds[0])) if view.members and kinds else None
             for index, pose in enumerate(view.gt or ()):
                 instance = replace(instance_from_entry(pose), info=view.gt_info[index] if view.gt_info else None)
-                mask = masks[index] if masks else shown._read_mask([view.masks[kind][index] for kind in kinds])
+                mask = masks[index] if masks else shown._read_mask(view, [view.masks[kind][index] for kind in kinds])
                 mesh, box = shown._mesh(instance.obj_id), (instance.info or {}).get("bbox_visib")
                 mask = mask if mask is not None and shown._fits("mask", mask.shape) else None
                 posed = Posed(instance.cam_T_model, mesh, object_colour(instance.obj_id), mask, box)
@@ -88,7 +88,7 @@ class ShownFrame:
     def _read_images(self, view: View) -> None:
         def image(modality: str) -> Array:
             if not view.members:
-                inside(self.store.root, view.images[modality])
+                inside(self.store.root, view.images[modality], view.origin)
             return view.image(modality)
 
         with self._noting():
@@ -104,10 +104,10 @@ class ShownFrame:
                 depth_mm = np.multiply(without_alpha(image("depth")), view.camera["depth_scale"], dtype=np.float32)
                 self.depth_mm = depth_mm if self._fits("depth image", depth_mm.shape) else None
 
-    def _read_mask(self, paths: list[str | None]) -> Mask | None:
+    def _read_mask(self, view: View, paths: list[str | None]) -> Mask | None:
         with noting(self.problems):
             for path in filter(None, paths):
-                return decode_mask(read_bytes(inside(self.store.root, path)), path)
+                return decode_mask(read_bytes(inside(self.store.root, path, view.origin)), path)
         return None
 
     def compare(self, estimates: Sequence[Estimate]) -> None:

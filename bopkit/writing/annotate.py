@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bopkit.bop import layout
 from bopkit.bop.description import SceneEntry
-from bopkit.bop.layout import DEFAULT_DELTA_MM, SceneFolder, targets_names, targets_suffixes
+from bopkit.bop.layout import SceneFolder, targets_names, targets_suffixes
 from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
 from bopkit.codecs.images import StoredImage
@@ -124,18 +124,20 @@ def annotate(
     dataset: StrPath,
     *,
     overwrite: bool = False,
-    delta_mm: float = DEFAULT_DELTA_MM,
+    delta_mm: float | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Annotation:
     """Add masks, scene_gt_info, COCO files, models_info and targets. Files that exist stay unless `overwrite`.
 
-    A pixel of an object counts as visible if the model is at most `delta_mm` behind the measured depth.
+    A pixel of an object counts as visible if the model is at most `delta_mm` behind the measured depth. That is
+    the dataset's own tolerance by default, and changing it takes `overwrite`.
     """
-    if not (math.isfinite(delta_mm) and delta_mm >= 0):
+    if delta_mm is not None and not (math.isfinite(delta_mm) and delta_mm >= 0):
         raise BopkitError(f"delta is {delta_mm}", "Give a tolerance of 0 mm or more.")
     store = open_dataset(dataset)
+    delta_mm = _tolerance_mm(store, delta_mm, overwrite)
     root, info, settings = store.root, store.info, LabelSettings.of(store, delta_mm, overwrite)
     result = Annotation()
     with locked(root), Executor(workers, progress, scheduler) as executor:
@@ -163,6 +165,19 @@ def annotate(
         for split, suffix in targets_suffixes(store.splits, store.names()).items():
             result.root_files += add_targets(store.splits[split], targets_names(suffix), redo_targets, executor)
     return result
+
+
+def _tolerance_mm(store: SceneFolders, given_mm: float | None, overwrite: bool) -> float:
+    known_mm = store.info.labels.visibility_delta_mm
+    if given_mm is None:
+        return layout.DEFAULT_DELTA_MM if known_mm is None else known_mm
+    if not overwrite and known_mm is not None and known_mm != given_mm:
+        raise BopkitError(
+            f"this dataset's labels have a visibility tolerance of {known_mm:g} mm, not {given_mm:g}",
+            "Leave out --delta, or add --overwrite to make them all again.",
+            store.root,
+        )
+    return given_mm
 
 
 def label_sensors(store: SceneFolders, sensors: Collection[str], delta_mm: float, executor: Executor) -> list[str]:

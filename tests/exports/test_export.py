@@ -149,6 +149,17 @@ def test_yolo_gets_the_visible_masks(dataset):
             assert (cv2.fillPoly(np.zeros_like(mask), [polygon], 255) != mask).sum() < 0.03 * (mask > 0).sum()
 
 
+@pytest.mark.slow
+def test_yolo_trains_only_on_splits_that_are_named_for_it(dataset):
+    for split in ("holdout", "real_test", "real_train", "contest"):
+        shutil.copytree(dataset / "test", dataset / split)
+    result = export(dataset, "yolo")
+    data = yaml.safe_load((result.folder / "detect/data.yaml").read_text())
+    assert data["train"] == ["images/real_train", "images/train"]
+    assert data["test"] == ["images/real_test", "images/test"]
+    assert "holdout" not in str(data) and any("leaves out holdout" in warning for warning in result.warnings)
+
+
 def test_a_changed_label_drops_yolos_cache(dataset):
     cache = export(dataset, "yolo").folder / "detect/labels/test.cache"
     cache.touch()

@@ -223,6 +223,21 @@ def test_the_report_is_one_bounded_file_without_local_paths_or_private_poses(pag
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [64] * 3
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("linked", ["test", "test/000001"])
+def test_a_linked_split_is_shown_but_no_link_out_of_its_scenes(root, tmp_path, linked):
+    edit_json(root / "test/000001/scene_gt.json", lambda poses: poses["3"][0].update(cam_R_m2c=[1] * 9))
+    (root / linked).rename(tmp_path / "scratch")
+    (root / linked).symlink_to(tmp_path / "scratch")
+    with serving(root) as url:
+        assert fetch(url, f"/picture?{FRAME}&size=64")[0] == 200
+        assert b"leads out" not in fetch(url, f"/frame?{FRAME}")[1]
+    run_cli("validate", root, "--quick", "--html", tmp_path / "report.html")
+    report = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "data:image/jpeg" in report and "leads out" not in report
+    test_a_link_out_of_the_dataset_is_not_followed(root, tmp_path)
+
+
 def test_a_link_out_of_the_dataset_is_not_followed(root, tmp_path):
     write_image(tmp_path / "private.png")
     (root / "test/000001/rgb/000003.png").unlink()

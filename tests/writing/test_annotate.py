@@ -140,6 +140,23 @@ def test_delta_is_measured_along_the_ray_and_holes_are_visible(tmp_path, delta):
     np.testing.assert_array_equal(visible_mask(scene, 0), (rendered > 0) & (near_enough | (steps == 0)))
 
 
+@pytest.mark.slow
+def test_the_datasets_own_tolerance_is_kept_and_never_mixed_with_another(tmp_path):
+    cam_T_model = pose(np.eye(3), (-50, -20, 400))
+    depth_mm = box_depth(BOXES["brick"], cam_T_model)
+    scene = write_dataset(tmp_path, [cam_T_model], np.rint((depth_mm - 10).clip(0) * 10).astype(np.uint16))
+    info = {"format_version": 1, "name": "bricks", "objects": [], "labels": {"visibility_delta_mm": 5}}
+    (tmp_path / "dataset_info.json").write_text(json.dumps(info))
+    for options in ([], ["--overwrite"]):
+        run_cli("annotate", tmp_path, *options, check=True)
+        assert not visible_mask(scene, 0).any() and read_json(tmp_path / "dataset_info.json") == info
+    with pytest.raises(bopkit.BopkitError, match="tolerance of 5 mm, not 15"):
+        bopkit.annotate(tmp_path, delta_mm=15, workers=1)
+    bopkit.annotate(tmp_path, delta_mm=15, overwrite=True, workers=1)
+    np.testing.assert_array_equal(visible_mask(scene, 0), depth_mm > 0)
+    assert read_json(tmp_path / "dataset_info.json")["labels"] == {"visibility_delta_mm": 15}
+
+
 def test_every_camera_is_labelled(tmp_path):
     poses = {"_cam1": pose(np.eye(3), (-50, 2, 400)), "_cam2": pose(np.eye(3), (-20, -30, 300))}
     for suffix, transform in poses.items():

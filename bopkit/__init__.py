@@ -30,6 +30,10 @@ if _typing.TYPE_CHECKING:
     from bopkit.scoring.evaluate import evaluate as evaluate
     from bopkit.store.base import Store as Store
     from bopkit.store.base import StoredSplit as StoredSplit
+    from bopkit.store.diff import Diff as Diff
+    from bopkit.store.diff import ObjectChange as ObjectChange
+    from bopkit.store.diff import SceneChange as SceneChange
+    from bopkit.store.diff import diff as diff
     from bopkit.store.objects import StoredObject as StoredObject
     from bopkit.store.opening import open as open
     from bopkit.writing.annotate import Annotation as Annotation
@@ -62,6 +66,7 @@ else:
         "loader.webdataset": "decode",
         "scoring.evaluate": "Evaluation evaluate",
         "store.base": "Store StoredSplit",
+        "store.diff": "Diff ObjectChange SceneChange diff",
         "store.objects": "StoredObject",
         "store.opening": "open",
         "writing.annotate": "Annotation annotate",

@@ -12,7 +12,7 @@ from bopkit.cli.demo import demo
 from bopkit.cli.eval import eval
 from bopkit.cli.inspecting import info, validate, view
 from bopkit.cli.making import annotate, convert, init, merge, refine, undistort
-from bopkit.cli.sharing import card, export, publish, pull, shard
+from bopkit.cli.sharing import card, diff, export, publish, pull, shard
 from bopkit.errors import BopkitError
 from bopkit.version import VERSION
 
@@ -25,7 +25,7 @@ _OS_HINTS = {
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 _MAKING = (demo, init, refine, convert, merge, annotate, undistort)
-for command in (*_MAKING, validate, info, view, shard, card, publish, pull, eval, export):
+for command in (*_MAKING, validate, info, view, shard, card, diff, publish, pull, eval, export):
     app.command()(command)
 
 

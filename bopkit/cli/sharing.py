@@ -1,5 +1,7 @@
-"""The commands that pass a dataset on: shard, card, publish, pull and export."""
+"""The commands that pass a dataset on: shard, card, diff, publish, pull and export."""
 
+import json
+from dataclasses import asdict
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -7,9 +9,11 @@ from typing import Annotated
 import typer
 
 import bopkit
-from bopkit.cli.common import ProgressBar, Scheduler, Splits, Where, Workers, parse_where, show_warnings
+from bopkit.cli.common import AsJson, ProgressBar, Scheduler, Splits, Where, Workers, parse_where, show_warnings
 from bopkit.errors import counted, some
 from bopkit.exports import TARGETS
+
+_NO_CHANGE = "the same splits, scenes, sample ids and objects"
 
 
 def shard(
@@ -60,6 +64,16 @@ def card(shards: Annotated[Path, typer.Argument(metavar="SHARDS", help="A shard 
     typer.echo(f"{shards / CARD}: {'partly ' if warnings else ''}up to date")
 
 
+def diff(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="A dataset, a shard folder or hf://datasets/OWNER/NAME.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="Its later version, of any of these kinds.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show which splits, scenes, samples and objects were added, vanished or moved."""
+    changes = bopkit.diff(old, new)
+    typer.echo(json.dumps(asdict(changes)) if as_json else "\n".join(changes.lines()) or _NO_CHANGE)
+
+
 class Gating(str, Enum):
     AUTO = "auto"
     MANUAL = "manual"
@@ -72,10 +86,20 @@ def publish(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and say what would be sent.")] = False,
     gated: Annotated[Gating | None, typer.Option(help="Make readers ask for access.")] = None,
     tag: Annotated[str | None, typer.Option(metavar="NAME", help="Name this release for good, such as v1.0.")] = None,
+    allow_breaking: Annotated[
+        bool, typer.Option("--allow-breaking", help="Let published samples vanish, move or get other ids.")
+    ] = False,
     workers: Workers = None,
 ) -> None:
     """Upload a shard folder to the Hugging Face Hub, all or nothing."""
     from tqdm import tqdm
+
+    def show_plan(plan: "bopkit.PublishSummary") -> None:
+        if plan.diff is not None:
+            typer.echo("\n  ".join(["compared with the release on the Hub:", *(plan.diff.lines() or [_NO_CHANGE])]))
+        if plan.conditions:
+            lines = (f"{name}: {some(values, 20)}" for name, values in plan.conditions.items())
+            typer.echo("\n  ".join(["conditions that go out:", *lines]))
 
     with ProgressBar() as bar:
         summary = bopkit.publish(
@@ -85,6 +109,8 @@ def publish(
             dry_run=dry_run,
             gated=gated.value if gated else None,
             tag=tag,
+            allow_breaking=allow_breaking,
+            on_plan=show_plan,
             workers=workers,
             progress=lambda stage, done, total: bar(f"{stage} (MB)", -(-done // 10**6), -(-total // 10**6)),
         )

@@ -1,14 +1,16 @@
 """From a shard folder to a dataset repo on the Hugging Face Hub."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import Any, Literal
 
 from huggingface_hub import get_token
 
+from bopkit.bop.conditions import numbers_first
 from bopkit.checks.shards.folders import check_checksum
 from bopkit.errors import BopkitError
 from bopkit.hub.publisher import Publisher, Terms
@@ -18,6 +20,9 @@ from bopkit.hub.session import quiet_client, retry
 from bopkit.remote.address import REPO_NAME
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
+from bopkit.store.base import Store
+from bopkit.store.diff import Diff
+from bopkit.store.opening import open_shards
 
 _TAG = re.compile(r"(?!main$|.*\.\.|.*\.lock$)\w([\w.+-]*\w)?", re.ASCII)
 
@@ -33,6 +38,8 @@ class PublishSummary:
     removed: list[str]
     unchanged: int
     warnings: list[str]
+    diff: Diff | None  # against the release that this one replaces, if there is one that can be read
+    conditions: dict[str, list[Any]]  # the values that go out, by condition
 
 
 def publish(
@@ -43,6 +50,8 @@ def publish(
     dry_run: bool = False,
     gated: Literal["auto", "manual"] | None = None,
     tag: str | None = None,
+    allow_breaking: bool = False,
+    on_plan: Callable[[PublishSummary], object] | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> PublishSummary:
@@ -50,6 +59,8 @@ def publish(
 
     Readers of main get the earlier release until this one is whole. A repeat sends only what is missing.
     `dry_run` makes every check and changes nothing. `progress` counts bytes.
+    Unless `allow_breaking`, it stops if samples of the earlier release would vanish or move.
+    `on_plan` is called with the summary before anything is sent.
     """
     _require_arguments(repo, gated, tag)
     with TemporaryDirectory(prefix="bopkit-") as scratch, quiet_client():
@@ -57,21 +68,37 @@ def publish(
         if not get_token():
             raise BopkitError("you are not logged in to the Hub", "Run `hf auth login`, or set HF_TOKEN.")
         remote, uploading = Repo(repo), partial(progress or (lambda *_: None), "uploading")
-        publisher = Publisher(remote, release, Terms(public, gated, tag), uploading)
-        changes, warnings = retry(repo, publisher.plan)
+        store = open_shards(release.root)
+        publisher = Publisher(remote, release, store, Terms(public, gated, tag, allow_breaking), uploading)
+        changes, comparison, warnings = retry(repo, publisher.plan)
+        summary = PublishSummary(
+            url=f"{remote.api.endpoint}/datasets/{repo}",
+            commit=None,
+            sent=changes.send,
+            sent_bytes=sum(release.files[path].size for path in changes.send),
+            removed=changes.remove,
+            unchanged=len(release.files) - len(changes.send),
+            warnings=[*release.warnings, *warnings],
+            diff=comparison if isinstance(comparison, Diff) else None,
+            conditions=_conditions(store),
+        )
+        if on_plan:
+            on_plan(summary)
+        publisher.require_consent(comparison)
         with Executor(workers, progress) as executor:
             results = executor.map("checking", check_checksum, release.files.values(), size=lambda file: file.size)
             require_sound(release.root, [found for findings in results for found in findings])
-        commit = None if dry_run else retry(repo, publisher.publish, publisher.uploader.done_bytes)
-    return PublishSummary(
-        url=f"{remote.api.endpoint}/datasets/{repo}",
-        commit=commit,
-        sent=changes.send,
-        sent_bytes=sum(release.files[path].size for path in changes.send),
-        removed=changes.remove,
-        unchanged=len(release.files) - len(changes.send),
-        warnings=[*release.warnings, *warnings],
-    )
+        if dry_run:
+            return summary
+        return replace(summary, commit=retry(repo, publisher.publish, publisher.uploader.done_bytes))
+
+
+def _conditions(store: Store) -> dict[str, list[Any]]:
+    found: dict[str, set[Any]] = {}
+    for split in store.splits.values():
+        for name, values in split.conditions.items():
+            found.setdefault(name, set()).update(values)
+    return {name: sorted(values, key=numbers_first) for name, values in found.items()}
 
 
 def _require_arguments(repo: str, gated: str | None, tag: str | None) -> None:

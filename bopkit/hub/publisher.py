@@ -4,11 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from bopkit.errors import BopkitError, some
+from bopkit.errors import BopkitError, DataError, some
 from bopkit.hub.release import Release, splits_with_ground_truth
 from bopkit.hub.repo import Changes, Head, Repo
 from bopkit.hub.upload import Uploader
-from bopkit.shards.manifest import CARD
+from bopkit.shards.manifest import CARD, MANIFEST
+from bopkit.store.diff import Diff, diff
+from bopkit.store.shards import ShardFolder
+
+# With the release on main: what differs, why that release cannot be read, or None if there is none.
+Comparison = Diff | DataError | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,25 +21,56 @@ class Terms:
     public: bool
     gated: Literal["auto", "manual"] | None
     tag: str | None
+    allow_breaking: bool
 
 
 class Publisher:
     """Each method starts from the repo as it is, so any may be repeated after a failure."""
 
-    def __init__(self, repo: Repo, release: Release, terms: Terms, progress: Callable[[int, int], None]) -> None:
+    def __init__(
+        self, repo: Repo, release: Release, store: ShardFolder, terms: Terms, progress: Callable[[int, int], None]
+    ) -> None:
         self._repo, self._api, self._release, self._terms = repo, repo.api, release, terms
+        self._store = store
+        self._comparisons: dict[str, Comparison] = {}  # by commit
         self.uploader = Uploader(repo, release, progress)
 
-    def plan(self) -> tuple[Changes, list[str]]:
-        """What has to change, and warnings. Writes nothing."""
+    def plan(self) -> tuple[Changes, Comparison, list[str]]:
+        """Return the files that have to change, what that does to the samples, and warnings. Writes nothing."""
         if (head := self._repo.head()) is None:
-            return Changes(list(self._release.files), []), []
+            return Changes(list(self._release.files), []), None, []
         self._require_visibility(head)
         self._has_tag()
-        changes = self._repo.changes(self._release, head.commit)
+        changes, warnings = self._repo.changes(self._release, head.commit), []
         if CARD in changes.send and self._repo.is_card_edited(head.commit):
-            return changes, [f"your {CARD} replaces one that was edited on the Hub; commit {head.commit} keeps that"]
-        return changes, []
+            warnings.append(f"your {CARD} replaces one that was edited on the Hub; commit {head.commit} keeps that")
+        return changes, self._compare(changes, head.commit), warnings
+
+    def _compare(self, changes: Changes, commit: str) -> Comparison:
+        if not changes.replaces_release:
+            return None
+        if MANIFEST not in changes.send:
+            return Diff()
+        if commit not in self._comparisons:
+            try:
+                self._comparisons[commit] = diff(self._repo.open(commit), self._store)
+            except DataError as error:
+                self._comparisons[commit] = error
+        return self._comparisons[commit]
+
+    def require_consent(self, comparison: Comparison) -> None:
+        """Refuse to break what readers of the earlier release rely on, unless the author has said so."""
+        if self._terms.allow_breaking:
+            return
+        if isinstance(comparison, DataError):
+            cause = f"this cannot be compared with the release on the Hub ({comparison.cause})"
+            raise BopkitError(cause, "Give --allow-breaking to replace that all the same.", self._repo.name)
+        if comparison and comparison.is_breaking:
+            examples = some([*comparison.vanished, *comparison.moved, *comparison.renumbered] or ["object ids"], 3)
+            cause = f"published samples would vanish, move or get other ids: {examples}"
+            raise BopkitError(
+                cause, "`bopkit diff` lists them. If it is meant, give --allow-breaking.", self._repo.name
+            )
 
     def publish(self) -> str:
         """Returns the commit that holds the release."""
@@ -45,6 +81,7 @@ class Publisher:
         self._require_visibility(head)
         has_tag = self._has_tag()
         changes, commit = self._repo.changes(self._release, head.commit), head.commit
+        self.require_consent(self._compare(changes, commit))  # main may have moved since the plan
         if terms.gated and head.gated != terms.gated:
             self._api.update_repo_settings(name, gated=terms.gated, repo_type="dataset")
         if changes:

@@ -14,6 +14,8 @@ from bopkit.hub.release import Release
 from bopkit.shards.manifest import CARD, MANIFEST
 from bopkit.storage.documents import Document, parse_json
 from bopkit.storage.files import file_hash
+from bopkit.store.opening import open_shards
+from bopkit.store.shards import ShardFolder
 
 Tree = dict[str, RepoFile]
 
@@ -31,6 +33,7 @@ class Head:
 class Changes:
     send: list[str]
     remove: list[str]
+    replaces_release: bool = False
 
     def __len__(self) -> int:
         return len(self.send) + len(self.remove)
@@ -78,6 +81,9 @@ class Repo:
         is_ours = isinstance(document, dict) and {"format_version", "splits", "files"} <= document.keys()
         return document if is_ours else None
 
+    def open(self, commit: str) -> ShardFolder:
+        return open_shards(f"hf://datasets/{self.name}@{commit}")
+
     def changes(self, release: Release, commit: str) -> Changes:
         """What turns this commit into the release. Only what its manifest lists, and its card, are ours to touch."""
         tree = self.tree(commit)
@@ -89,7 +95,7 @@ class Repo:
         if taken := [path for path in send if path in tree and path not in ours]:
             cause = f"this would overwrite files that bopkit did not publish: {some(taken)}"
             raise BopkitError(cause, "Move or delete them on the Hub, or choose another name.", self.name)
-        return Changes(send, sorted((ours & tree.keys()) - release.files.keys()))
+        return Changes(send, sorted((ours & tree.keys()) - release.files.keys()), earlier is not None)
 
     def is_card_edited(self, commit: str) -> bool:
         """Whether something other than bopkit last wrote the card."""

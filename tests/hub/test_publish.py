@@ -62,7 +62,8 @@ def route(request, monkeypatch):
 
 
 def publish(folder, **options):
-    return bopkit.publish(folder, REPO, workers=1, **options)
+    """`new` has a sample fewer than `old`."""
+    return bopkit.publish(folder, REPO, workers=1, allow_breaking=True, **options)
 
 
 def published(folder):

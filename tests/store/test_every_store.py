@@ -241,7 +241,20 @@ def run_eval(store, out):
     assert report["overall"] == pytest.approx(dict.fromkeys(("ar_vsd", "ar_mssd", "ar_mspd", "ar"), 0.5))
 
 
+def run_diff(store, out):
+    assert not bopkit.diff(store.path, store.path)
+    writable_copy(store.results.with_name("scenes"), out)
+    gone = min(TRUTH["test_var"])[:6]
+    remove(out, f"test_var/{gone}")
+    forth, back = bopkit.diff(store.path, out), bopkit.diff(out, store.path)
+    assert [(scene.old, scene.im_ids) for scene in forth.vanished] == [(("test_var", int(gone)), [0, 1])]
+    assert [(scene.new, scene.im_ids) for scene in back.added] == [(("test_var", int(gone)), [0, 1])]
+    assert not (forth.added or forth.moved or forth.renumbered or back.is_breaking)
+    assert [found.change for found in forth.objects] == (["added"] if store.kind == "foreign_tars" else [])
+
+
 COMMANDS = {
+    "diff": run_diff,
     "load": run_load,
     "info": run_info,
     "validate": run_validate,

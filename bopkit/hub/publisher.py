@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bopkit.errors import BopkitError, DataError, some
-from bopkit.hub.release import Release, splits_with_ground_truth
+from bopkit.hub.history import History
+from bopkit.hub.release import Release
 from bopkit.hub.repo import Changes, Head, Repo
 from bopkit.hub.upload import Uploader
 from bopkit.shards.manifest import CARD, MANIFEST
@@ -31,7 +32,7 @@ class Publisher:
         self, repo: Repo, release: Release, store: ShardFolder, terms: Terms, progress: Callable[[int, int], None]
     ) -> None:
         self._repo, self._api, self._release, self._terms = repo, repo.api, release, terms
-        self._store = store
+        self._store, self._history = store, History(repo, store)
         self._comparisons: dict[str, Comparison] = {}  # by commit
         self.uploader = Uploader(repo, release, progress)
 
@@ -97,15 +98,10 @@ class Publisher:
         return commit
 
     def _require_visibility(self, head: Head) -> None:
-        name, private_splits = self._repo.name, self._release.private_splits
-        if not head.is_private and not self._terms.public:
-            raise BopkitError("this repo is public", "Give --public, or choose another name.", name)
-        if head.is_private and self._terms.public and private_splits:  # the history becomes public too
-            for commit in self._api.list_repo_commits(name, repo_type="dataset", revision=head.commit):
-                manifest = self._repo.manifest(commit.commit_id)
-                if manifest and (exposed := splits_with_ground_truth(manifest, private_splits)):
-                    cause = f"an earlier release in this repo holds the private ground truth of {some(exposed)}"
-                    raise BopkitError(cause, "Publish under a new name.", name)
+        if self._terms.public:  # and so is the history
+            self._history.require_clean(head)
+        elif not head.is_private:
+            raise BopkitError("this repo is public", "Give --public, or choose another name.", self._repo.name)
 
     def _has_tag(self) -> bool:
         """Tell whether the tag is there already. Raise if it names another release."""

@@ -7,6 +7,7 @@ from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
+from bopkit.bop.layout import manifest_file
 from bopkit.cards.write import has_text
 from bopkit.checks.shards.folders import ListedFile
 from bopkit.errors import BopkitError, DataError, some
@@ -80,6 +81,24 @@ class Repo:
             return None
         is_ours = isinstance(document, dict) and {"format_version", "splits", "files"} <= document.keys()
         return document if is_ours else None
+
+    def sequences(self, split: str, commit: str) -> set[str | None]:
+        """Return the sequences that a split's manifest names at this commit, with None for any that it does not."""
+        name = manifest_file(split)
+        try:
+            return {scene.get("sequence") for scene in parse_json(self._read(name, commit), name)["scenes"]}
+        except DataError:
+            return {None}
+
+    def commits(self, main: str) -> list[str]:
+        """List every commit that a reader can reach, also through a tag or a pull request, newest first in each."""
+        refs = self.api.list_repo_refs(self.name, repo_type="dataset", include_pull_requests=True)
+        found: dict[str, None] = {}
+        for tip in (main, *(ref.target_commit for ref in (*refs.branches, *refs.tags, *(refs.pull_requests or ())))):
+            if tip not in found:
+                listed = self.api.list_repo_commits(self.name, repo_type="dataset", revision=tip)
+                found |= dict.fromkeys(commit.commit_id for commit in listed)
+        return list(found)
 
     def open(self, commit: str) -> ShardFolder:
         return open_shards(f"hf://datasets/{self.name}@{commit}")

@@ -3,8 +3,7 @@
 import shutil
 
 import bopkit
-from tests.support import edit_json
-from tests.support.shard_data import save_json, write_scene
+from tests.support.shard_data import pass_as_valid, save_json, write_scene
 
 _SEEDS = {"morning": 1, "noon": 2, "evening": 3, "night": 4}
 
@@ -27,5 +26,5 @@ def write_version(root, places, *, frames=None, names=None, private=(), objects=
     listed = [{"id": obj_id, "name": name} for obj_id, name in enumerate(objects, 1)]
     save_json(root / "bop/dataset_info.json", about | {"objects": listed})
     bopkit.shard(root / "bop", root / "shards", workers=1, **options)
-    edit_json(root / "shards/manifest.json", lambda manifest: manifest["validation"].update(errors=[]))  # random poses
+    pass_as_valid(root / "shards")
     return root / "shards"

@@ -216,12 +216,19 @@ class Api:
 
     def _refs(self, call, name):
         repo = self._repo(call, name)
-        kinds = {"branches": repo.branches, "tags": repo.tags, "converts": {}}
+        pulls = {name: commit for name, commit in repo.branches.items() if name.startswith("refs/pr/")}
+        branches = {name: commit for name, commit in repo.branches.items() if name not in pulls}
+        kinds = {"branches": branches, "tags": repo.tags, "converts": {}}
+        kinds |= {"pullRequests": pulls} if call.query.get("include_prs") else {}
         return {k: [{"name": n, "ref": n, "targetCommit": c} for n, c in refs.items()] for k, refs in kinds.items()}
 
     def _commits(self, call, name, revision):
         about = {"authors": [], "date": _DATE, "title": "", "message": ""}
-        return [about | {"id": commit} for commit in reversed(self._repo(call, name).history)]
+        repo = self._repo(call, name)
+        commits = [repo.find(revision)]
+        while parent := repo.parents[commits[-1]]:
+            commits.append(parent)
+        return [about | {"id": commit} for commit in commits]
 
     def _whoami(self, call):
         return {"name": "author"}

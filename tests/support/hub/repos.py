@@ -46,6 +46,7 @@ class Repo:
     xet_v2: bool = False
     commits: dict = field(default_factory=dict)  # id: {path: Blob}
     titles: dict = field(default_factory=dict)  # by commit
+    parents: dict = field(default_factory=dict)  # by commit
     branches: dict = field(default_factory=dict)
     tags: dict = field(default_factory=dict)
     pulls: list = field(default_factory=list)  # of dicts; number N is at N - 1, on the branch refs/pr/N
@@ -53,7 +54,8 @@ class Repo:
     stored: set = field(default_factory=set)  # keys of large files
 
     def commit(self, branch, files, title="Update"):
-        self.branches[branch] = commit = hashlib.sha1(uuid.uuid4().bytes).hexdigest()
+        commit = hashlib.sha1(uuid.uuid4().bytes).hexdigest()
+        self.parents[commit], self.branches[branch] = self.branches.get(branch), commit
         self.commits[commit], self.titles[commit] = files, title
         if branch == "main":
             self.history.append(commit)

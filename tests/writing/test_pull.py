@@ -8,6 +8,8 @@ import bopkit
 from bopkit.writing.pull import plan
 from tests.support import edit_json, output_files, read_json, run_cli, tree_hashes, tree_times, writable_copy
 from tests.support.shard_data import assert_same, assert_same_dataset, write_mixed, write_scene
+from tests.support.streaming import HF, REPO
+from tests.support.versions import write_version
 
 pytestmark = pytest.mark.slow
 
@@ -133,6 +135,28 @@ def test_no_name_leads_outside(small_shards, tmp_path, name, place):
     with pytest.raises(bopkit.DataError, match=r"manifest\.json"):
         bopkit.pull(small_shards, tmp_path / "out")
     assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_versions", [True, False])
+def test_an_older_revision_does_not_roll_back_other_splits(hub, tmp_path, has_versions):
+    places, out = {"noon": "train/1", "night": "val/2"}, tmp_path / "out"
+    oldest = hub.put_folder(REPO, write_version(tmp_path / "0", {"noon": "train/1"}))
+    older = hub.put_folder(REPO, write_version(tmp_path / "1", places))
+    same_val = hub.put_folder(REPO, write_version(tmp_path / "2", places, frames={"night": 3}))
+    hub.put_folder(REPO, write_version(tmp_path / "3", places, frames={"noon": 4, "night": 3}))
+    bopkit.pull(HF, out, workers=1)
+    if not has_versions:
+        (out / ".bopkit/versions.json").unlink()
+    before = tree_hashes(out)
+    for revision, splits in ((older, "train"), (oldest, ())):
+        with pytest.raises(bopkit.BopkitError, match="would also change or remove val"):
+            bopkit.pull(f"{HF}@{revision}", out, splits=splits, workers=1)
+    assert tree_hashes(out) == before
+    assert bopkit.pull(f"{HF}@{same_val}", out, splits="train", workers=1).samples == {"train": 2, "val": 3}
+    assert bopkit.pull(f"{HF}@{older}", out, workers=1).samples == {"train": 2, "val": 2}
+    latest = bopkit.pull(HF, out, splits="train", workers=1)
+    assert latest.samples == {"train": 4, "val": 3} and "also changed or removed val" in latest.warnings[0]
 
 
 def test_other_folders_are_refused(small_shards, tmp_path):

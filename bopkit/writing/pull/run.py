@@ -15,9 +15,9 @@ from msgspec import Struct
 
 from bopkit.bop import layout
 from bopkit.bop.conditions import matching, require_some
-from bopkit.errors import BopkitError, DataError
+from bopkit.errors import BopkitError, DataError, some
 from bopkit.remote.address import is_remote
-from bopkit.shards.manifest import CROISSANT, PREVIEW
+from bopkit.shards.manifest import CROISSANT, PREVIEW, index_file
 from bopkit.storage.build import Job, Phase, Planner, RunningStep, Write, build, due
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, parse_json, write_json
@@ -67,12 +67,16 @@ def pull(
     warnings = [f"no scene of {name} meets the conditions" for name, scene_ids in chosen.items() if not scene_ids]
     with claim_output(Path(out), "pull", _identity(store)) as output, Executor(workers, progress) as executor:
         note, planner = output.folder / STATE / "scenes.json", Planner.of(output)
-        for name, earlier in (parse_json(note.read_bytes(), note) if note.exists() else {}).items():
+        present, asked = _read_note(note), {name for name, scene_ids in chosen.items() if scene_ids}
+        for name, earlier in present.items():
             if name in store.splits:
                 chosen[name] = chosen.get(name, set()) | (_scene_ids(store.splits[name]) & set(earlier))
         pulled = {name: scene_ids for name, scene_ids in sorted(chosen.items()) if scene_ids}
         kept = KeptFolders(output.folder / STATE / "labels", output.folder / STATE / "twins")
         plans = [SplitPlan(store.splits[name], scene_ids, kept, planner) for name, scene_ids in pulled.items()]
+        versions_note = note.with_name("versions.json")
+        if others := _changed_splits(store, present.keys() - asked, plans, _read_note(versions_note)):
+            warnings.append(_allow_change_of(others, store, Path(out)))
         phases, written = [Phase("copying", list(_root_jobs(store, pulled, planner)), "here")], 0
         for plan in plans:
             written += (count := sum(job.size for job in due(plan.batches)))
@@ -84,8 +88,36 @@ def pull(
                 remove(kept.labels / name)
             shutil.rmtree(kept.twins, ignore_errors=True)
             write_json(note, {name: sorted(scene_ids) for name, scene_ids in pulled.items()})
+            write_json(versions_note, {name: _version(store, name) for name in pulled})
     samples = {plan.split.name: sum(job.size for job in plan.batches) for plan in plans}
     return PullSummary(samples, sum(map(len, pulled.values())), written, warnings + output.warnings())
+
+
+def _read_note(path: Path) -> Document:
+    return parse_json(path.read_bytes(), path) if path.exists() else {}
+
+
+def _version(store: ShardFolder, split: str) -> list[str]:
+    files = store.manifest.files
+    return [files[name].sha256 for name in (index_file(split), layout.manifest_file(split)) if name in files]
+
+
+def _changed_splits(store: ShardFolder, names: Iterable[str], plans: list[SplitPlan], versions: Document) -> list[str]:
+    """Return those of the output's splits that the source lacks or has in another version."""
+    is_due = {plan.split.name: bool(due(plan.batches)) for plan in plans}  # for an output that notes no versions
+    return sorted(
+        name
+        for name in names
+        if name not in is_due or (versions[name] != _version(store, name) if name in versions else is_due[name])
+    )
+
+
+def _allow_change_of(splits: list[str], store: ShardFolder, out: Path) -> str:
+    """An output holds one release. Other splits may follow the latest one, but not a revision that may be older."""
+    if store.remote and store.remote.address.revision not in (None, "main"):
+        cause = f"revision {store.remote.address.revision} would also change or remove {some(splits)}"
+        raise BopkitError(cause, "Pull it into another folder, or without --split and --where if it has them.", out)
+    return f"the folder holds one release, so this one also changed or removed {some(splits)}"
 
 
 def _chosen_scenes(

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from bopkit.cards.facts import Facts, tidy_info
-from bopkit.shards.manifest import FileEntry, JsonType, ShardManifest, merge_types
+from bopkit.shards.manifest import LICENSE, FileEntry, JsonType, ShardManifest, merge_types
 from bopkit.storage.documents import Document
 from bopkit.store.shards import ShardFolder
 
@@ -19,6 +19,7 @@ _HUB_LICENSES = re.compile(
     r"|mit|apache-2\.0|bsd-[23]-clause|gpl-[23]\.0|[al]gpl-3\.0|mpl-2\.0|unlicense"
     r"|odbl|odc-by|pddl|c-uda|cdla-sharing-1\.0|cdla-permissive-[12]\.0"
 )
+NO_LICENSE = ("", "unknown", "other")  # these state no terms
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B")
 
 
@@ -45,7 +46,7 @@ def metadata(facts: Facts, authors_keys: Collection[str]) -> str:
     features = _feature({**members, "__key__": "string", "__url__": "string"})["struct"]
     keys = {
         "pretty_name": facts.about.name,
-        **({} if "license" in authors_keys else _license(facts.about.license or "")),
+        **({} if "license" in authors_keys else _license(facts.about.license or "", LICENSE in facts.manifest.files)),
         "task_categories": ["object-detection", "robotics"],
         "tags": ["6d-pose-estimation", "bop", "webdataset"],
         "size_categories": [_size_category(sum(split.samples for split in splits))],
@@ -56,9 +57,19 @@ def metadata(facts: Facts, authors_keys: Collection[str]) -> str:
     return yaml.safe_dump(ours, sort_keys=False, allow_unicode=True) if ours else ""
 
 
-def _license(name: str) -> dict[str, str]:
-    identifier = "-".join(name.lower().split())
-    return {"license": identifier if _HUB_LICENSES.fullmatch(identifier) else "other"} if name else {}
+def _license(text: str, has_file: bool) -> dict[str, str]:
+    if identifier := hub_license(text):
+        return {"license": identifier}
+    if not (text or has_file):
+        return {}
+    name = "-".join(re.findall(r"[a-z0-9.]+", text.partition("\n")[0].lower()))[:60].strip("-.")  # as the Hub allows
+    return {"license": "other", "license_name": name or "other"} | ({"license_link": LICENSE} if has_file else {})
+
+
+def hub_license(text: str) -> str | None:
+    """Return the Hub's identifier for a licence, if it has one."""
+    identifier = "-".join(text.lower().split())
+    return identifier if _HUB_LICENSES.fullmatch(identifier) else None
 
 
 def _size_category(samples: int) -> str:

@@ -9,11 +9,12 @@ from pathlib import Path, PurePosixPath
 import msgspec
 import yaml
 
+from bopkit.cards.metadata import NO_LICENSE
 from bopkit.cards.write import FRONT_MATTER, with_repo
 from bopkit.checks.findings import Finding
 from bopkit.checks.shards.folders import ListedFile, check_listing
 from bopkit.errors import BopkitError, DataError, some
-from bopkit.shards.manifest import CARD, MANIFEST, RESTORE, key_to_shard_file
+from bopkit.shards.manifest import CARD, LICENSE, MANIFEST, RESTORE, key_to_shard_file
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes, write_bytes
 from bopkit.storage.output import require_folder
@@ -63,10 +64,10 @@ def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
         raise DataError(f"the tars of {some(exposed)} hold private ground truth", "Repeat `bopkit shard`.", root)
     key_lists = {key_to_shard_file(split) for split in manifest.splits}
     for path in files:
-        if path.endswith((".md", ".json")) and path not in key_lists:
+        if path.endswith((".md", ".json", LICENSE)) and path not in key_lists:
             _require_no_secret(root, path)
     if not _has_license(store):
-        hint = "Set `license` in the dataset's dataset_info.json and repeat `bopkit shard`."
+        hint = "Set `license` in the dataset's dataset_info.json or add a LICENSE file, and repeat `bopkit shard`."
         if public:
             raise DataError("a public release needs a licence", hint, root)
         warnings.append(f"the dataset has no licence, which a public release needs. {hint}")
@@ -118,5 +119,6 @@ def _has_license(store: Store) -> bool:
         metadata = yaml.safe_load(front[1]) if front else None
     except (UnicodeDecodeError, yaml.YAMLError):
         raise DataError("the card is not UTF-8 with valid YAML at its top", "Correct it.", root / CARD) from None
-    stated = (store.info.license, metadata.get("license") if isinstance(metadata, dict) else None)
-    return any(str(name or "").strip().lower() not in ("", "unknown") for name in stated)
+    keys = metadata if isinstance(metadata, dict) else {}
+    stated = (store.info.license, keys.get("license"), keys.get("license_link"))
+    return any(str(name or "").strip().lower() not in NO_LICENSE for name in stated)

@@ -101,6 +101,21 @@ def test_names_stay_text(tmp_path, text):
     assert front_matter(card)["license"] == "cc-by-4.0" and "See <https://example.org/a_b>." in card
 
 
+@pytest.mark.slow
+def test_a_licence_that_the_hub_does_not_know_gets_a_name_and_a_file(tmp_path):
+    write_scene(tmp_path / "bop", "train", 1, [1])
+    describe(tmp_path / "bop", license=(terms := "Lab Licence (v1.2)\nFor research only."))
+    keys, file = front_matter(card_of(tmp_path)), tmp_path / "shards/LICENSE"
+    assert (keys["license"], keys["license_name"], keys["license_link"]) == ("other", "lab-licence-v1.2", "LICENSE")
+    assert file.read_text() == f"{terms}\n" and bopkit.open(file.parent).has("LICENSE")
+    (tmp_path / "bop/LICENSE").write_text("The whole text.")
+    card_of(tmp_path)
+    assert file.read_text() == "The whole text."
+    (tmp_path / "bop/LICENSE").unlink()
+    describe(tmp_path / "bop", license="mit")
+    assert "license_name" not in front_matter(card_of(tmp_path)) and not file.exists()
+
+
 def test_card_gives_the_same_bytes_from_a_copy_of_the_shards(tmp_path):
     write_mixed(tmp_path / "bop")
     card = card_of(tmp_path)

@@ -291,6 +291,16 @@ def test_public_needs_a_licence(hub, tmp_path):
     assert not hub.requests and "licence" in publish(folder).warnings[0]
 
 
+@pytest.mark.slow
+def test_other_is_a_licence_only_with_its_file(hub, tmp_path):
+    with pytest.raises(bopkit.DataError, match="LICENSE"):
+        publish(make_shards(tmp_path / "bare", license="other"), public=True)
+    (tmp_path / "bop").mkdir()
+    (tmp_path / "bop/LICENSE").write_bytes(b"Terms.")
+    publish(make_shards(tmp_path, license="other"), public=True)
+    assert on_hub(hub)["LICENSE"] == hashlib.sha256(b"Terms.").hexdigest()
+
+
 def test_history_with_private_ground_truth_is_not_made_public(hub, old, tmp_path):
     hidden = make_shards(tmp_path, private_splits=["train"])
     publish(old)

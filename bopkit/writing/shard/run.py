@@ -177,6 +177,7 @@ def _phases(
     packing = [job for split in splits for job in split.tars]
     others = [tars.index_job(planner, split.name, split.sensors, split.tars) for split in splits]
     others += [tars.copy_job(planner, store.root, path) for path in copied]
+    others += tars.license_jobs(planner, store)
 
     def describe(running: RunningStep) -> None:
         listed = {path: file for job in packing + others for path, file in running.result(job.name)["files"].items()}

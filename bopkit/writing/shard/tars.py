@@ -12,6 +12,7 @@ from isal import isal_zlib
 
 from bopkit.bop import layout
 from bopkit.bop.layout import sample_key
+from bopkit.cards.metadata import NO_LICENSE, hub_license
 from bopkit.geometry.arrays import Array
 from bopkit.shards import index, manifest, tar
 from bopkit.shards.members import encode_group, encode_members
@@ -20,6 +21,7 @@ from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, dumps
 from bopkit.storage.files import InputFile, is_clutter, replacing
 from bopkit.storage.journal import Step
+from bopkit.store.base import Store
 from bopkit.store.scenes import SceneFolders
 from bopkit.writing.shard.plan import ShardPlan
 
@@ -72,6 +74,23 @@ def _write_tar(shard: ShardPlan, spools: Path, path: str, running: RunningStep) 
     tables = {name: np.array(rows[name], dtype).tobytes() for name, dtype in index.TABLES.items()}
     packed = {name: base64.b64encode(table).decode() for name, table in tables.items()}
     return {"files": files, "members": sorted(names), **packed}
+
+
+def license_jobs(planner: Planner, store: Store) -> list[Job]:
+    """Plan LICENSE: the dataset's own, or else the stated terms if the Hub has no identifier for them."""
+    path, stated = manifest.LICENSE, (store.info.license or "").strip()
+    if store.path(path).is_file():
+        data = store.read(path)
+    elif stated.lower() in NO_LICENSE or hub_license(stated):
+        return []
+    else:
+        data = f"{stated}\n".encode()
+    step = Step.of("license", digest(data), [path])
+    return [planner.job(step, partial(_write_license, data))]
+
+
+def _write_license(data: bytes, running: RunningStep) -> Document:
+    return {"files": _write_hashed(running.root, manifest.LICENSE, [data])}
 
 
 def index_job(planner: Planner, split: str, sensors: list[str], tars: list[Job]) -> Job:

@@ -1,4 +1,4 @@
-"""The order of a release: who may see the repo, the files, their check, the tag, and last the public."""
+"""The order of a release: who may see the repo, the files, their check, the tag, and the public."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +12,9 @@ from bopkit.hub.upload import Uploader
 from bopkit.shards.manifest import CARD, MANIFEST
 from bopkit.store.diff import Diff, diff
 from bopkit.store.shards import ShardFolder
+
+# A free account has 100 GB of private storage for all its repos, so more than this is not parked there.
+PRIVATE_BYTES = 10**9
 
 # With the release on main: what differs, why that release cannot be read, or None if there is none.
 Comparison = Diff | DataError | None
@@ -85,6 +88,10 @@ class Publisher:
         self.require_consent(self._compare(changes, commit))  # main may have moved since the plan
         if terms.gated and head.gated != terms.gated:
             self._api.update_repo_settings(name, gated=terms.gated, repo_type="dataset")
+        is_due_public = terms.public and head.is_private
+        if is_due_public and sum(self._release.files[path].size for path in changes.send) > PRIVATE_BYTES:
+            self._make_public()  # main stays empty, or the earlier release, until this one is whole
+            is_due_public = False
         if changes:
             self.uploader.apply(changes, commit)
             commit = self._repo.existing_head().commit
@@ -93,9 +100,12 @@ class Publisher:
                 raise BopkitError(cause, "Check that nobody else is publishing, and repeat the command.", name)
         if terms.tag and not has_tag:
             self._api.create_tag(name, tag=terms.tag, revision=commit, repo_type="dataset")
-        if terms.public and head.is_private:
-            self._api.update_repo_settings(name, private=False, gated=terms.gated, repo_type="dataset")
+        if is_due_public:
+            self._make_public()
         return commit
+
+    def _make_public(self) -> None:
+        self._api.update_repo_settings(self._repo.name, private=False, gated=self._terms.gated, repo_type="dataset")
 
     def _require_visibility(self, head: Head) -> None:
         if self._terms.public:  # and so is the history

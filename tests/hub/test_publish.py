@@ -12,7 +12,7 @@ import pytest
 
 import bopkit
 from bopkit.cards.write import with_repo
-from bopkit.hub import release, session, upload
+from bopkit.hub import publisher, release, session, upload
 from tests.support import edit_json, run_cli, tree_hashes
 from tests.support.shard_data import pass_as_valid, save_json, write_scene
 
@@ -282,6 +282,24 @@ def test_public_is_asked_for_and_comes_last(hub, old, new):
     with pytest.raises(bopkit.BopkitError, match="--public"):
         publish(new)
     assert not writes(hub)
+
+
+@pytest.mark.slow
+def test_a_public_release_larger_than_the_private_quota(hub, new, route, monkeypatch):
+    hub.private_quota = (new / "train/shard-000000.tar").stat().st_size
+    monkeypatch.setattr(publisher, "PRIVATE_BYTES", hub.private_quota // 100)
+    with pytest.raises(bopkit.BopkitError, match="storage limit"):
+        publish(new)
+    assert hub.repos[REPO].private
+    hub.reset()
+    hub.private_quota = (new / "train/shard-000000.tar").stat().st_size
+    gates = []
+    hub.fault("/commit/", status=400, before=lambda: gates.append(hub.repos[REPO].gated))
+    with pytest.raises(bopkit.BopkitError, match="HTTP 400"):
+        publish(new, public=True, gated="manual")
+    publish(new, public=True, gated="manual")
+    assert [on_hub(hub, commit) for commit in hub.repos[REPO].history] == [{}, published(new)]
+    assert not hub.repos[REPO].private and gates == ["manual"]
 
 
 def test_public_needs_a_licence(hub, tmp_path):

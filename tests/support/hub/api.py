@@ -28,6 +28,7 @@ class Api:
         self.repos, self._folders = {}, []
         self.xet_v2 = False  # for new repos
         self.page_size = 1000
+        self.private_quota = 100 * 10**9  # bytes of large files, as for a free account
         self.signing_key = 0  # a change makes all signed addresses expire
         shutil.rmtree(self.scratch / "blobs", ignore_errors=True)
         (self.scratch / "blobs").mkdir()
@@ -181,6 +182,13 @@ class Api:
 
     def _batch(self, call, name):
         repo, objects = self._repo(call, name, write=True), call.json["objects"]
+        if repo.private:
+            stored = [
+                self.scratch / "blobs" / key for kept in self.repos.values() if kept.private for key in kept.stored
+            ]
+            coming = sum(file["size"] for file in objects if file["oid"] not in repo.stored)
+            if sum(path.stat().st_size for path in stored if path.exists()) + coming > self.private_quota:
+                raise Refusal(403, "Private repository storage limit reached")
         for file in objects:
             if file["oid"] not in repo.stored:
                 file["actions"] = {"upload": {"href": f"{self.files_url}/upload/{name}/{file['oid']}"}}

@@ -162,6 +162,8 @@ def picture_modality(modalities: Iterable[str]) -> str:
     return min(modalities, key=MODALITIES.index)
 
 
+CAMERA_FILE = re.compile(r"camera(_[\w-]+)?\.json")
+CHALLENGES = ("bop19", "bop24", "multiview_bop25")  # whose targets have a schema
 TARGETS_FILE = re.compile(r"test_targets_(?P<challenge>(?:multiview_)?bop[0-9]+)(?P<suffix>_.+)?\.json")
 
 

@@ -28,7 +28,7 @@ _UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "stray-pose", "nothing-i
 _SYMPTOMS = (*_IMPLAUSIBLE, "image-size")
 _WRONG_GT_INFO = ("label-order", "frame-offset", "stale-gt-info")
 _BROKEN_JSON = ("invalid-json", "not-finite", "json-lines", "schema-violation", "duplicate-key")
-_UNREAD = (*_BROKEN_JSON, "unreadable-file", "broken-mesh")
+UNREAD = (*_BROKEN_JSON, "unreadable-file", "broken-mesh")
 _LONG_STREAM_BYTES = 10 << 20  # of scene files, which take longer to check than a worker takes to start
 
 
@@ -111,7 +111,7 @@ def check_dataset(store: SceneFolders, executor: Executor, *, quick: bool, full:
         checked += content
         not_checked = [] if full else ["damage inside image files, and the poses of the other images (add --full)"]
     findings = merged(findings, lambda found: found.code if found.code in _SHARED_BY_SCENES else id(found))
-    if any(found.code in _UNREAD for found in findings):
+    if any(found.code in UNREAD for found in findings):
         not_checked.append("what depends on the broken files (repeat once they are mended)")
     return Report(in_order(findings), checked, not_checked)
 

@@ -1,7 +1,6 @@
 """The subjects of the checks that open no image or mesh: one camera of one scene, and the dataset as a whole."""
 
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,7 +23,6 @@ from bopkit.storage.files import list_names
 from bopkit.store.scenes import SceneFolders
 
 COLOUR = ("rgb", "gray")
-_CAMERA_FILE = re.compile(r"camera(_[\w-]+)?\.json")
 _SCENE_FILES = ("camera", "gt", "gt_info", "gt_coco", "gt_coco_modal")
 
 
@@ -216,7 +214,7 @@ class DatasetFiles:
         self.is_ours, self.protocol = about.is_ours, about.protocol if about.is_ours else None
         if layout.LABEL_ACCURACY in names:
             reader.document(layout.LABEL_ACCURACY, "label_accuracy")
-        self.cameras = {name: reader.document(name, "camera") for name in filter(_CAMERA_FILE.fullmatch, names)}
+        self.cameras = {name: reader.document(name, "camera") for name in filter(layout.CAMERA_FILE.fullmatch, names)}
         described = [name.removesuffix(".json") for name in store.names(layout.SPLITS) if name.endswith(".json")]
         self.manifests = {split: reader.document(layout.manifest_file(split), "split") for split in described}
 

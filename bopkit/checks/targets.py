@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.bop.layout import TARGETS_FILE
+from bopkit.bop.layout import CHALLENGES, TARGETS_FILE
 from bopkit.checks.documents import TolerantReader, column, repeated
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.registry import Findings
 from bopkit.checks.subjects import DatasetFiles, StreamSummary, dataset_check
 from bopkit.geometry.arrays import Array
 
-_CHALLENGES = ("bop19", "bop24", "multiview_bop25")
 _KEYS = {"bop19": ("scene_id", "im_id", "obj_id", "inst_count"), "bop24": ("scene_id", "im_id")}
 _SYSTEMATIC = 8  # the fewest wrong counts that make a pattern
 
@@ -25,7 +24,7 @@ def targets_exist(dataset: DatasetFiles) -> Findings:
     reader = TolerantReader(dataset.root)
     for match in filter(None, map(TARGETS_FILE.fullmatch, dataset.store.names())):
         path, challenge = match[0], match["challenge"]
-        if challenge not in _CHALLENGES:
+        if challenge not in CHALLENGES:
             continue
         parts = reader.in_parts(path, f"targets_{challenge}", partial(_as_rows, challenge))
         if parts is None or not len(targets := np.concatenate(parts)):

@@ -80,8 +80,7 @@ def _select(
     store: SceneFolders, exporter: Export, named: Sequence[str], camera: str | None, executor: Executor
 ) -> tuple[Selection, list[str]]:
     root, chosen_splits = store.root, store.some_splits(named)
-    if not named:
-        store.require_known_privacy()
+    store.require_fit_to_pass_on(named)
     withheld = frozenset(stored.name for stored in chosen_splits if not named and stored.is_private)
     streams, warnings = {}, []
     for stored in chosen_splits:

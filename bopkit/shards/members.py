@@ -58,7 +58,10 @@ def _zstd_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
 def _stock_image(modality: str, data: bytes, path: str) -> tuple[str, bytes]:
     """Keep the file where a stock name fits its format, and else put the same pixels in one that does."""
     if modality == "gray":
-        return "tiff", data if data.startswith(tiff.SIGNATURES) else as_tiff(data, path, "deflate")
+        if not data.startswith(tiff.SIGNATURES):
+            return "tiff", as_tiff(data, path, "deflate")
+        with reading_image(path):
+            return "tiff", tiff.without_metadata(data)
     is_png = data.startswith(png.SIGNATURE)
     if is_png or (modality == "rgb" and data.startswith(JPEG_SIGNATURE)):
         with reading_image(path):  # shards get published, and another tool's dataset may still hold GPS data

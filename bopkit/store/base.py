@@ -123,9 +123,27 @@ class StoredSplit(ABC):
         return {name: sorted((value for key, value in pairs if key == name), key=numbers_first) for name in names}
 
     @property
+    def is_marked_private(self) -> bool:
+        """Whether its manifest or dataset_info.json calls it private, also by the name that it once had."""
+        listed = self.store.info.private_splits
+        return self.manifest.private_ground_truth or self.name in listed or self.manifest.name in listed
+
+    @cached_property
     def is_private(self) -> bool:
-        """Whether its ground truth has to stay on this machine."""
-        return self.manifest.private_ground_truth or self.name in self.store.info.private_splits
+        """Whether its ground truth has to stay on this machine: it is marked, or shares a sweep with one that is."""
+        if self.is_marked_private or not self._swept_sequences:
+            return self.is_marked_private
+        marked = (split for split in self.store.splits.values() if split.is_marked_private)
+        return any(self._swept_sequences & split._swept_sequences for split in marked)
+
+    @cached_property
+    def _swept_sequences(self) -> set[str]:
+        return {scene.sequence for scene in self.scenes.values() if scene.sequence and scene.is_of_sweep}
+
+    @property
+    def is_known_public(self) -> bool:
+        """Whether it is neither private nor under suspicion of holding private poses."""
+        return not self.is_private
 
     @property
     def is_sweep(self) -> bool:

@@ -1,9 +1,11 @@
 """A BOP dataset's scene folders as a store."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID, uuid4
@@ -19,7 +21,9 @@ from bopkit.bop.view import View
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.geometry.arrays import Array
 from bopkit.shards.index import instance_tables
+from bopkit.storage.files import is_clutter
 from bopkit.store.base import Mixing, Store, StoredSplit, ViewRef
+from bopkit.store.privacy import PoseSet
 
 # A run is of one scene, so many are mixed. Opening a scene costs about as much as decoding two samples.
 _MIXING = Mixing(run=16, window=24)
@@ -60,11 +64,20 @@ class SceneSplit(StoredSplit):
     """A split's scene folders. Commands that work a scene at a time read `folders` with a `SensorReader`."""
 
     mixing = _MIXING
+    store: "SceneFolders"
 
-    def __init__(self, store: Store, name: str, folders: list[SceneFolder]) -> None:
+    def __init__(self, store: "SceneFolders", name: str, folders: list[SceneFolder]) -> None:
         super().__init__(store, name)
         self.folders, self._opening = folders, uuid4()
         self._by_id = {scene.scene_id: scene for scene in folders}
+
+    @property
+    def scene_ids(self) -> set[int]:
+        return set(self._by_id)
+
+    @property
+    def is_known_public(self) -> bool:
+        return not (self.is_private or self.store.suspicion(self))
 
     def require_distinct(self) -> None:
         for first, second in pairwise(self.folders):
@@ -150,11 +163,63 @@ class SceneFolders(Store[SceneSplit]):
         """The scenes of all splits."""
         return [scene for split in self.splits.values() for scene in split.folders]
 
-    def require_known_privacy(self) -> None:
-        """Refuse a dataset in which a private split has lost its folder, which may be one without a manifest."""
+    @cached_property
+    def _lost_splits(self) -> list[SceneSplit]:
+        """The splits that a manifest or `private_splits` names, but that have no scenes here."""
         described = [name.removesuffix(".json") for name in self.names(layout.SPLITS) if name.endswith(".json")]
-        lost = {*described, *self.info.private_splits} - self.splits.keys()
-        is_private_lost = [SceneSplit(self, name, []).is_private for name in sorted(lost)]
-        if (unknown := [name for name in self.splits if name not in described]) and any(is_private_lost):
-            cause = f"{some(unknown)} has no manifest, so its ground truth may be private"
-            raise DataError(cause, f"Restore or rename its file in {layout.SPLITS}/, or convert again.", self.root)
+        return [SceneSplit(self, name, []) for name in sorted({*described, *self.info.private_splits} - {*self.splits})]
+
+    @cached_property
+    def _private_poses(self) -> PoseSet:
+        return PoseSet(scene for split in self.splits.values() if split.is_marked_private for scene in split.folders)
+
+    def suspicion(self, split: SceneSplit) -> DataError | None:
+        """Say why a split that is not private may hold private poses all the same."""
+        is_private_lost = any(lost.is_marked_private for lost in self._lost_splits)
+        if split.is_private or not (is_private_lost or any(other.is_private for other in self.splits.values())):
+            return None
+        manifest = layout.manifest_file(split.name)
+        if not split.manifest.document:
+            if is_private_lost or self.info.is_ours:  # another tool's dataset has a manifest only to mark a split
+                cause = f"{split.name} has no manifest, so its ground truth may be private"
+                return DataError(cause, f"Restore {manifest}, or move the folder out of the dataset.", self.root)
+        elif unlisted := [scene.path for scene in split.folders if scene.scene_id not in split.scenes]:
+            cause = "no manifest lists this scene, so its ground truth may be private"
+            return DataError(cause, f"List it in {manifest}, or move it out of the dataset.", unlisted[0])
+        if copy := self._private_poses.first_scene_with_any(split.folders):
+            hint = f'Take it out of {split.name}, or set "private_ground_truth" in {manifest}.'
+            return DataError("this scene has the very poses of a private split", hint, copy.path)
+        return None
+
+    def require_fit_to_pass_on(self, named: Sequence[str] = ()) -> None:
+        """Refuse to make something of the named splits, or of all, if a part is missing or private poses may leak."""
+        splits, is_whole = self.some_splits(named), not named
+        needed = [layout.SPLITS, *self.model_folders, *(split.name for split in splits)]
+        for link in _dangling_links(self.root):
+            if link.name in needed or link.suffix == ".json" or (is_whole and not link.suffix):
+                raise _leads_nowhere(link)
+        folders = [*(self.root / name for name in needed), *(scene.path for split in splits for scene in split.folders)]
+        for link in chain.from_iterable(map(_dangling_links, folders)):
+            raise _leads_nowhere(link)
+        for split in splits:
+            if suspicion := self.suspicion(split):
+                raise suspicion
+        # A folder that was renamed without its manifest is not missing.
+        renamed = [split.scene_ids for split in self.splits.values() if not split.manifest.document]
+        lost = [split for split in self._lost_splits if split.scenes.keys() not in renamed] if is_whole else []
+        for split in (*splits, *lost):
+            if missing := sorted(split.scenes.keys() - split.scene_ids):
+                cause = f"it lists scenes that are not there: {some(layout.scene_path(split.name, n) for n in missing)}"
+                hint = "Restore them, or mount their disk. If they are meant to go, remove their entries or this file."
+                raise DataError(cause, hint, self.root / layout.manifest_file(split.name))
+
+
+def _dangling_links(folder: Path) -> list[Path]:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        links = (Path(entry) for entry in entries if entry.is_symlink() and not is_clutter(entry.name))
+        return sorted(link for link in links if not os.path.exists(link))
+    return []
+
+
+def _leads_nowhere(link: Path) -> DataError:
+    return DataError("this link leads nowhere", "Restore its target, or mount its disk.", link)

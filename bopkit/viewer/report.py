@@ -4,12 +4,14 @@ import hashlib
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from html import escape
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
 
-from bopkit.checks.findings import FrameId, Report
+from bopkit.checks.codes import CODES
+from bopkit.checks.findings import Finding, FrameId, Report
 from bopkit.errors import BopkitError, counted, noting
 from bopkit.geometry.overlay import RESIDUAL_RANGE_MM
 from bopkit.storage.documents import Document
@@ -32,7 +34,9 @@ _KEYS = {
 
 def write_html(path: Path, root: Path, report: Report) -> None:
     """Write the report as a file that needs no other, runs no script, and does not tell where the dataset is."""
-    described, pictures = describe_report(report, root, is_local=False), _Pictures(root)
+    pictures = _Pictures(root)
+    findings = [_without_private_values(found, pictures.withheld) for found in report.findings]
+    described = describe_report(replace(report, findings=findings), root, is_local=False)
     name = escape(pictures.dataset_name)
     style = "".join(
         (files("bopkit.viewer") / "page" / sheet).read_text("utf-8") for sheet in ("base.css", "report.css")
@@ -58,19 +62,31 @@ def write_html(path: Path, root: Path, report: Report) -> None:
     write_bytes(path, "\n".join(lines).encode(errors="backslashreplace"))
 
 
+def _without_private_values(found: Finding, withheld: set[str]) -> Finding:
+    """Any message or hint about a private split may quote its labels, so the words of the code take their place."""
+    if withheld.isdisjoint([found.path.partition("/")[0], *(frame.split for frame in found.pictures)]):
+        return found
+    _, meaning, hint = CODES.get(found.code, ("", "", ""))
+    message = f"{meaning} The details may be private; `bopkit validate` prints them.".lstrip()
+    return replace(found, message=message, hint=hint, repair=())
+
+
 class _Pictures:
     def __init__(self, root: Path) -> None:
         self._room = _PICTURE_BYTES
         self._store: Store | None = None
         self.dataset_name = root.resolve().name
+        self.withheld: set[str] = set()  # a split stays here if a broken file hides whether it is private
         with noting([]):  # the findings say why it cannot be opened
             self._store = open_store(root.resolve())
+            self.withheld.update(self._store.splits)
             self.dataset_name = self._store.info.name
+            self.withheld -= {name for name, split in self._store.splits.items() if split.is_known_public}
 
     def figure(self, place: FrameId, layers: list[str]) -> str:
         """Draw a frame as HTML, or return nothing if it cannot be drawn or its ground truth is private."""
         try:
-            if self._store is None or self._room <= 0 or self._store.split(place.split).is_private:
+            if self._store is None or self._room <= 0 or place.split in self.withheld:
                 return ""
             data = ShownFrame.read(self._store, place).jpeg(layers, _PICTURE_PX, quality=80)
         except (BopkitError, OSError):

@@ -1,12 +1,13 @@
 """Stores with files that are broken or another tool's, and a working folder that changes."""
 
+import hashlib
 import shutil
 
 import pytest
 
 import bopkit
 from bopkit.storage.journal import Journal
-from tests.support import read_json
+from tests.support import edit_json, read_json
 from tests.support.released import unpack
 
 
@@ -37,9 +38,10 @@ def test_the_card_takes_diameters_from_models_eval_if_those_in_models_are_broken
 
 
 def test_a_broken_remote_models_info_is_named_by_its_address(released, tmp_path, hub):
-    (released / "dataset/models/models_info.json").write_text("{")
-    bopkit.shard(released / "dataset", tmp_path / "shards", workers=1)
-    address = hub.serve_folder(tmp_path / "shards")
+    (released / "zstd/models/models_info.json").write_text("{")  # `shard` no longer ships one, but it once did
+    listed = {"models/models_info.json": {"size": 1, "sha256": hashlib.sha256(b"{").hexdigest()}}
+    edit_json(released / "zstd/manifest.json", lambda manifest: manifest["files"].update(listed))
+    address = hub.serve_folder(released / "zstd")
     with pytest.raises(bopkit.DataError, match="not valid JSON") as caught:
         _ = bopkit.open(address).objects
     assert caught.value.path == f"{address}/models/models_info.json"

@@ -26,8 +26,10 @@ from tests.support.shard_data import save_image, save_json, write_mixed, write_s
 def mixed(tmp_path_factory):
     root = tmp_path_factory.mktemp("mixed")
     truth = write_mixed(root / "bop")
-    for name in ("models/obj_000001.ply", "models_eval/t/x.png", "camera_left.json", "test_targets_bop19.json"):
-        save_json(root / "bop" / name, name)
+    save_json(root / "bop/camera_left.json", dict.fromkeys(("width", "height", "fx", "fy", "cx", "cy"), 1))
+    save_json(root / "bop/test_targets_bop19.json", [])
+    save_image(root / "bop/models/t/x.png", np.ones((2, 2, 3), "u1"))
+    (root / "bop/models/obj_000001.ply").write_text("ply\ncomment TextureFile t/x.png\nend_header\n")
     for name in ("notes.txt", "models/.DS_Store"):
         save_json(root / "bop" / name, "private")
     bopkit.shard(root / "bop", root / "shards")
@@ -112,7 +114,7 @@ def test_the_manifest_lists_every_file_but_the_card(mixed):
     made = ("train/", "Test-Def/", "preview.jpg", "croissant.json")
     copies = {name for name in listed if not name.startswith(made)}
     assert copies == {
-        *("camera_left.json", "dataset_info.json", "models/obj_000001.ply", "models_eval/t/x.png"),
+        *("camera_left.json", "dataset_info.json", "models/obj_000001.ply", "models/t/x.png"),
         *("splits/train.json", "test_targets_bop19.json"),
     }
     assert {name: found[name] for name in copies}.items() <= tree_hashes(root / "bop").items()

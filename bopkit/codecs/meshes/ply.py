@@ -216,6 +216,17 @@ def read_ply(path: StrPath, *, appearance: bool = False) -> Mesh:
     return Mesh(vertices.astype(np.float32), np.ascontiguousarray(faces, np.int32))
 
 
+def texture_names(path: StrPath) -> list[str]:
+    """List the textures that a PLY's header names, even if the rest of the file is broken."""
+    with open(path, "rb") as file:
+        header = _HEADER_END.split(file.read(_MAX_HEADER_BYTES), 1)[0].decode("utf-8", "replace")
+    return _textures_in(re.findall(r"^[ \t]*comment[ \t]+(.*)", header, re.MULTILINE))
+
+
+def _textures_in(comments: list[str]) -> list[str]:
+    return [line[12:].strip() for line in comments if line.lower().startswith("texturefile")]
+
+
 def read_whole_ply(path: StrPath) -> tuple[Mesh, list[str]]:
     """Read the mesh with its normals, colours and texture and without unused vertices, and any warnings."""
     from bopkit.codecs.meshes.textures import MeshFolder, join_parts  # the image codecs, which geometry does not need
@@ -231,8 +242,7 @@ def read_whole_ply(path: StrPath) -> tuple[Mesh, list[str]]:
         uv = _face_uv(face, corners, polygons)
         if uv is None:
             uv = _pick(_columns(vertex, _UV), faces)
-        names = [line[12:].strip() for line in comments if line.lower().startswith("texturefile")]
-        textures = dict(enumerate(map(folder.texture, names))) if uv is not None else {}
+        textures = dict(enumerate(map(folder.texture, _textures_in(comments)))) if uv is not None else {}
         numbers = _pick(_columns(face, ["texnumber"]), polygons)
         numbers = np.zeros(len(faces)) if numbers is None else np.nan_to_num(numbers[:, 0])
         parts = []

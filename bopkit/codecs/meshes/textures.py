@@ -12,7 +12,7 @@ import numpy as np
 import PIL.Image
 
 from bopkit.codecs import png
-from bopkit.codecs.images import as_rgb8, reading_image, require_sane_size
+from bopkit.codecs.images import as_rgb8, reading_image, require_sane_size, without_metadata
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.mesh import GREY, Mesh, distinct_rows, mesh_from_corners
 from bopkit.storage.files import list_names
@@ -62,6 +62,15 @@ class MeshFolder:
 def _read_texture(path: Path) -> bytes:
     with reading_image(path), PIL.Image.open(path, formats=_FORMATS) as image:
         return png.encode(texture_pixels(image))
+
+
+def bare_texture(path: Path) -> bytes:
+    """Return a texture in its own format, without metadata."""
+    with reading_image(path), PIL.Image.open(path, formats=_FORMATS) as image:
+        if image.format in ("PNG", "JPEG", "MPO"):
+            return without_metadata(path.read_bytes())
+        PIL.Image.fromarray(texture_pixels(image)).save(file := io.BytesIO(), image.format, lossless=True)
+        return file.getvalue()
 
 
 def texture_pixels(image: PIL.Image.Image) -> Array:

@@ -102,7 +102,9 @@ def _row(view: View, variant: Variant | None, seed: int, append: Callable[[View]
     order = int.from_bytes(hashlib.sha256(f"{seed}/{unit}".encode()).digest()[:8], "big")
     # A mask's run lengths take about as much room as its PNG.
     size = round((_LABEL_BYTES + sum(file.size for file in files)) * (variant.share if variant else 1))
-    return order, size, view.scene_id, append(view), digest(view, files)
+    # Earlier versions kept the tags of a grey TIFF, so their tars are out of date.
+    recipe = digest(view, files, "no tags") if "gray" in view.images else digest(view, files)
+    return order, size, view.scene_id, append(view), recipe
 
 
 def _unlisted_images(scene: SceneFolder, im_ids: dict[str, set[int]]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from msgspec import structs
 from bopkit.bop import layout
 from bopkit.cards.metadata import croissant
 from bopkit.cards.write import card
-from bopkit.checks.run import check_dataset
+from bopkit.checks.run import UNREAD, check_dataset
 from bopkit.errors import BopkitError, DataError
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import (
@@ -48,6 +48,7 @@ from bopkit.store.shards import ShardFolder
 from bopkit.version import FORMAT_VERSION
 from bopkit.writing.shard import tars
 from bopkit.writing.shard.plan import SHARD_BYTES, ShardPlan, plan_scene, plan_shards
+from bopkit.writing.shard.side_files import SideFiles, choose_side_files
 
 _WORTH_WORKERS = 150  # samples
 
@@ -107,9 +108,8 @@ def shard(
         raise BopkitError(f"the shard size is {shard_size_mb} MB", "Give more than 0.")
     shard_bytes = SHARD_BYTES if shard_size_mb is None else max(1.0, shard_size_mb * 1e6)
     store = open_dataset(dataset if is_remote(dataset) else Path(dataset).resolve())
-    store.require_known_privacy()
-    for split in store.splits.values():  # read what the card and the loader will need, to fail before the long part
-        _ = split.is_private
+    store.require_fit_to_pass_on()
+    for split in store.splits.values():
         split.require_distinct()
     variants = {name: group_variants(split.manifest) if grouped else {} for name, split in store.splits.items()}
     if grouped and not any(variants.values()):
@@ -119,10 +119,17 @@ def shard(
         splits = [
             _plan_split(split, options, variants[name], planner, executor) for name, split in store.splits.items()
         ]
-        validation = _validate(store, executor)
-        with build(output, executor, _phases(store, splits, seed, validation, planner, executor), MANIFEST) as folder:
+        validation, side = _validate(store, executor)
+        phases = _phases(store, splits, side, seed, validation, planner, executor)
+        with build(output, executor, phases, MANIFEST) as folder:
             listing, card_warnings = read_manifest(folder), card(folder)
     warnings = [*(warning for split in splits for warning in split.warnings), *card_warnings, *output.warnings()]
+    warnings += [f"left out {path}, which is no scene, mesh, texture or valid description" for path in side.left_out]
+    warnings += [
+        f"left out the ground truth of {name}, since a private split has the same poses"
+        for name, split in store.splits.items()
+        if split.is_private and not split.is_marked_private
+    ]
     return ShardSummary(
         samples={name: split.samples for name, split in listing.splits.items()},
         shards=sum(len(split.shards) for split in splits),
@@ -157,27 +164,32 @@ def _plan_split(
     )
 
 
-def _validate(store: SceneFolders, executor: Executor) -> QuickCheck:
+def _validate(store: SceneFolders, executor: Executor) -> tuple[QuickCheck, SideFiles]:
     """Only the codes get published: a finding's message could quote private ground truth."""
     findings = check_dataset(store, executor, quick=True).findings
+    side = choose_side_files(store, {found.path for found in findings if found.code in UNREAD})
+    # A stray file that is only named like a camera's is no fault of the release.
+    cameras = {layout.camera_file(sensor) for split in store.splits.values() for sensor in split.cameras}
+    strays = set(filter(layout.CAMERA_FILE.fullmatch, side.left_out)) - cameras
+    findings = [found for found in findings if found.path not in strays]
     errors, warnings = ({found.code for found in findings if found.severity == kind} for kind in ("error", "warning"))
-    return QuickCheck(sorted(errors), sorted(warnings))
+    return QuickCheck(sorted(errors), sorted(warnings)), side
 
 
 def _phases(
     store: SceneFolders,
     splits: list[_PlannedSplit],
+    side: SideFiles,
     seed: int,
     validation: QuickCheck,
     planner: Planner,
     executor: Executor,
 ) -> list[Phase]:
-    copied = list(tars.side_files(store))
-    require_portable(store.root, [*(index_file(split.name) for split in splits), *copied])
+    require_portable(store.root, [*(index_file(split.name) for split in splits), *side.copied, *side.textures])
     packing = [job for split in splits for job in split.tars]
     others = [tars.index_job(planner, split.name, split.sensors, split.tars) for split in splits]
-    others += [tars.copy_job(planner, store.root, path) for path in copied]
     others += tars.license_jobs(planner, store)
+    others += tars.side_jobs(planner, store.root, side)
 
     def describe(running: RunningStep) -> None:
         listed = {path: file for job in packing + others for path, file in running.result(job.name)["files"].items()}

@@ -2,28 +2,27 @@
 
 import base64
 import hashlib
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from isal import isal_zlib
 
-from bopkit.bop import layout
 from bopkit.bop.layout import sample_key
 from bopkit.cards.metadata import NO_LICENSE, hub_license
+from bopkit.codecs.meshes.textures import bare_texture
 from bopkit.geometry.arrays import Array
 from bopkit.shards import index, manifest, tar
 from bopkit.shards.members import encode_group, encode_members
 from bopkit.storage.build import Job, Planner, RunningStep, due
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, dumps
-from bopkit.storage.files import InputFile, is_clutter, replacing
+from bopkit.storage.files import InputFile, replacing
 from bopkit.storage.journal import Step
 from bopkit.store.base import Store
-from bopkit.store.scenes import SceneFolders
 from bopkit.writing.shard.plan import ShardPlan
+from bopkit.writing.shard.side_files import SideFiles
 
 _COPY_BYTES = 1 << 20
 
@@ -122,24 +121,24 @@ def _key_to_shard(shards: Iterable[Array], sensors: list[str]) -> Iterator[bytes
     yield b"}\n"
 
 
-def copy_job(planner: Planner, dataset: Path, path: str) -> Job:
-    file = InputFile.at(dataset / path)
-    return planner.job(Step.of(f"copy.{digest(path)}", digest(file), [path]), partial(_copy, file, path))
+def side_jobs(planner: Planner, dataset: Path, side: SideFiles) -> Iterator[Job]:
+    def job(path: str, recipe: str, write: Callable[[RunningStep], Document]) -> Job:
+        return planner.job(Step.of(f"copy.{digest(path)}", recipe, [path]), write)
+
+    for path in side.copied:
+        yield job(path, digest(file := InputFile.at(dataset / path)), partial(_copy, file, path))
+    for path in side.textures:
+        yield job(path, digest(file := InputFile.at(dataset / path), "bare"), partial(_copy_texture, file, path))
+    for path, data in side.rewritten.items():
+        yield job(path, digest(data), partial(_write, data, path))
 
 
-def side_files(store: SceneFolders) -> Iterator[str]:
-    """List the files that go into the shard folder as they are."""
-    dataset = store.root
-    for name in store.names():
-        if name.endswith(".json") and name.startswith(
-            ("camera", "test_targets_", layout.DATASET_INFO, layout.LABEL_ACCURACY)
-        ):
-            yield name
-    for top in (*store.model_folders, layout.SPLITS):
-        for folder, folders, names in os.walk(dataset / top):
-            folders[:] = sorted(name for name in folders if not is_clutter(name))
-            relative = Path(folder).relative_to(dataset).as_posix()
-            yield from (f"{relative}/{name}" for name in sorted(names) if not is_clutter(name))
+def _write(data: bytes, path: str, running: RunningStep) -> Document:
+    return {"files": _write_hashed(running.root, path, [data])}
+
+
+def _copy_texture(file: InputFile, path: str, running: RunningStep) -> Document:
+    return _write(bare_texture(Path(file.path)), path, running)
 
 
 def _copy(file: InputFile, path: str, running: RunningStep) -> Document:

@@ -134,6 +134,8 @@ def read_datasets(
     if twice := [root for root, count in Counter(map(Path.resolve, roots)).items() if count > 1]:
         raise BopkitError("this dataset is given twice", "Give each once.", twice[0])
     sources = list(map(open_dataset, roots))
+    for source in sources:
+        source.require_fit_to_pass_on(list(subset.splits))
     chosen, names = _chosen_scenes(sources, subset), _distinct_names(sources)
     paths = [layout.scene_path(scene.split, scene.scene_id) for scene in sources[0].folders]
     repairs = parse_fixes(fixes, paths, sources[0].model_files)

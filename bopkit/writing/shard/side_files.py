@@ -1,0 +1,74 @@
+"""Choosing the files that go into a shard folder beside the tars. Whatever is not known stays at home."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from bopkit.bop import layout
+from bopkit.codecs.meshes.ply import texture_names
+from bopkit.codecs.meshes.textures import MeshFolder
+from bopkit.shards.manifest import LICENSE
+from bopkit.storage.documents import dumps, read_json
+from bopkit.storage.files import is_clutter
+from bopkit.store.scenes import SceneFolders
+
+
+class SideFiles(NamedTuple):
+    """Files by their paths from the top of the dataset."""
+
+    copied: list[str]
+    textures: list[str]  # which lose their metadata
+    rewritten: dict[str, bytes]
+    left_out: list[str]  # with whole folders that hold neither scenes nor models
+
+
+def choose_side_files(store: SceneFolders, broken: set[str]) -> SideFiles:
+    """Take the meshes, their textures, and the descriptions but those that are `broken` by their schemas."""
+    root, present = store.root, list(_listing(store))
+    meshes = [path for folder in store.model_folders for path in layout.find_models(root / folder).values()]
+    named = (MeshFolder(mesh).find(name) for mesh in meshes for name in texture_names(mesh))
+    textures = sorted({path.relative_to(root).as_posix() for path in named if path})
+    known = {
+        layout.DATASET_INFO,
+        layout.LABEL_ACCURACY,
+        store.models_info_file,
+        *filter(layout.CAMERA_FILE.fullmatch, present),
+        *(
+            match[0]
+            for match in map(layout.TARGETS_FILE.fullmatch, present)
+            if match and match["challenge"] in layout.CHALLENGES
+        ),
+        *map(layout.manifest_file, store.splits),
+        *(f"{folder}/{layout.MODELS_INFO}" for folder in store.model_folders),
+        *(mesh.relative_to(root).as_posix() for mesh in meshes),
+    } - broken
+    rewritten = _without_private_masks(store) if layout.LABEL_ACCURACY in known.intersection(present) else {}
+    copied = [path for path in present if path in known and path not in rewritten]
+    return SideFiles(copied, textures, rewritten, sorted(set(present).difference(known, textures, [LICENSE])))
+
+
+def _listing(store: SceneFolders) -> Iterator[str]:
+    """List all that is not a scene."""
+    for top in store.names():
+        if top in store.splits:
+            yield from (f"{top}/{name}" for name in store.names(top) if not layout.is_number(name))
+        elif top in (*store.model_folders, layout.SPLITS) and (store.root / top).is_dir():
+            for folder, folders, names in os.walk(store.root / top):
+                folders[:] = sorted(name for name in folders if not is_clutter(name))
+                relative = Path(folder).relative_to(store.root).as_posix()
+                yield from (f"{relative}/{name}" for name in sorted(names) if not is_clutter(name))
+        else:
+            yield top
+
+
+def _without_private_masks(store: SceneFolders) -> dict[str, bytes]:
+    """label_accuracy.json names the worst masks, and with them instances of a private split."""
+    report = read_json(store.root / layout.LABEL_ACCURACY, "label_accuracy")
+    public = {name for name, split in store.splits.items() if not split.is_private}
+    worst = report.get("supplied_masks", {}).get("worst", [])
+    kept = [mask for mask in worst if mask["path"].partition("/")[0] in public]
+    if kept == worst:
+        return {}
+    report["supplied_masks"]["worst"] = kept
+    return {layout.LABEL_ACCURACY: dumps(report)}

@@ -4,20 +4,22 @@ A command cuts its work into jobs, each a step of the journal, and plans them al
 input leaves that as it was. `build` then does the jobs that are due.
 """
 
+import filecmp
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from bopkit.errors import BopkitError, counted, some
 from bopkit.storage.executor import Executor
 from bopkit.storage.files import list_names, replacing
-from bopkit.storage.journal import Journal, Step
+from bopkit.storage.journal import Edit, Journal, Obstacles, Step, in_the_way
 from bopkit.storage.output import Output
 
 # Writes a job's files under `root`, and returns JSON values for later jobs to read.
@@ -57,6 +59,7 @@ class RunningStep:
     _journal: Journal
     step: Step
     items: Iterator[Any]  # those that `Planner.spooled` was given
+    sha256: dict[str, str] = field(default_factory=dict)  # by path; saves the journal from reading a large file again
 
     @property
     def root(self) -> Path:
@@ -69,7 +72,7 @@ class RunningStep:
     def declare(self, paths: Iterable[str]) -> None:
         """Add files that planning could not name, before writing them. No other step may have them."""
         self.step = replace(self.step, recipes={**self.step.recipes, **dict.fromkeys(paths, self.step.key)})
-        self._journal.begin(self.step)
+        self._journal.declare(self.step)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +85,7 @@ class Job:
     size: int  # what it adds to the progress
     step: Step | None = None
     write: Write | None = None
+    edited: Sequence[str] = ()  # its files that the user has changed, if it is not due
 
 
 class Planner(NamedTuple):
@@ -95,8 +99,9 @@ class Planner(NamedTuple):
         return cls(output.journal, output.scratch)
 
     def job(self, step: Step, write: Write | None, size: int = 1, force: bool = False) -> Job:
-        """Plan a step. It is due unless it has finished with this key and its files are untouched."""
-        return Job(step.name, step.key, force or not self.journal.is_current(step.name, step.key), size, step, write)
+        """Plan a step. It is due unless it has finished with this key and has all its files."""
+        is_current, edited = (False, []) if force else self.journal.status(step.name, step.key)
+        return Job(step.name, step.key, not is_current, size, step, write, tuple(edited))
 
     def spooled(self, step: Step, write: Write, size: int = 1, items: Iterable[Any] = ()) -> Job:
         """Plan a step that is too large to keep in memory with all the others."""
@@ -130,33 +135,117 @@ def due(jobs: Iterable[Job]) -> list[Job]:
 
 @contextmanager
 def build(
-    output: Output, executor: Executor, phases: Sequence[Phase], last: str = "", keep: Iterable[str] = ()
+    output: Output,
+    executor: Executor,
+    phases: Sequence[Phase],
+    last: str = "",
+    keep: Iterable[str] = (),
+    exact: Iterable[Job] = (),
 ) -> Iterator[Path]:
     """Bring the output up to date, give the folder that it is in, and show it when the block ends.
 
     `last` names the file by which readers recognise the output, and `keep` the further steps that are still wanted.
     If nothing has changed, the output is not touched and `output.is_staged` stays false.
+
+    An edited file stays while its recipe does, unless its job is among `exact`, on whose very bytes other files depend.
+    Any other file of the user's that would be written or removed stops the run before anything is touched.
     """
-    jobs = [job for phase in phases for job in phase.jobs]
-    wanted, waiting = {*keep, *(job.name for job in jobs)}, due(jobs)
-    if waiting or not wanted.issuperset(list_names(output.journal.folder)):
+    jobs, exact_names = [job for phase in phases for job in phase.jobs], {job.name for job in exact}
+    dropped = set(list_names(output.journal.folder)).difference(keep, (job.name for job in jobs))
+    waiting = [replace(job, write=None) for job in due(jobs)]
+    edited = {job.name: job.edited for job in jobs if job.edited}
+    _require_unedited(output, edited, exact_names)
+    if waiting or dropped:
+        leaving = [Job(name, "", True, 0, Step(name, "", {})) for name in sorted(dropped)]
+        found = _find_obstacles(output, executor, waiting + leaving)
+        kept, doubtful = _resolve(output, found, [job.name for job in waiting + leaving], exact_names)
         output.stage()
         planner = Planner.of(output)
-        planner.journal.drop_all_but(wanted)
+        planner.journal.set_aside(doubtful)
+        for name in dropped:
+            planner.journal.drop(name, kept)
         # Every changed step begins before any step writes, because a file can pass from one step to another.
-        bare = [replace(job, write=None) for job in waiting]
-        parts = [bare[start : start + _BEGUN_TOGETHER] for start in range(0, len(bare), _BEGUN_TOGETHER)]
-        executor.run("preparing", partial(_begin, planner), parts)
+        executor.run("preparing", partial(_begin, planner, kept), _in_parts(waiting))
         for phase in phases:
             _run_phase(planner, phase, executor)
+        edited |= {job.name: planner.journal.status(job.name, job.key)[1] for job in waiting if job.name in found}
+        _require_unedited(output, edited, exact_names)
+        _discard_copies(planner.journal)
+    output.edited = sorted(chain.from_iterable(edited.values()))
     yield output.journal.root
     if output.is_staged:
         output.commit(last)
 
 
-def _begin(planner: Planner, jobs: list[Job]) -> None:
+def _in_parts(jobs: list[Job]) -> list[list[Job]]:
+    return [jobs[start : start + _BEGUN_TOGETHER] for start in range(0, len(jobs), _BEGUN_TOGETHER)]
+
+
+def _find_obstacles(output: Output, executor: Executor, jobs: list[Job]) -> dict[str, Obstacles]:
+    """Return what the jobs meet, by the name of each that meets anything."""
+    if not (list_names(output.journal.root) or output.is_staged):
+        return {}
+    parts = executor.map("looking for edits", partial(_obstacles, Planner.of(output)), _in_parts(jobs))
+    return dict(chain.from_iterable(parts))
+
+
+def _obstacles(planner: Planner, jobs: list[Job]) -> list[tuple[str, Obstacles]]:
+    every = ((job.name, planner.journal.obstacles(next(planner._contents(job)))) for job in jobs)
+    return [(name, found) for name, found in every if found != Obstacles()]
+
+
+def _resolve(
+    output: Output, found: Mapping[str, Obstacles], changing: list[str], exact: set[str]
+) -> tuple[dict[str, Edit], list[str]]:
+    """Return the edits that stay, and the files that make way but may be edits. Refuse to lose anything else."""
+    kept = {path: edit for met in found.values() for path, edit in met.kept.items()}
+    outdated = {path: edit for met in found.values() for path, edit in met.outdated.items()}
+    strangers = {path: recipe for met in found.values() for path, recipe in met.strangers.items()}
+    for path in [path for path, edit in outdated.items() if edit.recipe and strangers.get(path) == edit.recipe]:
+        kept[path] = outdated.pop(path)  # it only passes to another step
+    if lost := sorted(path for path, edit in outdated.items() if edit.is_certain):
+        raise BopkitError(
+            f"this run would undo the edits to {_listed(lost)}, because the input has changed",
+            "Make the edits in the input if you can. Then move the edited files away and repeat, "
+            "or choose a new folder.",
+            output.journal.root,
+        )
+    for name in changing:
+        for path in output.journal.declared(name) if strangers else ():
+            strangers.pop(path, None)
+    if strangers:
+        raise in_the_way(list(strangers), output.journal.root)
+    certain = {name: [path for path, edit in met.kept.items() if edit.is_certain] for name, met in found.items()}
+    _require_unedited(output, certain, exact)
+    return kept, list(outdated)
+
+
+def _require_unedited(output: Output, edited: Mapping[str, Sequence[str]], exact: set[str]) -> None:
+    if paths := sorted(path for name in exact.intersection(edited) for path in edited[name]):
+        raise BopkitError(
+            f"other files would not match the edits or the damage in {_listed(paths)}",
+            "Make any edit in the input. Then move the changed files away and repeat, and they are written again.",
+            output.journal.root,
+        )
+
+
+def _listed(paths: Sequence[str]) -> str:
+    return f"{counted(len(paths), 'file')} ({some(paths, 5)})"
+
+
+def _discard_copies(journal: Journal) -> None:
+    """A file that was set aside and has come out the same was no edit."""
+    for path in sorted(journal.replaced.rglob("*"), reverse=True):
+        with suppress(OSError):  # it has no successor, or the folder still holds something
+            if path.is_dir():
+                path.rmdir()
+            elif filecmp.cmp(path, journal.root / path.relative_to(journal.replaced), shallow=False):
+                path.unlink()
+
+
+def _begin(planner: Planner, kept: Mapping[str, Edit], jobs: list[Job]) -> None:
     for job in jobs:
-        planner.journal.begin(next(planner._contents(job)))
+        planner.journal.begin(next(planner._contents(job)), kept)
 
 
 def _run_phase(planner: Planner, phase: Phase, executor: Executor) -> None:
@@ -176,5 +265,6 @@ def _run_phase(planner: Planner, phase: Phase, executor: Executor) -> None:
 def _run(planner: Planner, job: Job) -> None:
     contents = planner._contents(job)
     running = RunningStep(planner.journal, next(contents), contents)
+    planner.journal.shelter(job.name)
     result = next(contents)(running)
-    planner.journal.finish(running.step, result)
+    planner.journal.finish(running.step, result, running.sha256)

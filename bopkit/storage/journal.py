@@ -1,24 +1,33 @@
-"""What a run has written so far, so that a repeat does only what is missing or has changed.
+"""What a run has written so far, so that a repeat does only what is missing or has changed, and undoes no edit.
 
 Work is cut into named steps. A step declares its files, each with a digest of its inputs (its recipe),
 before it writes any. Since files appear whole, one that exists was made from the declared recipe.
-`build` drives the steps, in the order that keeps this true.
+A finished step notes each file's seal, "size:time:checksum". A file with another size or checksum has been edited; the
+time only saves reading it. `build` drives the steps, in the order that keeps this true.
 """
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
-from typing import Any
+from stat import S_ISREG
+from typing import Any, NamedTuple
 
+import msgspec
+from isal import isal_zlib
+
+from bopkit.errors import BopkitError, counted, some
 from bopkit.storage.documents import dumps, read_note, write_note
-from bopkit.storage.files import list_names, partial_path, remove
+from bopkit.storage.files import file_hash, partial_path, remove
 
-MAX_ENTRY_BYTES = 1 << 30  # unpacked; a step has about 100 bytes for each file
-_EDITABLE = re.compile(r"\.(json|ply)$|/mask")
+MAX_ENTRY_BYTES = 1 << 30  # unpacked; a step has about 140 bytes for each file
 _OUTSIDE = re.compile(r"^/|\\|:|\x00|(^|/)\.\.(/|$)", re.MULTILINE)
+_UNKNOWN = "?"  # the seal of a file that may be an edit or a mere copy, since its step was noted without seals
+_SHA256_DIGITS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +37,32 @@ class Step:
     name: str  # usable as a file name
     key: str  # a digest of everything that its files and its result depend on
     recipes: Mapping[str, str]  # by path from the root, with forward slashes
+    expected: Sequence[str] = ()  # paths that it may declare once it runs
 
     @classmethod
     def of(cls, name: str, key: str, paths: Iterable[str] = ()) -> "Step":
         """Make a step whose files all change with its key."""
         return cls(name, key, dict.fromkeys(paths, key))
+
+
+class Edit(NamedTuple):
+    """What bopkit had written where there is now something else."""
+
+    recipe: str
+    seal: str
+
+    @property
+    def is_certain(self) -> bool:
+        return self.seal != _UNKNOWN
+
+
+@dataclass(slots=True)
+class Obstacles:
+    """The user's files among those that some steps would write or remove, by path."""
+
+    kept: dict[str, Edit] = field(default_factory=dict)  # their recipes are as they were
+    outdated: dict[str, Edit] = field(default_factory=dict)
+    strangers: dict[str, str] = field(default_factory=dict)  # new to their step, with the recipe that it has for them
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,59 +71,148 @@ class Journal:
 
     folder: Path
     root: Path  # where the steps' files are
-    replaced: Path  # where an edited file goes when it has to make way
+    replaced: Path  # where a file goes that has to make way and may have been edited
 
     def is_current(self, name: str, key: str) -> bool:
-        """Whether the step finished with this key, and nobody has touched its files since."""
+        return self.status(name, key)[0]
+
+    def status(self, name: str, key: str) -> tuple[bool, list[str]]:
+        """Tell whether the step finished with this key and has all its files, and if so, which have been edited."""
         entry = self._read(name)
         if entry is None or entry["key"] != key or not entry["finished"]:
-            return False
-        return len(self._intact(name, entry)) == len(entry["recipes"])
+            return False, []
+        is_whole, edits = self._inspect(name, entry, is_strict=False)
+        if is_whole and all(edit.is_certain for edit in edits.values()):
+            return True, list(edits)
+        return False, []
 
-    def begin(self, step: Step) -> None:
-        """Remove the step's outdated files, and declare the new ones. What is left needs no writing."""
+    def obstacles(self, step: Step) -> Obstacles:
+        """Find what `begin` must not remove. A step without key and files stands for one that is dropped."""
+        entry, found = self._read(step.name), Obstacles()
+        if entry:
+            self._put_back(entry)
+            recipes = _with_late_files(step, entry)
+            for path, edit in self._inspect(step.name, entry, is_strict=True)[1].items():
+                (found.kept if recipes.get(path) == edit.recipe else found.outdated)[path] = edit
+        declared, root = entry["recipes"] if entry else (), f"{self.root}/"
+        for path in (*step.recipes, *step.expected):
+            if path not in declared and os.path.lexists(root + path):
+                found.strangers[path] = step.recipes.get(path, "")
+        if not entry and found.strangers and (self.folder / step.name).exists():  # its note is damaged
+            return Obstacles(outdated=dict.fromkeys(found.strangers, Edit("", _UNKNOWN)))
+        return found
+
+    def declared(self, name: str) -> Iterable[str]:
+        entry = self._read(name)
+        return entry["recipes"] if entry else ()
+
+    def begin(self, step: Step, kept: Mapping[str, Edit]) -> None:
+        """Remove the step's outdated files, but for those in `kept`, and declare the new ones."""
         entry = self._read(step.name)
         if not (entry or step.recipes):
             return  # a step that declares its files late would pay for a note that says nothing
-        declared, intact = (entry["recipes"], self._intact(step.name, entry)) if entry else ({}, {})
-        self._rescue(declared.keys() - intact.keys())
-        self._remove_files(path for path in declared if path not in step.recipes)
-        for path, recipe in step.recipes.items():
-            if intact.get(path) != recipe:
+        declared, recipes = (entry["recipes"], _with_late_files(step, entry)) if entry else ({}, step.recipes)
+        self._remove_files(path for path in declared if path not in recipes and path not in kept)
+        earlier, seals = _seals(entry), {}
+        for path, recipe in recipes.items():
+            if path in kept:
+                seals[path] = kept[path].seal
+            elif declared.get(path) != recipe:
                 remove(f"{self.root}/{path}")
-        self._write(step, finished=False, result=None)
+            elif earlier.get(path) and os.path.exists(f"{self.root}/{path}"):
+                seals[path] = earlier[path]
+        edited = [path for path in seals if path in kept]
+        self._write(Step(step.name, step.key, recipes), finished=False, seals=seals, kept=edited)
 
-    def finish(self, step: Step, result: Any = None) -> None:
-        self._write(step, finished=True, result=result)
+    def declare(self, step: Step) -> None:
+        """Note the further files of a step that is running."""
+        entry = self._read(step.name)
+        declared, root = entry["recipes"] if entry else {}, f"{self.root}/"
+        if taken := [path for path in step.recipes if path not in declared and os.path.lexists(root + path)]:
+            if entry or not (self.folder / step.name).exists():
+                raise in_the_way(taken, self.root)
+            self.set_aside(taken)  # its note is damaged
+        whole = Step(step.name, step.key, {**declared, **step.recipes})
+        self._write(whole, finished=False, seals=_seals(entry), kept=entry["kept"] if entry else [])
+
+    def shelter(self, name: str) -> None:
+        """Move a step's kept edits away until `finish`, so that it neither writes over them nor links to them."""
+        entry = self._read(name)
+        for path in entry["kept"] if entry else ():
+            if not os.path.lexists(shelter := self._shelter_path(path)):
+                os.replace(self.root / path, shelter)
+
+    def finish(self, step: Step, result: Any = None, sha256: Mapping[str, str] | None = None) -> None:
+        """Seal the step's files. Those with a known `sha256` are not read."""
+        entry = self._read(step.name) if step.recipes else None
+        earlier, seals, root = _seals(entry), {}, f"{self.root}/"
+        checksums: dict[object, str] = {}
+        for path in step.recipes:
+            try:
+                stat = os.stat(root + path)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            if not (seal := earlier.get(path, "")).startswith(stamp := _stamp(stat)):
+                seal = stamp + (sha256[path] if sha256 and path in sha256 else _checksum(root + path, stat, checksums))
+            seals[path] = seal
+        if entry:
+            self._put_back(entry)
+        self._write(step, finished=True, seals=seals, result=result)
 
     def result(self, name: str) -> Any:
         entry = self._read(name)
         assert entry is not None and entry["finished"], name
         return entry["result"]
 
-    def drop_all_but(self, names: Iterable[str]) -> None:
-        """Remove the steps that are no longer wanted, with their files."""
-        for name in set(list_names(self.folder)).difference(names):
-            if entry := self._read(name):
-                self._rescue(entry["recipes"].keys() - self._intact(name, entry).keys())
-                self._remove_files(entry["recipes"])
-            remove(self.folder / name)
+    def drop(self, name: str, kept: Mapping[str, Edit]) -> None:
+        """Remove a step that is no longer wanted, with its files but for those in `kept`."""
+        self._remove_files(path for path in self.declared(name) if path not in kept)
+        remove(self.folder / name)
 
-    def _rescue(self, paths: Iterable[str]) -> None:
-        # Not pictures or tars: a copy that lost its times looks edited throughout, and would fill the disk.
+    def set_aside(self, paths: Iterable[str]) -> None:
+        """Move files to `replaced`, beside any earlier versions."""
         for path in paths:
-            if _EDITABLE.search(path) and (self.root / path).is_file():
-                (self.replaced / path).parent.mkdir(parents=True, exist_ok=True)
-                os.replace(self.root / path, self.replaced / path)
+            names = (self.replaced / (f"{path}.{number}" if number else path) for number in count())
+            free = next(name for name in names if not os.path.lexists(name))
+            free.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(self.root / path, free)
 
-    def _intact(self, name: str, entry: dict[str, Any]) -> dict[str, str]:
-        finished_ns = os.stat(self.folder / name).st_mtime_ns
-        intact = {}
-        for path, recipe in entry["recipes"].items():
-            with suppress(FileNotFoundError, NotADirectoryError):
-                if os.stat(f"{self.root}/{path}").st_mtime_ns <= finished_ns or not entry["finished"]:
-                    intact[path] = recipe
-        return intact
+    def _inspect(self, name: str, entry: dict[str, Any], is_strict: bool) -> tuple[bool, dict[str, Edit]]:
+        """Tell whether all files are there, and which differ. `is_strict` also finds an edit that kept the time."""
+        noted_ns, root = os.stat(self.folder / name).st_mtime_ns, f"{self.root}/"
+        is_whole, edits, renewed = True, {}, {}
+        checksums: dict[object, str] = {}
+        for (path, recipe), seal in zip(entry["recipes"].items(), entry["seals"], strict=True):
+            try:
+                stat = os.stat(root + path)
+            except (FileNotFoundError, NotADirectoryError):
+                if os.path.islink(root + path):
+                    edits[path] = Edit(recipe, seal)
+                else:
+                    is_whole = False
+                continue
+            if seal.startswith(stamp := _stamp(stat)) and not (is_strict and stat.st_ctime_ns >= noted_ns):
+                continue
+            if not seal:
+                if entry["finished"] and stat.st_mtime_ns > noted_ns:
+                    edits[path] = Edit(recipe, _UNKNOWN)
+            elif not _holds(root + path, stat, seal, checksums):
+                edits[path] = Edit(recipe, seal)
+            elif not is_strict:
+                renewed[path] = stamp + seal.rpartition(":")[2]
+        if renewed:  # a copy is read once
+            step = Step(name, entry["key"], entry["recipes"])
+            self._write(step, finished=True, seals=_seals(entry) | renewed, result=entry["result"])
+            os.utime(self.folder / name, ns=(noted_ns, noted_ns))  # which says since when the others are unread
+        return is_whole, edits
+
+    def _shelter_path(self, path: str) -> str:
+        return f"{partial_path(self.root / path)}.kept"
+
+    def _put_back(self, entry: dict[str, Any]) -> None:
+        for path in entry["kept"]:
+            with suppress(FileNotFoundError):
+                os.replace(self._shelter_path(path), self.root / path)
 
     def _remove_files(self, paths: Iterable[str]) -> None:
         folders = set()
@@ -111,10 +230,58 @@ class Journal:
         entry = read_note(self.folder / name, Any, MAX_ENTRY_BYTES)
         match entry:
             case {"key": _, "finished": _, "result": _, "recipes": dict(paths)}:
+                try:
+                    seals = msgspec.convert(entry.get("seals") or [""] * len(paths), list[str])
+                    kept = msgspec.convert(entry.get("kept", []), list[str])
+                except msgspec.ValidationError:
+                    return None
                 # A journal that came with a download must not reach outside its folder.
-                return None if _OUTSIDE.search("\n".join(paths)) else dict(entry)
+                if len(seals) == len(paths) and not _OUTSIDE.search("\n".join([*paths, *kept])):
+                    return {**entry, "seals": seals, "kept": kept}
         return None
 
-    def _write(self, step: Step, finished: bool, result: Any) -> None:
-        entry = {"key": step.key, "finished": finished, "recipes": step.recipes, "result": result}
-        write_note(self.folder / step.name, dumps(entry))
+    def _write(
+        self, step: Step, finished: bool, seals: Mapping[str, str], kept: Sequence[str] = (), result: Any = None
+    ) -> None:
+        entry = {"key": step.key, "finished": finished, "recipes": step.recipes, "result": result, "kept": kept}
+        write_note(self.folder / step.name, dumps({**entry, "seals": [seals.get(path, "") for path in step.recipes]}))
+
+
+def in_the_way(paths: Sequence[str], folder: Path) -> BopkitError:
+    cause = f"bopkit would write over {counted(len(paths), 'file')} that it did not write ({some(sorted(paths), 5)})"
+    return BopkitError(cause, "Move your files away and repeat, or choose a new folder.", folder)
+
+
+def _with_late_files(step: Step, entry: dict[str, Any]) -> Mapping[str, str]:
+    """A step with the same key will declare the same files again."""
+    return {**entry["recipes"], **step.recipes} if entry["key"] == step.key else step.recipes
+
+
+def _seals(entry: dict[str, Any] | None) -> dict[str, str]:
+    return dict(zip(entry["recipes"], entry["seals"], strict=True)) if entry else {}
+
+
+def _stamp(stat: os.stat_result) -> str:
+    return f"{stat.st_size}:{stat.st_mtime_ns}:"
+
+
+def _holds(path: str, stat: os.stat_result, seal: str, checksums: dict[object, str]) -> bool:
+    if not (S_ISREG(stat.st_mode) and seal.startswith(f"{stat.st_size}:")):
+        return False
+    checksum = seal.rpartition(":")[2]
+    return checksum == (file_hash(path) if len(checksum) == _SHA256_DIGITS else _checksum(path, stat, checksums))
+
+
+def _checksum(path: str, stat: os.stat_result, known: dict[object, str]) -> str:
+    """Return a file's CRC-32. `known` remembers it for the file's other hard links."""
+    identity = (stat.st_dev, stat.st_ino) if stat.st_nlink > 1 and stat.st_ino else path
+    if identity not in known:
+        crc, left = 0, stat.st_size
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # twice as fast as `open` on a mask
+        try:
+            while left > 0 and (block := os.read(descriptor, min(left, 1 << 16))):
+                crc, left = isal_zlib.crc32(block, crc), left - len(block)
+        finally:
+            os.close(descriptor)
+        known[identity] = f"{crc:x}"
+    return known[identity]

@@ -4,7 +4,7 @@
 .bopkit/source     a digest of the path that it was written from
 .bopkit/entries    the names at the top that the command wrote; the others are the user's
 .bopkit/journal/   see journal.py
-.bopkit/replaced/  files that somebody had edited when they were written again
+.bopkit/replaced/  files that had to make way, of which a journal without seals could not say whether they were edited
 .bopkit/scratch/   lasts for one run
 .bopkit/staging/   holds the output while it changes, so that no tool sees it half done
 """
@@ -65,6 +65,7 @@ class Output:
         self.folder, self._state = folder, folder / STATE
         self.scratch, self.staging = self._state / "scratch", self._state / "staging"
         self.is_staged = False
+        self.edited: list[str] = []  # the files that `build` left as the user had made them
         if self.staging.exists():
             self.stage()
 
@@ -93,7 +94,12 @@ class Output:
         folder = self.journal.replaced
         names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
         cause = f"{counted(len(names), 'file')} had been edited and got written again ({some(names, 3)})"
-        return [f"{cause}. The edits are in {folder}: make them in the input, then delete that folder"] if names else []
+        replaced = f"{cause}. The edits are in {folder}: make them in the input, then delete that folder"
+        kept = (
+            f"kept {counted(len(self.edited), 'edited file')} ({some(self.edited, 3)}), which no other file follows. "
+            "To have a file written again, delete it and repeat"
+        )
+        return [text for text, paths in ((replaced, names), (kept, self.edited)) if paths]
 
     def _move(self, names: Iterable[str], source: Path, destination: Path) -> None:
         names = list(names)

@@ -77,7 +77,8 @@ def write_dataset(capture: Capture, output: Output, executor: Executor, keep_ste
         Phase("Root files", [root], "here"),
     ]
     _require_room(output, plans)
-    with build(output, executor, phases, layout.DATASET_INFO, keep_steps):
+    rendered = meshes if due(batches) else []
+    with build(output, executor, phases, layout.DATASET_INFO, keep_steps, exact=rendered):
         warnings = [*capture.warnings, *(warning for plan in plans for warning in plan.warnings)]
         warnings += _accuracy(output.journal.result, scene_files).warnings()
     return Written(manifests, sum(job.size for job in due(batches)), warnings)

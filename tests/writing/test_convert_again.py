@@ -80,11 +80,11 @@ def test_a_replaced_image_is_noticed_even_with_its_old_time(converted):
     assert rewritten(raw, out) == {"test/000001/rgb/000004.png"}
 
 
-def test_damaged_output_is_mended(converted):
+def test_deleted_output_is_written_again(converted):
     raw, out = converted
-    (out / "train/000000/depth/000002.png").write_bytes(b"damaged")
+    (out / "train/000000/depth/000002.png").unlink()
     (out / "test/000001/mask/000004_000001.png").unlink()
-    (out / "test/000001/scene_gt.json").write_text("{}")
+    (out / "test/000001/scene_gt.json").unlink()
     (out / "models/obj_000002.ply").unlink()
     assert rewritten(raw, out) == {"train/000000/depth/000002.png", "test/000001/mask/000004_000001.png"}
 
@@ -193,7 +193,7 @@ def test_edits_in_the_output_are_reported_and_kept(converted):
     (out / "models/models_info.json").write_text("my symmetries")
     (warning,) = bopkit.convert(raw, out, workers=1).warnings
     assert "models/models_info.json" in warning
-    assert (out / ".bopkit/replaced/models/models_info.json").read_text() == "my symmetries"
+    assert (out / "models/models_info.json").read_text() == "my symmetries"
 
 
 def test_a_failed_run_hides_only_its_own_files(converted):

@@ -10,7 +10,7 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
-from bopkit.labels.scene_files import coco_header
+from bopkit.labels.scene_files import KINDS, coco_header
 from bopkit.shards.manifest import MANIFEST, RESTORE, index_file
 from bopkit.storage.build import Job, Planner, Write
 from bopkit.storage.digest import digest
@@ -39,7 +39,10 @@ class SplitPlan:
         self._header = coco_header(split.store.info.name, split.name, obj_ids)
         key = digest(list(self._rows), self._header)
         self._streams = {f"scene.{digest(key, *stream[:2])}": stream for stream in self._find_streams()}
-        self.scene_files = [planner.job(Step.of(name, name), None) for name in self._streams]
+        self.scene_files = [
+            planner.job(Step(name, name, {}, [f"{path}/{layout.scene_file(kind, sensor)}" for kind in KINDS]), None)
+            for name, (path, sensor, _) in self._streams.items()
+        ]
 
     def feed_batches(self, journal: Journal, jobs: list[Job]) -> Iterator[Write]:
         split, is_sweep = self.split, self.split.is_sweep

@@ -33,7 +33,7 @@ class Original(NamedTuple):  # a dataclass takes several times as long to pickle
         return decode_image(read_bytes(self.path), self.path)
 
 
-# The bytes, a file to link, or a call that yields the bytes and whose arguments determine them.
+# The bytes, a file to copy, or a call that yields the bytes and whose arguments determine them.
 Content = bytes | Original | Callable[[], Iterable[bytes]]
 Files = dict[str, Content]  # by path from the export's root
 

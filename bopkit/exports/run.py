@@ -19,7 +19,7 @@ from bopkit.shards.manifest import require_portable
 from bopkit.storage.build import Job, Phase, Planner, RunningStep, build, due
 from bopkit.storage.digest import digest
 from bopkit.storage.executor import Executor, Progress
-from bopkit.storage.files import StrPath, link_or_copy, replacing, write_bytes
+from bopkit.storage.files import StrPath, copy_file, replacing, write_bytes, write_shared
 from bopkit.storage.journal import Step
 from bopkit.storage.output import claim_output
 from bopkit.store.opening import open_dataset
@@ -105,13 +105,19 @@ def _select(
 def _plan_part(planner: Planner, task: tuple[str, Part]) -> Job:
     name, part = task
     files = part()
-    recipes, items = {path: digest(content) for path, content in files.items()}, iter(files.items())
+    # "copy" outdates the links to the dataset that earlier exports hold.
+    recipes, items = {path: digest("copy", content) for path, content in files.items()}, iter(files.items())
     batches = iter(lambda: list(islice(items, _SPOOLED_TOGETHER)), [])
-    return planner.spooled(Step(digest(name), digest(recipes), recipes), _write_part, len(files), batches)
+    write = partial(_write_part, planner.scratch / "twins")
+    return planner.spooled(Step(digest(name), digest(recipes), recipes), write, len(files), batches)
 
 
-def _write_part(running: RunningStep) -> int:
-    """Write the files that are missing, and return how many that was."""
+def _write_part(twins: Path, running: RunningStep) -> int:
+    """Write the files that are missing, and return how many that was.
+
+    No file is linked to the dataset, which an edit would then change. What a sweep shares, its export shares too.
+    """
+    twins.mkdir(parents=True, exist_ok=True)
     written, recipes = 0, running.step.recipes
     pictures: dict[str, str] = {}  # by recipe: an image that several folders hold is converted once
     for path, content in chain.from_iterable(running.items):
@@ -120,9 +126,12 @@ def _write_part(running: RunningStep) -> int:
         if isinstance(content, bytes):
             write_bytes(destination, content)
         elif isinstance(content, Original):
-            link_or_copy(content.path, destination)
+            if (stat := os.stat(content.path)).st_nlink > 1 and stat.st_ino:
+                write_shared(destination, twins / f"{stat.st_dev}-{stat.st_ino}", partial(copy_file, content.path))
+            else:
+                copy_file(content.path, destination)
         elif path.endswith(".png") and (first := pictures.setdefault(recipes[path], destination)) != destination:
-            link_or_copy(first, destination)
+            copy_file(first, destination)
         else:
             with replacing(destination) as file:
                 file.writelines(content())

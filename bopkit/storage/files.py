@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing_extensions import Self
 from bopkit.errors import DataError
 
 StrPath = str | os.PathLike[str]
+_WRITABLE = 0o222
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found"}
 
 
@@ -130,7 +131,10 @@ class GrowingFile:
 
 
 def link_or_copy(source: StrPath, path: StrPath) -> None:
-    """Make `path` a hard link to `source`, or a copy where the file system cannot link."""
+    """Make `path` a hard link to `source`, or a copy where the file system cannot link.
+
+    A linked file becomes read-only, since writing into it would change the others.
+    """
     try:
         os.link(source, path)
     except FileExistsError:
@@ -140,8 +144,32 @@ def link_or_copy(source: StrPath, path: StrPath) -> None:
         if not os.path.isdir(os.path.dirname(path)):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             return link_or_copy(source, path)
-        with open(source, "rb") as original, replacing(path) as copy:
-            shutil.copyfileobj(original, copy)
+        copy_file(source, path)
+    else:
+        if os.name == "posix" and (mode := os.stat(path).st_mode) & _WRITABLE:  # Windows could not remove it again
+            with suppress(OSError):  # the file system has no modes
+                os.chmod(path, mode & ~_WRITABLE)
+
+
+def copy_file(source: StrPath, path: StrPath) -> None:
+    """Copy a file's content. Btrfs, XFS and ZFS share its blocks until one of the two changes."""
+    with open(source, "rb", buffering=0) as original, replacing(path) as copy:
+        if hasattr(os, "copy_file_range"):
+            with suppress(OSError):  # the rest is copied below
+                while os.copy_file_range(original.fileno(), copy.fileno(), 1 << 30):
+                    pass
+        shutil.copyfileobj(original, copy)
+
+
+def write_shared(path: StrPath, twin: Path, write: Callable[[StrPath], None]) -> None:
+    """Link `path` to `twin`, which is made with `write` if this is its first use."""
+    if not twin.exists():
+        write(path)
+        with suppress(OSError):  # another worker was first, or the file system has no hard links
+            os.link(path, twin)
+            return
+    if twin.exists():
+        link_or_copy(twin, path)
 
 
 def can_link(folder: StrPath) -> bool:

@@ -135,7 +135,8 @@ def test_yolo_gets_the_visible_masks(dataset):
     assert data["names"] == dict(enumerate(ODD_NAMES)) and data["train"] == ["images/train"]
     for im_id, poses in read_json(scene / "scene_gt.json").items():
         name = f"{scene.name}_{int(im_id):06d}"
-        assert (out / f"detect/images/test/{name}.png").samefile(scene / f"rgb/{int(im_id):06d}.png")
+        image = out / f"detect/images/test/{name}.png"
+        assert image.read_bytes() == (scene / f"rgb/{int(im_id):06d}.png").read_bytes() and image.stat().st_nlink == 1
         boxes, segments = (
             (out / f"{task}/labels/test/{name}.txt").read_text().splitlines() for task in ("detect", "segment")
         )

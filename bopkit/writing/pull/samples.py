@@ -7,7 +7,6 @@ spool, from which the scene files are joined in the end.
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -29,7 +28,7 @@ from bopkit.shards.manifest import RESTORE
 from bopkit.shards.members import as_tiff
 from bopkit.storage.build import RunningStep
 from bopkit.storage.documents import Document, dumps
-from bopkit.storage.files import link_or_copy, replacing, write_bytes
+from bopkit.storage.files import replacing, write_bytes, write_shared
 from bopkit.store.base import ViewRef
 
 _HOT3D_CAMERAS = ("rgb", "gray1", "gray2")  # their image folders have just these names
@@ -94,7 +93,8 @@ def _write_view(root: Path, scene: str, view: View, twins: Path | None) -> Image
     def write(name: str, data: bytes, convert: Callable[[bytes], bytes] = bytes) -> None:
         path = root / scene / name
         if twins:
-            _write_shared(path, twins / hashlib.sha256(name.encode() + data).hexdigest(), partial(convert, data))
+            twin = twins / hashlib.sha256(name.encode() + data).hexdigest()
+            write_shared(path, twin, lambda first: write_bytes(first, convert(data)))
         else:
             write_bytes(path, convert(data))
 
@@ -118,16 +118,6 @@ def _write_view(root: Path, scene: str, view: View, twins: Path | None) -> Image
     return entries._replace(
         coco_image=dumps(image).decode(), coco_annotations=[dumps(one).decode() for one in annotations]
     )
-
-
-def _write_shared(path: Path, twin: Path, make: Callable[[], bytes]) -> None:
-    if not twin.exists():
-        write_bytes(path, make())
-        with suppress(OSError):  # another worker was first, or the file system has no hard links
-            os.link(path, twin)
-            return
-    if twin.exists():
-        link_or_copy(twin, path)
 
 
 def write_scene_files(

@@ -2,12 +2,13 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -170,11 +171,21 @@ def _follow_parent(parent_pid: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
-        while os.getppid() == parent_pid:
-            time.sleep(0.05)
+        _wait_for_end(parent_pid)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _wait_for_end(parent_pid: int) -> None:
+    if sys.platform == "win32":  # where getppid goes on naming a parent that has ended
+        import _winapi
+
+        with suppress(OSError):  # it has ended already
+            _winapi.WaitForSingleObject(_winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent_pid), _winapi.INFINITE)
+    else:
+        while os.getppid() == parent_pid:
+            time.sleep(0.05)
 
 
 _MOST_THREADS = 4  # the codecs run side by side, but a quarter of a sample's time holds Python's lock

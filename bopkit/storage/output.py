@@ -4,20 +4,23 @@
 .bopkit/source     a digest of the path that it was written from
 .bopkit/entries    the names at the top that the command wrote; the others are the user's
 .bopkit/journal/   see journal.py
+.bopkit/links      while the output is staged, what its relative links to other places said before
 .bopkit/replaced/  files that had to make way, of which a journal without seals could not say whether they were edited
 .bopkit/scratch/   lasts for one run
 .bopkit/staging/   holds the output while it changes, so that no tool sees it half done
 """
 
 import hashlib
+import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from bopkit.errors import BopkitError, counted, some
-from bopkit.storage.files import list_names, write_bytes
+from bopkit.storage import locks
+from bopkit.storage.files import list_names, partial_path, remove, write_bytes
 from bopkit.storage.journal import Journal
 
 STATE = ".bopkit"
@@ -42,20 +45,15 @@ def require_finished(folder: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keep other bopkit runs from writing to `folder`. The system frees the lock if this one is killed."""
-    from filelock import FileLock, Timeout  # readers never need it
+    """Keep other bopkit runs from writing `folder`, and from making another folder out of it."""
+    with ExitStack() as cleanup, locks.writing(folder / STATE):
+        cleanup.callback(_remove_unowned, folder / STATE)
+        yield
 
-    (folder / STATE).mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / STATE / "lock").acquire(blocking=False)
-    except Timeout:
-        raise BopkitError("another bopkit run is writing here", "Wait for it to end.", folder) from None
-    try:
-        with lock:
-            yield
-    finally:
-        if not (folder / STATE / "owner").exists():  # leave nothing in somebody else's dataset
-            shutil.rmtree(folder / STATE, ignore_errors=True)
+
+def _remove_unowned(state: Path) -> None:
+    if not (state / "owner").exists():  # leave nothing in somebody else's dataset
+        shutil.rmtree(state, ignore_errors=True)
 
 
 class Output:
@@ -78,7 +76,11 @@ class Output:
     def stage(self) -> None:
         ours = _read_if_there(self._state / "entries").split(b"/")
         self.staging.mkdir(exist_ok=True)
-        self._move((name for name in list_names(self.folder) if os.fsencode(name) in ours), self.folder, self.staging)
+        names = [name for name in list_names(self.folder) if os.fsencode(name) in ours]
+        if links := self._noted_links() | _outward_links(self.folder, names):
+            write_bytes(self._state / "links", json.dumps(links).encode())
+        self._move(names, self.folder, self.staging)
+        self._point({path: _from_staging(path, target) for path, target in links.items()})
         self.is_staged = True
 
     def commit(self, last: str) -> None:
@@ -86,7 +88,9 @@ class Output:
         names = sorted(os.listdir(self.staging), key=lambda name: (name == last, name))
         self._require_free(names, self.folder)
         write_bytes(self._state / "entries", b"/".join(map(os.fsencode, names)))
+        self._point(self._noted_links())
         self._move(names, self.staging, self.folder)
+        remove(self._state / "links")
         self.staging.rmdir()
         self.is_staged = False
 
@@ -101,6 +105,18 @@ class Output:
         )
         return [text for text, paths in ((replaced, names), (kept, self.edited)) if paths]
 
+    def _noted_links(self) -> dict[str, str]:
+        return dict(json.loads(_read_if_there(self._state / "links") or b"{}"))
+
+    def _point(self, links: dict[str, str]) -> None:
+        """Give links in the staged output other targets."""
+        for name, target in links.items():
+            path = self.staging / name
+            if path.is_symlink() and path.parent.resolve().is_relative_to(self.staging.resolve()):
+                remove(partial_path(path))
+                os.symlink(target, partial_path(path), target_is_directory=True)
+                os.replace(partial_path(path), path)
+
     def _move(self, names: Iterable[str], source: Path, destination: Path) -> None:
         names = list(names)
         self._require_free(names, destination)
@@ -112,6 +128,28 @@ class Output:
             raise BopkitError(
                 f"your {some(taken)} is where bopkit's has to go", "Move it away and repeat.", self.folder
             )
+
+
+def _outward_links(folder: Path, names: list[str]) -> dict[str, str]:
+    """Find the splits and scenes that are relative links to something that does not move with `names`."""
+    paths = [
+        *names,
+        *(f"{top}/{name}" for top in names if not (folder / top).is_symlink() for name in list_names(folder / top)),
+    ]
+    links = {path: os.readlink(folder / path) for path in paths if os.path.islink(f"{folder}/{path}")}
+    return {
+        path: target
+        for path, target in links.items()
+        if not os.path.isabs(target) and _from_root(path, target).split(os.sep)[0] not in names
+    }
+
+
+def _from_root(path: str, target: str) -> str:
+    return os.path.normpath(os.path.join(os.path.dirname(path), target))
+
+
+def _from_staging(path: str, target: str) -> str:
+    return os.path.join(*[os.pardir] * (2 + path.count("/")), _from_root(path, target))
 
 
 def _read_if_there(path: Path) -> bytes:
@@ -141,7 +179,10 @@ def claim_output(folder: Path, command: str, *sources: Path) -> Iterator[Output]
     notes = {"owner": command.encode(), "source": origin.hexdigest().encode()}
     _require_ours(folder, notes)
     existed = folder.exists()
-    with locked(folder):
+    with ExitStack() as stack:
+        for source in sources:
+            stack.enter_context(locks.reading(source / STATE))
+        stack.enter_context(locked(folder))
         for name, note in notes.items():
             if _read_if_there(folder / STATE / name) != note:
                 write_bytes(folder / STATE / name, note)

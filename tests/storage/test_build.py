@@ -18,7 +18,7 @@ WRITTEN = []
 def write(files, fails, running):
     for path, text in files.items():
         if not (running.root / path).exists():
-            (running.root / path).parent.mkdir(exist_ok=True)
+            (running.root / path).parent.mkdir(parents=True, exist_ok=True)
             (running.root / path).write_text(text)
             WRITTEN.append(path)
     if fails:

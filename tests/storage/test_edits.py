@@ -9,7 +9,7 @@ import bopkit
 from bopkit import BopkitError
 from bopkit.storage import journal
 from tests.storage.test_build import content, run
-from tests.support import edit_json, edit_text, tree_hashes
+from tests.support import edit_json, tree_hashes
 from tests.support.released import unpack
 
 STEPS = {"a": {"x/1": "one", "x/2": "two"}, "b": {"y/3": "three"}}
@@ -157,7 +157,7 @@ def test_targets_that_an_edit_has_outdated_are_reported(frames):
 def test_a_copy_of_an_output_of_format_1_keeps_its_one_edit(frames):
     out = frames / "pulled"
     (out / ".bopkit/source").unlink()
-    edit_text(out / "test/000002/scene_gt.json", "{", "{ ")
+    edit_json(out / "test/000002/scene_gt.json", lambda poses: poses.pop("0"))
     expected = tree_hashes(out)
     for name in expected:
         os.utime(out / name)

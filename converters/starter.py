@@ -5,7 +5,7 @@ from pathlib import Path
 from bopkit.converters.capture.config import CAPTURE_FILE, find_config
 from bopkit.converters.capture.drafts import draft_config, draft_sequences
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, find_folders
-from bopkit.converters.listing import child
+from bopkit.converters.listing import child, require_live_links
 from bopkit.converters.registry import RIGS, known_layout, load_rig
 from bopkit.errors import BopkitError
 from bopkit.storage.files import StrPath, write_bytes
@@ -21,6 +21,7 @@ def init(raw: StrPath) -> list[Path]:
     """
     require_folder(Path(raw), "Give the folder that holds your sequences.")
     raw = Path(raw).resolve()
+    require_live_links(raw)
     config = find_config(raw)
     if layout := known_layout(raw, config):
         cause = f"this looks like {layout.LOOKS_FOR}, which needs no such files"

@@ -10,12 +10,13 @@ from bopkit.bop.conditions import as_list
 from bopkit.checks.findings import Report
 from bopkit.checks.run import check_dataset
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
+from bopkit.converters.listing import require_live_links
 from bopkit.converters.registry import read_capture
 from bopkit.converters.survey import JournalledSurvey
 from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Survey
 from bopkit.storage.executor import Executor, Progress
-from bopkit.storage.files import StrPath
+from bopkit.storage.files import StrPath, list_folders
 from bopkit.storage.output import claim_output, require_folder
 from bopkit.store.opening import holds_tars, open_dataset
 from bopkit.writing.dataset import write_dataset
@@ -55,6 +56,7 @@ def convert(
     if holds_tars(raw):
         open_dataset(raw)  # which says what to do with them
     options, subset = Options(settling_check, undistort, jpeg), Subset(as_list(splits), where or {}, stride)
+    require_live_links(raw, set(list_folders(raw)) - {"models", *subset.splits} if subset.splits else ())
     read = partial(read_capture, raw, options=options, subset=subset, fixes=as_list(fixes))
     return _write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))
 
@@ -87,5 +89,8 @@ def merge(
     roots = list(map(Path, as_list(datasets)))
     if len(roots) < 2:
         raise BopkitError("merging takes two or more datasets", "Give them, and then the folder to write.")
+    for root in roots:
+        require_folder(root)
+        require_live_links(root)
     executor = Executor(workers, progress, scheduler)
     return _write_checked(lambda _: read_datasets(roots, Subset(), (), renumber_objects), roots, Path(out), executor)

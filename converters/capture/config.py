@@ -11,7 +11,7 @@ import tomli
 from bopkit import schemas
 from bopkit.bop.layout import find_scenes
 from bopkit.codecs.text import read_text
-from bopkit.converters.listing import child
+from bopkit.converters.listing import child, require_exact_name
 from bopkit.errors import BopkitError
 from bopkit.geometry.poses import MM_PER_UNIT
 from bopkit.storage.documents import Document
@@ -72,6 +72,7 @@ def find_config(raw: Path) -> Config | None:
     """Read and validate the folder's capture.toml, if it has one."""
     path = child(raw, CAPTURE_FILE)
     if path is None:
+        require_exact_name(raw, CAPTURE_FILE, (".toml", ".toml.txt"))
         return None
     if path.stat().st_size > _MAX_BYTES:
         raise BopkitError(f"the file is over the limit of {_MAX_BYTES >> 20} MB", "Poses belong in poses.csv.", path)

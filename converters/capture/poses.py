@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Lens
 from bopkit.converters.capture.masks import attach_masks
 from bopkit.converters.capture.objects import ObjectIndex, named_objects, read_transform
-from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.capture.sequences import EXCLUDE_FILE, RawSequence
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import MATRIX_SUFFIXES, read_pose
 from bopkit.converters.listing import child, files_by_stem, fold
@@ -28,6 +28,8 @@ from bopkit.storage.documents import Document
 from bopkit.storage.files import list_folders
 
 POSES_FILE = "poses.csv"
+_NO_OBJECT, _OTHER_FRAMES = "none", "*"
+_NO_OBJECT_HINT = "A row such as 17,none says that a frame shows no object, and *,none says it of all other frames."
 TRANSLATION = ("tx", "ty", "tz")
 QUATERNION = ("qx", "qy", "qz", "qw")
 MATRIX = tuple(f"r{row}{column}" for row in "123" for column in "123")
@@ -36,19 +38,50 @@ MATRIX = tuple(f"r{row}{column}" for row in "123" for column in "123")
 def _read_pose_table(
     path: Path, stems: Collection[str], config: Config, objects: ObjectIndex
 ) -> dict[str, list[Instance]]:
-    """Read the instances in each frame that has any, by folded stem and in the order of their rows."""
+    """Read the instances of each frame that has a row, by folded stem and in the order of their rows."""
     table = read_table(path, ["frame", "object", *TRANSLATION])
+    is_empty = [name.lower() == _NO_OBJECT and objects.find(name) is None for name in table.columns["object"]]
+    if not any(is_empty):
+        return _read_pose_rows(table, stems, config, objects)
+    posed = replace(
+        table,
+        columns={name: _without(cells, is_empty) for name, cells in table.columns.items()},
+        lines=_without(table.lines, is_empty),
+    )
+    instances = _read_pose_rows(posed, stems, config, objects)
+    empty: dict[str, list[Instance]] = {}
+    for row in np.flatnonzero(is_empty).tolist():
+        if table.columns["frame"][row] == _OTHER_FRAMES:
+            empty |= {stem: [] for stem in stems}
+        elif (stem := _row_stem(table, row, stems)) in instances:
+            raise table.error(row, f"frame {stem} has both an object and {_NO_OBJECT}", "Remove one of the rows.")
+        else:
+            empty[stem] = []
+    return empty | instances
+
+
+def _without(cells: Sequence[Any], is_dropped: Sequence[bool]) -> list[Any]:
+    return [cell for cell, dropped in zip(cells, is_dropped, strict=True) if not dropped]
+
+
+def _row_stem(table: CsvTable, row: int, stems: Collection[str]) -> str:
+    frame = table.columns["frame"][row]
+    if (stem := _find_stem(frame, stems)) is None:
+        hint = "Give the image's file name without its ending."
+        raise table.error(row, f"there is no image for frame {frame!r}", hint)
+    return stem
+
+
+def _read_pose_rows(
+    table: CsvTable, stems: Collection[str], config: Config, objects: ObjectIndex
+) -> dict[str, list[Instance]]:
     if not table.lines:
         return {}
     declared = poses.rigid(_rotations(table), table.numbers(TRANSLATION) * config.mm_per_unit("pose"))
     cam_T_sources = _in_opencv_axes(config, declared, config.section("poses").get("direction") == "camera_to_model")
     instances: dict[str, list[Instance]] = defaultdict(list)
     for row, (frame, name) in enumerate(zip(table.columns["frame"], table.columns["object"], strict=True)):
-        stem, obj_id = _find_stem(frame, stems), objects.find(name.removesuffix(".0"))
-        if stem is None:
-            raise table.error(
-                row, f"there is no image for frame {frame!r}", "Give the image's file name without its ending."
-            )
+        stem, obj_id = _row_stem(table, row, stems), objects.find(name.removesuffix(".0"))
         if obj_id is None:
             raise table.error(
                 row, f"{name!r} is not an object", f"capture.toml has {some(objects.names.values(), 20)}."
@@ -170,9 +203,6 @@ def _read_folder(
     return {stem: _in_opencv_axes(config, read_pose(path, mm_per_unit), is_inverse) for stem, path in paths.items()}
 
 
-EXCLUDE_FILE = "exclude.txt"
-
-
 @dataclass(frozen=True, slots=True)
 class SequencePoses:
     """The instances of a sequence's frames, by folded stem. A frame whose pose was not found is not here."""
@@ -217,10 +247,7 @@ def board_for(config: Config, sequence: RawSequence) -> Board | None:
     if supplied_poses(sequence.folder):
         return None
     if "board" not in config.values:
-        hint = (
-            "Add it, poses/ or camera_poses/, or a [board] to capture.toml. "
-            "A file with only a header says that no object is in view."
-        )
+        hint = f"Add it, poses/ or camera_poses/, or a [board] to capture.toml. {_NO_OBJECT_HINT}"
         raise DataError(f"there is no {POSES_FILE}", hint, sequence.folder)
     return read_board(config)
 
@@ -262,12 +289,10 @@ def _from_table(
     config: Config, objects: ObjectIndex, path: Path, stems: Sequence[str], excluded: frozenset[str]
 ) -> SequencePoses:
     rows = _read_pose_table(path, excluded.union(stems), config, objects)
-    posed = SequencePoses({stem: tuple(rows.get(stem, ())) for stem in stems})
-    if rows and (empty := [stem for stem in stems if stem not in rows]):
-        posed.warnings.append(
-            f"{path}: no row for {counted(len(empty), 'frame')} ({some(empty)}), taken to show no object"
-        )
-    return posed
+    instances = {stem: tuple(rows[stem]) for stem in stems if stem in rows}
+    if not instances:
+        raise DataError("no frame has a row", f"Add one for each object in each frame. {_NO_OBJECT_HINT}", path)
+    return SequencePoses(instances, warnings=unposed_warning(path, stems, instances))
 
 
 def _from_files(

@@ -12,15 +12,17 @@ from natsort import natsorted
 from bopkit.bop.layout import is_number
 from bopkit.codecs.text import CsvTable, parse_number, read_table
 from bopkit.converters.capture.config import Config
-from bopkit.converters.listing import child, fold
+from bopkit.converters.listing import child, fold, near_misses, require_exact_name
 from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.model import Conditions
 from bopkit.storage.files import list_folders
 
 SEQUENCES_FILE = "sequences.csv"
+EXCLUDE_FILE = "exclude.txt"
 SKIP = "skip"
 SPLIT_NAME = re.compile(r"(?!models(_|$)|splits$|all$)[a-z][a-z0-9_]{0,63}")
 SPLIT_RULE = "Use letters, digits and _, as in train_real, and none of all, models and splits."
+_LIST_ENDINGS = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".numbers", ".rtf", ".docx")
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE][-+][0-9]{1,2})?")  # "007" is a name
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
@@ -45,6 +47,7 @@ def read_sequences(config: Config, is_sequence: Callable[[Path], bool], expected
     folders = find_folders(config.folder, is_sequence)
     if not folders:
         raise BopkitError("found no sequence", f"Each sequence is a folder that holds {expected}.", config.folder)
+    require_exact_name(config.folder, SEQUENCES_FILE, _LIST_ENDINGS)
     if path := child(config.folder, SEQUENCES_FILE):
         sequences = _listed(read_table(path, ["sequence"]), folders, expected, "splits" in config.values)
     else:
@@ -58,11 +61,26 @@ def read_sequences(config: Config, is_sequence: Callable[[Path], bool], expected
     ]
     if not sequences:
         raise DataError("every sequence is skipped", "Give at least one a split.", path)
+    _require_exclusions_in_place(config.folder, [sequence.folder for sequence in sequences])
     if unknown := config.section("cameras").keys() - {folder.name for folder in folders}:
         raise config.error("[cameras]", f"there is no sequence {some(sorted(unknown))}", "Use the folder's name.")
     if "splits" in config.values:
         return _split_by_ratios(config, sequences)
     return [replace(sequence, split=sequence.split or "train") for sequence in sequences]
+
+
+def _require_exclusions_in_place(raw: Path, folders: list[Path]) -> None:
+    """Refuse a list of frames to leave out that would not be read, since they would then be published."""
+    misplaced = [folder / name / EXCLUDE_FILE for folder in folders for name in list_folders(folder)]
+    if raw.resolve() in folders:  # so the folders in it may be sequences too
+        misplaced = [path for path in misplaced if raw / path.parent.name not in folders]
+    else:
+        misplaced.append(child(raw, EXCLUDE_FILE) or raw / EXCLUDE_FILE)
+    misnamed = [folder / name for folder in (raw, *folders) for name in near_misses(folder, EXCLUDE_FILE)]
+    for path in misplaced + misnamed:
+        if path.is_file() and path.suffix.lower() in ("", *_LIST_ENDINGS):
+            hint = f"List frames to leave out in SEQUENCE/{EXCLUDE_FILE}. File managers may hide a name's last ending."
+            raise DataError("this file would not be read, so its frames would stay in", hint, path)
 
 
 def overlooked_folders(config: Config, is_sequence: Callable[[Path], bool]) -> list[str]:

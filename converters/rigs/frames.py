@@ -11,16 +11,17 @@ from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, Lens, depth_paths, find_video, read_image_folders, survey_depth
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.sequences import RawSequence, find_folders, overlooked_folders, read_sequences
-from bopkit.converters.formats.video import Video, measure_video
-from bopkit.converters.listing import child
+from bopkit.converters.formats.video import VIDEO_SUFFIXES, Video, measure_video
+from bopkit.converters.listing import child, near_misses
 from bopkit.converters.rigs.board.detection import Board, locate_board
 from bopkit.converters.rigs.realsense.footage import find_recording, read_recording
-from bopkit.errors import DataError
+from bopkit.errors import DataError, some
 from bopkit.model import Capture, Frame, Image, Options, Scene, Survey
 from bopkit.storage.documents import Document
 from bopkit.storage.files import InputFile
 
 LOOKS_FOR = "rgb/, rgb.mp4 or a RealSense recording"
+_READ = ("rgb", "depth", "masks", "mask", poses.POSES_FILE, poses.POSES_FOLDER, poses.CAMERA_POSES_FOLDER)
 
 
 def is_sequence(folder: Path) -> bool:
@@ -41,6 +42,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     boards = [poses.board_for(config, sequence) for sequence in sequences]
     models, warnings = read_objects(config)
     warnings += overlooked_folders(config, is_sequence)
+    warnings += [warning for sequence in sequences for warning in _misnamed(sequence.folder)]
     objects = ObjectIndex.of(models)
     takes = []
     for sequence, board in zip(sequences, boards, strict=True):
@@ -52,6 +54,15 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
             sightings = {frame.stem: sighting for frame, sighting in zip(footage.frames, found, strict=True)}
         takes.append(partial(_read_scene, config, objects, sequence, read_footage, sightings))
     return Capture(config.values["name"], config.about(poses.provenance(boards)), models, takes, warnings=warnings)
+
+
+def _misnamed(folder: Path) -> list[str]:
+    """Return a warning about entries such as depths/, which look like an input and are not read."""
+    near = {found for name in _READ for found in near_misses(folder, name)}
+    names = sorted(name for name in near if name.lower() not in _READ and not name.lower().endswith(VIDEO_SUFFIXES))
+    if recording := find_recording(folder):
+        names = [name for name in names if name != recording.name]
+    return [f"{folder}: left out {some(names)}; the names that are read are {', '.join(_READ)}"] if names else []
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:

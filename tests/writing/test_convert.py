@@ -231,12 +231,12 @@ def test_supplied_masks_are_kept_in_each_form(raw):
             assert info["px_count_visib"] == expected.sum()
 
 
-def test_a_frame_without_rows_has_no_objects_and_is_reported(raw):
+def test_a_frame_without_rows_is_left_out_and_is_reported(raw):
     frames = write_raw(raw)["a"]
     write_poses(raw / "a/poses.csv", pose_rows({"1": frames["1"]}))
     (warning,) = bopkit.convert(raw, raw.parent / "out", workers=1).warnings
-    assert "no row for 2 frames (0, 2)" in warning
-    assert read_json(raw.parent / "out/train/000000/scene_gt.json")["0"] == []
+    assert "left out 2 frames without a pose (0, 2)" in warning
+    assert list(read_json(raw.parent / "out/train/000000/scene_gt.json")) == ["1"]
 
 
 def manifests(raw):

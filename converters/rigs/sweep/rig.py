@@ -9,8 +9,9 @@ from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, RawFrame, read_lens, survey_depth
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
-from bopkit.converters.capture.poses import EXCLUDE_FILE, board_for, pose_frames, provenance, read_excluded, stem_extras
+from bopkit.converters.capture.poses import board_for, pose_frames, provenance, read_excluded, stem_extras
 from bopkit.converters.capture.sequences import (
+    EXCLUDE_FILE,
     SEQUENCES_FILE,
     RawSequence,
     find_folders,

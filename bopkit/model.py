@@ -7,6 +7,7 @@ A transform `a_T_b` is a (4, 4) array that takes points from the frame b to the 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from threading import Lock
 from typing import Any, Protocol, TypeVar
 
@@ -156,6 +157,7 @@ class Capture:
     splits: Mapping[str, Split] = field(default_factory=dict)  # only those that need more than a name
     warnings: Sequence[str] = ()
     required_splits: frozenset[str] = frozenset()  # named by the user, so that a misspelt one is noticed
+    identities: Mapping[str, Any] | None = None  # the content of scene_ids.json, which the next conversion reads
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +167,7 @@ class Options:
     settling_check: bool = True  # of a sweep
     undistort: bool = True  # write the pinhole version of fisheye frames too
     jpeg: bool = False  # for fisheye frames and their pinhole version
+    dataset: Path | None = None  # the output, whose sequences keep the ids and splits that they have in it
 
 
 class Survey(Protocol):

@@ -15,12 +15,18 @@ from bopkit.errors import counted
 
 def init(
     raw: Annotated[Path, typer.Argument(metavar="RAW", help="The folder that holds your sequences.")],
+    ids_from: Annotated[
+        Path | None,
+        typer.Option(metavar="DATASET", help="Only write scene_ids.json, so that any output gets its ids and splits."),
+    ] = None,
 ) -> None:
     """Draft capture.toml and sequences.csv for a raw capture. Files that exist are left alone."""
-    written = bopkit.init(raw)
+    written = bopkit.init(raw, ids_from=ids_from)
     for path in written:
         typer.echo(f"Wrote {raw / path.name}")
-    if written:
+    if ids_from:
+        typer.echo("Keep it with the capture, and repeat this after each release.")
+    elif written:
         typer.echo(f"Complete them, then run: bopkit convert {raw} OUT")
     else:
         typer.echo("capture.toml and sequences.csv exist already, and were left as they are.")

@@ -55,7 +55,7 @@ def convert(
     require_folder(raw, "Give the folder that holds capture.toml.")
     if holds_tars(raw):
         open_dataset(raw)  # which says what to do with them
-    options, subset = Options(settling_check, undistort, jpeg), Subset(as_list(splits), where or {}, stride)
+    options, subset = Options(settling_check, undistort, jpeg, Path(out)), Subset(as_list(splits), where or {}, stride)
     require_live_links(raw, set(list_folders(raw)) - {"models", *subset.splits} if subset.splits else ())
     read = partial(read_capture, raw, options=options, subset=subset, fixes=as_list(fixes))
     return _write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))

@@ -11,6 +11,7 @@ from typing import Literal
 from bopkit.bop import layout, models
 from bopkit.bop.description import manifest_document
 from bopkit.bop.layout import DEFAULT_DELTA_MM, SceneFolder, targets_names, targets_suffixes
+from bopkit.converters.capture.identities import IDS_FILE
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.targets import scene_targets, write_targets
@@ -21,7 +22,7 @@ from bopkit.storage.documents import Document, write_json
 from bopkit.storage.executor import Executor
 from bopkit.storage.files import can_link, write_bytes
 from bopkit.storage.journal import Step
-from bopkit.storage.output import Output
+from bopkit.storage.output import STATE, Output
 from bopkit.version import FORMAT_VERSION
 from bopkit.writing import takes
 from bopkit.writing.takes import TakePlan, TakeSettings
@@ -77,6 +78,8 @@ def write_dataset(capture: Capture, output: Output, executor: Executor, keep_ste
         Phase("Root files", [root], "here"),
     ]
     _require_room(output, plans)
+    if capture.identities:  # first, because a run that is killed may leave no manifests to tell them
+        write_json(output.folder / STATE / IDS_FILE, capture.identities)
     rendered = meshes if due(batches) else []
     with build(output, executor, phases, layout.DATASET_INFO, keep_steps, exact=rendered):
         warnings = [*capture.warnings, *(warning for plan in plans for warning in plan.warnings)]

@@ -112,14 +112,18 @@ def draft_camera_rig(sequences: Sequence[Path], protocol: str = "") -> RigDraft:
     return RigDraft(protocol, lines, "")
 
 
-def draft_sequences(sequences: Sequence[Path], split: str) -> str:
+def draft_sequences(sequences: Sequence[Path], split: str, scene_ids: Sequence[int]) -> str:
     text = io.StringIO()
     # The slash keeps a spreadsheet from running a name such as "=1+1", and is dropped when read.
     rows = [
-        (f"./{folder.name}" if folder.name[0] in "=+-@#" else folder.name, split and _likely_split(folder.name, split))
-        for folder in sequences
+        (
+            f"./{folder.name}" if folder.name[0] in "=+-@#" else folder.name,
+            split and _likely_split(folder.name, split),
+            scene_id,
+        )
+        for folder, scene_id in zip(sequences, scene_ids, strict=True)
     ]
-    csv.writer(text, lineterminator="\n").writerows([("sequence", "split"), *rows])
+    csv.writer(text, lineterminator="\n").writerows([("sequence", "split", "scene_id"), *rows])
     return text.getvalue()
 
 

@@ -11,6 +11,7 @@ from bopkit.bop.scenes import SceneTable, SensorReader
 from bopkit.bop.view import View
 from bopkit.codecs.text import read_table
 from bopkit.converters.capture.footage import require_shape
+from bopkit.converters.capture.personal import personal_columns
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, read_conditions
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.layouts import published
@@ -54,7 +55,12 @@ def recognises(raw: Path) -> bool:
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
     scenes = _scenes(raw)
     listed = _listed_conditions(raw, scenes)
+    people, withheld = personal_columns(list(listed.values()), ())
+    personal = sorted(people + withheld)
+    listed = {scene: {name: row[name] for name in row if name not in personal} for scene, row in listed.items()}
     models, warnings = published.read_models(SceneFolders(raw), dict(enumerate(_NAMES.split(), 1)))
+    if personal:
+        warnings.append(f"{raw / SEQUENCES_FILE}: left out {', '.join(personal)}, which may be personal")
     obj_ids = frozenset(model.obj_id for model in models)
     takes = [
         partial(_read_scene, scene, _conditions(raw, scene, listed.get(scene, {})), obj_ids, options)

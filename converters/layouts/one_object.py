@@ -9,6 +9,7 @@ import numpy as np
 from natsort import natsorted
 
 from bopkit.converters.capture.footage import require_shape
+from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.masks import Foreground
 from bopkit.converters.capture.objects import declared_objects
 from bopkit.converters.capture.poses import idle_exclusions, read_excluded, stem_extras, unposed_warning
@@ -60,8 +61,10 @@ class OneObjectLayout:
         return any(not self.poses_folders or first_child(folder, self.poses_folders) for folder in folders)
 
     def read(self, raw: Path, survey: Survey, options: Options) -> Capture:
-        settings = Settings.of(raw, self.name, self.units, ("objects", "splits"))
-        sequences = read_sequences(settings.config, self.is_sequence, self.LOOKS_FOR)
+        settings = Settings.of(raw, self.name, self.units, ("objects", "splits", "public_columns"))
+        sequences, identities, notices = read_sequences(
+            settings.config, self.is_sequence, self.LOOKS_FOR, options.dataset
+        )
         poses = self.check(settings, sequences)
         if "objects" in settings.config.values:
             models, warnings = declared_objects(settings.config)
@@ -72,7 +75,8 @@ class OneObjectLayout:
         takes = [
             partial(_read_scene, settings, self.list_files, *pair) for pair in zip(sequences, obj_ids, strict=True)
         ]
-        return Capture(settings.config.values["name"], settings.about(poses), models, takes, warnings=warnings)
+        name, record = settings.config.values["name"], identities_document(identities)
+        return Capture(name, settings.about(poses), models, takes, warnings=warnings + notices, identities=record)
 
 
 def _declared_id(settings: Settings, sequence: RawSequence, models: Sequence[ObjectModel]) -> int:
@@ -89,8 +93,8 @@ def _found_objects(
 ) -> tuple[list[ObjectModel], list[int], list[str]]:
     """Read the sequences' meshes. Those with the same mesh show one object, named after the first of them."""
     models: dict[str, ObjectModel] = {}
-    obj_ids, warnings = [], []
-    for sequence in sequences:
+    obj_ids, warnings = {}, []
+    for sequence in sorted(sequences, key=lambda sequence: sequence.number):  # so that a new one renumbers no object
         paths = find_meshes(sequence.folder)
         if len(paths) != 1:
             found = f"several meshes ({some(path.name for path in paths)})" if paths else "no mesh"
@@ -99,8 +103,8 @@ def _found_objects(
         mesh, mesh_warnings = read_mesh(paths[0], settings.config.mm_per_unit("model"))
         warnings += mesh_warnings
         key = digest(mesh.vertices_mm, mesh.faces, mesh.colors, mesh.texture_png)  # boxes may differ only in print
-        obj_ids.append(models.setdefault(key, ObjectModel(len(models) + 1, sequence.name, mesh)).obj_id)
-    return list(models.values()), obj_ids, warnings
+        obj_ids[sequence.name] = models.setdefault(key, ObjectModel(len(models) + 1, sequence.public_name, mesh)).obj_id
+    return list(models.values()), [obj_ids[sequence.name] for sequence in sequences], warnings
 
 
 def _read_scene(
@@ -127,7 +131,7 @@ def _read_scene(
         raise DataError("no frame has both an image and a pose", "Add them, or remove the sequence.", folder)
     warnings = idle_exclusions(folder, excluded, files.colours)
     warnings += unposed_warning(folder, numbers, files.poses)
-    return [Scene(sequence.split, sequence.number, sequence.name, frames, sequence.conditions, warnings)]
+    return [Scene(sequence.split, sequence.number, sequence.public_name, frames, sequence.conditions, warnings)]
 
 
 _ANNOTATED, _ESTIMATED = "annotated_poses", "ob_in_cam"

@@ -9,6 +9,7 @@ from bopkit.converters.capture import poses
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, Lens, depth_paths, find_video, read_image_folders, survey_depth
+from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.sequences import RawSequence, find_folders, overlooked_folders, read_sequences
 from bopkit.converters.formats.video import VIDEO_SUFFIXES, Video, measure_video
@@ -38,10 +39,10 @@ def draft(sequences: Sequence[Path]) -> RigDraft:
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
-    sequences = read_sequences(config, is_sequence, LOOKS_FOR)
+    sequences, identities, notices = read_sequences(config, is_sequence, LOOKS_FOR, options.dataset)
     boards = [poses.board_for(config, sequence) for sequence in sequences]
     models, warnings = read_objects(config)
-    warnings += overlooked_folders(config, is_sequence)
+    warnings += notices + overlooked_folders(config, is_sequence)
     warnings += [warning for sequence in sequences for warning in _misnamed(sequence.folder)]
     objects = ObjectIndex.of(models)
     takes = []
@@ -53,7 +54,8 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
             found = survey("Finding the board", locate, [frame.colour for frame in footage.frames])
             sightings = {frame.stem: sighting for frame, sighting in zip(footage.frames, found, strict=True)}
         takes.append(partial(_read_scene, config, objects, sequence, read_footage, sightings))
-    return Capture(config.values["name"], config.about(poses.provenance(boards)), models, takes, warnings=warnings)
+    about, record = config.about(poses.provenance(boards)), identities_document(identities)
+    return Capture(config.values["name"], about, models, takes, warnings=warnings, identities=record)
 
 
 def _misnamed(folder: Path) -> list[str]:
@@ -66,7 +68,7 @@ def _misnamed(folder: Path) -> list[str]:
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
-    for sequence in read_sequences(config, is_sequence, LOOKS_FOR):
+    for sequence in read_sequences(config, is_sequence, LOOKS_FOR).sequences:
         yield sequence, _footage_reader(config, sequence, survey)()
 
 
@@ -129,4 +131,4 @@ def _read_scene(
             extras = {**poses.stem_extras(stem, im_id), **extras, **posed.extras.get(stem, {})}
             frames.append(Frame(im_id, lens.camera, images, posed.instances[stem], footage.depth_scale, extras=extras))
     warnings = [*footage.warnings, *posed.warnings]
-    return [Scene(sequence.split, sequence.number, sequence.name, frames, sequence.conditions, warnings)]
+    return [Scene(sequence.split, sequence.number, sequence.public_name, frames, sequence.conditions, warnings)]

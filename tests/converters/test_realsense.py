@@ -58,7 +58,7 @@ def test_a_recording_converts_with_no_camera_or_depth_unit(copy, shared, tmp_pat
     path, raw, out = copy(name), tmp_path / "raw", tmp_path / "out"
     trimesh.creation.box((60, 60, 60)).export(raw / "box.ply")
     (raw / "capture.toml").write_text('[units]\nmodel = "mm"\npose = "mm"\n[objects.box]\nid = 1\nmodel = "box.ply"\n')
-    (path.parent / "poses.csv").write_text("frame,object,tx,ty,tz,qx,qy,qz,qw\n0,box,0,0,730,0,0,0,1\n")
+    (path.parent / "poses.csv").write_text("frame,object,tx,ty,tz,qx,qy,qz,qw\n0,box,0,0,730,0,0,0,1\n*,none\n")
     before = tree_hashes(raw)
     result = bopkit.convert(raw, out, workers=2 if name == SYNTHETIC[0] else 1)
     assert tree_hashes(raw) == before

@@ -139,6 +139,25 @@ def test_an_excluded_pose_leaves_every_combination_and_nothing_else_changes(raw)
     assert {item for item in tree_times(out).items() if item[0].endswith(".png")} <= before.items()
 
 
+@pytest.mark.parametrize("has_record", [True, False])
+def test_sorted_rows_and_new_combinations_change_no_scene_id(raw, has_record):
+    config = (raw / "capture.toml").read_text()
+    assert "brightness = [25, 50]" in config
+    (raw / "capture.toml").write_text(config.replace("brightness = [25, 50]", "brightness = [50]"))
+    convert(raw)
+    before = [entry for _, entry in scenes(raw.with_name("out"), "test_var")]
+    if not has_record:
+        (raw.with_name("out") / ".bopkit/scene_ids.json").unlink()
+    (raw / "capture.toml").write_text(config)
+    (raw / "sequences.csv").write_text("sequence,split,room\nb,test,hall\na,train,lab\n")
+    convert(raw)
+    after = [entry for _, entry in scenes(raw.with_name("out"), "test_var")]
+    assert after[: len(before)] == before and len(after) == 2 * len(before)
+    bopkit.init(raw, ids_from=raw.with_name("out"))
+    convert(raw, "fresh")
+    assert tree_hashes(raw.with_name("fresh")) == tree_hashes(raw.with_name("out"))
+
+
 def test_a_new_sequence_changes_no_scene_id(raw):
     convert(raw)
     before = read_json(raw.with_name("out") / "splits/test_var.json")["scenes"]

@@ -1,5 +1,6 @@
 import io
 import re
+import shutil
 
 import cv2
 import jsonschema
@@ -254,7 +255,7 @@ def test_sequences_file_gives_splits_and_typed_conditions(raw):
         for split, scenes in manifests(raw).items()
     }
     assert found == {
-        "val": [(0, "b", {"lux_level": 2.5, "person": "007"}), (3, "d", {"lux_level": 3.0, "person": "x"})],
+        "val": [(0, "b", {"lux_level": 2.5, "person": "007"}), (3, "d", {"lux_level": 3.0, "person": "person_1"})],
         "test_real": [(1, "a", {"lux_level": None, "person": "12"})],
     }
     assert sorted(path.name for path in (raw.parent / "out").glob("test_targets_bop19*")) == [
@@ -273,6 +274,7 @@ def test_ratios_keep_participants_together_and_follow_the_seed(raw):
     for seed in (1, 2, 1):
         section = f'[splits]\nratios = {{ train = 0.7, val = 0.1, test = 0.2 }}\nby = "participant"\nseed = {seed}\n'
         (raw / "capture.toml").write_text(CONFIG + section)
+        shutil.rmtree(raw.parent / "out", ignore_errors=True)
         people = {split: {s["conditions"]["participant"] for s in scenes} for split, scenes in manifests(raw).items()}
         assert {split: len(own) for split, own in people.items()} == {"train": 7, "val": 1, "test": 2}
         dealt.append(people)

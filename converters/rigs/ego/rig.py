@@ -11,6 +11,7 @@ import numpy as np
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft
 from bopkit.converters.capture.footage import Footage
+from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import ObjectIndex, read_objects, read_transform
 from bopkit.converters.capture.poses import idle_exclusions, read_excluded
 from bopkit.converters.capture.sequences import (
@@ -88,15 +89,17 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
     if "headset" not in config.section("mocap"):
         raise config.error("[mocap]", "headset is not set", "Give the name of the rigid body on the glasses.")
-    sequences, has_protocol = read_sequences(config, is_sequence, LOOKS_FOR), "protocol" in config.values
+    sequences, identities, notices = read_sequences(config, is_sequence, LOOKS_FOR, options.dataset)
+    has_protocol = "protocol" in config.values
     sequences = [_checked(config, sequence, has_protocol) for sequence in sequences]
     models, warnings = read_objects(config)
     bodies = _bodies(config, ObjectIndex.of(models))
     takes = [partial(_read_scene, config, sequence, bodies, options) for sequence in sequences]
     about = config.about("from motion capture, aligned with the glasses' SLAM trajectory")
     splits = scenarios.SPLITS if has_protocol else {}
+    warnings += notices + overlooked_folders(config, is_sequence)
     return Capture(
-        config.values["name"], about, models, takes, splits, warnings + overlooked_folders(config, is_sequence)
+        config.values["name"], about, models, takes, splits, warnings, identities=identities_document(identities)
     )
 
 
@@ -220,7 +223,9 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
         frames += [frame, pinhole_version(frame)] if options.undistort else [frame]
     frames = list(map(with_jpeg, frames)) if options.jpeg else frames
     return [
-        Scene(sequence.split, sequence.number, sequence.name, frames, conditions, warnings, {"alignment": measured})
+        Scene(
+            sequence.split, sequence.number, sequence.public_name, frames, conditions, warnings, {"alignment": measured}
+        )
     ]
 
 

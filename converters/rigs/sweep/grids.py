@@ -4,11 +4,14 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.bop.description import AUTO_EXPOSURE
 from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.identities import NEW_FOLDER_HINT, combination_name, sweep_stride
 from bopkit.converters.capture.sequences import SPLIT_NAME, SPLIT_RULE
+from bopkit.errors import DataError
 from bopkit.model import Conditions, Split
 from bopkit.storage.documents import Document
 
@@ -130,13 +133,28 @@ def declared_grids(config: Config) -> list[Grid]:
     return [parse_grid(split, values) for split, values in sections.items()]
 
 
-def scene_numbers(grids: Sequence[Grid], sequence_number: int) -> Mapping[Combination, int]:
+def ranked_combinations(grids: Sequence[Grid], earlier: Sequence[str], folder: Path) -> tuple[str, ...]:
+    """Name a sequence's combinations in the order of their scene ids. New ones come after the `earlier` ones."""
+    ranked = tuple(dict.fromkeys([*earlier, *_by_name(grids)]))
+    if earlier and len(ranked) > (room := sweep_stride(len(earlier))):
+        raise DataError(
+            f"its scene ids have room for {room:,} combinations, not {len(ranked):,}", NEW_FOLDER_HINT, folder
+        )
+    return ranked
+
+
+def _by_name(grids: Sequence[Grid]) -> dict[str, Combination]:
+    combinations = {combination for grid in grids for combination in grid.combinations()}
+    ranks = {setting: rank for rank, setting in enumerate(in_order(cell.setting for cell in combinations))}
+    ordered = sorted(combinations, key=lambda cell: (cell.brightness, ranks[cell.setting], str(cell.depth_mode)))
+    return {combination_name(cell.conditions): cell for cell in ordered}
+
+
+def scene_numbers(grids: Sequence[Grid], sequence_number: int, ranked: Sequence[str] = ()) -> Mapping[Combination, int]:
     """Return the scene id of each combination in one sequence's grids: the same in every split that has it.
 
     Sequence 3 gets 3000, 3001 and so on, unless there are so many combinations that it takes 30000.
     """
-    combinations = {combination for grid in grids for combination in grid.combinations()}
-    ranks = {setting: rank for rank, setting in enumerate(in_order(cell.setting for cell in combinations))}
-    ordered = sorted(combinations, key=lambda cell: (cell.brightness, ranks[cell.setting], str(cell.depth_mode)))
-    stride = 10 ** max(3, len(str(len(ordered) - 1)))
-    return {combination: sequence_number * stride + index for index, combination in enumerate(ordered)}
+    cells = _by_name(grids)
+    first = sequence_number * sweep_stride(len(ranked or cells))
+    return {cells[name]: first + index for index, name in enumerate(ranked or cells) if name in cells}

@@ -5,20 +5,25 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from msgspec import structs
+
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, RawFrame, read_lens, survey_depth
+from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.poses import board_for, pose_frames, provenance, read_excluded, stem_extras
 from bopkit.converters.capture.sequences import (
     EXCLUDE_FILE,
     SEQUENCES_FILE,
     RawSequence,
+    Roster,
     find_folders,
     overlooked_folders,
     read_sequences,
 )
 from bopkit.converters.formats.images import RawImage
+from bopkit.converters.listing import fold
 from bopkit.converters.rigs.board.detection import locate_board
 from bopkit.converters.rigs.sweep import scenes
 from bopkit.converters.rigs.sweep.grids import (
@@ -28,6 +33,7 @@ from bopkit.converters.rigs.sweep.grids import (
     Grid,
     declared_grids,
     in_order,
+    ranked_combinations,
     scene_numbers,
 )
 from bopkit.converters.rigs.sweep.scenes import Inspection, PoseFiles, SweepCamera, SweepFolders, SweepSequence
@@ -55,9 +61,9 @@ def draft(sequences: Sequence[Path]) -> RigDraft:
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
-    sweeps = _read_sweeps(config)
+    sweeps, roster = _read_sweeps(config, options.dataset)
     models, warnings = read_objects(config)
-    warnings += overlooked_folders(config, is_sequence)
+    warnings += roster.warnings + overlooked_folders(config, is_sequence)
     objects = ObjectIndex.of(models)
     boards = [board_for(config, sweep.sequence) for sweep in sweeps]
     needs = [[_reference(sweep, None)] if board else [] for sweep, board in zip(sweeps, boards, strict=True)]
@@ -74,12 +80,13 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
         sightings = {stem: found["board"] for stem, found in inspected.items()} if board else None
         takes.append(partial(_read_scenes, config, objects, sweep, sensor, sightings))
     splits = {grid.split: grid.described() for sweep in sweeps for grid in sweep.grids}
-    return Capture(config.values["name"], config.about(provenance(boards)), models, takes, splits, warnings)
+    about, record = config.about(provenance(boards)), identities_document(roster.identities)
+    return Capture(config.values["name"], about, models, takes, splits, warnings, identities=record)
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
     """Yield for each pose the image in which the board is sought, and its most accurate depth."""
-    for sweep in _read_sweeps(config):
+    for sweep in _read_sweeps(config, None)[0]:
         modes = sorted({mode for _, mode in sweep.folders.depths}, key=lambda mode: (mode != _HIGH_ACCURACY_MODE, mode))
         poses = sweep.folders.poses([_reference(sweep, modes[0] if modes else None)], sweep.excluded)
         sensor = _sensor(config, sweep, poses, survey)
@@ -92,8 +99,9 @@ def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSeque
         yield sweep.sequence, Footage(sensor.lens, frames, sensor.depth.depth_scale)
 
 
-def _read_sweeps(config: Config) -> list[SweepSequence]:
-    sequences = read_sequences(config, is_sequence, LOOKS_FOR)
+def _read_sweeps(config: Config, dataset: Path | None) -> tuple[list[SweepSequence], Roster]:
+    roster = read_sequences(config, is_sequence, LOOKS_FOR, dataset)
+    sequences, identities = roster.sequences, dict(roster.identities)
     if taken := sorted(sequences[0].conditions.keys() & CONDITIONS):
         raise DataError(f"the sweep itself sets {some(taken)}", "Rename that column.", config.folder / SEQUENCES_FILE)
     folders = [SweepFolders.find(sequence.folder, scenes.brightness_folders(sequence.folder)) for sequence in sequences]
@@ -107,15 +115,17 @@ def _read_sweeps(config: Config) -> list[SweepSequence]:
                 f"no grid takes {sequence.name}, whose split is {sequence.split}", hint, config.folder / SEQUENCES_FILE
             )
         excluded = read_excluded(sequence.folder)
-        sweeps.append(
-            SweepSequence(sequence, its_folders, its_grids, scene_numbers(its_grids, sequence.number), excluded)
-        )
+        key = fold(sequence.name)
+        ranked = ranked_combinations(its_grids, identities[key].combinations, sequence.folder)
+        identities[key] = structs.replace(identities[key], combinations=ranked)
+        scene_ids = scene_numbers(its_grids, sequence.number, ranked)
+        sweeps.append(SweepSequence(sequence, its_folders, its_grids, scene_ids, excluded))
     for grid in grids:
         if grid.split in config.section("grids") and all(sequence.split != grid.sequences for sequence in sequences):
             raise config.error(
                 f"[grids.{grid.split}]", f"no sequence has the split {grid.sequences}", "Correct `sequences`."
             )
-    return sweeps
+    return sweeps, roster._replace(identities=identities)
 
 
 def _found_grids(sequences: Sequence[RawSequence], folders: Sequence[SweepFolders]) -> list[Grid]:

@@ -267,7 +267,11 @@ def build_scenes(
             scene_frames.append(replace(bare[brightness], images=images, depth_mode=mode))
     return [
         Scene(
-            grid.split, sweep.scene_ids[cell], sequence.name, frames[cell], {**sequence.conditions, **cell.conditions}
+            grid.split,
+            sweep.scene_ids[cell],
+            sequence.public_name,
+            frames[cell],
+            {**sequence.conditions, **cell.conditions},
         )
         for grid in sweep.grids
         for cell in grid.combinations()

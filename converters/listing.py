@@ -54,7 +54,7 @@ def require_live_links(root: Path, passed_over: Collection[str] = ()) -> None:
                 if not (is_link or entry.is_dir()) or is_clutter(entry.name):
                     continue
                 if is_link and not os.path.exists(entry.path):
-                    raise DataError(f"this link leads to {os.readlink(entry)}, which is missing", hint, entry.path)
+                    raise DataError(f"this link leads nowhere ({os.readlink(entry)})", hint, entry.path)
                 if not entry.is_dir() or (folder == str(root) and entry.name in passed_over):
                     continue
                 if is_link:

@@ -30,7 +30,7 @@ def test_a_dangling_link_is_an_error_and_removes_nothing(raw, tmp_path, linked):
     convert(raw)
     before = tree_times(tmp_path / "out")
     (tmp_path / "scratch").rename(tmp_path / "gone")
-    with pytest.raises(bopkit.DataError, match=f"{linked}: this link leads to .*scratch, which is missing"):
+    with pytest.raises(bopkit.DataError, match=f"{linked}: this link leads nowhere .*scratch"):
         convert(raw)
     assert tree_times(tmp_path / "out") == before
 

@@ -25,7 +25,7 @@ from bopkit.store.shards import ShardFolder
 _SHARED_BY_SCENES = ("translation-units", "behind-camera")
 _IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
 _UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "stray-pose", "nothing-in-view")
-_SYMPTOMS = (*_IMPLAUSIBLE, "image-size")
+_SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-labels")
 _WRONG_GT_INFO = ("label-order", "frame-offset", "stale-gt-info")
 _BROKEN_JSON = ("invalid-json", "not-finite", "json-lines", "schema-violation", "duplicate-key")
 UNREAD = (*_BROKEN_JSON, "unreadable-file", "broken-mesh")

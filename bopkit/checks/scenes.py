@@ -15,6 +15,7 @@ from bopkit.checks.subjects import COLOUR, SceneLabels, file_stem, stream_check
 from bopkit.errors import counted, some
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import is_rotation, orthonormality_error
+from bopkit.labels.origin import changed_images
 from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
 
@@ -48,6 +49,15 @@ def gt_info_matches_poses(labels: SceneLabels) -> Findings:
         first = int(pointers[0][1:])
         message = f"{counted(gt_info.count_of[first], 'instance')} for {counted(gt.count_of[first], 'pose')}"
         yield finding("gt-info-count", gt_info.path, message, pointers)
+
+
+@stream_check
+def labels_follow_their_poses(labels: SceneLabels) -> Findings:
+    stream = labels.stream
+    has_labels = {*stream.files, *stream.folders} & {"gt_info", "gt_coco", *layout.MASK_KINDS}
+    if labels.gt and has_labels and (changed := changed_images(stream.scene.path, stream.sensor)):
+        message = f"the labels of image {changed[0]} are older than its poses"
+        yield finding("stale-labels", labels.gt.path, message, [f"/{im_id}" for im_id in changed])
 
 
 @stream_check

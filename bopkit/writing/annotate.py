@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,15 +20,17 @@ from bopkit.converters.survey import BATCH_FRAMES
 from bopkit.errors import BopkitError, DataError, counted, located
 from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.frames import FrameWriter, plan_frames
+from bopkit.labels.origin import OriginSummary, origin_file, read_scene_note
 from bopkit.labels.scene_files import ImageEntries, SceneFiles, coco_header
 from bopkit.model import Frame
 from bopkit.storage.documents import Document, write_json
 from bopkit.storage.executor import Executor, Progress
-from bopkit.storage.files import InputFile, StrPath
+from bopkit.storage.files import InputFile, StrPath, remove
 from bopkit.storage.output import locked
 from bopkit.store.base import Store
 from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneFolders
+from bopkit.writing.outdated import DERIVED_KINDS, StoredLabels
 from bopkit.writing.root_files import add_models_info, add_targets
 
 
@@ -97,9 +100,6 @@ def _require_models(settings: LabelSettings, item: Located) -> None:
             )
 
 
-_DERIVED = ("gt_info", "gt_coco")
-
-
 @dataclass(slots=True)
 class Annotation:
     """What `annotate` added."""
@@ -118,6 +118,7 @@ class _Stream(NamedTuple):
     images: int = 0  # 0 if it lacks nothing
     kinds: tuple[str, ...] = ()
     without_depth: int = 0
+    gets_labels: bool = False  # and is not only measured
 
 
 def annotate(
@@ -131,21 +132,25 @@ def annotate(
 ) -> Annotation:
     """Add masks, scene_gt_info, COCO files, models_info and targets. Files that exist stay unless `overwrite`.
 
+    Labels that bopkit derived are made again where their poses have been edited since.
+
     A pixel of an object counts as visible if the model is at most `delta_mm` behind the measured depth. That is
     the dataset's own tolerance by default, and changing it takes `overwrite`.
     """
     if delta_mm is not None and not (math.isfinite(delta_mm) and delta_mm >= 0):
         raise BopkitError(f"delta is {delta_mm}", "Give a tolerance of 0 mm or more.")
     store = open_dataset(dataset)
-    delta_mm = _tolerance_mm(store, delta_mm, overwrite)
+    delta_mm = tolerance_mm(store, delta_mm, overwrite)
     root, info, settings = store.root, store.info, LabelSettings.of(store, delta_mm, overwrite)
     result = Annotation()
     with locked(root), Executor(workers, progress, scheduler) as executor:
+        result.warnings = _follow_edits(store, settings, executor)
         measures = bool(settings.models) and (overwrite or not (root / layout.LABEL_ACCURACY).exists())
         streams = list(executor.map("Reading", partial(_inspect, overwrite, measures), list(_streams(store))))
         streams = [stream for stream in streams if stream.images]
         tally = _label(settings, info.name, streams, executor)
-        accuracy, result.warnings = tally.report(), tally.warnings()
+        accuracy = tally.report()
+        result.warnings += tally.warnings()
         if measures and (accuracy or (root / layout.LABEL_ACCURACY).exists()):
             write_json(root / layout.LABEL_ACCURACY, accuracy)
             result.root_files.append(layout.LABEL_ACCURACY)
@@ -167,8 +172,12 @@ def annotate(
     return result
 
 
-def _tolerance_mm(store: SceneFolders, given_mm: float | None, overwrite: bool) -> float:
+def tolerance_mm(store: SceneFolders, given_mm: float | None = None, overwrite: bool = False) -> float:
+    """Choose the visibility tolerance. A dataset's own is that of dataset_info.json, or else of earlier labels."""
     known_mm = store.info.labels.visibility_delta_mm
+    if known_mm is None:
+        notes = (stream.scene.path / origin_file(stream.sensor) for stream in _streams(store))
+        known_mm = next((note.delta_mm for path in notes if (note := read_scene_note(path, OriginSummary))), None)
     if given_mm is None:
         return layout.DEFAULT_DELTA_MM if known_mm is None else known_mm
     if not overwrite and known_mm is not None and known_mm != given_mm:
@@ -180,11 +189,40 @@ def _tolerance_mm(store: SceneFolders, given_mm: float | None, overwrite: bool) 
     return given_mm
 
 
-def label_sensors(store: SceneFolders, sensors: Collection[str], delta_mm: float, executor: Executor) -> list[str]:
-    """Add the labels that these cameras lack, and nothing else. Returns warnings."""
+def _follow_edits(store: SceneFolders, settings: LabelSettings, executor: Executor) -> list[str]:
+    """Remove all that was derived from poses which have been edited since. Returns warnings."""
+    stored = [StoredLabels(stream.scene, stream.sensor, settings.delta_mm) for stream in _streams(store)]
+    places = {(labels.scene, labels.sensor) for labels in stored}
+    fisheyes = [labels for labels in stored if (labels.scene, layout.undistorted_sensor(labels.sensor)) in places]
+    executor.run("Reading", StoredLabels.pass_poses_on, fisheyes)
+    if settings.overwrite or not (outdated := _outdated(stored, settings, executor)):
+        return []
+    remove(store.root / layout.LABEL_ACCURACY)
+    warnings, splits = [], {labels.scene.split for labels in outdated}
+    for split, suffix in targets_suffixes(store.splits, store.names()).items():
+        names = targets_names(suffix)
+        if split in splits and store.info.is_ours:
+            add_targets(store.splits[split], names, False, executor)  # so that BOP24's file keeps the choice of images
+            remove(store.root / names["bop19"])
+        elif split in splits:
+            warnings.append(f"poses of {split} have changed, but the targets of another author's dataset stay")
+    executor.run("Reading", StoredLabels.remove_outdated, outdated)
+    return warnings
+
+
+def _outdated(stored: list[StoredLabels], settings: LabelSettings, executor: Executor) -> list[StoredLabels]:
+    is_outdated = partial(StoredLabels.is_outdated, obj_ids=set(settings.models))
+    return list(compress(stored, list(executor.map("Reading", is_outdated, stored))))
+
+
+def label_sensors(store: SceneFolders, sensors: Collection[str], executor: Executor) -> list[str]:
+    """Add the labels that these cameras lack or that are outdated, and nothing else. Returns warnings."""
+    settings = LabelSettings.of(store, tolerance_mm(store), overwrite=False)
     streams = [stream for stream in _streams(store) if stream.sensor in sensors]
+    stored = [StoredLabels(stream.scene, stream.sensor, settings.delta_mm) for stream in streams]
+    executor.run("Reading", StoredLabels.remove_outdated, _outdated(stored, settings, executor))
     streams = [stream for stream in executor.map("Reading", partial(_inspect, False, False), streams) if stream.images]
-    return _label(LabelSettings.of(store, delta_mm, overwrite=False), store.info.name, streams, executor).warnings()
+    return _label(settings, store.info.name, streams, executor).warnings()
 
 
 def _streams(store: SceneFolders) -> Iterator[_Stream]:
@@ -204,15 +242,20 @@ def _reader(stream: _Stream, overwrite: bool) -> SensorReader:
 
 def _inspect(overwrite: bool, measures: bool, stream: _Stream) -> _Stream:
     reader = _reader(stream, overwrite)
-    paths = {kind: stream.scene.path / layout.scene_file(kind, stream.sensor) for kind in _DERIVED}
+    paths = {kind: stream.scene.path / layout.scene_file(kind, stream.sensor) for kind in DERIVED_KINDS}
     kinds = tuple(kind for kind, path in paths.items() if overwrite or not path.exists())
     rendered = ["depth" not in view.images for view in reader if overwrite or not has_all_masks(view)]
     if not (kinds or rendered or (measures and "depth" in reader.folders)):
         return stream
-    return stream._replace(images=len(reader.im_ids), kinds=kinds, without_depth=sum(rendered))
+    return stream._replace(
+        images=len(reader.im_ids), kinds=kinds, without_depth=sum(rendered), gets_labels=bool(kinds or rendered)
+    )
 
 
 def _label(settings: LabelSettings, dataset_name: str, streams: list[_Stream], executor: Executor) -> Accuracy:
+    stored = [StoredLabels(stream.scene, stream.sensor, settings.delta_mm) for stream in streams if stream.gets_labels]
+    if not settings.overwrite:
+        executor.run("Reading", StoredLabels.note_origin, stored)
     by_place = {(stream.scene.relative_path, stream.sensor): stream for stream in streams}
     remaining = {place: stream.images for place, stream in by_place.items()}
     files: dict[tuple[str, str], SceneFiles] = {}
@@ -231,6 +274,8 @@ def _label(settings: LabelSettings, dataset_name: str, streams: list[_Stream], e
             remaining[place] -= 1
             if not remaining[place]:
                 files.pop(place).close()
+    if settings.overwrite:
+        executor.run("Reading", StoredLabels.note_all_rendered, stored)
     return accuracy
 
 

@@ -25,6 +25,7 @@ from bopkit.storage.journal import Step
 from bopkit.storage.output import STATE, Output
 from bopkit.version import FORMAT_VERSION
 from bopkit.writing import takes
+from bopkit.writing.added_pinhole import remove_added
 from bopkit.writing.takes import TakePlan, TakeSettings
 
 _MODEL_INFOS = (f"models/{layout.MODELS_INFO}", f"models_eval/{layout.MODELS_INFO}")
@@ -80,10 +81,12 @@ def write_dataset(capture: Capture, output: Output, executor: Executor, keep_ste
     _require_room(output, plans)
     if capture.identities:  # first, because a run that is killed may leave no manifests to tell them
         write_json(output.folder / STATE / IDS_FILE, capture.identities)
+    remove_added(output, executor, taken_over={sensor for plan in plans for sensor in plan.cameras})
     rendered = meshes if due(batches) else []
     with build(output, executor, phases, layout.DATASET_INFO, keep_steps, exact=rendered):
         warnings = [*capture.warnings, *(warning for plan in plans for warning in plan.warnings)]
         warnings += _accuracy(output.journal.result, scene_files).warnings()
+        warnings += remove_added(output, executor) if output.is_staged else []
     return Written(manifests, sum(job.size for job in due(batches)), warnings)
 
 

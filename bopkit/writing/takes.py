@@ -14,6 +14,7 @@ from bopkit.bop import layout, records
 from bopkit.converters.survey import ImageCache, stable_batches
 from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.frames import FrameJob, FrameWriter, plan_frames
+from bopkit.labels.origin import MaskIndices, origin_file, write_origin
 from bopkit.labels.scene_files import KINDS, ImageEntries, SceneFiles, coco_header
 from bopkit.model import Frame, Scene, Take
 from bopkit.storage.build import Job, Planner, RunningStep
@@ -40,6 +41,8 @@ class FileSet(NamedTuple):
     scene_path: str
     sensor: str
     kinds: tuple[str, ...]
+    supplied_masks: MaskIndices
+    has_supplied_info: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +65,14 @@ def plan_take(planner: Planner, settings: TakeSettings, take: Take) -> TakePlan:
     name = f"{scenes[0].split}-{scenes[0].scene_id}"
     moments: dict[int, list[tuple[str, Frame]]] = defaultdict(list)
     annotated: dict[tuple[str, str], bool] = {}
+    streams: dict[tuple[str, str], list[Frame]] = defaultdict(list)
     first_frames: dict[str, Frame] = {}
     for scene in scenes:
         scene_path = layout.scene_path(scene.split, scene.scene_id)
         for frame in scene.frames:
             moments[frame.im_id].append((scene_path, frame))
             annotated[scene_path, frame.sensor] = frame.instances is not None
+            streams[scene_path, frame.sensor].append(frame)
             first_frames.setdefault(frame.sensor, frame)
 
     batches, room = [], np.zeros(2, np.int64)
@@ -81,9 +86,13 @@ def plan_take(planner: Planner, settings: TakeSettings, take: Take) -> TakePlan:
         )
         batches.append(planner.spooled(step, partial(_write_batch, settings, jobs), len(jobs)))
         room += _room(jobs) if batches[-1].is_due else 0
-    file_sets = [FileSet(*where, KINDS if has_gt else ("camera",)) for where, has_gt in annotated.items()]
+    file_sets = [
+        FileSet(*where, KINDS if has_gt else ("camera",), *_supplied(streams[where]))
+        for where, has_gt in annotated.items()
+    ]
     key = digest([batch.key for batch in batches], settings.dataset_name, sorted(settings.shapes))
-    paths = [f"{path}/{layout.scene_file(kind, sensor)}" for path, sensor, kinds in file_sets for kind in kinds]
+    paths = [f"{path}/{layout.scene_file(kind, sensor)}" for path, sensor, kinds, *_ in file_sets for kind in kinds]
+    paths += [f"{path}/{origin_file(sensor)}" for (path, sensor), has_gt in annotated.items() if has_gt]
     join = partial(_write_scene_files, settings, file_sets, [batch.name for batch in batches])
     return TakePlan(
         batches=batches,
@@ -95,6 +104,18 @@ def plan_take(planner: Planner, settings: TakeSettings, take: Take) -> TakePlan:
         cameras={sensor: records.camera_summary(frame) for sensor, frame in first_frames.items()},
         warnings=[warning for scene in scenes for warning in scene.warnings],
     )
+
+
+def _supplied(frames: list[Frame]) -> tuple[MaskIndices, bool]:
+    """Find the masks that are not rendered, and whether any gt_info came with the frames."""
+    masks, has_info = MaskIndices(), False
+    for frame in frames:
+        for index, instance in enumerate(frame.instances or ()):
+            has_info = has_info or bool(instance.info)
+            for kind in layout.MASK_KINDS if instance.mask or instance.mask_visib else ():
+                if getattr(instance, kind):
+                    masks.setdefault(kind, {}).setdefault(frame.im_id, []).append(index)
+    return masks, has_info
 
 
 def _room(jobs: list[FrameJob]) -> tuple[int, int]:
@@ -140,7 +161,7 @@ def _write_scene_files(
     settings: TakeSettings, file_sets: list[FileSet], batches: list[str], running: RunningStep
 ) -> Document:
     files = {}
-    for scene_path, sensor, kinds in file_sets:
+    for scene_path, sensor, kinds, *_ in file_sets:
         header = coco_header(settings.dataset_name, scene_path.partition("/")[0], settings.shapes)
         files[scene_path, sensor] = SceneFiles(running.root / scene_path, sensor, kinds, header)
     accuracy = Accuracy()
@@ -151,4 +172,7 @@ def _write_scene_files(
             files[entries.scene_path, entries.sensor].add(entries)
     for scene_files in files.values():
         scene_files.close()
+    for scene_path, sensor, kinds, masks, has_info in file_sets:
+        if "gt" in kinds:
+            write_origin(running.root / scene_path, sensor, settings.delta_mm, masks, has_info)
     return accuracy.state()

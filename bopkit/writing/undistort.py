@@ -11,6 +11,7 @@ from bopkit.bop.scenes import SensorReader, image_names
 from bopkit.bop.view import View
 from bopkit.codecs.images import StoredImage
 from bopkit.errors import BopkitError, DataError, located
+from bopkit.labels.origin import changed_images
 from bopkit.labels.pinhole_version import pinhole_version, with_jpeg
 from bopkit.labels.scene_files import ImageEntries, SceneFiles
 from bopkit.model import Frame
@@ -19,6 +20,7 @@ from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import InputFile, StrPath, write_bytes
 from bopkit.storage.output import locked
 from bopkit.store.opening import open_dataset
+from bopkit.writing.added_pinhole import AddedPinhole
 from bopkit.writing.annotate import label_sensors
 
 _BATCH_FRAMES = 8
@@ -50,7 +52,10 @@ def undistort(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Undistortion:
-    """Add rgb_undist/, its scene files and its labels beside each fisheye camera. What exists stays."""
+    """Add rgb_undist/, its scene files and its labels beside each fisheye camera. What exists stays.
+
+    What an earlier run added is made again if the fisheye camera's images, lens or poses have changed since.
+    """
     store = open_dataset(dataset)
     root = store.root
     with locked(root), Executor(workers, progress, scheduler) as executor:
@@ -70,7 +75,7 @@ def undistort(
         if not store.model_files:
             return Undistortion(len(sources), total, ["there are no models, so no masks were rendered"])
         sensors = {layout.undistorted_sensor(source.sensor) for source in sources}
-        return Undistortion(len(sources), total, label_sensors(store, sensors, store.info.labels.delta_mm, executor))
+        return Undistortion(len(sources), total, label_sensors(store, sensors, executor))
 
 
 def _reader(source: _FisheyeStream) -> SensorReader:
@@ -82,6 +87,11 @@ def _find_source(stream: tuple[SceneFolder, str]) -> _FisheyeStream | None:
     reader = SensorReader(scene, sensor, ())
     if not any("cam_model" in view.camera for view in reader.read(reader.im_ids[:1])):
         return None
+    if changed := changed_images(scene.path, sensor):
+        cause, path = "the poses are newer than their labels", scene.path / layout.scene_file("gt", sensor)
+        raise DataError(cause, "Run `bopkit annotate` first.", path, f"image {changed[0]}")
+    added = AddedPinhole(scene, sensor)
+    added.remove_outdated()
     folders = scene.image_folders().get(layout.undistorted_sensor(sensor), {})
     made = {kind: image_names(scene.path / name) for kind, name in folders.items()}
     missing = [
@@ -89,6 +99,7 @@ def _find_source(stream: tuple[SceneFolder, str]) -> _FisheyeStream | None:
         for view in reader
         if not (view.images and all((view.im_id,) in made.get(kind, ()) for kind in view.images))
     ]
+    added.declare(reader, missing)
     return _FisheyeStream(scene, sensor, missing)
 
 
@@ -126,3 +137,4 @@ def _write_scene_files(source: _FisheyeStream) -> None:
         for view in reader:
             files.add(ImageEntries.of("", _pinhole_frame(view)))
         files.close()
+    AddedPinhole(scene, source.sensor).finish(reader)

@@ -170,13 +170,19 @@ IN_IMAGES = [
     ("model-info-mismatch", f"{MODELS_INFO}#/2/diameter", put(MODELS_INFO, "2", "diameter", value=60)),
     ("colour-format", RGB, image(RGB, (HEIGHT, WIDTH, 4))),
 ]
-TESTED_ELSEWHERE = {"check-crashed", "bad-shard-manifest", "file-size", "file-checksum", "unlisted-shard"}
+TESTED_ELSEWHERE = {
+    "check-crashed",
+    "bad-shard-manifest",
+    "file-size",
+    "file-checksum",
+    "unlisted-shard",
+}
 TESTED_ELSEWHERE |= {code for codes, _ in ALL.values() for code in codes}
 TESTED_ELSEWHERE |= {"behind-camera", "frame-offset", "stray-pose", "poses-miss-masks", "poses-miss-depth"}
 TESTED_ELSEWHERE |= {"duplicate-mesh", "false-symmetry", "target-count", "shard-count", "shard-index", "broken-tar"}
 TESTED_ELSEWHERE |= {"duplicate-sample", "dotted-key", "scattered-sample", "incomplete-sample"}
 TESTED_ELSEWHERE |= {"bad-run-lengths", "inverted-run-lengths"}
-TESTED_ELSEWHERE |= {"nothing-in-view", "stale-gt-info", "gt-info-without-occlusion"}
+TESTED_ELSEWHERE |= {"nothing-in-view", "stale-labels", "stale-gt-info", "gt-info-without-occlusion"}
 TESTED_ELSEWHERE |= {"grid-incomplete", "grid-not-within", "grid-shared-setting", "grid-shared-pose"}
 
 

@@ -114,10 +114,11 @@ def test_full_finds_the_one_bad_pose_and_an_unknown_mistake_gets_no_name(generat
     def nudge(root, rng):
         edit_json(root / "train/000001/scene_gt.json", lambda gt: gt["7"][1]["cam_t_m2c"].__setitem__(1, -150))
 
-    (found,) = codes_after(generated, tmp_path, nudge, full=True)[1]
+    stale, found = sorted(codes_after(generated, tmp_path, nudge, full=True)[1], key=lambda found: found.code)
+    assert (stale.code, stale.pointer) == ("stale-labels", "/7")
     assert (found.code, found.pointer, found.pictures[0].im_id) == ("stray-pose", "/7/1", 7)
     sideways = mistakes.poses(lambda pose: pose + np.outer([80, -45, 0, 0], [0, 0, 0, 1]))
-    assert set(codes_after(generated, tmp_path / "other", sideways)[0]) == {"poses-miss-masks"}
+    assert set(codes_after(generated, tmp_path / "other", sideways)[0]) == {"poses-miss-masks", "stale-labels"}
 
 
 @pytest.mark.slow

@@ -35,9 +35,9 @@ def edit_json(path, change):
 
 
 def output_files(root):
-    """Every file but bopkit's own journal, by relative path."""
+    """Every file but bopkit's own journal and notes, by relative path."""
     paths = {path.relative_to(root).as_posix(): path for path in sorted(root.rglob("*")) if path.is_file()}
-    return {name: path for name, path in paths.items() if not name.startswith(".bopkit/")}
+    return {name: path for name, path in paths.items() if not name.startswith(".bopkit/") and "/.bopkit-" not in name}
 
 
 def tree_hashes(root):

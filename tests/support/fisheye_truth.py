@@ -8,7 +8,7 @@ import PIL.Image
 import trimesh
 from scipy.spatial.transform import Rotation
 
-from tests.support.truth import BOXES, box_depth, pose
+from tests.support.truth import BOXES, box_depth, pinhole_rays, pose
 
 SIZE = 176
 # An Aria lens at an eighth of the size, with its decentring made larger.
@@ -87,3 +87,10 @@ def write_published(root, scenes=(("train", 3), ("val", 41), ("test", 185))):
         for kind, entry in tables.items():
             (scene / f"scene_{kind}.json").write_text(json.dumps({"0": entry, "7": entry}))
     return poses
+
+
+PINHOLE_K = np.array([[PARAMS[0], 0, PARAMS[1]], [0, PARAMS[0], PARAMS[2]], [0, 0, 1]])
+
+
+def pinhole_mask(cam_T_model):
+    return box_depth(BOXES["brick"], cam_T_model, pinhole_rays(PINHOLE_K, range(SIZE), range(SIZE))) > 0

@@ -8,18 +8,12 @@ import pytest
 
 import bopkit
 from tests.support import edit_json, output_files, read_json, run_cli, tree_hashes, tree_times
-from tests.support.fisheye_truth import PARAMS, SIZE, fisheye_depth, write_published
-from tests.support.truth import BOXES, box_depth, edit_text, pinhole_rays, read_image, write_raw
-
-K = np.array([[PARAMS[0], 0, PARAMS[1]], [0, PARAMS[0], PARAMS[2]], [0, 0, 1]])
-
-
-def pinhole_mask(cam_T_model):
-    return box_depth(BOXES["brick"], cam_T_model, pinhole_rays(K, range(SIZE), range(SIZE))) > 0
+from tests.support.fisheye_truth import PARAMS, PINHOLE_K, SIZE, fisheye_depth, pinhole_mask, write_published
+from tests.support.truth import BOXES, edit_text, pinhole_rays, read_image, write_raw
 
 
 def assert_undistorted(path, tolerance=1):
-    rays = pinhole_rays(K, np.arange(SIZE) - 0.5, np.arange(SIZE) - 0.5)
+    rays = pinhole_rays(PINHOLE_K, np.arange(SIZE) - 0.5, np.arange(SIZE) - 0.5)
     assert np.abs(read_image(path) - (128 + 60 * rays))[12:-12, 12:-12].max() <= tolerance
 
 
@@ -38,7 +32,7 @@ def test_undistort_adds_images_scene_files_and_labels_and_changes_nothing(publis
     assert before.items() <= tree_times(root).items()
     assert_undistorted(root / "test/000185/rgb_undist/000007.png")
     assert not (root / "test/000185/scene_gt_undist.json").exists()
-    assert read_json(root / "val/000041/scene_camera_undist.json")["7"]["cam_K"] == K.ravel().tolist()
+    assert read_json(root / "val/000041/scene_camera_undist.json")["7"]["cam_K"] == PINHOLE_K.ravel().tolist()
     for scene, own in (("val/000041", poses), ("train/000003", poses[1:])):
         assert len(read_json(root / scene / "scene_gt_info_undist.json")["7"]) == len(own)
         for index, transform in enumerate(own):

@@ -1,0 +1,176 @@
+"""What `undistort` added to a scene and made it from, so that it can be removed once that has changed."""
+
+import os
+import zlib
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from pathlib import Path
+
+from msgspec import Struct
+
+from bopkit.bop import layout
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.scenes import SceneTable, SensorReader, image_names
+from bopkit.bop.view import View
+from bopkit.errors import DataError, counted
+from bopkit.labels.origin import file_crc, fingerprints, origin_file, read_scene_note, write_scene_note
+from bopkit.storage.documents import dumps
+from bopkit.storage.executor import Executor
+from bopkit.storage.files import StrPath, read_bytes, remove
+from bopkit.storage.output import Output
+from bopkit.writing.outdated import DERIVED_KINDS
+
+_NOTE = ".bopkit-undistort"
+
+
+class _AddedImage(Struct, array_like=True):
+    stamp: int  # of the fisheye files' sizes and times, which spares reading those that have not changed
+    source_crc: int | None = None  # both are None until the image is made
+    crc: int | None = None
+
+
+class _Added(Struct):
+    images: dict[int, _AddedImage] = {}
+    tables: dict[str, int | None] = {}  # the CRC of each scene file that was added, by kind
+    sources: dict[str, int] = {}  # those of the fisheye camera's scene files, at that time
+
+
+def _stamp(view: View) -> int:
+    stats = [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, view.images.values())]
+    return zlib.crc32(dumps([view.camera.get("cam_model"), stats]))
+
+
+def _crc(paths: Iterable[StrPath], crc: int = 0) -> int:
+    for path in paths:
+        crc = zlib.crc32(read_bytes(path), crc)
+    return crc
+
+
+def _source_crc(view: View) -> int:
+    return _crc(view.images.values(), zlib.crc32(dumps(view.camera.get("cam_model"))))
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+@dataclass(frozen=True, slots=True)
+class AddedPinhole:
+    """The pinhole version of the fisheye camera `sensor`, as far as `undistort` added it."""
+
+    scene: SceneFolder
+    sensor: str
+
+    @classmethod
+    def find(cls, root: Path) -> list["AddedPinhole"]:
+        notes = (path for path in sorted(root.glob(f"*/*/{_NOTE}*")) if layout.is_number(path.parent.name))
+        return [
+            cls(SceneFolder(path.parts[-3], int(path.parent.name), path.parent), path.name[len(_NOTE) + 1 :])
+            for path in notes
+        ]
+
+    @property
+    def pinhole(self) -> str:
+        return layout.undistorted_sensor(self.sensor)
+
+    @property
+    def _note(self) -> Path:
+        return self.scene.path / layout.with_sensor(_NOTE, self.sensor)
+
+    def _path(self, kind: str, sensor: str) -> Path:
+        return self.scene.path / layout.scene_file(kind, sensor)
+
+    def _files(self, fields: Iterable[str]) -> dict[int, list[Path]]:
+        files: dict[int, list[Path]] = {}
+        for field in fields:
+            folder = self.scene.path / layout.with_sensor(field, self.pinhole)
+            for numbers, name in image_names(folder).items():
+                files.setdefault(numbers[0], []).append(folder / name)
+        return files
+
+    def _source_crcs(self) -> dict[str, int]:
+        # gt_info stands for the meshes and the tolerance, which labels depend on too.
+        crcs = {kind: file_crc(self._path(kind, self.sensor)) for kind in ("camera", "gt", "gt_info")}
+        return {kind: crc for kind, crc in crcs.items() if crc is not None}
+
+    def declare(self, reader: SensorReader, im_ids: Collection[int]) -> None:
+        """Note the images and the scene files that are missing, before any is written."""
+        kinds = [kind for kind in ("camera", "gt") if self._path(kind, self.sensor).exists()]
+        kinds = [kind for kind in kinds if not self._path(kind, self.pinhole).exists()]
+        if im_ids or kinds:
+            added, wanted = read_scene_note(self._note, _Added) or _Added(), set(im_ids)
+            added.images |= {view.im_id: _AddedImage(_stamp(view)) for view in reader if view.im_id in wanted}
+            added.tables |= dict.fromkeys(kinds)
+            added.sources = self._source_crcs()
+            write_scene_note(self._note, added)
+
+    def finish(self, reader: SensorReader) -> None:
+        """Note the content of the declared files, by which a later edit shows."""
+        if not (added := read_scene_note(self._note, _Added)):
+            return
+        if waiting := {im_id: image for im_id, image in added.images.items() if image.crc is None}:
+            files = self._files(layout.MODALITIES)
+            for view in reader:
+                if image := waiting.get(view.im_id):
+                    image.source_crc, image.crc = _source_crc(view), _crc(files.get(view.im_id, ()))
+        added.tables = {kind: crc or file_crc(self._path(kind, self.pinhole)) for kind, crc in added.tables.items()}
+        write_scene_note(self._note, added)
+
+    def remove_outdated(self, everything: bool = False) -> bool:
+        """Remove what was made from files that have changed or gone, and return whether there was any."""
+        if not (added := read_scene_note(self._note, _Added)):
+            return False
+        sources = {} if everything else self._source_crcs()
+        outdated = set(added.images)
+        for view in SensorReader(self.scene, self.sensor, ()) if "camera" in sources else ():
+            image = added.images.get(view.im_id)
+            if image and (image.stamp == _stamp(view) or image.source_crc == _source_crc(view)):
+                outdated.remove(view.im_id)
+        if not outdated and added.sources.items() <= sources.items():
+            return False
+        images = {im_id: paths for im_id, paths in self._files(layout.MODALITIES).items() if im_id in outdated}
+        self._require_unedited(added, images)
+        paths = [self._path(kind, self.pinhole) for kind in added.tables]
+        if "gt" in added.tables:
+            paths += [self._path(kind, self.pinhole) for kind in DERIVED_KINDS]
+            paths += [path for masks in self._files(layout.MASK_KINDS).values() for path in masks]
+            paths.append(self.scene.path / origin_file(self.pinhole))
+        for path in [*paths, *(path for files in images.values() for path in files)]:
+            remove(path)
+        kept = {im_id: image for im_id, image in added.images.items() if im_id not in outdated}
+        _remove_if_empty(self.scene.path / layout.with_sensor(field, self.pinhole) for field in layout.FIELDS)
+        write_scene_note(self._note, _Added(kept)) if kept else remove(self._note)
+        _remove_if_empty([self.scene.path, self.scene.path.parent])
+        return True
+
+    def _require_unedited(self, added: _Added, images: dict[int, list[Path]]) -> None:
+        edited = [paths[0] for im_id, paths in images.items() if added.images[im_id].crc not in (None, _crc(paths))]
+        for kind, crc in added.tables.items():
+            path, source = self._path(kind, self.pinhole), self._path(kind, self.sensor)
+            if crc is not None and file_crc(path) not in (None, crc):
+                is_pair = kind == "gt" and source.exists()  # `annotate` passes edited poses on
+                if not (is_pair and fingerprints(SceneTable(path, kind)) == fingerprints(SceneTable(source, kind))):
+                    edited.append(path)
+        if edited:
+            cause = "this file has been edited, and what it was undistorted from has changed or gone"
+            raise DataError(cause, "Move it away and repeat.", edited[0])
+
+
+def remove_added(output: Output, executor: Executor, taken_over: Collection[str] | None = None) -> list[str]:
+    """Remove from `convert`'s output what is outdated, or else all of the cameras `taken_over`. Returns warnings."""
+    found = [
+        added for added in AddedPinhole.find(output.journal.root) if taken_over is None or added.pinhole in taken_over
+    ]
+    work = partial(AddedPinhole.remove_outdated, everything=taken_over is not None)
+    if not (removed := list(compress(found, list(executor.map("Undistorted files", work, found))))):
+        return []
+    for sensor in {added.pinhole for added in removed}:
+        remove(output.folder / layout.camera_file(sensor))
+    return [
+        f"removed the outdated undistorted version of {counted(len(removed), 'scene')}; run `bopkit undistort` again"
+    ]

@@ -25,7 +25,7 @@ RELEASED = {
     ),
     "export": ("dataset target", "out splits sensor workers progress"),
     "info": ("path", "distances workers progress"),
-    "init": ("raw", "ids_from"),
+    "init": ("raw", ""),
     "load": (
         "source split",
         "fields where objects min_visibility camera shuffle seed "

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from bopkit.bop import layout
 from bopkit.bop.scenes import SceneTable
+from bopkit.errors import DataError
 from bopkit.storage.documents import dumps, read_json_bytes, read_note, write_note
 
 _MOST_BYTES = 1 << 30
@@ -93,3 +94,9 @@ def changed_images(scene: Path, sensor: str) -> list[int]:
         return []
     poses = fingerprints(SceneTable(path, "gt"))
     return [im_id for im_id in poses if origin.poses.get(im_id, poses[im_id]) != poses[im_id]]
+
+
+def require_current_labels(scene: Path, sensor: str) -> None:
+    if changed := changed_images(scene, sensor):
+        cause, path = "the poses are newer than their labels", scene / layout.scene_file("gt", sensor)
+        raise DataError(cause, "Run `bopkit annotate` first.", path, f"image {changed[0]}")

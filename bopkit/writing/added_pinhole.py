@@ -21,7 +21,7 @@ from bopkit.storage.documents import dumps
 from bopkit.storage.executor import Executor
 from bopkit.storage.files import StrPath, read_bytes, remove
 from bopkit.storage.output import Output
-from bopkit.writing.outdated import DERIVED_KINDS
+from bopkit.writing.outdated import DERIVED_KINDS, StoredLabels
 
 _NOTE = ".bopkit-undistort"
 
@@ -156,6 +156,8 @@ class AddedPinhole:
                 is_pair = kind == "gt" and source.exists()  # `annotate` passes edited poses on
                 if not (is_pair and fingerprints(SceneTable(path, kind)) == fingerprints(SceneTable(source, kind))):
                     edited.append(path)
+        if "gt" in added.tables and self._path("camera", self.pinhole).exists():
+            edited += StoredLabels(self.scene, self.pinhole, layout.DEFAULT_DELTA_MM).drawn_masks()
         if edited:
             cause = "this file has been edited, and what it was undistorted from has changed or gone"
             raise DataError(cause, "Move it away and repeat.", edited[0])

@@ -61,6 +61,14 @@ class StoredLabels:
                 supplied.setdefault(kind, {}).setdefault(im_id, []).append(index)
         return supplied
 
+    def drawn_masks(self) -> list[Path]:
+        """List the masks that bopkit did not render, or whose visible area has changed since."""
+        reader = SensorReader(self.scene, self.sensor, ())
+        supplied = self._supplied(self._origin(), set(reader.im_ids))
+        return [
+            path for kind, im_id, index, path in self._masks(reader) if index in supplied.get(kind, {}).get(im_id, ())
+        ]
+
     def _has_supplied_info(self, origin: LabelOrigin | None) -> bool:
         return self._path("gt_info").exists() and (origin is None or origin.has_supplied_info)
 

@@ -11,7 +11,7 @@ from bopkit.bop.scenes import SensorReader, image_names
 from bopkit.bop.view import View
 from bopkit.codecs.images import StoredImage
 from bopkit.errors import BopkitError, DataError, located
-from bopkit.labels.origin import changed_images
+from bopkit.labels.origin import require_current_labels
 from bopkit.labels.pinhole_version import pinhole_version, with_jpeg
 from bopkit.labels.scene_files import ImageEntries, SceneFiles
 from bopkit.model import Frame
@@ -87,9 +87,7 @@ def _find_source(stream: tuple[SceneFolder, str]) -> _FisheyeStream | None:
     reader = SensorReader(scene, sensor, ())
     if not any("cam_model" in view.camera for view in reader.read(reader.im_ids[:1])):
         return None
-    if changed := changed_images(scene.path, sensor):
-        cause, path = "the poses are newer than their labels", scene.path / layout.scene_file("gt", sensor)
-        raise DataError(cause, "Run `bopkit annotate` first.", path, f"image {changed[0]}")
+    require_current_labels(scene.path, sensor)
     added = AddedPinhole(scene, sensor)
     added.remove_outdated()
     folders = scene.image_folders().get(layout.undistorted_sensor(sensor), {})

@@ -1,6 +1,7 @@
 """Derived files follow what they were derived from, or the command stops."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import PIL.Image
@@ -10,6 +11,7 @@ import bopkit
 from tests.support import edit_json, read_json, tree_hashes
 from tests.support.bricks import visible_mask, write_dataset
 from tests.support.fisheye_truth import pinhole_mask, write_published
+from tests.support.released import unpack
 from tests.support.truth import BOXES, HEIGHT, WIDTH, box_depth, pose, read_image, write_raw
 
 pytestmark = pytest.mark.slow
@@ -183,3 +185,27 @@ def test_a_blurred_image_is_undistorted_again_but_an_edited_result_is_not_lost(f
     with pytest.raises(bopkit.DataError, match=r"rgb_undist.000007\.png: this file has been edited"):
         bopkit.undistort(tmp_path / "copy", workers=1)
     assert (read_image(result) == 9).all()
+
+
+def test_a_redrawn_mask_of_the_undistorted_camera_is_not_lost(fisheye, tmp_path):
+    scene = shutil.copytree(fisheye[1], tmp_path / "copy", copy_function=shutil.copyfile) / "val/000041"
+    source, mask = scene / "rgb/000007.png", min(scene.glob("mask_visib_undist/*.png"))
+    PIL.Image.fromarray(np.zeros_like(read_image(source))).save(source)
+    PIL.Image.fromarray(np.full_like(read_image(mask), 255)).save(mask)
+    with pytest.raises(bopkit.DataError, match=f"{mask.name}: this file has been edited"):
+        bopkit.undistort(tmp_path / "copy", workers=1)
+    assert read_image(mask).all()
+
+
+def test_stale_labels_are_neither_copied_nor_exported(tmp_path):
+    bopkit.convert(unpack("format_1/frames", tmp_path) / "raw", root := tmp_path / "new", workers=1)
+    edit_json(min(root.glob("train/*/scene_gt.json")), lambda gt: gt["0"][0].update(cam_t_m2c=[15, 0, 600]))
+    commands = (
+        partial(bopkit.convert, root, tmp_path / "copy"),
+        partial(bopkit.export, root, "yolo", out=tmp_path / "y"),
+    )
+    for command in commands:
+        with pytest.raises(bopkit.DataError, match="image 0: the poses are newer than their labels"):
+            command(workers=1)
+    bopkit.annotate(root, workers=1)
+    assert [bool(command(workers=1)) for command in commands] == [True, True]

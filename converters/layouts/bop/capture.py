@@ -20,6 +20,7 @@ from bopkit.converters.layouts.bop.objects import join_objects, read_objects
 from bopkit.converters.layouts.bop.repairs import Fix, factors_at, parse_fixes, repaired_pose
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.geometry.cameras import Camera
+from bopkit.labels.origin import require_current_labels
 from bopkit.model import Capture, Conditions, Frame, Image, Instance, ObjectModel, Options, Scene, Split, Survey, Take
 from bopkit.storage.documents import Document
 from bopkit.storage.files import InputFile
@@ -52,6 +53,9 @@ class _SceneRewriter:
         self._cameras: dict[Camera, Camera] = {}  # so that a long scene holds each once
 
     def frames(self) -> list[Frame]:
+        if not (self._factors or self._rescaled):  # a repair may well bring the poses back to their labels
+            for sensor in self._folder.sensors():
+                require_current_labels(self._folder.path, sensor)
         return list(map(self._frame, _kept_records(self._folder, self._changes.stride)))
 
     def _frame(self, view: View) -> Frame:

@@ -19,7 +19,7 @@ from bopkit.store.shards import ShardFolder
 
 
 class History:
-    """Compares each revision with the release by sequences and, where those do not tell, by pictures."""
+    """Compares each revision with the release by sequences and, where those do not tell, by ids and pictures."""
 
     def __init__(self, repo: Repo, store: ShardFolder) -> None:
         self._repo, self._store = repo, store
@@ -74,6 +74,8 @@ class History:
             private = now if now and now.split.is_private else None
             if len(withdrawn):
                 private = private or self._private_sequences.get(scene.sequence)
+            if not now:  # a renamed sequence keeps its id, even if its pictures have been edited
+                private = private or self._private_ids.get(scene.place[1])
             for row in {int(scene.rows[0]), *withdrawn[:1].tolist()}:
                 private = private or self._pictured(scene, row)
             if private:
@@ -91,6 +93,10 @@ class History:
     @cached_property
     def _private_sequences(self) -> dict[str | None, IndexedScene]:
         return {scene.sequence: scene for scene in self._private_scenes if scene.sequence}
+
+    @cached_property
+    def _private_ids(self) -> dict[int, IndexedScene]:
+        return {scene.place[1]: scene for scene in self._private_scenes}
 
     def _pictured(self, scene: IndexedScene, row: int) -> IndexedScene | None:
         """Find the private scene that has this row's picture, under the same image id or as its first."""

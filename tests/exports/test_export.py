@@ -165,6 +165,7 @@ def test_a_changed_label_drops_yolos_cache(dataset):
     cache = export(dataset, "yolo").folder / "detect/labels/test.cache"
     cache.touch()
     edit_json(only_scene(dataset) / "scene_gt.json", lambda table: table["0"][0].update(obj_id=2))
+    bopkit.annotate(dataset, workers=1)
     assert export(dataset, "yolo").written == 2 and not cache.exists()
 
 

@@ -124,6 +124,7 @@ def change_a_dataset(dataset):
     scene = dataset / "train/000001"
     PIL.Image.fromarray(truth.read_image(scene / "rgb/000000.png")[::-1]).save(scene / "rgb/000000.png")
     edit_json(scene / "scene_gt.json", lambda gt: gt["1"][0]["cam_t_m2c"].append(gt["1"][0]["cam_t_m2c"].pop() + 1))
+    run_cli("annotate", dataset, check=True)
 
 
 def change_shards(shards):

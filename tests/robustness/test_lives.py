@@ -18,6 +18,7 @@ import bopkit
 from tests.support import output_files, read_json
 
 REPO = "lab/lives"
+RENAMED_AND_EDITED = 1188  # the seed of a life whose private sequence has another name and picture than in its history
 PERSONAL = (b"Ana Silva", b"@uni.example", b"has a tremor")
 CONFIG = """
 license = "cc0-1.0"
@@ -149,7 +150,7 @@ class Life:
         assert all(path.is_file() and path.read_bytes() == data for path, data in self.edits.items()), self.done
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LIVES", "12"))))
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("LIVES", "12"))), RENAMED_AND_EDITED}))
 def test_a_life_leaks_loses_and_renumbers_nothing(seed, tmp_path, hub, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", hub.token)
     life = Life(tmp_path, rng := random.Random(seed), hub)

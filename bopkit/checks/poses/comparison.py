@@ -17,11 +17,11 @@ from bopkit.bop import records
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader
 from bopkit.checks.findings import Finding, by_folder, finding, merged
+from bopkit.checks.pixels import FEWEST_PIXELS
 from bopkit.checks.poses.corrections import Correction
 from bopkit.checks.poses.diagnosis import Cause, diagnose, search_mesh
 from bopkit.checks.poses.evidence import (
     COLUMNS,
-    FEWEST_PIXELS,
     Evidence,
     as_mask,
     box_misfit,

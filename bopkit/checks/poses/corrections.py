@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bopkit.checks.poses.evidence import FEWEST_PIXELS, Evidence, Sighting, depth_shares
+from bopkit.checks.pixels import FEWEST_PIXELS
+from bopkit.checks.poses.evidence import Evidence, Sighting, depth_shares
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import Window

@@ -3,23 +3,18 @@
 A misfit is 0 for a perfect fit and 1 for none at all, and NaN where there is no evidence.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from bopkit.bop import records
-from bopkit.bop.layout import AREA_KEYS
 from bopkit.bop.models import cached_mesh
 from bopkit.bop.view import View
-from bopkit.checks.findings import Finding, finding
-from bopkit.checks.registry import Checks, Findings
-from bopkit.codecs.images import decode_mask
-from bopkit.codecs.run_lengths import is_inverted
+from bopkit.checks.findings import Finding
+from bopkit.checks.pixels import FEWEST_PIXELS, read_pixels, whole_box
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera
@@ -28,10 +23,7 @@ from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.poses import is_rotation
 from bopkit.geometry.render import DepthPatch, nearest_surface
 from bopkit.storage.documents import Document
-from bopkit.storage.files import read_bytes
 
-FEWEST_PIXELS = 30  # below it, a pixel of rounding is a large share
-_MOST_STEPS = 65535
 # The columns of a table of misfits. The last two are shares of the rendered pixels: those at which the sensor
 # saw through the model, and those that the visible mask confirms.
 COLUMNS = OUTLINE, VISIBLE, DEPTH, SEEN_THROUGH, CONFIRMED = range(5)
@@ -56,10 +48,7 @@ class Sighting:
     @property
     def box(self) -> Window | None:
         """The window of bbox_obj, unless that is one of the forms of "nothing"."""
-        if not self.info or self.info["px_count_visib"] <= 0 or min(self.info["bbox_obj"][2:]) <= 0:
-            return None
-        left, top, width, height = map(round, self.info["bbox_obj"])
-        return Window(left, top, left + width + 1, top + height + 1)
+        return whole_box(self.info)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,81 +68,18 @@ class Evidence:
         return [sighting for sighting in self.sightings if sighting.mesh is not None]
 
 
-class DecodedMask(NamedTuple):
-    path: str
-    kind: str  # mask or mask_visib
-    mask: Mask
-    info: Document | None  # its instance's entry in gt_info
-
-
-class DecodedDepth(NamedTuple):
-    path: str
-    depth: Array  # in steps of depth_scale
-    sightings: list[Sighting]
-
-
-# A file that one of these checks finds fault with is no evidence.
-mask_check = Checks[DecodedMask]()
-depth_check = Checks[DecodedDepth]()
-
-
 def read_evidence(stored: View, models: Mapping[int, Path]) -> tuple[Evidence, list[Finding]]:
-    """Decode and check an image's masks and depth. The checks of image files report those that cannot be read."""
+    """Decode and check an image's masks and depth. A file with a finding is no evidence."""
     camera = records.camera_from_entry(stored.camera, stored.shape())
-    findings: list[Finding] = []
-    sightings, decoded, depth = [], 0, None
+    pixels, sightings = read_pixels(stored, camera.shape), []
     for index, instance in enumerate(map(records.instance_from_entry, stored.gt or ())):
-        masks: dict[str, Mask] = {}
         mesh, info = None, stored.gt_info[index] if stored.gt_info else None
         if instance.obj_id in models and is_rotation(instance.cam_T_model[:3, :3]):
             with suppress(DataError):
                 mesh = cached_mesh(models[instance.obj_id])
-        for kind, paths in stored.masks.items():
-            with suppress(DataError, OSError):
-                if (path := paths[index]) and (mask := decode_mask(read_bytes(path), path)).shape == camera.shape:
-                    path, decoded = _relative(path), decoded + 1
-                    findings += (faults := mask_check.run(DecodedMask(path, kind, mask, info), path))
-                    masks |= {} if faults else {kind: mask}
-        sightings.append(Sighting(index, instance.obj_id, mesh, instance.cam_T_model, info, masks))
-    if (path := stored.images.get("depth")) and "depth_scale" in stored.camera:
-        with suppress(DataError, OSError):
-            if (steps := stored.image("depth")).shape == camera.shape and steps.itemsize > 1:
-                path, decoded = _relative(path), decoded + 1
-                findings += (faults := depth_check.run(DecodedDepth(path, steps, sightings), path))
-                depth = None if faults else steps
-    return Evidence(stored.im_id, camera, sightings, depth, stored.camera.get("depth_scale", 1.0), decoded), findings
-
-
-def _relative(path: str) -> str:
-    """Keep the split, scene, folder and name."""
-    return "/".join(path.replace(os.sep, "/").split("/")[-4:])
-
-
-@mask_check
-def mask_shows_its_object(decoded: DecodedMask) -> Findings:
-    path, kind, mask, info = decoded
-    area, pixels = mask.area, mask.shape[0] * mask.shape[1]
-    if not area and info and (visible := info["px_count_visib"]) >= FEWEST_PIXELS:
-        yield finding("empty-mask", path, f"no pixel is set, but scene_gt_info has {visible:,.0f} visible")
-    elif area > pixels / 2 and mask.crop.shape == mask.shape and pixels > 10 * FEWEST_PIXELS:
-        border = np.concatenate([mask.crop[0], mask.crop[-1], mask.crop[:, 0], mask.crop[:, -1]])
-        if border.mean() > 0.7 and (is_inverted(area, pixels, info[AREA_KEYS[kind]]) if info else area < pixels):
-            yield finding("inverted-mask", path, f"{area / pixels:.0%} of the image is set, and its border too")
-
-
-@depth_check
-def depth_is_within_its_range(decoded: DecodedDepth) -> Findings:
-    path, depth, sightings = decoded
-    if not depth.any():
-        yield finding("empty-depth", path, "every pixel is 0")
-    elif depth.dtype == np.uint16 and depth.max() == _MOST_STEPS:
-        # Renderers give the background the largest value, so only the objects' pixels tell.
-        boxes = (seen.box.intersection(Window(0, 0, *depth.shape[::-1])) for seen in sightings if seen.box)
-        masks = [mask for seen in sightings if (mask := seen.masks.get("mask_visib") or seen.masks.get("mask"))]
-        parts = [depth[mask.window.slices][mask.crop] for mask in masks] or [depth[box.slices].ravel() for box in boxes]
-        values = np.concatenate(parts) if sum(map(len, parts)) else depth.ravel()
-        if (values > 0).any() and (share := np.mean(values[values > 0] == _MOST_STEPS)) > (0.5 if masks else 0.95):
-            yield finding("saturated-depth", path, f"{share:.0%} of the objects' depth is {_MOST_STEPS}")
+        sightings.append(Sighting(index, instance.obj_id, mesh, instance.cam_T_model, info, pixels.masks[index]))
+    depth_scale = stored.camera.get("depth_scale", 1.0)
+    return Evidence(stored.im_id, camera, sightings, pixels.depth, depth_scale, pixels.decoded), pixels.findings
 
 
 def misfits(view: Evidence, sightings: Sequence[Sighting], patches: Sequence[DepthPatch]) -> Floats:

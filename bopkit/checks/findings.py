@@ -10,18 +10,45 @@ from typing import Any
 
 from bopkit.checks.codes import CODES, Severity
 from bopkit.errors import BopkitError
+from bopkit.geometry.arrays import Array
 
 _MORE_PLACES = 4
 
 
 @dataclass(frozen=True, slots=True)
 class FrameId:
-    """The address of one camera's image in a dataset. A camera without a suffix has the sensor ""."""
+    """The address of one camera's image in a dataset. A camera without a suffix has the sensor "".
+
+    In a finding, `instances` has the indices of the frame's labels that are at fault, where that is known.
+    """
 
     split: str
     scene_id: int
     sensor: str
     im_id: int
+    instances: tuple[int, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Misfits:
+    """How well the instances that were measured in one camera of one scene fit its images. Each array is (N,).
+
+    Attributes:
+        im_ids: The image of each instance.
+        indices: Its place among that image's labels.
+        obj_ids: Its object.
+        values: Its misfit, from 0 for a perfect fit to 1 for none, or NaN if the image cannot tell.
+        at_fault: Whether that is more than the dataset's noise explains.
+    """
+
+    split: str
+    scene_id: int
+    sensor: str
+    im_ids: Array
+    indices: Array
+    obj_ids: Array
+    values: Array
+    at_fault: Array
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +87,10 @@ class Finding:
     def as_json(self) -> dict[str, Any]:
         """Return the finding as `--json` lists it."""
         items = ((key, value) for key, value in asdict(self).items() if value or key != "repair")
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in items}
+        document = {key: list(value) if isinstance(value, tuple) else value for key, value in items}
+        return document | {
+            "pictures": [frame | {"instances": list(frame["instances"])} for frame in document["pictures"]]
+        }
 
 
 def command_line(words: Sequence[str]) -> str:
@@ -114,6 +144,7 @@ class Report:
         not_checked: Phrases that say what was not, and how to have it checked.
         strict: Whether warnings fail too.
         left_out: For each code that `select` or `ignore` has hidden, the number of places at which it was found.
+        misfits: The misfit of every instance that was rendered, for each camera of each scene.
     """
 
     findings: Sequence[Finding]
@@ -121,6 +152,7 @@ class Report:
     not_checked: Sequence[str]
     strict: bool = False
     left_out: Mapping[str, int] = field(default_factory=dict)
+    misfits: Sequence[Misfits] = field(default=(), repr=False, compare=False)
 
     @property
     def ok(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bopkit.checks import models, scenes, splits, targets  # noqa: F401  (they register checks)
 from bopkit.checks.documents import TolerantReader
-from bopkit.checks.findings import Finding, Report, finding, in_order, merged, parse_codes
+from bopkit.checks.findings import Finding, Misfits, Report, finding, in_order, merged, parse_codes
 from bopkit.checks.registry import guarded
 from bopkit.checks.subjects import CameraStream, DatasetFiles, SceneLabels, StreamSummary, dataset_check, stream_check
 from bopkit.errors import BopkitError, DataError, counted
@@ -104,16 +104,17 @@ def check_dataset(store: SceneFolders, executor: Executor, *, quick: bool, full:
     scene_count = counted(sum(map(len, dataset.splits.values())), "scene")
     image_count = counted(sum(len(summary.im_ids) for summary in summaries if summary.im_ids is not None), "image")
     checked = [f"annotations and file listings of {image_count} in {scene_count}"]
+    misfits: list[Misfits] = []
     if quick:
         not_checked = ["meshes, image content and whether poses fit them (run `bopkit validate`, without --quick)"]
     else:
-        findings, content = _check_content(dataset, summaries, findings, executor, full)
+        findings, content, misfits = _check_content(dataset, summaries, findings, executor, full)
         checked += content
         not_checked = [] if full else ["damage inside image files, and the poses of the other images (add --full)"]
     findings = merged(findings, lambda found: found.code if found.code in _SHARED_BY_SCENES else id(found))
     if any(found.code in UNREAD for found in findings):
         not_checked.append("what depends on the broken files (repeat once they are mended)")
-    return Report(in_order(findings), checked, not_checked)
+    return Report(in_order(findings), checked, not_checked, misfits=misfits)
 
 
 def _is_long(stream: CameraStream) -> bool:
@@ -144,7 +145,7 @@ def _without_collector() -> Iterator[None]:
 
 def _check_content(
     dataset: DatasetFiles, summaries: list[StreamSummary], earlier: list[Finding], executor: Executor, full: bool
-) -> tuple[list[Finding], list[str]]:
+) -> tuple[list[Finding], list[str], list[Misfits]]:
     """Check images, meshes and poses. Return all findings but the symptoms of others, and what was checked."""
     from bopkit.checks import images, leaks, meshes  # with the codecs, which --quick never needs
     from bopkit.checks.poses.run import check_poses
@@ -171,4 +172,5 @@ def _check_content(
         and not (found.code == "target-count" and doubts_gt_info)
     ] + meshes.conclude(objects, poses.explained)
     has_cause = any(found.code in (*_IMPLAUSIBLE, "duplicate-mesh") for found in findings)
-    return findings + [found for found in poses.findings if not (has_cause and found.code in _UNEXPLAINED)], checked
+    findings += (found for found in poses.findings if not (has_cause and found.code in _UNEXPLAINED))
+    return findings, checked, poses.misfits

@@ -1,7 +1,7 @@
 """The subjects of the checks that open no image or mesh: one camera of one scene, and the dataset as a whole."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -54,8 +54,8 @@ class CameraStream:
     def folder(self, kind: str) -> str:
         return f"{self.path}/{self.folders.get(kind) or layout.with_sensor(kind, self.sensor)}"
 
-    def frame(self, im_id: int) -> FrameId:
-        return FrameId(self.scene.split, self.scene.scene_id, self.sensor, im_id)
+    def frame(self, im_id: int, instances: Iterable[int] = ()) -> FrameId:
+        return FrameId(self.scene.split, self.scene.scene_id, self.sensor, im_id, tuple(instances))
 
 
 class FolderListing(NamedTuple):

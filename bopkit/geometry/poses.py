@@ -28,6 +28,11 @@ def turn_about(axis: Floats, offset_mm: Floats, angle: float) -> Floats:
     return rigid(rotation, offset_mm - rotation @ offset_mm)
 
 
+def rotation_from_rotvec_deg(rotvec_deg: Floats) -> Floats:
+    angle_deg = float(np.linalg.norm(rotvec_deg))
+    return turn_about(rotvec_deg / (angle_deg or 1), np.zeros(3), np.radians(angle_deg))[:3, :3]
+
+
 def invert(dst_T_src: Floats) -> Floats:
     # Not by transposing: real rotations are rounded, and the error would grow with the translation.
     return np.linalg.inv(dst_T_src)

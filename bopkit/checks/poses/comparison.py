@@ -18,7 +18,7 @@ from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader
 from bopkit.checks.findings import Finding, by_folder, finding, merged
 from bopkit.checks.pixels import FEWEST_PIXELS
-from bopkit.checks.poses.corrections import Correction
+from bopkit.checks.poses.corrections import Remedy
 from bopkit.checks.poses.diagnosis import Cause, diagnose, search_mesh
 from bopkit.checks.poses.evidence import (
     COLUMNS,
@@ -86,7 +86,7 @@ class RenderedView:
 
     def __init__(self, stream: CameraStream, view: Evidence) -> None:
         self.stream, self.view = stream, view
-        self.patches = [Correction().render(view, sighting) for sighting in view.posed]
+        self.patches = [Remedy().render(view, sighting) for sighting in view.posed]
         rendered = zip(view.posed, self.patches, strict=True)
         self.masks = {sighting.index: as_mask(patch, view.camera) for sighting, patch in rendered}
         # For each kind of label that is in another order than the poses: a label's index, and that of its pose.
@@ -184,7 +184,7 @@ def compare(task: RenderTask) -> Comparison:
     return Comparison(rows, np.concatenate(tables), unseen, decoded, merged(findings, by_folder))
 
 
-def find_causes(known: Sequence[Correction] | None, task: RenderTask) -> Diagnosis:
+def find_causes(known: Sequence[Remedy] | None, task: RenderTask) -> Diagnosis:
     result = Diagnosis()
     with guarded("diagnosing", task.stream.path, result.failures), np.errstate(all="ignore"):
         result.causes, result.unsearched = diagnose(_diagnosed_views(task), task.suspects, known)

@@ -29,7 +29,7 @@ _LEAST_SHIFT_MM = 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class Correction:
+class Remedy:
     """A change to the meshes, poses, intrinsics or depth that would undo a mistake. By default it changes nothing."""
 
     mesh_scale: float = 1.0
@@ -115,46 +115,46 @@ def _turn(axes: tuple[int, ...]) -> Floats:
     return turn
 
 
-def scene_corrections(views: Sequence[Evidence]) -> Iterator[Correction]:
+def scene_corrections(views: Sequence[Evidence]) -> Iterator[Remedy]:
     """Yield the corrections of mistakes that all objects share, the likelier first."""
-    yield from (Correction(mesh_scale=1000), Correction(translation_scale=1000))
-    yield from (Correction(mesh_scale=10), Correction(translation_scale=10))
-    conventions = [Correction(from_opengl=True), Correction(transposes=True), Correction(inverts=True)]
-    conventions.append(Correction(inverts=True, from_opengl=True))
+    yield from (Remedy(mesh_scale=1000), Remedy(translation_scale=1000))
+    yield from (Remedy(mesh_scale=10), Remedy(translation_scale=10))
+    conventions = [Remedy(from_opengl=True), Remedy(transposes=True), Remedy(inverts=True)]
+    conventions.append(Remedy(inverts=True, from_opengl=True))
     yield from conventions
     for factor in (0.001, 0.1):
-        yield from (Correction(mesh_scale=factor), Correction(translation_scale=factor))
-    yield from (Correction(mesh_scale=factor, translation_scale=factor) for factor in (1000.0, 10.0))
+        yield from (Remedy(mesh_scale=factor), Remedy(translation_scale=factor))
+    yield from (Remedy(mesh_scale=factor, translation_scale=factor) for factor in (1000.0, 10.0))
     # Tools with another convention, such as Blender, mostly work in metres as well.
     yield from (replace(convention, translation_scale=1000) for convention in conventions)
     for step in (1, -1):
         if any(step in sighting.neighbours for view in views for sighting in view.sightings):
-            yield Correction(frame_step=step)
+            yield Remedy(frame_step=step)
     camera = views[0].camera
     # The principal point is near the middle of the image that the intrinsics are for.
     sizes = [(camera.width / factor, camera.height / factor) for factor in _RESIZINGS] + list(_USUAL_SIZES)
     for width, height in dict.fromkeys(sizes):
         off_centre = max(abs(camera.cx / width - 0.5), abs(camera.cy / height - 0.5))
         if (width, height) != camera.shape[::-1] and off_centre < 0.1:
-            yield Correction(intrinsics_scale=(camera.width / width, camera.height / height))
+            yield Remedy(intrinsics_scale=(camera.width / width, camera.height / height))
     if any(view.depth is not None for view in views):
-        yield Correction(from_distance=True)
+        yield Remedy(from_distance=True)
 
 
-def mesh_corrections() -> Iterator[Correction]:
+def mesh_corrections() -> Iterator[Remedy]:
     """Yield other units, then every way to swap and flip axes, with the turns before the mirrorings."""
-    yield from (Correction(mesh_scale=factor) for factor in _UNITS)
+    yield from (Remedy(mesh_scale=factor) for factor in _UNITS)
     orders = itertools.product(itertools.permutations((1, 2, 3)), itertools.product((1, -1), repeat=3))
     signed = [tuple(axis * sign for axis, sign in zip(order, signs, strict=True)) for order, signs in orders][1:]
     signed.sort(key=lambda axes: np.linalg.det(_turn(axes)) < 0)
-    yield from (Correction(mesh_axes=axes) for axes in signed)
+    yield from (Remedy(mesh_axes=axes) for axes in signed)
 
 
 def depth_ratios(views: Sequence[Evidence]) -> list[float]:
     """Give measured over rendered depth for each instance."""
     ratios = []
     for view in (view for view in views if view.depth is not None):
-        patches = [Correction().render(view, sighting) for sighting in view.posed]
+        patches = [Remedy().render(view, sighting) for sighting in view.posed]
         nearest = nearest_surface(patches)
         shares = (depth_shares(view, patch, nearest) for patch in patches)
         # Occluders are nearer than the object, so the truth is among the larger values.
@@ -162,25 +162,25 @@ def depth_ratios(views: Sequence[Evidence]) -> list[float]:
     return ratios
 
 
-def depth_corrections(views: Sequence[Evidence]) -> Iterator[Correction]:
+def depth_corrections(views: Sequence[Evidence]) -> Iterator[Remedy]:
     ratios = depth_ratios(views)
     if not ratios or (ratio := float(np.median(ratios))) <= 0 or abs(ratio - 1) < 0.05:
         return
     usual = float(_USUAL_FACTORS[np.abs(np.log(_USUAL_FACTORS * ratio)).argmin()])
     if abs(usual * ratio - 1) < 0.03:
-        yield Correction(depth_factor=usual)
+        yield Remedy(depth_factor=usual)
     elif len(ratios) >= _ENOUGH_INSTANCES:  # with fewer, a hand in front of the object would do
-        yield Correction(depth_factor=float(f"{1 / ratio:.3g}"))
+        yield Remedy(depth_factor=float(f"{1 / ratio:.3g}"))
 
 
-def shift_corrections(cases: Sequence[tuple[Evidence, Sighting]]) -> Iterator[Correction]:
+def shift_corrections(cases: Sequence[tuple[Evidence, Sighting]]) -> Iterator[Remedy]:
     """Yield the shift that centres one object's mesh, and the one that brings its renders onto its boxes."""
     mesh = cases[0][1].mesh
     assert mesh is not None
     centre_mm = (mesh.vertices_mm.min(axis=0).astype(float) + mesh.vertices_mm.max(axis=0)) / 2
     for shift_mm in (-centre_mm, _fit_to_boxes(cases, centre_mm)):
         if np.linalg.norm(shift_mm) > _LEAST_SHIFT_MM:
-            yield Correction(mesh_shift_mm=tuple(shift_mm.round(1).tolist()))
+            yield Remedy(mesh_shift_mm=tuple(shift_mm.round(1).tolist()))
 
 
 def _stated_box(view: Evidence, sighting: Sighting) -> Window | None:

@@ -7,7 +7,7 @@ from itertools import chain, groupby
 import numpy as np
 
 from bopkit.checks.poses.corrections import (
-    Correction,
+    Remedy,
     depth_corrections,
     depth_ratios,
     mesh_corrections,
@@ -42,7 +42,7 @@ Case = tuple[Evidence, Sighting]
 class Cause:
     """A correction that makes these objects fit, and words for the evidence of that."""
 
-    correction: Correction
+    correction: Remedy
     obj_ids: tuple[int, ...]
     evidence: str
 
@@ -51,7 +51,7 @@ def suspect_channels(table: Floats) -> list[int]:
     return [channel for channel in CHANNELS if pooled(table, channel) > SUSPECT[channel]]
 
 
-def _table(cases: Sequence[Case], correction: Correction) -> Floats:
+def _table(cases: Sequence[Case], correction: Remedy) -> Floats:
     parts = []
     for _, group in groupby(cases, key=lambda case: id(case[0])):
         (view, *_), sightings = zip(*group, strict=True)
@@ -64,25 +64,25 @@ class _Trial:
     """Some instances that do not fit, and the evidence that they do not fit."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
-        self.cases, self.before = cases, _table(cases, Correction())
+        self.cases, self.before = cases, _table(cases, Remedy())
         has_depth = np.array([view.depth is not None for view, _ in cases])
         if np.isnan(self.before[:, DEPTH]).mean() > 0.5:  # hardly anything is in view, which does not fit either
             self.before[has_depth & np.isnan(self.before[:, DEPTH]), DEPTH] = 1
         # Labels that were rendered from a wrong pose fit it, so evidence that fits counts for nothing.
         self.channels = suspect_channels(self.before)
 
-    def best(self, corrections: Iterable[Correction]) -> Cause | None:
+    def best(self, corrections: Iterable[Remedy]) -> Cause | None:
         judged = list(filter(None, map(self._judge, corrections))) if self.channels else []
         if not judged:
             return None
         least = min(score for score, _ in judged)
         return next(cause for score, cause in judged if score <= least + 0.03)  # the likelier of those as good
 
-    def _after(self, correction: Correction, count: int) -> Floats:
+    def _after(self, correction: Remedy, count: int) -> Floats:
         after = _table(self.cases[:count], correction)
         return np.where(np.isnan(after) & ~np.isnan(self.before[:count]), 1.0, after)
 
-    def _judge(self, correction: Correction) -> tuple[float, Cause] | None:
+    def _judge(self, correction: Remedy) -> tuple[float, Cause] | None:
         if len(self.cases) > _FIRST_LOOK:
             first = self._after(correction, _FIRST_LOOK)[:, self.channels]
             if not np.isnan(first).all(axis=0).any() and not (first < 0.5).any():
@@ -103,7 +103,7 @@ class _Trial:
         cause = Cause(correction, obj_ids, f"correcting that lowers the misfit with {evidence}")
         return sum(after[kind] for kind in self.channels) + oddness, cause
 
-    def _scale(self, correction: Correction) -> tuple[float, float]:
+    def _scale(self, correction: Remedy) -> tuple[float, float]:
         """Give the objects' median size and distance in millimetres, once corrected."""
         meshes = [sighting.mesh for _, sighting in self.cases if sighting.mesh is not None]
         sizes_mm = [np.ptp(mesh.vertices_mm[:: 1 + len(mesh.vertices_mm) // 500], axis=0).max() for mesh in meshes]
@@ -112,7 +112,7 @@ class _Trial:
 
 
 def diagnose(
-    views: Sequence[Evidence], suspects: Collection[int], known: Sequence[Correction] | None
+    views: Sequence[Evidence], suspects: Collection[int], known: Sequence[Remedy] | None
 ) -> tuple[list[Cause], list[int]]:
     """Find one cause for all objects, or one for each of `suspects` whose mesh is at fault.
 
@@ -123,7 +123,7 @@ def diagnose(
     shared = chain(scene_corrections(views), depth_corrections(views)) if known is None else known
     cause = _Trial(cases).best(shared)
     if cause and cause.correction.from_distance:  # a sensor that reads 1% long fits that too, but less well than itself
-        rival = Correction(depth_factor=1 / float(np.median(depth_ratios(views) or [1])))
+        rival = Remedy(depth_factor=1 / float(np.median(depth_ratios(views) or [1])))
         if not pooled(_table(cases, cause.correction), DEPTH) < 0.7 * pooled(_table(cases, rival), DEPTH):
             cause = None
     if cause and (not cause.correction.changes_mesh or cause.correction.translation_scale != 1):

@@ -8,11 +8,11 @@ from itertools import groupby
 from operator import attrgetter
 from uuid import uuid4
 
-from bopkit.checks.findings import Finding, merged
+from bopkit.checks.findings import Finding, Misfits, merged
 from bopkit.checks.poses.comparison import RenderTask, compare, find_causes, find_mesh_cause, seeded_sample
-from bopkit.checks.poses.corrections import Correction
+from bopkit.checks.poses.corrections import Remedy
 from bopkit.checks.poses.diagnosis import Cause
-from bopkit.checks.poses.verdicts import SuspectStream, name_mistakes, repair_command, review
+from bopkit.checks.poses.verdicts import SuspectStream, name_mistakes, repair_command, review, stream_misfits
 from bopkit.checks.subjects import CameraStream, DatasetFiles, StreamSummary
 from bopkit.storage.executor import Executor
 
@@ -30,6 +30,7 @@ class PoseReport:
     images: int
     explained: frozenset[str]  # the scenes and meshes whose mistake has been named
     decoded: Counter[CameraStream]  # how many masks and depth images were decoded without fault
+    misfits: list[Misfits]
 
     def explains(self, path: str) -> bool:
         """Tell whether a mistake has been named in this mesh, or in this file's scene."""
@@ -51,6 +52,7 @@ def check_poses(
     ]
     findings: list[Finding] = []
     suspects: list[SuspectStream] = []
+    misfits = []
     decoded: Counter[CameraStream] = Counter()
     is_heavy = len(tasks) > 3 or sum(summary.file_count for summary in summaries) > _MANY_FILES
     results = executor.map("Rendering", compare, tasks, size=lambda task: len(task.im_ids), heavy=is_heavy)
@@ -58,6 +60,7 @@ def check_poses(
         (task, *_), parts = zip(*group, strict=True)
         findings = merged([*findings, *(found for part in parts for found in part.findings)], attrgetter("code"))
         decoded[stream] = sum(part.decoded for part in parts)
+        misfits.append(stream_misfits(stream, parts))
         suspects += filter(None, [review(task, parts)])
 
     causes = list(_diagnose(suspects, executor, findings))
@@ -69,7 +72,7 @@ def check_poses(
     repair = repair_command(dataset.root, causes, list(readable), len(models))
     findings = [*merged(findings, attrgetter("code")), *name_mistakes(causes, paths, repair)]
     explained = frozenset((*(stream.path for stream in solved), *(paths[obj_id] for obj_id in blamed)))
-    return PoseReport(findings, sum(len(task.im_ids) for task in tasks), explained, decoded)
+    return PoseReport(findings, sum(len(task.im_ids) for task in tasks), explained, decoded, misfits)
 
 
 def _diagnose(
@@ -90,7 +93,7 @@ def _diagnose(
 
 
 def _round(
-    suspects: list[SuspectStream], known: list[Correction] | None, executor: Executor, failures: list[Finding]
+    suspects: list[SuspectStream], known: list[Remedy] | None, executor: Executor, failures: list[Finding]
 ) -> Iterator[tuple[SuspectStream, Cause]]:
     results = executor.map("Diagnosing", partial(find_causes, known), [suspect.task for suspect in suspects])
     diagnosed = list(zip(suspects, results, strict=True))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.checks.findings import Finding, FrameId, command_line, finding, finding_in_files
+from bopkit.checks.findings import Finding, FrameId, Misfits, command_line, finding, finding_in_files
 from bopkit.checks.poses.comparison import Comparison, RenderTask, seeded_sample
 from bopkit.checks.poses.diagnosis import SUSPECT, Cause, suspect_channels
 from bopkit.checks.poses.evidence import DEPTH, OUTLINE, SEEN_THROUGH, VISIBLE, pooled
@@ -45,6 +45,14 @@ class StreamMisfits:
 misfit_check = Checks[StreamMisfits](first_only=True)  # its findings stand only if no usual mistake explains them
 
 
+def stream_misfits(stream: CameraStream, parts: Sequence[Comparison]) -> Misfits:
+    places, table = np.concatenate([part.places for part in parts]), np.concatenate([part.misfits for part in parts])
+    values = np.fmax.reduce(table[:, list(SUSPECT)], axis=1)
+    at_fault = (table[:, [OUTLINE, VISIBLE, SEEN_THROUGH]] > _ASTRAY).any(axis=1)
+    im_ids, indices, obj_ids = places.T
+    return Misfits(stream.scene.split, stream.scene.scene_id, stream.sensor, im_ids, indices, obj_ids, values, at_fault)
+
+
 def review(task: RenderTask, parts: Sequence[Comparison]) -> SuspectStream | None:
     """Decide from all that was compared in a stream whether it needs a diagnosis."""
     places, table = np.concatenate([part.places for part in parts]), np.concatenate([part.misfits for part in parts])
@@ -58,7 +66,10 @@ def review(task: RenderTask, parts: Sequence[Comparison]) -> SuspectStream | Non
         return None
     badness = np.where(np.isnan(off_masks), table[:, DEPTH], off_masks + 0.1 * np.nan_to_num(table[:, DEPTH]))
     order = np.argsort(-np.nan_to_num(badness), kind="stable")
-    pictures = tuple(map(stream.frame, list(dict.fromkeys(im_ids[order].tolist()))[:_WORST_IMAGES]))
+    pictures = tuple(
+        stream.frame(im_id, places[is_off & (im_ids == im_id), 1].tolist())
+        for im_id in list(dict.fromkeys(im_ids[order][is_off[order]].tolist()))[:_WORST_IMAGES]
+    )
     pointers = np.array([f"/{im_id}/{index}" for im_id, index, _ in places[order].tolist()])
     is_unseen = sum(part.unseen for part in parts) > len(places) / 2
     findings = misfit_check.run(StreamMisfits(stream.file("gt"), pointers, table[order], is_unseen), stream.path)

@@ -62,6 +62,14 @@ def convert(
     split: Splits = None,
     where: Where = None,
     stride: Annotated[int, typer.Option(min=1, metavar="N", help="Of a BOP dataset, every Nth frame.")] = 1,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PLACE",
+            help="Of a BOP dataset, leave out SPLIT/SCENE/IMAGE, SPLIT/SCENE/IMAGE/INSTANCE, or a file of them. "
+            "Repeat for more.",
+        ),
+    ] = None,
     fix: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Repair a BOP dataset, as `validate` says. Repeat for more."),
@@ -82,6 +90,7 @@ def convert(
             splits=split or (),
             where=parse_where(where),
             stride=stride,
+            drop=drop or (),
             fixes=fix or (),
             settling_check=settling_check,
             undistort=undistort,

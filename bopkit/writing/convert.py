@@ -39,6 +39,7 @@ def convert(
     splits: str | Iterable[str] = (),
     where: Mapping[str, Any] | None = None,
     stride: int = 1,
+    drop: StrPath | Iterable[StrPath] = (),
     fixes: str | Iterable[str] = (),
     settling_check: bool = True,
     undistort: bool = True,
@@ -50,12 +51,14 @@ def convert(
     """Write the capture in `raw` as a BOP dataset in `out`. A repeat does only what is missing or changed.
 
     `raw` may be a BOP dataset itself. Then `splits`, `where` and `stride` choose a subset, and `fixes` repair it.
+    `drop` leaves out frames or labels, each named as "SPLIT/SCENE/IMAGE[/INSTANCE]" or in a file of such names.
     """
     raw = Path(raw)
     require_folder(raw, "Give the folder that holds capture.toml.")
     if holds_tars(raw):
         open_dataset(raw)  # which says what to do with them
-    options, subset = Options(settling_check, undistort, jpeg, Path(out)), Subset(as_list(splits), where or {}, stride)
+    options = Options(settling_check, undistort, jpeg, Path(out))
+    subset = Subset(as_list(splits), where or {}, stride, list(map(str, as_list(drop))))
     require_live_links(raw, set(list_folders(raw)) - {"models", *subset.splits} if subset.splits else ())
     read = partial(read_capture, raw, options=options, subset=subset, fixes=as_list(fixes))
     return _write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))

@@ -5,20 +5,21 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bopkit.bop import layout
 from bopkit.bop.conditions import matching, require_some
 from bopkit.bop.description import DatasetInfo, SceneEntry
 from bopkit.bop.layout import TARGETS_FILE, SceneFolder
-from bopkit.bop.scenes import SensorReader
+from bopkit.bop.places import Place, PlacesByImage
 from bopkit.bop.view import View
 from bopkit.codecs.images import StoredImage, read_header
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.layouts import published
+from bopkit.converters.layouts.bop.drops import is_emptied, kept_readers, plan_drops
 from bopkit.converters.layouts.bop.objects import join_objects, read_objects
 from bopkit.converters.layouts.bop.repairs import Fix, factors_at, parse_fixes, repaired_pose
-from bopkit.errors import BopkitError, DataError, some
+from bopkit.errors import BopkitError, DataError, located, some
 from bopkit.geometry.cameras import Camera
 from bopkit.labels.origin import require_current_labels
 from bopkit.model import Capture, Conditions, Frame, Image, Instance, ObjectModel, Options, Scene, Split, Survey, Take
@@ -37,15 +38,21 @@ class FrameChanges:
     stride: int
 
 
-def read_take(changes: FrameChanges, scenes: Sequence[tuple[SceneFolder, Scene]]) -> list[Scene]:
-    """Each folder comes with the scene that it becomes, still without frames."""
-    return [replace(scene, frames=_SceneRewriter(changes, folder, scene).frames()) for folder, scene in scenes]
+class SceneToRead(NamedTuple):
+    folder: SceneFolder
+    scene: Scene  # that it becomes, still without frames
+    drops: Sequence[Place]
+
+
+def read_take(changes: FrameChanges, scenes: Sequence[SceneToRead]) -> list[Scene]:
+    return [replace(wanted.scene, frames=_SceneRewriter(changes, *wanted).frames()) for wanted in scenes]
 
 
 class _SceneRewriter:
     """Makes the frames of one scene folder."""
 
-    def __init__(self, changes: FrameChanges, folder: SceneFolder, scene: Scene) -> None:
+    def __init__(self, changes: FrameChanges, folder: SceneFolder, scene: Scene, drops: Sequence[Place]) -> None:
+        self._drops, self._dropped = drops, PlacesByImage(drops)
         self._changes, self._folder, self._obj_ids = changes, folder, frozenset(changes.obj_ids)
         self._factors = factors_at(changes.fixes, layout.scene_path(folder.split, folder.scene_id))
         self._rescaled = {obj_id for obj_id in self._obj_ids if factors_at(changes.fixes, str(obj_id), of_mesh=True)}
@@ -56,7 +63,8 @@ class _SceneRewriter:
         if not (self._factors or self._rescaled):  # a repair may well bring the poses back to their labels
             for sensor in self._folder.sensors():
                 require_current_labels(self._folder.path, sensor)
-        return list(map(self._frame, _kept_records(self._folder, self._changes.stride)))
+        readers = kept_readers(self._folder, self._changes.stride, self._drops)
+        return [self._frame(view) for reader in readers for view in reader]
 
     def _frame(self, view: View) -> Frame:
         path = self._folder.path
@@ -64,9 +72,17 @@ class _SceneRewriter:
             raise DataError("it has no image file", "Restore it, or remove its entries.", path, f"image {view.im_id}")
         view.require_depth_scale()
         images, shape = _read_images(view)
-        frame = published.labelled_frame(view, shape, self._obj_ids, path)
+        with located(path, f"image {view.im_id}"):
+            frame = view.frame(shape)
         instances = frame.instances
+        if instances and (dropped := self._dropped.of(view.sensor, view.im_id)):
+            instances = tuple(
+                instance
+                for index, instance in enumerate(instances)
+                if not any(place.has_instance(index, instance.obj_id) for place in dropped)
+            )
         if instances:
+            published.require_models(instances, self._obj_ids, path, view.im_id)
             is_repaired = bool(self._factors) or any(instance.obj_id in self._rescaled for instance in instances)
             if is_repaired and "depth" in images:  # its labels may have been rendered from the mistake
                 instances = tuple(replace(instance, mask=None, mask_visib=None, info=None) for instance in instances)
@@ -85,16 +101,6 @@ class _SceneRewriter:
             instance = replace(instance, cam_T_model=repaired_pose(instance.cam_T_model, self._factors))
         obj_id = self._changes.obj_ids[instance.obj_id]
         return instance if obj_id == instance.obj_id else replace(instance, obj_id=obj_id)
-
-
-def _kept_records(folder: SceneFolder, stride: int) -> Iterator[View]:
-    readers = [SensorReader(folder, sensor) for sensor in folder.sensors() or [""]]
-    kept = sorted({im_id for reader in readers for im_id in reader.im_ids})[::stride]
-    if not kept:
-        raise DataError("the scene has no frames", "Remove its folder.", folder.path)
-    for reader in readers:
-        reader.im_ids = [im_id for im_id in kept if im_id in reader]
-        yield from reader  # which parses a batch at a time
 
 
 def _read_images(view: View) -> tuple[dict[str, Image], tuple[int, int]]:
@@ -118,10 +124,11 @@ class Subset:
     splits: Collection[str] = ()
     where: Mapping[str, Any] = field(default_factory=dict)  # a value or several, for each condition
     stride: int = 1
+    drop: Collection[str] = ()  # places, or files of them
 
     @property
     def is_whole(self) -> bool:
-        return not self.splits and not self.where and self.stride == 1
+        return not self.splits and not self.where and self.stride == 1 and not self.drop
 
 
 def recognises(raw: Path) -> bool:
@@ -141,24 +148,29 @@ def read_datasets(
     for source in sources:
         source.require_fit_to_pass_on(list(subset.splits))
     chosen, names = _chosen_scenes(sources, subset), _distinct_names(sources)
+    drops, drop_warnings = plan_drops(subset.drop, sources[0]) if subset.drop else ({}, [])
+    chosen -= {folder for folder in chosen & drops.keys() if is_emptied(folder, subset.stride, drops[folder])}
+    if not chosen:
+        raise BopkitError("no frame is left", "Drop fewer.", roots[0])
     paths = [layout.scene_path(scene.split, scene.scene_id) for scene in sources[0].folders]
     repairs = parse_fixes(fixes, paths, sources[0].model_files)
     objects: dict[int, ObjectModel] = {}
     takes: list[Take] = []
     scenes: list[Scene] = []
-    warnings = list(_warnings(sources))
+    warnings = [*_warnings(sources), *drop_warnings]
     for source, name in zip(sources, names, strict=True):
         models, model_warnings = read_objects(source, repairs)
         warnings += model_warnings
         changes = FrameChanges(join_objects(objects, models, source, renumber_objects), repairs, subset.stride)
         first_id = max((scene.scene_id + 1 for scene in scenes), default=0)
-        groups: dict[object, list[tuple[SceneFolder, Scene]]] = defaultdict(list)
+        groups: dict[object, list[SceneToRead]] = defaultdict(list)
         for folder in source.folders:
             if folder in chosen:
                 entry = _entry(source, folder)
                 scenes.append(_renamed(folder, entry, first_id, name if len(sources) > 1 else None))
                 # The scenes of a sweep's sequence share files.
-                groups[scenes[-1].sequence if entry.is_of_sweep else folder].append((folder, scenes[-1]))
+                group = groups[scenes[-1].sequence if entry.is_of_sweep else folder]
+                group.append(SceneToRead(folder, scenes[-1], drops.get(folder, ())))
         takes += (partial(read_take, changes, group) for group in groups.values())
     splits = {split: _split(split, sources, scenes) for split in {scene.split for scene in scenes}}
     return Capture(

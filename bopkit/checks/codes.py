@@ -61,7 +61,7 @@ CODES = {
     ),
     "gt-info-count": Code("error", "scene_gt_info and scene_gt differ in an image's number of instances.", _ANNOTATE),
     "stale-labels": Code(
-        "error", "Poses were edited after their masks, gt_info or COCO file had been derived.", "Run `bopkit annotate`."
+        "error", "Poses, a camera or a mesh were edited after the labels had been derived.", "Run `bopkit annotate`."
     ),
     "unknown-object": Code(
         "error", "A pose or target names an object that has no model.", "Correct the obj_id, or add the model."

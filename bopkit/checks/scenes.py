@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 
 from bopkit.bop import layout
+from bopkit.bop.origin import staleness
 from bopkit.checks.documents import LabelTable, TolerantReader, repeated
 from bopkit.checks.findings import by_folder, finding, finding_in_files, merged
 from bopkit.checks.registry import Findings
@@ -15,7 +16,6 @@ from bopkit.checks.subjects import COLOUR, SceneLabels, file_stem, stream_check
 from bopkit.errors import counted, some
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import is_rotation, orthonormality_error
-from bopkit.labels.origin import changed_images
 from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
 
@@ -55,9 +55,8 @@ def gt_info_matches_poses(labels: SceneLabels) -> Findings:
 def labels_follow_their_poses(labels: SceneLabels) -> Findings:
     stream = labels.stream
     has_labels = {*stream.files, *stream.folders} & {"gt_info", "gt_coco", *layout.MASK_KINDS}
-    if labels.gt and has_labels and (changed := changed_images(stream.scene.path, stream.sensor)):
-        message = f"the labels of image {changed[0]} are older than its poses"
-        yield finding("stale-labels", labels.gt.path, message, [f"/{im_id}" for im_id in changed])
+    if labels.gt and has_labels and (stale := staleness(stream.scene, stream.sensor)):
+        yield finding("stale-labels", labels.gt.path, stale.cause, [f"/{im_id}" for im_id in stale.images] or [""])
 
 
 @stream_check

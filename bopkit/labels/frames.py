@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bopkit.bop import layout
+from bopkit.bop.origin import mask_fingerprint
 from bopkit.codecs import png
 from bopkit.errors import located
 from bopkit.geometry.render import Silhouette
@@ -96,6 +97,7 @@ class _Labelled(NamedTuple):
     labels: list[Label]
     gt_info: str
     coco_annotations: list[str]
+    masks: list[tuple[int, int]]
 
 
 @dataclass(slots=True)
@@ -136,6 +138,7 @@ class FrameWriter:
             gt_info=labelled.gt_info,
             coco_image=dumps(coco_image(frame.im_id, image_name, frame.camera.shape)).decode(),
             coco_annotations=labelled.coco_annotations,
+            masks=labelled.masks,
         )
 
     def _at(self, job: FrameJob) -> _Moment:
@@ -169,7 +172,9 @@ class FrameWriter:
                 labels = self._derive(job)
             annotations = coco_annotations((instance.obj_id for instance in job.frame.instances or ()), labels)
             gt_info = dumps([label.info for label in labels]).decode()
-            known[job.recipes.labels] = _Labelled(labels, gt_info, [dumps(entry).decode() for entry in annotations])
+            coco = [dumps(entry).decode() for entry in annotations]
+            masks = [(mask_fingerprint(label.mask), mask_fingerprint(label.mask_visib)) for label in labels]
+            known[job.recipes.labels] = _Labelled(labels, gt_info, coco, masks)
         return known[job.recipes.labels]
 
     def _derive(self, job: FrameJob) -> list[Label]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bopkit.bop import layout, records
 from bopkit.bop.layout import MIN_VISIB_FRACT
+from bopkit.bop.origin import MaskFingerprints
 from bopkit.labels.derive import Label
 from bopkit.model import Frame
 from bopkit.storage.documents import Document, dumps
@@ -16,7 +17,7 @@ KINDS = (*TABLES, "gt_coco")
 
 
 class ImageEntries(NamedTuple):
-    """What one image adds to the scene files, as JSON text."""
+    """What one image adds to the scene files, mostly as JSON text."""
 
     scene_path: str
     sensor: str
@@ -26,6 +27,7 @@ class ImageEntries(NamedTuple):
     gt_info: str = ""
     coco_image: str = ""
     coco_annotations: Sequence[str] = ()
+    masks: Sequence[tuple[int, int]] = ()  # their fingerprints, for the note of the labels' origin
 
     @classmethod
     def of(cls, scene_path: str, frame: Frame) -> "ImageEntries":
@@ -47,10 +49,13 @@ class SceneFiles:
             self._coco = GrowingFile(folder / layout.scene_file("gt_coco", sensor), opening)
         self._coco_images: list[str] = []
         self._images = self._annotations = 0
+        self.masks = MaskFingerprints()
 
     def add(self, entries: ImageEntries) -> None:
         comma = "," if self._images else ""
         self._images += 1
+        if entries.masks:
+            self.masks[entries.im_id] = list(entries.masks)
         for kind, file in self._tables.items():
             file.write(f'{comma}\n  "{entries.im_id}": {getattr(entries, kind)}')
         if self._coco is None:

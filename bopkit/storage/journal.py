@@ -2,8 +2,8 @@
 
 Work is cut into named steps. A step declares its files, each with a digest of its inputs (its recipe),
 before it writes any. Since files appear whole, one that exists was made from the declared recipe.
-A finished step notes each file's seal, "size:time:checksum". A file with another size or checksum has been edited; the
-time only saves reading it. `build` drives the steps, in the order that keeps this true.
+A finished step notes each file's seal, by which an edit shows. `build` drives the steps, in the order that keeps
+this true.
 """
 
 import os
@@ -14,20 +14,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from stat import S_ISREG
 from typing import Any, NamedTuple
 
 import msgspec
-from isal import isal_zlib
 
 from bopkit.errors import BopkitError, counted, some
 from bopkit.storage.documents import dumps, read_note, write_note
-from bopkit.storage.files import file_hash, partial_path, remove
+from bopkit.storage.files import partial_path, remove
+from bopkit.storage.seals import Known, checksum, holds, stamp
 
 MAX_ENTRY_BYTES = 1 << 30  # unpacked; a step has about 140 bytes for each file
 _OUTSIDE = re.compile(r"^/|\\|:|\x00|(^|/)\.\.(/|$)", re.MULTILINE)
 _UNKNOWN = "?"  # the seal of a file that may be an edit or a mere copy, since its step was noted without seals
-_SHA256_DIGITS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,14 +144,14 @@ class Journal:
         """Seal the step's files. Those with a known `sha256` are not read."""
         entry = self._read(step.name) if step.recipes else None
         earlier, seals, root = _seals(entry), {}, f"{self.root}/"
-        checksums: dict[object, str] = {}
+        checksums: Known = {}
         for path in step.recipes:
             try:
                 stat = os.stat(root + path)
             except (FileNotFoundError, NotADirectoryError):
                 continue
-            if not (seal := earlier.get(path, "")).startswith(stamp := _stamp(stat)):
-                seal = stamp + (sha256[path] if sha256 and path in sha256 else _checksum(root + path, stat, checksums))
+            if not (seal := earlier.get(path, "")).startswith(start := stamp(stat)):
+                seal = start + (sha256[path] if sha256 and path in sha256 else checksum(root + path, stat, checksums))
             seals[path] = seal
         if entry:
             self._put_back(entry)
@@ -181,7 +179,7 @@ class Journal:
         """Tell whether all files are there, and which differ. `is_strict` also finds an edit that kept the time."""
         noted_ns, root = os.stat(self.folder / name).st_mtime_ns, f"{self.root}/"
         is_whole, edits, renewed = True, {}, {}
-        checksums: dict[object, str] = {}
+        checksums: Known = {}
         for (path, recipe), seal in zip(entry["recipes"].items(), entry["seals"], strict=True):
             try:
                 stat = os.stat(root + path)
@@ -191,15 +189,15 @@ class Journal:
                 else:
                     is_whole = False
                 continue
-            if seal.startswith(stamp := _stamp(stat)) and not (is_strict and stat.st_ctime_ns >= noted_ns):
+            if seal.startswith(start := stamp(stat)) and not (is_strict and stat.st_ctime_ns >= noted_ns):
                 continue
             if not seal:
                 if entry["finished"] and stat.st_mtime_ns > noted_ns:
                     edits[path] = Edit(recipe, _UNKNOWN)
-            elif not _holds(root + path, stat, seal, checksums):
+            elif not holds(root + path, stat, seal, checksums):
                 edits[path] = Edit(recipe, seal)
             elif not is_strict:
-                renewed[path] = stamp + seal.rpartition(":")[2]
+                renewed[path] = start + seal.rpartition(":")[2]
         if renewed:  # a copy is read once
             step = Step(name, entry["key"], entry["recipes"])
             self._write(step, finished=True, seals=_seals(entry) | renewed, result=entry["result"])
@@ -259,29 +257,3 @@ def _with_late_files(step: Step, entry: dict[str, Any]) -> Mapping[str, str]:
 
 def _seals(entry: dict[str, Any] | None) -> dict[str, str]:
     return dict(zip(entry["recipes"], entry["seals"], strict=True)) if entry else {}
-
-
-def _stamp(stat: os.stat_result) -> str:
-    return f"{stat.st_size}:{stat.st_mtime_ns}:"
-
-
-def _holds(path: str, stat: os.stat_result, seal: str, checksums: dict[object, str]) -> bool:
-    if not (S_ISREG(stat.st_mode) and seal.startswith(f"{stat.st_size}:")):
-        return False
-    checksum = seal.rpartition(":")[2]
-    return checksum == (file_hash(path) if len(checksum) == _SHA256_DIGITS else _checksum(path, stat, checksums))
-
-
-def _checksum(path: str, stat: os.stat_result, known: dict[object, str]) -> str:
-    """Return a file's CRC-32. `known` remembers it for the file's other hard links."""
-    identity = (stat.st_dev, stat.st_ino) if stat.st_nlink > 1 and stat.st_ino else path
-    if identity not in known:
-        crc, left = 0, stat.st_size
-        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # twice as fast as `open` on a mask
-        try:
-            while left > 0 and (block := os.read(descriptor, min(left, 1 << 16))):
-                crc, left = isal_zlib.crc32(block, crc), left - len(block)
-        finally:
-            os.close(descriptor)
-        known[identity] = f"{crc:x}"
-    return known[identity]

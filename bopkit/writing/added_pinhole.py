@@ -1,8 +1,7 @@
 """What `undistort` added to a scene and made it from, so that it can be removed once that has changed."""
 
-import os
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,44 +12,41 @@ from msgspec import Struct
 
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
+from bopkit.bop.origin import DERIVED_KINDS, fingerprints, origin_file, read_scene_note, write_scene_note
 from bopkit.bop.scenes import SceneTable, SensorReader, image_names
 from bopkit.bop.view import View
 from bopkit.errors import DataError, counted
-from bopkit.labels.origin import file_crc, fingerprints, origin_file, read_scene_note, write_scene_note
 from bopkit.storage.documents import dumps
 from bopkit.storage.executor import Executor
-from bopkit.storage.files import StrPath, read_bytes, remove
+from bopkit.storage.files import StrPath, remove
 from bopkit.storage.output import Output
-from bopkit.writing.outdated import DERIVED_KINDS, StoredLabels
+from bopkit.storage.seals import checksum_if_there, is_unchanged, seal_of
+from bopkit.writing.outdated import drawn_masks
 
 _NOTE = ".bopkit-undistort"
 
 
 class _AddedImage(Struct, array_like=True):
-    stamp: int  # of the fisheye files' sizes and times, which spares reading those that have not changed
-    source_crc: int | None = None  # both are None until the image is made
-    crc: int | None = None
+    lens: int
+    sources: list[str]  # the seals of the fisheye images
+    made: list[str] | None = None  # those of the undistorted ones, once they are written
+
+    def is_from(self, view: View) -> bool:
+        return self.lens == _lens(view) and _are_unchanged(list(view.images.values()), self.sources)
 
 
 class _Added(Struct):
     images: dict[int, _AddedImage] = {}
-    tables: dict[str, int | None] = {}  # the CRC of each scene file that was added, by kind
-    sources: dict[str, int] = {}  # those of the fisheye camera's scene files, at that time
+    tables: dict[str, str | None] = {}  # the checksum of each scene file that was added, by kind
+    sources: dict[str, str] = {}  # those of the fisheye camera's scene files, at that time
 
 
-def _stamp(view: View) -> int:
-    stats = [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, view.images.values())]
-    return zlib.crc32(dumps([view.camera.get("cam_model"), stats]))
+def _lens(view: View) -> int:
+    return zlib.crc32(dumps(view.camera.get("cam_model")))
 
 
-def _crc(paths: Iterable[StrPath], crc: int = 0) -> int:
-    for path in paths:
-        crc = zlib.crc32(read_bytes(path), crc)
-    return crc
-
-
-def _source_crc(view: View) -> int:
-    return _crc(view.images.values(), zlib.crc32(dumps(view.camera.get("cam_model"))))
+def _are_unchanged(paths: Sequence[StrPath], seals: list[str]) -> bool:
+    return len(paths) == len(seals) and all(map(is_unchanged, paths, seals))
 
 
 def _remove_if_empty(folders: Iterable[Path]) -> None:
@@ -93,9 +89,9 @@ class AddedPinhole:
                 files.setdefault(numbers[0], []).append(folder / name)
         return files
 
-    def _source_crcs(self) -> dict[str, int]:
+    def _source_crcs(self) -> dict[str, str]:
         # gt_info stands for the meshes and the tolerance, which labels depend on too.
-        crcs = {kind: file_crc(self._path(kind, self.sensor)) for kind in ("camera", "gt", "gt_info")}
+        crcs = {kind: checksum_if_there(self._path(kind, self.sensor)) for kind in ("camera", "gt", "gt_info")}
         return {kind: crc for kind, crc in crcs.items() if crc is not None}
 
     def declare(self, reader: SensorReader, im_ids: Collection[int]) -> None:
@@ -104,22 +100,33 @@ class AddedPinhole:
         kinds = [kind for kind in kinds if not self._path(kind, self.pinhole).exists()]
         if im_ids or kinds:
             added, wanted = read_scene_note(self._note, _Added) or _Added(), set(im_ids)
-            added.images |= {view.im_id: _AddedImage(_stamp(view)) for view in reader if view.im_id in wanted}
+            for view in reader:
+                if view.im_id in wanted:
+                    added.images[view.im_id] = _AddedImage(_lens(view), list(map(seal_of, view.images.values())))
             added.tables |= dict.fromkeys(kinds)
             added.sources = self._source_crcs()
             write_scene_note(self._note, added)
 
-    def finish(self, reader: SensorReader) -> None:
+    def finish(self) -> None:
         """Note the content of the declared files, by which a later edit shows."""
         if not (added := read_scene_note(self._note, _Added)):
             return
-        if waiting := {im_id: image for im_id, image in added.images.items() if image.crc is None}:
+        if waiting := {im_id: image for im_id, image in added.images.items() if image.made is None}:
             files = self._files(layout.MODALITIES)
-            for view in reader:
-                if image := waiting.get(view.im_id):
-                    image.source_crc, image.crc = _source_crc(view), _crc(files.get(view.im_id, ()))
-        added.tables = {kind: crc or file_crc(self._path(kind, self.pinhole)) for kind, crc in added.tables.items()}
+            for im_id, image in waiting.items():
+                image.made = list(map(seal_of, files.get(im_id, ())))
+        added.tables = {
+            kind: crc or checksum_if_there(self._path(kind, self.pinhole)) for kind, crc in added.tables.items()
+        }
         write_scene_note(self._note, added)
+
+    def require_ours(self) -> None:
+        """Refuse a pinhole version that `undistort` did not add, and so cannot make again for an edited lens."""
+        added = read_scene_note(self._note, _Added) or _Added()
+        if self._path("camera", self.pinhole).exists() and "camera" not in added.tables:
+            cause = "the camera has changed, and the undistorted version is that of the old one"
+            hint = f"Delete this scene's *_{self.pinhole}* files and folders, repeat, and run `bopkit undistort`."
+            raise DataError(cause, hint, self._path("camera", self.sensor))
 
     def remove_outdated(self, everything: bool = False) -> bool:
         """Remove what was made from files that have changed or gone, and return whether there was any."""
@@ -129,7 +136,7 @@ class AddedPinhole:
         outdated = set(added.images)
         for view in SensorReader(self.scene, self.sensor, ()) if "camera" in sources else ():
             image = added.images.get(view.im_id)
-            if image and (image.stamp == _stamp(view) or image.source_crc == _source_crc(view)):
+            if image and image.is_from(view):
                 outdated.remove(view.im_id)
         if not outdated and added.sources.items() <= sources.items():
             return False
@@ -149,15 +156,16 @@ class AddedPinhole:
         return True
 
     def _require_unedited(self, added: _Added, images: dict[int, list[Path]]) -> None:
-        edited = [paths[0] for im_id, paths in images.items() if added.images[im_id].crc not in (None, _crc(paths))]
+        made = ((paths, added.images[im_id].made) for im_id, paths in images.items())
+        edited = [paths[0] for paths, seals in made if seals and not _are_unchanged(paths, seals)]
         for kind, crc in added.tables.items():
             path, source = self._path(kind, self.pinhole), self._path(kind, self.sensor)
-            if crc is not None and file_crc(path) not in (None, crc):
+            if crc is not None and checksum_if_there(path) not in (None, crc):
                 is_pair = kind == "gt" and source.exists()  # `annotate` passes edited poses on
                 if not (is_pair and fingerprints(SceneTable(path, kind)) == fingerprints(SceneTable(source, kind))):
                     edited.append(path)
         if "gt" in added.tables and self._path("camera", self.pinhole).exists():
-            edited += StoredLabels(self.scene, self.pinhole, layout.DEFAULT_DELTA_MM).drawn_masks()
+            edited += [path for *_, path in drawn_masks(self.scene, self.pinhole)]
         if edited:
             cause = "this file has been edited, and what it was undistorted from has changed or gone"
             raise DataError(cause, "Move it away and repeat.", edited[0])
@@ -168,11 +176,16 @@ def remove_added(output: Output, executor: Executor, taken_over: Collection[str]
     found = [
         added for added in AddedPinhole.find(output.journal.root) if taken_over is None or added.pinhole in taken_over
     ]
-    work = partial(AddedPinhole.remove_outdated, everything=taken_over is not None)
+    return remove_outdated(output.folder, found, executor, everything=taken_over is not None)
+
+
+def remove_outdated(root: Path, found: list[AddedPinhole], executor: Executor, everything: bool = False) -> list[str]:
+    """Remove what is outdated of these pinhole versions, or else all of them. Returns warnings."""
+    work = partial(AddedPinhole.remove_outdated, everything=everything)
     if not (removed := list(compress(found, list(executor.map("Undistorted files", work, found))))):
         return []
     for sensor in {added.pinhole for added in removed}:
-        remove(output.folder / layout.camera_file(sensor))
+        remove(root / layout.camera_file(sensor))
     return [
         f"removed the outdated undistorted version of {counted(len(removed), 'scene')}; run `bopkit undistort` again"
     ]

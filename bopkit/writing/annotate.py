@@ -6,13 +6,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.bop import layout
 from bopkit.bop.description import SceneEntry
 from bopkit.bop.layout import SceneFolder, targets_names, targets_suffixes
+from bopkit.bop.origin import (
+    DERIVED_KINDS,
+    OVERWRITING,
+    UNFINISHED,
+    Changes,
+    OriginSummary,
+    origin_file,
+    read_scene_note,
+)
 from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
 from bopkit.codecs.images import StoredImage
@@ -20,17 +28,17 @@ from bopkit.converters.survey import BATCH_FRAMES
 from bopkit.errors import BopkitError, DataError, counted, located
 from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.frames import FrameWriter, plan_frames
-from bopkit.labels.origin import OriginSummary, origin_file, read_scene_note
 from bopkit.labels.scene_files import ImageEntries, SceneFiles, coco_header
 from bopkit.model import Frame
 from bopkit.storage.documents import Document, write_json
 from bopkit.storage.executor import Executor, Progress
-from bopkit.storage.files import InputFile, StrPath, remove
+from bopkit.storage.files import InputFile, StrPath, remove, write_bytes
 from bopkit.storage.output import locked
 from bopkit.store.base import Store
 from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneFolders
-from bopkit.writing.outdated import DERIVED_KINDS, StoredLabels
+from bopkit.writing.added_pinhole import AddedPinhole, remove_outdated
+from bopkit.writing.outdated import StoredLabels
 from bopkit.writing.root_files import add_models_info, add_targets
 
 
@@ -45,6 +53,9 @@ class LabelSettings:
     def of(cls, store: Store, delta_mm: float, overwrite: bool) -> "LabelSettings":
         root = store.root.resolve()
         return cls(root, {obj_id: root / name for obj_id, name in store.model_files.items()}, delta_mm, overwrite)
+
+    def stored(self, stream: "_Stream") -> StoredLabels:
+        return StoredLabels(stream.scene, stream.sensor, self.models, self.delta_mm)
 
 
 class Located(NamedTuple):
@@ -66,7 +77,7 @@ def complete_batch(settings: LabelSettings, batch: Sequence[Located]) -> tuple[l
     for job, item in zip(jobs, batch, strict=True):
         view = item.view
         if view.gt_info is None or not has_all_masks(view):  # as always with `overwrite`, which reads no gt_info
-            _require_models(settings, item)
+            _require_models(settings, view)
             writer.write_masks(job)
         entries.append(writer.entries(job, _image_name(view)))
     return entries, writer.accuracy.state()
@@ -88,8 +99,7 @@ def _image_name(view: View) -> str:
     return f"{os.path.basename(folder)}/{name}"
 
 
-def _require_models(settings: LabelSettings, item: Located) -> None:
-    view = item.view
+def _require_models(settings: LabelSettings, view: View) -> None:
     for entry in view.gt or ():
         if entry["obj_id"] not in settings.models:
             raise DataError(
@@ -132,7 +142,7 @@ def annotate(
 ) -> Annotation:
     """Add masks, scene_gt_info, COCO files, models_info and targets. Files that exist stay unless `overwrite`.
 
-    Labels that bopkit derived are made again where their poses have been edited since.
+    Labels that bopkit derived are made again where their poses, camera or mesh have been edited since.
 
     A pixel of an object counts as visible if the model is at most `delta_mm` behind the measured depth. That is
     the dataset's own tolerance by default, and changing it takes `overwrite`.
@@ -144,14 +154,19 @@ def annotate(
     root, info, settings = store.root, store.info, LabelSettings.of(store, delta_mm, overwrite)
     result = Annotation()
     with locked(root), Executor(workers, progress, scheduler) as executor:
-        result.warnings = _follow_edits(store, settings, executor)
+        if not overwrite and (root / OVERWRITING).exists():
+            raise BopkitError(UNFINISHED.cause, UNFINISHED.hint, root)
+        had_accuracy = (root / layout.LABEL_ACCURACY).exists()
+        _follow_edits(store, settings, executor, result)
         measures = bool(settings.models) and (overwrite or not (root / layout.LABEL_ACCURACY).exists())
-        streams = list(executor.map("Reading", partial(_inspect, overwrite, measures), list(_streams(store))))
+        streams = list(executor.map("Reading", partial(_inspect, settings, measures), list(_streams(store))))
         streams = [stream for stream in streams if stream.images]
+        if overwrite:
+            write_bytes(root / OVERWRITING, b"")
         tally = _label(settings, info.name, streams, executor)
         accuracy = tally.report()
         result.warnings += tally.warnings()
-        if measures and (accuracy or (root / layout.LABEL_ACCURACY).exists()):
+        if measures and (accuracy or had_accuracy):
             write_json(root / layout.LABEL_ACCURACY, accuracy)
             result.root_files.append(layout.LABEL_ACCURACY)
         result.images = sum(stream.images for stream in streams)
@@ -169,6 +184,7 @@ def annotate(
             )
         for split, suffix in targets_suffixes(store.splits, store.names()).items():
             result.root_files += add_targets(store.splits[split], targets_names(suffix), redo_targets, executor)
+        remove(root / OVERWRITING)
     return result
 
 
@@ -189,39 +205,50 @@ def tolerance_mm(store: SceneFolders, given_mm: float | None = None, overwrite: 
     return given_mm
 
 
-def _follow_edits(store: SceneFolders, settings: LabelSettings, executor: Executor) -> list[str]:
-    """Remove all that was derived from poses which have been edited since. Returns warnings."""
-    stored = [StoredLabels(stream.scene, stream.sensor, settings.delta_mm) for stream in _streams(store)]
-    places = {(labels.scene, labels.sensor) for labels in stored}
-    fisheyes = [labels for labels in stored if (labels.scene, layout.undistorted_sensor(labels.sensor)) in places]
+def _follow_edits(store: SceneFolders, settings: LabelSettings, executor: Executor, result: Annotation) -> None:
+    """Remove all that was derived from poses, cameras and meshes which have been edited since."""
+    edited = _edited(list(map(settings.stored, _streams(store))), executor)
+    pinholes = [AddedPinhole(labels.scene, labels.sensor) for labels, changes in edited if changes.cameras]
+    for pinhole in pinholes:
+        pinhole.require_ours()
+    result.warnings += remove_outdated(store.root, pinholes, executor)
+    places = {(stream.scene, stream.sensor) for stream in _streams(store)} if edited else set()
+    fisheyes = [labels for labels, _ in edited if (labels.scene, layout.undistorted_sensor(labels.sensor)) in places]
     executor.run("Reading", StoredLabels.pass_poses_on, fisheyes)
-    if settings.overwrite or not (outdated := _outdated(stored, settings, executor)):
-        return []
+    if pinholes or fisheyes:
+        edited = _edited(list(map(settings.stored, _streams(store))), executor)
+    if settings.overwrite or not (outdated := [labels for labels, _ in edited]):
+        return
+    executor.run("Reading", StoredLabels.require_able_to_follow, outdated)
     remove(store.root / layout.LABEL_ACCURACY)
-    warnings, splits = [], {labels.scene.split for labels in outdated}
+    if reshaped := {obj_id for _, changes in edited for obj_id in changes.meshes}:
+        result.root_files += add_models_info(store, reshaped, executor)
+    splits = {labels.scene.split for labels in outdated}
     for split, suffix in targets_suffixes(store.splits, store.names()).items():
         names = targets_names(suffix)
         if split in splits and store.info.is_ours:
             add_targets(store.splits[split], names, False, executor)  # so that BOP24's file keeps the choice of images
             remove(store.root / names["bop19"])
         elif split in splits:
-            warnings.append(f"poses of {split} have changed, but the targets of another author's dataset stay")
+            result.warnings.append(f"labels of {split} have changed, but the targets of another author's dataset stay")
     executor.run("Reading", StoredLabels.remove_outdated, outdated)
-    return warnings
 
 
-def _outdated(stored: list[StoredLabels], settings: LabelSettings, executor: Executor) -> list[StoredLabels]:
-    is_outdated = partial(StoredLabels.is_outdated, obj_ids=set(settings.models))
-    return list(compress(stored, list(executor.map("Reading", is_outdated, stored))))
+def _edited(stored: list[StoredLabels], executor: Executor) -> list[tuple[StoredLabels, Changes]]:
+    every = zip(stored, executor.map("Reading", StoredLabels.changes, stored), strict=True)
+    return [(labels, changes) for labels, changes in every if changes.images]
 
 
 def label_sensors(store: SceneFolders, sensors: Collection[str], executor: Executor) -> list[str]:
     """Add the labels that these cameras lack or that are outdated, and nothing else. Returns warnings."""
     settings = LabelSettings.of(store, tolerance_mm(store), overwrite=False)
     streams = [stream for stream in _streams(store) if stream.sensor in sensors]
-    stored = [StoredLabels(stream.scene, stream.sensor, settings.delta_mm) for stream in streams]
-    executor.run("Reading", StoredLabels.remove_outdated, _outdated(stored, settings, executor))
-    streams = [stream for stream in executor.map("Reading", partial(_inspect, False, False), streams) if stream.images]
+    outdated = [labels for labels, _ in _edited(list(map(settings.stored, streams)), executor)]
+    executor.run("Reading", StoredLabels.require_able_to_follow, outdated)
+    executor.run("Reading", StoredLabels.remove_outdated, outdated)
+    streams = [
+        stream for stream in executor.map("Reading", partial(_inspect, settings, False), streams) if stream.images
+    ]
     return _label(settings, store.info.name, streams, executor).warnings()
 
 
@@ -240,11 +267,16 @@ def _reader(stream: _Stream, overwrite: bool) -> SensorReader:
     return SensorReader(stream.scene, stream.sensor, ("gt",) if overwrite else ("gt", "gt_info"))
 
 
-def _inspect(overwrite: bool, measures: bool, stream: _Stream) -> _Stream:
-    reader = _reader(stream, overwrite)
+def _inspect(settings: LabelSettings, measures: bool, stream: _Stream) -> _Stream:
+    reader = _reader(stream, overwrite := settings.overwrite)
     paths = {kind: stream.scene.path / layout.scene_file(kind, stream.sensor) for kind in DERIVED_KINDS}
     kinds = tuple(kind for kind, path in paths.items() if overwrite or not path.exists())
-    rendered = ["depth" not in view.images for view in reader if overwrite or not has_all_masks(view)]
+    rendered = []
+    for view in reader:
+        if overwrite or not has_all_masks(view):
+            view.require_depth_scale()  # both before any label is replaced
+            _require_models(settings, view)
+            rendered.append("depth" not in view.images)
     if not (kinds or rendered or (measures and "depth" in reader.folders)):
         return stream
     return stream._replace(
@@ -253,7 +285,7 @@ def _inspect(overwrite: bool, measures: bool, stream: _Stream) -> _Stream:
 
 
 def _label(settings: LabelSettings, dataset_name: str, streams: list[_Stream], executor: Executor) -> Accuracy:
-    stored = [StoredLabels(stream.scene, stream.sensor, settings.delta_mm) for stream in streams if stream.gets_labels]
+    stored = [settings.stored(stream) for stream in streams if stream.gets_labels]
     if not settings.overwrite:
         executor.run("Reading", StoredLabels.note_origin, stored)
     by_place = {(stream.scene.relative_path, stream.sensor): stream for stream in streams}
@@ -273,10 +305,16 @@ def _label(settings: LabelSettings, dataset_name: str, streams: list[_Stream], e
             files[place].add(entries)
             remaining[place] -= 1
             if not remaining[place]:
-                files.pop(place).close()
-    if settings.overwrite:
-        executor.run("Reading", StoredLabels.note_all_rendered, stored)
+                _finish(settings, by_place[place], files.pop(place))
     return accuracy
+
+
+def _finish(settings: LabelSettings, stream: _Stream, files: SceneFiles) -> None:
+    if settings.overwrite:
+        settings.stored(stream).note_all_rendered(files.masks)
+    elif stream.gets_labels:
+        settings.stored(stream).note_complete(files.masks)
+    files.close()
 
 
 def _objects_in(stream: _Stream) -> set[int]:

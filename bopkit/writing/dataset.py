@@ -82,7 +82,7 @@ def write_dataset(capture: Capture, output: Output, executor: Executor, keep_ste
     if capture.identities:  # first, because a run that is killed may leave no manifests to tell them
         write_json(output.folder / STATE / IDS_FILE, capture.identities)
     remove_added(output, executor, taken_over={sensor for plan in plans for sensor in plan.cameras})
-    rendered = meshes if due(batches) else []
+    rendered = meshes if due(batches + scene_files) else []
     with build(output, executor, phases, layout.DATASET_INFO, keep_steps, exact=rendered):
         warnings = [*capture.warnings, *(warning for plan in plans for warning in plan.warnings)]
         warnings += _accuracy(output.journal.result, scene_files).warnings()

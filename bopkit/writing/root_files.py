@@ -18,8 +18,11 @@ def _measure_model(path: Path) -> Document:
     return model_info(read_ply(path))
 
 
-def add_models_info(store: SceneFolders, overwrite: bool, executor: Executor) -> list[str]:
-    """Symmetries cannot be derived, so they stay, and pass from the main models to their other versions."""
+def add_models_info(store: SceneFolders, overwrite: bool | set[int], executor: Executor) -> list[str]:
+    """Symmetries cannot be derived, so they stay, and pass from the main models to their other versions.
+
+    `overwrite` says whether the entries that exist are measured again, or those of which objects.
+    """
     root, written = store.root, []
     main: Document = {}
     for folder in store.model_folders:
@@ -28,7 +31,7 @@ def add_models_info(store: SceneFolders, overwrite: bool, executor: Executor) ->
         meshes = {
             obj_id: mesh
             for obj_id, mesh in layout.find_models(root / folder).items()
-            if overwrite or obj_id not in known
+            if overwrite is True or obj_id in (overwrite or ()) or obj_id not in known
         }
         if folder == "models_eval":  # BOP scores with the full model's diameter
             known |= {obj_id: main[str(obj_id)] for obj_id in meshes if str(obj_id) in main}

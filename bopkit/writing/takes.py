@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from bopkit.bop import layout, records
+from bopkit.bop.origin import MaskIndices, origin_file, write_origin
 from bopkit.converters.survey import ImageCache, stable_batches
 from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.frames import FrameJob, FrameWriter, plan_frames
-from bopkit.labels.origin import MaskIndices, origin_file, write_origin
 from bopkit.labels.scene_files import KINDS, ImageEntries, SceneFiles, coco_header
 from bopkit.model import Frame, Scene, Take
 from bopkit.storage.build import Job, Planner, RunningStep
@@ -33,6 +34,9 @@ class TakeSettings:
     shapes: Mapping[int, str]  # a digest of each object's geometry
     delta_mm: float
     scratch: Path
+
+    def models(self, root: Path) -> dict[int, Path]:
+        return {obj_id: root / "models" / layout.model_file(obj_id) for obj_id in self.shapes}
 
 
 class FileSet(NamedTuple):
@@ -146,9 +150,7 @@ def _manifest_entry(scene: Scene) -> Document:
 
 
 def _write_batch(settings: TakeSettings, jobs: list[FrameJob], running: RunningStep) -> Document:
-    root = running.root
-    models = {obj_id: root / "models" / layout.model_file(obj_id) for obj_id in settings.shapes}
-    writer = FrameWriter(root, models, settings.delta_mm)
+    writer = FrameWriter(running.root, settings.models(running.root), settings.delta_mm)
     entries, cache = [], ImageCache.within(settings.scratch)
     for job in jobs:
         writer.write_images(job, cache.folder)
@@ -168,11 +170,13 @@ def _write_scene_files(
     for batch in batches:
         result = running.result(batch)
         accuracy.add_state(result["accuracy"])
-        for entries in map(ImageEntries._make, result["entries"]):
+        for entries in starmap(ImageEntries, result["entries"]):
             files[entries.scene_path, entries.sensor].add(entries)
     for scene_files in files.values():
         scene_files.close()
-    for scene_path, sensor, kinds, masks, has_info in file_sets:
+    models = settings.models(running.root)
+    for scene_path, sensor, kinds, supplied, has_info in file_sets:
         if "gt" in kinds:
-            write_origin(running.root / scene_path, sensor, settings.delta_mm, masks, has_info)
+            masks = files[scene_path, sensor].masks
+            write_origin(running.root / scene_path, sensor, models, settings.delta_mm, supplied, has_info, masks)
     return accuracy.state()

@@ -7,11 +7,11 @@ from itertools import chain
 
 from bopkit.bop import layout, records
 from bopkit.bop.layout import SceneFolder
+from bopkit.bop.origin import require_current_labels
 from bopkit.bop.scenes import SensorReader, image_names
 from bopkit.bop.view import View
 from bopkit.codecs.images import StoredImage
 from bopkit.errors import BopkitError, DataError, located
-from bopkit.labels.origin import require_current_labels
 from bopkit.labels.pinhole_version import pinhole_version, with_jpeg
 from bopkit.labels.scene_files import ImageEntries, SceneFiles
 from bopkit.model import Frame
@@ -87,7 +87,7 @@ def _find_source(stream: tuple[SceneFolder, str]) -> _FisheyeStream | None:
     reader = SensorReader(scene, sensor, ())
     if not any("cam_model" in view.camera for view in reader.read(reader.im_ids[:1])):
         return None
-    require_current_labels(scene.path, sensor)
+    require_current_labels(scene, sensor)
     added = AddedPinhole(scene, sensor)
     added.remove_outdated()
     folders = scene.image_folders().get(layout.undistorted_sensor(sensor), {})
@@ -135,4 +135,4 @@ def _write_scene_files(source: _FisheyeStream) -> None:
         for view in reader:
             files.add(ImageEntries.of("", _pinhole_frame(view)))
         files.close()
-    AddedPinhole(scene, source.sensor).finish(reader)
+    AddedPinhole(scene, source.sensor).finish()

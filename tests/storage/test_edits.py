@@ -7,7 +7,7 @@ import pytest
 
 import bopkit
 from bopkit import BopkitError
-from bopkit.storage import journal
+from bopkit.storage import journal, seals
 from tests.storage.test_build import content, run
 from tests.support import edit_json, tree_hashes
 from tests.support.released import unpack
@@ -70,7 +70,8 @@ def test_a_copy_is_no_edit_and_is_read_once(out, tmp_path, monkeypatch):
     copy = shutil.copytree(out, tmp_path / "copy", copy_function=shutil.copyfile)
     assert run(copy, STEPS) == set()
     with monkeypatch.context() as unread:
-        unread.delattr(journal, "_checksum")
+        unread.delattr(seals, "checksum")
+        unread.delattr(journal, "checksum")
         assert run(copy, STEPS) == set()
     assert run(copy, {"a": {"x/1": "new"}}) == {"x/1"}
 

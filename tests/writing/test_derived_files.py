@@ -6,8 +6,11 @@ from functools import partial
 import numpy as np
 import PIL.Image
 import pytest
+import trimesh
 
 import bopkit
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.origin import rendered_images
 from tests.support import edit_json, read_json, tree_hashes
 from tests.support.bricks import visible_mask, write_dataset
 from tests.support.fisheye_truth import pinhole_mask, write_published
@@ -209,3 +212,100 @@ def test_stale_labels_are_neither_copied_nor_exported(tmp_path):
             command(workers=1)
     bopkit.annotate(root, workers=1)
     assert [bool(command(workers=1)) for command in commands] == [True, True]
+
+
+def test_a_redrawn_whole_mask_of_the_undistorted_camera_is_not_lost(fisheye):
+    scene = fisheye[1] / "val/000041"
+    PIL.Image.fromarray(np.roll(read_image(mask := scene / "mask_undist/000007_000000.png"), 3, axis=1)).save(mask)
+    redrawn = mask.read_bytes()
+    move(scene, 7, 40)
+    bopkit.annotate(fisheye[1], workers=1)
+    with pytest.raises(bopkit.DataError, match=r"mask_undist.000007_000000\.png: this file has been edited"):
+        bopkit.undistort(fisheye[1], workers=1)
+    assert mask.read_bytes() == redrawn
+
+
+def shift_principal_point(cameras):
+    for camera in cameras.values():
+        values, index = (camera["cam_K"], 2) if "cam_K" in camera else (camera["cam_model"]["projection_params"], 1)
+        values[index] += 4
+
+
+def test_labels_follow_an_edited_camera(tmp_path):
+    scene = write_dataset(tmp_path, [RIGHT])
+    bopkit.annotate(tmp_path, workers=1)
+    edit_json(scene / "scene_camera.json", lambda cameras: cameras["5"].update(elev=3))
+    assert not stale(tmp_path)
+    edit_json(scene / "scene_camera.json", shift_principal_point)
+    assert stale(tmp_path)
+    with pytest.raises(bopkit.DataError, match="image 5: the camera is newer than its labels"):
+        bopkit.convert(tmp_path, tmp_path.with_name(f"{tmp_path.name}-copy"), workers=1)
+    bopkit.annotate(tmp_path, workers=1)
+    np.testing.assert_array_equal(visible_mask(scene, 0), np.roll(box_depth(BOXES["brick"], RIGHT) > 0, 4, axis=1))
+    assert not stale(tmp_path)
+
+
+def test_labels_and_sizes_follow_a_reshaped_mesh_but_not_a_repainted_one(tmp_path):
+    scene = write_dataset(tmp_path, [RIGHT])
+    bopkit.annotate(tmp_path, workers=1)
+    mesh = trimesh.load(path := min(tmp_path.glob("models/*.ply")), process=False)
+    mesh.visual.vertex_colors = (255, 0, 0)
+    mesh.export(path)
+    assert not stale(tmp_path)
+    mesh.apply_scale(0.5).export(path)
+    assert stale(tmp_path)
+    bopkit.annotate(tmp_path, workers=1)
+    np.testing.assert_array_equal(visible_mask(scene, 0), box_depth(np.divide(BOXES["brick"], 2), RIGHT) > 0)
+    (info,) = read_json(tmp_path / "models/models_info.json").values()
+    assert info["size_x"] == pytest.approx(mesh.extents[0]) and not stale(tmp_path)
+
+
+def test_an_edited_lens_leaves_no_undistorted_version_of_the_old_one(fisheye, tmp_path):
+    raw, out = fisheye
+    edit_json(out / "val/000041/scene_camera.json", shift_principal_point)
+    assert "run `bopkit undistort` again" in bopkit.annotate(out, workers=1).warnings[0]
+    assert not list(out.glob("val/000041/*_undist*"))
+    bopkit.convert(raw, whole := tmp_path / "whole", workers=1)
+    edit_json(whole / "val/000041/scene_camera.json", shift_principal_point)
+    with pytest.raises(bopkit.DataError, match="the undistorted version is that of the old one"):
+        bopkit.annotate(whole, workers=1)
+    for path in list(whole.glob("val/000041/[!.]*_undist*")):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    edit_json(raw / "val/000041/scene_camera.json", shift_principal_point)
+    bopkit.convert(raw, tmp_path / "fresh", workers=1)
+    edit_json(tmp_path / "fresh/val/000041/scene_camera.json", lambda cameras: None)  # for the same spelling
+    for root in (out, whole):
+        bopkit.annotate(root, workers=1)
+        bopkit.undistort(root, workers=1)
+        assert tree_hashes(root / "val") == tree_hashes(tmp_path / "fresh/val")
+
+
+def test_an_interrupted_change_of_tolerance_is_not_passed_on(tmp_path):
+    write_raw(tmp_path / "raw", ["a", "b"])
+    bopkit.convert(tmp_path / "raw", out := tmp_path / "out", workers=1)
+    depth = max(out.glob("*/*/depth/*.png"))
+    whole = depth.read_bytes()
+    depth.write_bytes(whole[:60])
+    with pytest.raises(bopkit.DataError):
+        bopkit.annotate(out, overwrite=True, delta_mm=1, workers=1)
+    depth.write_bytes(whole)
+    assert stale(out)
+    for command in (bopkit.annotate, partial(bopkit.export, target="yolo")):
+        with pytest.raises(bopkit.BopkitError, match="`annotate --overwrite` has not finished"):
+            command(out, workers=1)
+    bopkit.annotate(out, overwrite=True, delta_mm=1, workers=1)
+    assert not stale(out)
+
+
+def test_rendered_masks_are_told_from_supplied_redrawn_and_stale_ones(tmp_path):
+    write_raw(tmp_path / "raw", ["a"])
+    bopkit.convert(tmp_path / "raw", out := tmp_path / "out", workers=1)
+    bopkit.convert(out, tmp_path / "copy", workers=1)
+    scene, copy = (SceneFolder("train", 0, root / "train/000000") for root in (out, tmp_path / "copy"))
+    for im_id, shift_px in ((0, 0), (1, 1)):  # the first is only encoded anew
+        mask = scene.path / f"mask_visib/00000{im_id}_000000.png"
+        PIL.Image.fromarray(np.roll(read_image(mask), shift_px, axis=1) > 0).save(mask)
+    move(scene.path, 2, 5)
+    assert rendered_images(scene, "", range(3)) == {0}
+    assert rendered_images(scene, "", range(3), "mask") == {0, 1}
+    assert rendered_images(copy, "", range(3)) == set()

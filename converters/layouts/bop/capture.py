@@ -11,6 +11,7 @@ from bopkit.bop import layout
 from bopkit.bop.conditions import matching, require_some
 from bopkit.bop.description import DatasetInfo, SceneEntry
 from bopkit.bop.layout import TARGETS_FILE, SceneFolder
+from bopkit.bop.origin import require_current_labels
 from bopkit.bop.places import Place, PlacesByImage
 from bopkit.bop.view import View
 from bopkit.codecs.images import StoredImage, read_header
@@ -21,7 +22,6 @@ from bopkit.converters.layouts.bop.objects import join_objects, read_objects
 from bopkit.converters.layouts.bop.repairs import Fix, factors_at, parse_fixes, repaired_pose
 from bopkit.errors import BopkitError, DataError, located, some
 from bopkit.geometry.cameras import Camera
-from bopkit.labels.origin import require_current_labels
 from bopkit.model import Capture, Conditions, Frame, Image, Instance, ObjectModel, Options, Scene, Split, Survey, Take
 from bopkit.storage.documents import Document
 from bopkit.storage.files import InputFile
@@ -62,7 +62,7 @@ class _SceneRewriter:
     def frames(self) -> list[Frame]:
         if not (self._factors or self._rescaled):  # a repair may well bring the poses back to their labels
             for sensor in self._folder.sensors():
-                require_current_labels(self._folder.path, sensor)
+                require_current_labels(self._folder, sensor)
         readers = kept_readers(self._folder, self._changes.stride, self._drops)
         return [self._frame(view) for reader in readers for view in reader]
 

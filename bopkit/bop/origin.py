@@ -1,0 +1,269 @@
+"""What a camera's labels were derived from: its poses, its intrinsics and the meshes.
+
+A hidden note in the scene folder says so, and moves with it. Labels without a note count as supplied, and as current.
+"""
+
+import os
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from bopkit.bop import layout
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.models import cached_mesh
+from bopkit.bop.scenes import SceneTable, image_names
+from bopkit.codecs.images import decode_mask
+from bopkit.errors import DataError
+from bopkit.geometry.masks import Mask
+from bopkit.storage.documents import dumps, read_note, write_note
+from bopkit.storage.files import InputFile, read_bytes
+from bopkit.storage.seals import checksum_if_there
+
+OVERWRITING = ".bopkit-overwriting"  # is at a dataset's top while `annotate --overwrite` has labels left to make
+DERIVED_KINDS = ("gt_info", "gt_coco")
+_MOST_BYTES = 1 << 30
+Note = TypeVar("Note")
+# By kind of mask and image id, the indices of some instances.
+MaskIndices = dict[str, dict[int, list[int]]]
+# By image id, the `mask_fingerprint` of each instance's masks, in the order of `layout.MASK_KINDS`.
+MaskFingerprints = dict[int, list[tuple[int, int]]]
+
+
+class _MeshOrigin(Struct, array_like=True, frozen=True):
+    path: Annotated[str, Meta(pattern=r"^models[^/\\]*/[^/\\]+$")]  # a note from a download reads nothing else
+    checksum: str | None
+    shape: int  # follows the vertices and faces, but not the colours or the file's format
+
+
+class OriginSummary(Struct):
+    """The part of the note that is quick to read. The checksums spare parsing files that have not changed."""
+
+    checksums: dict[str, str | None]  # of the scene files, by kind
+    meshes: dict[int, _MeshOrigin]
+    delta_mm: float
+
+
+class LabelOrigin(OriginSummary):
+    """What the labels that exist were derived from, and which of them bopkit did not derive."""
+
+    poses: dict[int, list[int]]  # see `fingerprints`
+    cameras: dict[int, int]
+    supplied_masks: MaskIndices
+    has_supplied_info: bool
+    masks: MaskFingerprints  # of the images whose masks are all written
+
+    def has_rendered(self, kind: str, im_id: int, index: int, path: Path) -> bool:
+        """Tell whether bopkit rendered this mask, and nobody has redrawn it since."""
+        if im_id not in self.poses or index in self.supplied_masks.get(kind, {}).get(im_id, ()):
+            return False
+        if im_id not in self.masks:
+            return True  # a run was interrupted after writing it
+        noted = [pair[layout.MASK_KINDS.index(kind)] for pair in self.masks[im_id][index : index + 1]]
+        with suppress(DataError):  # it is no longer an image
+            return noted == [mask_fingerprint(decode_mask(read_bytes(path), path))]
+        return False
+
+
+class _PoseValues(Struct):
+    obj_id: float
+    cam_R_m2c: list[float]
+    cam_t_m2c: list[float]
+
+
+class _LensValues(Struct):
+    image_width: float = 0
+    image_height: float = 0
+    projection_params: list[float] = []
+    valid_radius: float | None = None
+
+
+class _CameraValues(Struct):
+    cam_K: list[float] | None = None
+    cam_model: _LensValues | None = None
+    depth_scale: float = 1.0
+
+
+_POSES, _CAMERA = msgspec.json.Decoder(list[_PoseValues]), msgspec.json.Decoder(_CameraValues)
+
+
+def origin_file(sensor: str) -> str:
+    return layout.with_sensor(".bopkit-labels", sensor)
+
+
+def read_scene_note(path: Path, kind: type[Note]) -> Note | None:
+    note: Note | None = read_note(path, kind, _MOST_BYTES)
+    return note
+
+
+def write_scene_note(path: Path, note: Struct) -> None:
+    """Write a note, unless it says so already."""
+    if read_scene_note(path, type(note)) != note:
+        write_note(path, msgspec.json.encode(note))
+
+
+def read_origin(scene: SceneFolder, sensor: str) -> LabelOrigin | None:
+    return read_scene_note(scene.path / origin_file(sensor), LabelOrigin)
+
+
+def _values(table: SceneTable, im_id: int, decoder: "msgspec.json.Decoder[Any]") -> Any:
+    try:
+        return decoder.decode(table.entries[im_id])
+    except (ValueError, msgspec.DecodeError):  # the strict reader words the cause
+        return decoder.decode(dumps(table.parse([im_id])[0]))
+
+
+def _crc(values: Struct) -> int:
+    return zlib.crc32(msgspec.msgpack.encode(values))
+
+
+def fingerprints(table: SceneTable) -> dict[int, list[int]]:
+    """Give each pose a number that follows its values and not their spelling. `object_of` takes the object from it."""
+    return {
+        im_id: [int(pose.obj_id) % 2**31 << 32 | _crc(pose) for pose in _values(table, im_id, _POSES)]
+        for im_id in table.entries
+    }
+
+
+def object_of(fingerprint: int) -> int:
+    return fingerprint >> 32
+
+
+def camera_fingerprints(table: SceneTable) -> dict[int, int]:
+    """Give each image a number that follows its intrinsics and its depth scale."""
+    return {im_id: _crc(_values(table, im_id, _CAMERA)) for im_id in table.entries}
+
+
+def mask_fingerprint(mask: Mask) -> int:
+    """Give a mask a number that follows its pixels and not their encoding."""
+    return zlib.crc32(np.packbits(mask.crop).tobytes(), zlib.crc32(b"%d %d %d %d" % mask.window))
+
+
+@lru_cache(4096)
+def _mesh_checksum(file: InputFile) -> str | None:
+    return checksum_if_there(file.path)
+
+
+@lru_cache(4096)
+def _mesh_shape(file: InputFile) -> int:
+    mesh = cached_mesh(file.path)
+    return zlib.crc32(mesh.faces.tobytes(), zlib.crc32(mesh.vertices_mm.tobytes()))
+
+
+def write_origin(
+    scene: Path,
+    sensor: str,
+    models: Mapping[int, Path],
+    delta_mm: float,
+    supplied_masks: MaskIndices,
+    has_supplied_info: bool,
+    masks: MaskFingerprints,
+) -> None:
+    """Note that a camera's labels are those of the poses, the intrinsics and the meshes that it has now."""
+    paths = {kind: scene / layout.scene_file(kind, sensor) for kind in ("gt", "camera")}
+    poses, cameras = fingerprints(SceneTable(paths["gt"], "gt")), SceneTable(paths["camera"], "camera")
+    meshes = {}
+    for obj_id in sorted({object_of(pose) for image in poses.values() for pose in image}.intersection(models)):
+        file = InputFile.at(path := models[obj_id])
+        meshes[obj_id] = _MeshOrigin(f"{path.parent.name}/{path.name}", _mesh_checksum(file), _mesh_shape(file))
+    checksums = {kind: checksum_if_there(path) for kind, path in paths.items()}
+    derived_from = checksums, meshes, float(delta_mm), poses, camera_fingerprints(cameras)
+    write_scene_note(scene / origin_file(sensor), LabelOrigin(*derived_from, supplied_masks, has_supplied_info, masks))
+
+
+class Changes(NamedTuple):
+    """The images whose labels are older than what they were derived from, by what has been edited."""
+
+    poses: list[int]
+    cameras: list[int]
+    meshes: dict[int, list[int]]  # by object
+
+    @property
+    def images(self) -> list[int]:
+        return sorted({*self.poses, *self.cameras}.union(*self.meshes.values()))
+
+
+def find_changes(scene: SceneFolder, sensor: str) -> Changes:
+    """Compare a camera's scene files and meshes with its note. A file that is missing has not changed."""
+    changes = Changes([], [], {})
+    if not (summary := read_scene_note(scene.path / origin_file(sensor), OriginSummary)):
+        return changes
+    paths = {kind: scene.path / layout.scene_file(kind, sensor) for kind in ("gt", "camera")}
+    edited = {
+        kind for kind, path in paths.items() if checksum_if_there(path) not in (None, summary.checksums.get(kind))
+    }
+    reshaped = [obj_id for obj_id, mesh in summary.meshes.items() if _is_reshaped(scene.root / mesh.path, mesh)]
+    if not (edited or reshaped) or not (origin := read_origin(scene, sensor)):
+        return changes
+    if "gt" in edited:
+        changes.poses.extend(_differing(origin.poses, fingerprints(SceneTable(paths["gt"], "gt"))))
+    if "camera" in edited:
+        changes.cameras.extend(_differing(origin.cameras, camera_fingerprints(SceneTable(paths["camera"], "camera"))))
+    for obj_id in reshaped:
+        changes.meshes[obj_id] = [im_id for im_id, poses in origin.poses.items() if obj_id in map(object_of, poses)]
+    return changes
+
+
+def _differing(noted: Mapping[int, object], now: Mapping[int, object]) -> list[int]:
+    return [im_id for im_id, value in now.items() if noted.get(im_id, value) != value]
+
+
+def _is_reshaped(path: Path, noted: _MeshOrigin) -> bool:
+    if not os.path.isfile(path):
+        return False
+    return _mesh_checksum(file := InputFile.at(path)) != noted.checksum and _mesh_shape(file) != noted.shape
+
+
+class Staleness(NamedTuple):
+    """Why the labels of some of a camera's images are not to be used."""
+
+    images: list[int]
+    cause: str
+    hint: str = "Run `bopkit annotate` first."
+
+
+UNFINISHED = Staleness([], "`annotate --overwrite` has not finished, so old and new labels are mixed", "Repeat it.")
+
+
+def staleness(scene: SceneFolder, sensor: str) -> Staleness | None:
+    if (scene.root / OVERWRITING).exists():
+        return UNFINISHED
+    changes = find_changes(scene, sensor)
+    if not (images := changes.images):
+        return None
+    causes = [
+        (changes.poses, "the poses are newer than their labels"),
+        (changes.cameras, "the camera is newer than its labels"),
+        *((shown, f"the mesh of object {obj_id} is newer than its labels") for obj_id, shown in changes.meshes.items()),
+    ]
+    return Staleness(images, next(f"image {images[0]}: {cause}" for some, cause in causes if images[0] in some))
+
+
+def require_current_labels(scene: SceneFolder, sensor: str) -> None:
+    if stale := staleness(scene, sensor):
+        raise DataError(stale.cause, stale.hint, scene.path / layout.scene_file("gt", sensor))
+
+
+def rendered_images(scene: SceneFolder, sensor: str, im_ids: Iterable[int], kind: str = "mask_visib") -> set[int]:
+    """Pick the images whose masks of this kind bopkit rendered from the poses, camera and meshes that they have now.
+
+    Such masks are no evidence for the poses. Those of the other images are supplied, redrawn, stale or missing.
+    """
+    if not (origin := read_origin(scene, sensor)):
+        return set()
+    folder = scene.path / layout.with_sensor(kind, sensor)
+    names = image_names(folder)
+    return {
+        im_id
+        for im_id in (origin.poses.keys() & im_ids).difference(find_changes(scene, sensor).images)
+        if all(
+            (name := names.get((im_id, index))) and origin.has_rendered(kind, im_id, index, folder / name)
+            for index in range(len(origin.poses[im_id]))
+        )
+    }

@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
+from bopkit.bop.layout import LICENSE
 from bopkit.cards.facts import Facts, tidy_info
-from bopkit.shards.manifest import LICENSE, FileEntry, JsonType, ShardManifest, merge_types
+from bopkit.shards.manifest import FileEntry, JsonType, ShardManifest, merge_types
 from bopkit.storage.documents import Document
 from bopkit.store.shards import ShardFolder
 

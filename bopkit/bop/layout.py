@@ -9,6 +9,7 @@ from bopkit.storage.files import list_folders, list_names
 
 DATASET_INFO = "dataset_info.json"
 LABEL_ACCURACY = "label_accuracy.json"
+LICENSE = "LICENSE"
 MODELS_INFO = "models_info.json"
 SPLITS = "splits"
 MODALITIES = ("rgb", "gray", "depth", "aolp", "dolp")  # the last two are IPD's polarisation images
@@ -22,6 +23,7 @@ MIN_VISIB_FRACT = 0.1  # below it, an instance is no target and COCO ignores it
 # Longer names come first, so that `mask_visib` is not the `mask` of a camera called "visib".
 _SCENE_FILE = re.compile(r"scene_(camera|gt_info|gt_coco_modal|gt_coco|gt)(?:_([\w-]+))?\.json")
 _IMAGE_FOLDER = re.compile(rf"(mask_visib|mask|{'|'.join(MODALITIES)})(?:_([\w-]+))?")
+_LICENSE_FILE = re.compile(r"licen[cs]e(\.txt|\.md)*", re.IGNORECASE)
 _MODEL_FILE = re.compile(r"obj_([0-9]+)\.ply")
 
 
@@ -155,6 +157,16 @@ def model_names(names: Iterable[str]) -> dict[int, str]:
 
 def find_models(folder: Path) -> dict[int, Path]:
     return {obj_id: folder / name for obj_id, name in model_names(list_names(folder)).items()}
+
+
+def find_license(folder: Path) -> Path | None:
+    """Find the file with the terms, which may also be called LICENSE.txt, Licence.md or the like."""
+    paths = (folder / name for name in sorted(list_names(folder), key=len) if _LICENSE_FILE.fullmatch(name))
+    return next(filter(Path.is_file, paths), None)
+
+
+def is_scene_file(name: str) -> bool:
+    return bool(_SCENE_FILE.fullmatch(name))
 
 
 def picture_modality(modalities: Iterable[str]) -> str:

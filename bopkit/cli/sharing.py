@@ -98,8 +98,10 @@ def publish(
         if plan.diff is not None:
             typer.echo("\n  ".join(["compared with the release on the Hub:", *(plan.diff.lines() or [_NO_CHANGE])]))
         if plan.conditions:
-            lines = (f"{name}: {some(values, 20)}" for name, values in plan.conditions.items())
+            lines = (f"{name}: {some(values, len(values))}" for name, values in plan.conditions.items())
             typer.echo("\n  ".join(["conditions that go out:", *lines]))
+        if plan.sequences:
+            typer.echo(f"sequence names that go out: {', '.join(plan.sequences)}")
 
     with ProgressBar() as bar:
         summary = bopkit.publish(

@@ -40,6 +40,7 @@ class PublishSummary:
     warnings: list[str]
     diff: Diff | None  # against the release that this one replaces, if there is one that can be read
     conditions: dict[str, list[Any]]  # the values that go out, by condition
+    sequences: list[str]  # the names that go out
 
 
 def publish(
@@ -81,6 +82,9 @@ def publish(
             warnings=[*release.warnings, *warnings],
             diff=comparison if isinstance(comparison, Diff) else None,
             conditions=_conditions(store),
+            sequences=sorted(
+                {scene.sequence for split in store.splits.values() for scene in split.scenes.values() if scene.sequence}
+            ),
         )
         if on_plan:
             on_plan(summary)

@@ -9,12 +9,13 @@ from pathlib import Path, PurePosixPath
 import msgspec
 import yaml
 
+from bopkit.bop.layout import LICENSE
 from bopkit.cards.metadata import NO_LICENSE
 from bopkit.cards.write import FRONT_MATTER, with_repo
 from bopkit.checks.findings import Finding
 from bopkit.checks.shards.folders import ListedFile, check_listing
 from bopkit.errors import BopkitError, DataError, some
-from bopkit.shards.manifest import CARD, LICENSE, MANIFEST, RESTORE, key_to_shard_file
+from bopkit.shards.manifest import CARD, MANIFEST, RESTORE, key_to_shard_file
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes, write_bytes
 from bopkit.storage.output import require_folder
@@ -25,6 +26,7 @@ _FOLDER_ENTRIES = 10_000
 _FILE_BYTES = 500 * 10**9
 _ADVISED_FILES = 100_000
 _GROUND_TRUTH = {"gt", "gt_info", "mask", "mask_visib"}
+_NO_MESH_CODES = ("no-models", "missing-model")
 _TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{30,}")
 _HOME = r"(?<![\w./~-])/(?:home|Users)/[^/\s]+/|\b[A-Za-z]:[\\/]+Users[\\/]"
 
@@ -49,7 +51,11 @@ def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
     manifest, (listed, findings) = store.manifest, check_listing(store)
     require_sound(root, [found for found in findings if found.code != "unlisted-shard"])
     warnings = [f"{found.path} is not in {MANIFEST}, so it is left out" for found in findings]
-    if manifest.validation and (errors := manifest.validation.errors):
+    # Meshes are often proprietary, so a release may go without them all. One that lacks only some has lost them.
+    tolerated = () if store.model_files else _NO_MESH_CODES
+    if not store.model_files:
+        warnings.append("the release has no meshes, so its readers need their own to render or to score")
+    if manifest.validation and (errors := [code for code in manifest.validation.errors if code not in tolerated]):
         hint = "Mend what `bopkit validate` finds in the dataset, and repeat `bopkit shard`."
         raise DataError(f"the dataset had errors when it was sharded ({some(errors)})", hint, root)
     if not (root / CARD).is_file():
@@ -67,7 +73,7 @@ def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
         if path.endswith((".md", ".json", LICENSE)) and path not in key_lists:
             _require_no_secret(root, path)
     if not _has_license(store):
-        hint = "Set `license` in the dataset's dataset_info.json or add a LICENSE file, and repeat `bopkit shard`."
+        hint = "Set `license` or add a LICENSE file, in the capture or the dataset, and make the shards again."
         if public:
             raise DataError("a public release needs a licence", hint, root)
         warnings.append(f"the dataset has no licence, which a public release needs. {hint}")

@@ -49,7 +49,6 @@ def merge_types(first: JsonType, second: JsonType) -> JsonType:
 MANIFEST = "manifest.json"
 CARD = "README.md"  # authors edit it, so the manifest does not list it
 PREVIEW = "preview.jpg"
-LICENSE = "LICENSE"
 CROISSANT = "croissant.json"
 RESTORE = "Copy the shard folder again, or repeat `bopkit shard`."
 

@@ -69,7 +69,7 @@ def _write_checked(
 ) -> Conversion:
     with claim_output(out, "convert", *sources) as output, executor:
         survey = JournalledSurvey(executor, output.journal, output.scratch)
-        written = write_dataset(read(survey), output, executor, survey.step_names)
+        written = write_dataset(read(survey), output, executor, survey.step_names, sources)
         report = check_dataset(open_dataset(out), executor, quick=True)
     samples = {split: manifest["samples"] for split, manifest in written.manifests.items()}
     return Conversion(samples, written.frames_written, written.warnings + output.warnings(), report)

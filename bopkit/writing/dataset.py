@@ -20,7 +20,7 @@ from bopkit.storage.build import Job, Phase, Planner, RunningStep, build, due
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, write_json
 from bopkit.storage.executor import Executor
-from bopkit.storage.files import can_link, write_bytes
+from bopkit.storage.files import can_link, read_bytes, write_bytes
 from bopkit.storage.journal import Step
 from bopkit.storage.output import STATE, Output
 from bopkit.version import FORMAT_VERSION
@@ -38,8 +38,10 @@ class Written:
     warnings: list[str]
 
 
-def write_dataset(capture: Capture, output: Output, executor: Executor, keep_steps: Iterable[str] = ()) -> Written:
-    """Plan every take, and then write what is missing or has changed."""
+def write_dataset(
+    capture: Capture, output: Output, executor: Executor, keep_steps: Iterable[str] = (), sources: Iterable[Path] = ()
+) -> Written:
+    """Plan every take, and then write what is missing or has changed. The `sources` pass on their LICENSE."""
     shapes = {model.obj_id: digest(model.mesh.vertices_mm, model.mesh.faces) for model in capture.objects}
     settings = TakeSettings(capture.name, shapes, _labels(capture)["visibility_delta_mm"], output.scratch)
     planner = Planner.of(output)
@@ -71,12 +73,13 @@ def write_dataset(capture: Capture, output: Output, executor: Executor, keep_ste
         *(name for names in targets.values() for name in names.values()),
     ]
     root = planner.job(Step.of("root", key, paths), write_root, force=bool(due(meshes + batches + scene_files)))
+    terms, notices = _license_jobs(planner, sources)
     runs: Literal["workers", "anywhere"] = "workers" if len(due(batches)) > 2 else "anywhere"
     phases = [
         Phase("Models", meshes, runs),
         Phase("Frames", batches, runs),
         Phase("Scene files", scene_files),
-        Phase("Root files", [root], "here"),
+        Phase("Root files", [*terms, root], "here"),
     ]
     _require_room(output, plans)
     if capture.identities:  # first, because a run that is killed may leave no manifests to tell them
@@ -84,10 +87,22 @@ def write_dataset(capture: Capture, output: Output, executor: Executor, keep_ste
     remove_added(output, executor, taken_over={sensor for plan in plans for sensor in plan.cameras})
     rendered = meshes if due(batches + scene_files) else []
     with build(output, executor, phases, layout.DATASET_INFO, keep_steps, exact=rendered):
-        warnings = [*capture.warnings, *(warning for plan in plans for warning in plan.warnings)]
+        warnings = [*capture.warnings, *notices, *(warning for plan in plans for warning in plan.warnings)]
         warnings += _accuracy(output.journal.result, scene_files).warnings()
         warnings += remove_added(output, executor) if output.is_staged else []
     return Written(manifests, sum(job.size for job in due(batches)), warnings)
+
+
+def _license_jobs(planner: Planner, sources: Iterable[Path]) -> tuple[list[Job], list[str]]:
+    """Plan the copy of the LICENSE that all sources have, or else return a warning if any has one."""
+    paths = list(map(layout.find_license, sources))
+    if not any(paths):
+        return [], []
+    data, *others = {read_bytes(path) if path else b"" for path in paths}
+    if others:
+        return [], [f"left out {some(filter(None, paths))}, since the datasets do not all have the same terms"]
+    step = Step.of("license", digest(data), [layout.LICENSE])
+    return [planner.job(step, lambda running: write_bytes(running.root / layout.LICENSE, data))], []
 
 
 def _require_room(output: Output, plans: list[TakePlan]) -> None:

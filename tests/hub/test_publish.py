@@ -15,6 +15,7 @@ from bopkit.cards.write import with_repo
 from bopkit.hub import publisher, release, session, upload
 from tests.support import edit_json, run_cli, tree_hashes
 from tests.support.shard_data import pass_as_valid, save_json, write_scene
+from tests.support.truth import write_raw
 
 REPO = "lab/parts"
 
@@ -335,6 +336,35 @@ def test_a_dataset_with_errors_is_not_published(hub, tmp_path):
     with pytest.raises(bopkit.DataError, match=r"had errors.*bad-rotation"):
         publish(tmp_path / "shards")
     assert not hub.requests
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("withheld", ["models*/*", "models*/*.ply", "models*/obj_000002.ply"])
+def test_a_release_may_lack_all_meshes_but_not_some(hub, tmp_path, withheld):
+    write_raw(tmp_path / "raw", stems=["0"])
+    bopkit.convert(tmp_path / "raw", tmp_path / "bop", workers=1)
+    for path in list((tmp_path / "bop").glob(withheld)):
+        path.unlink()
+    bopkit.shard(tmp_path / "bop", tmp_path / "shards", workers=1)
+    if "000002" in withheld:
+        with pytest.raises(bopkit.DataError, match="missing-model"):
+            publish(tmp_path / "shards")
+    else:
+        assert "no meshes" in publish(tmp_path / "shards", public=True).warnings[0]
+        assert "train/shard-000000.tar" in on_hub(hub)
+
+
+@pytest.mark.slow
+def test_every_condition_value_and_sequence_name_is_listed(hub, tmp_path):
+    names = [f"take{number:02d}" for number in range(22)]
+    write_raw(tmp_path / "raw", names, ["0"], depth=False)
+    (tmp_path / "raw/sequences.csv").write_text(
+        "sequence,split,lux\n" + "".join(f"{n},train,1{n[4:]}\n" for n in names)
+    )
+    bopkit.convert(tmp_path / "raw", tmp_path / "bop", workers=1)
+    bopkit.shard(tmp_path / "bop", tmp_path / "shards", workers=1)
+    shown = run_cli("publish", tmp_path / "shards", REPO, "--dry-run", check=True).stdout
+    assert f"lux: {', '.join(map(str, range(100, 122)))}\n" in shown and ", ".join(names) in shown
 
 
 def test_tag_never_moves(hub, old, new):

@@ -181,3 +181,26 @@ def test_a_tiled_tiff_keeps_its_pixels():
     bare = tiff.without_metadata(data)
     assert b"Ana Silva" in data and b"Ana Silva" not in bare
     np.testing.assert_array_equal(Image.open(io.BytesIO(bare)), pixels)
+
+
+def test_strays_inside_a_scene_are_named(dataset, tmp_path):
+    strays = ["train/000000/notes.txt", "train/000000/rgb/000001.png.bak", "train/000001/scene_gt.json.bak"]
+    for name in strays:
+        (dataset / name).write_text("Ana Silva")
+    (warning,) = bopkit.shard(dataset, tmp_path / "shards", workers=1).warnings
+    assert warning.startswith(f"left out {', '.join(strays)}:")
+
+
+def test_a_licence_file_follows_its_capture(original, tmp_path):
+    raw, out = shutil.copytree(original.with_name("raw"), tmp_path / "raw"), tmp_path / "out"
+    for terms in ("Old terms.", "New terms."):
+        (raw / "License.txt").write_text(terms)
+        bopkit.convert(raw, out, workers=1)
+        assert (out / "LICENSE").read_text() == terms
+    bopkit.convert(out, tmp_path / "part", splits="train", workers=1)
+    assert not bopkit.shard(tmp_path / "part", tmp_path / "shards", workers=1).warnings
+    assert (tmp_path / "shards/LICENSE").read_text() == "New terms."
+    assert "same terms" in bopkit.merge([out, original], tmp_path / "both", workers=1).warnings[0]
+    (raw / "License.txt").unlink()
+    bopkit.convert(raw, out, workers=1)
+    assert not (out / "LICENSE").exists() and not (tmp_path / "both/LICENSE").exists()

@@ -24,7 +24,7 @@ from bopkit.shards.manifest import JsonType, common_type, merge_types
 from bopkit.shards.members import LONGEST_MEMBER, Variant, documents
 from bopkit.storage.build import Spool
 from bopkit.storage.digest import digest
-from bopkit.storage.files import InputFile
+from bopkit.storage.files import InputFile, list_names
 
 SHARD_BYTES = 500_000_000
 SHARD_SAMPLES = 1000
@@ -41,6 +41,7 @@ class ScenePlan:
     fields: set[str] = field(default_factory=set)
     types: JsonType = field(default_factory=dict)  # of the JSON members
     warnings: list[str] = field(default_factory=list)
+    strays: list[str] = field(default_factory=list)  # by their paths from the top of the dataset
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +85,19 @@ def plan_scene(spools: Path, seed: int, is_private: bool, task: tuple[SceneFolde
             if rows:
                 plan.rows[sensor] = np.array(rows, _ROW)
     plan.warnings += _unlisted_images(scene, im_ids)
+    plan.strays += (f"{scene.relative_path}/{path}" for path in _strays(scene))
     return plan
+
+
+def _strays(scene: SceneFolder) -> Iterator[str]:
+    """List what is neither a scene file nor an image. Of two images with one id, only one is read."""
+    folders = {name for of_sensor in scene.image_folders().values() for name in of_sensor.values()}
+    for name in sorted(list_names(scene.path)):
+        if name in folders:
+            others = set(list_names(scene.path / name)).difference(image_names(scene.path / name).values())
+            yield from (f"{name}/{other}" for other in sorted(others))
+        elif not layout.is_scene_file(name):
+            yield name
 
 
 def _without_world_pose(view: View) -> View:

@@ -16,7 +16,7 @@ from bopkit.bop import layout
 from bopkit.cards.metadata import croissant
 from bopkit.cards.write import card
 from bopkit.checks.run import UNREAD, check_dataset
-from bopkit.errors import BopkitError, DataError
+from bopkit.errors import BopkitError, DataError, some
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import (
     CROISSANT,
@@ -154,6 +154,7 @@ def _plan_split(
     shards = plan_shards(name, plans, options.shard_bytes, options.codec, variants)
     if not shards:
         raise DataError("this split has no images", "Fill or remove it.", scenes[0].path.parent)
+    strays = [path for plan in plans for path in plan.strays]
     return _PlannedSplit(
         name=name,
         sensors=sorted({shard.sensor for shard in shards}),
@@ -161,7 +162,8 @@ def _plan_split(
         types=reduce(merge_types, (plan.types for plan in plans)),
         shards=shards,
         tars=[tars.tar_job(planner, shard) for shard in shards],
-        warnings=[warning for plan in plans for warning in plan.warnings],
+        warnings=[warning for plan in plans for warning in plan.warnings]
+        + [f"left out {some(strays, 20)}: a scene's shards hold only its images and labels"] * bool(strays),
     )
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from bopkit.bop import layout
 from bopkit.codecs.meshes.ply import texture_names
 from bopkit.codecs.meshes.textures import MeshFolder
-from bopkit.shards.manifest import LICENSE
 from bopkit.storage.documents import dumps, read_json
 from bopkit.storage.files import is_clutter
 from bopkit.store.scenes import SceneFolders
@@ -45,14 +44,16 @@ def choose_side_files(store: SceneFolders, broken: set[str]) -> SideFiles:
     } - broken
     rewritten = _without_private_masks(store) if layout.LABEL_ACCURACY in known.intersection(present) else {}
     copied = [path for path in present if path in known and path not in rewritten]
-    return SideFiles(copied, textures, rewritten, sorted(set(present).difference(known, textures, [LICENSE])))
+    terms = [path.name] if (path := layout.find_license(root)) else []
+    return SideFiles(copied, textures, rewritten, sorted(set(present).difference(known, textures, terms)))
 
 
 def _listing(store: SceneFolders) -> Iterator[str]:
     """List all that is not a scene."""
     for top in store.names():
         if top in store.splits:
-            yield from (f"{top}/{name}" for name in store.names(top) if not layout.is_number(name))
+            scenes = {scene.path.name for scene in store.splits[top].folders}
+            yield from (f"{top}/{name}" for name in store.names(top) if name not in scenes)
         elif top in (*store.model_folders, layout.SPLITS) and (store.root / top).is_dir():
             for folder, folders, names in os.walk(store.root / top):
                 folders[:] = sorted(name for name in folders if not is_clutter(name))

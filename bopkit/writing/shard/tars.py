@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from isal import isal_zlib
 
-from bopkit.bop.layout import sample_key
+from bopkit.bop.layout import LICENSE, find_license, sample_key
 from bopkit.cards.metadata import NO_LICENSE, hub_license
 from bopkit.codecs.meshes.textures import bare_texture
 from bopkit.geometry.arrays import Array
@@ -18,7 +18,7 @@ from bopkit.shards.members import encode_group, encode_members
 from bopkit.storage.build import Job, Planner, RunningStep, due
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, dumps
-from bopkit.storage.files import InputFile, replacing
+from bopkit.storage.files import InputFile, read_bytes, replacing
 from bopkit.storage.journal import Step
 from bopkit.store.base import Store
 from bopkit.writing.shard.plan import ShardPlan
@@ -78,19 +78,19 @@ def _write_tar(shard: ShardPlan, spools: Path, path: str, running: RunningStep) 
 
 def license_jobs(planner: Planner, store: Store) -> list[Job]:
     """Plan LICENSE: the dataset's own, or else the stated terms if the Hub has no identifier for them."""
-    path, stated = manifest.LICENSE, (store.info.license or "").strip()
-    if store.path(path).is_file():
-        data = store.read(path)
+    stated = (store.info.license or "").strip()
+    if path := find_license(store.root):
+        data = read_bytes(path)
     elif stated.lower() in NO_LICENSE or hub_license(stated):
         return []
     else:
         data = f"{stated}\n".encode()
-    step = Step.of("license", digest(data), [path])
+    step = Step.of("license", digest(data), [LICENSE])
     return [planner.job(step, partial(_write_license, data))]
 
 
 def _write_license(data: bytes, running: RunningStep) -> Document:
-    return {"files": _write_hashed(running.root, manifest.LICENSE, [data])}
+    return {"files": _write_hashed(running.root, LICENSE, [data])}
 
 
 def index_job(planner: Planner, split: str, sensors: list[str], tars: list[Job]) -> Job:

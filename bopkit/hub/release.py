@@ -53,8 +53,6 @@ def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
     warnings = [f"{found.path} is not in {MANIFEST}, so it is left out" for found in findings]
     # Meshes are often proprietary, so a release may go without them all. One that lacks only some has lost them.
     tolerated = () if store.model_files else _NO_MESH_CODES
-    if not store.model_files:
-        warnings.append("the release has no meshes, so its readers need their own to render or to score")
     if manifest.validation and (errors := [code for code in manifest.validation.errors if code not in tolerated]):
         hint = "Mend what `bopkit validate` finds in the dataset, and repeat `bopkit shard`."
         raise DataError(f"the dataset had errors when it was sharded ({some(errors)})", hint, root)
@@ -77,6 +75,8 @@ def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
         if public:
             raise DataError("a public release needs a licence", hint, root)
         warnings.append(f"the dataset has no licence, which a public release needs. {hint}")
+    if not store.model_files:
+        warnings.append("the release has no meshes, so its readers need their own to render or to score")
     return Release(root, files, modified_ns, private_splits, warnings)
 
 

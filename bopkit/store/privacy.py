@@ -1,53 +1,85 @@
 """Recognising private poses outside their split, whatever the folder that holds them is called."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import msgspec
 import numpy as np
 
 from bopkit.bop import layout
+from bopkit.bop.description import ObjectEntry
 from bopkit.bop.layout import SceneFolder
-from bopkit.geometry.arrays import Array
-from bopkit.storage.documents import read_json_bytes
+from bopkit.geometry.arrays import Floats
+from bopkit.storage.documents import Document, read_json_bytes
 from bopkit.storage.files import InputFile
+
+# The distance of two poses is the largest difference of their numbers, in these units. Most of a scene within 1 is a
+# copy with three decimals of a metre and a quaternion. Two measurements can be that near, so one pose has to be nearer.
+_ROTATION_UNIT, _UNIT_MM = 0.006, 1.0
+_ONE_POSE_DISTANCE = 0.07  # four such decimals
+_FARTHEST = 1e12
 
 
 class _Pose(msgspec.Struct, frozen=True, gc=False):
     cam_R_m2c: tuple[float, ...]
     cam_t_m2c: tuple[float, ...]
-
-    @property
-    def is_nominal(self) -> bool:
-        """A place in whole millimetres was set and not measured, so two scenes can have it without being copies."""
-        return all(map(float.is_integer, self.cam_t_m2c))
+    obj_id: float = -1
 
 
 _DECODER = msgspec.json.Decoder(dict[str, list[_Pose]])
 
 
-def _fingerprints(scenes: Iterable[SceneFolder]) -> Iterator[tuple[SceneFolder, Array]]:
-    """Yield a 64-bit hash of every pose in each distinct scene_gt file, without ids, which merging changes."""
-    seen = set()
-    for scene in scenes:
-        for sensor in scene.sensors():
-            path = scene.path / layout.scene_file("gt", sensor)
-            with suppress(FileNotFoundError, msgspec.DecodeError, RecursionError):  # its readers name a broken file
-                if (file := InputFile.at(path)) not in seen:
-                    seen.add(file)
-                    frames = _DECODER.decode(read_json_bytes(path)).values()
-                    hashes = [hash(pose) for poses in frames for pose in poses if not pose.is_nominal]
-                    yield scene, np.array(hashes, np.int64)
+def other_origins(objects: Iterable[ObjectEntry], models_info: Mapping[int, Document]) -> dict[float, list[float]]:
+    """Return by object where its origin lay before it was centred, or where centring would put it, in millimetres."""
+    origins: dict[float, list[float]] = {}
+    for obj_id, info in models_info.items():
+        origins[obj_id] = [info.get(f"min_{axis}", 0) + info.get(f"size_{axis}", 0) / 2 for axis in "xyz"]
+    return origins | {entry.id: list(entry.shift_mm) for entry in objects if entry.shift_mm and any(entry.shift_mm)}
 
 
 class PoseSet:
-    """The poses of some scenes. Only the very same numbers match, so two measurements of one pose do not."""
+    """The poses of some scenes, which are known again when they are rounded, or are for the model's other origin."""
 
-    def __init__(self, scenes: Iterable[SceneFolder]) -> None:
-        self._sorted = np.sort(np.concatenate([np.empty(0, np.int64), *(found for _, found in _fingerprints(scenes))]))
+    def __init__(self, scenes: Iterable[SceneFolder], origins_mm: Mapping[float, list[float]]) -> None:
+        self._origins_mm, self._tree = origins_mm, None
+        found = [np.unique(_measured(points).reshape(-1, 9), axis=0) for _, points in self._points(scenes)]
+        if sum(map(len, found)):
+            from scipy.spatial import KDTree
 
-    def first_scene_with_any(self, scenes: Iterable[SceneFolder]) -> SceneFolder | None:
-        for scene, found in _fingerprints(scenes if len(self._sorted) else ()):
-            if (self._sorted.take(self._sorted.searchsorted(found), mode="clip") == found).any():
+            self._tree = KDTree(np.concatenate(found))
+
+    def first_scene_with_copies(self, scenes: Iterable[SceneFolder]) -> SceneFolder | None:
+        if self._tree is None:
+            return None
+        for scene, points in self._points(scenes):
+            distances = self._tree.query(points, p=np.inf, distance_upper_bound=1)[0].min(axis=1)
+            if distances.min() <= _ONE_POSE_DISTANCE or np.isfinite(distances).mean() > 0.5:
                 return scene
         return None
+
+    def _points(self, scenes: Iterable[SceneFolder]) -> Iterator[tuple[SceneFolder, Floats]]:
+        """Yield (poses, 2, 9) for each distinct scene_gt file: the place of either origin, and two rows of R."""
+        seen = set()
+        for scene in scenes:
+            for sensor in scene.sensors():
+                path, poses = scene.path / layout.scene_file("gt", sensor), []
+                with suppress(FileNotFoundError, msgspec.DecodeError, RecursionError):  # its readers name a broken file
+                    if (file := InputFile.at(path)) not in seen:
+                        seen.add(file)
+                        poses = [pose for frame in _DECODER.decode(read_json_bytes(path)).values() for pose in frame]
+                if poses := [pose for pose in poses if (len(pose.cam_R_m2c), len(pose.cam_t_m2c)) == (9, 3)]:
+                    yield scene, self._as_points(poses)
+
+    def _as_points(self, poses: list[_Pose]) -> Floats:
+        rows = [(*pose.cam_R_m2c, *pose.cam_t_m2c, *self._origins_mm.get(pose.obj_id, (0, 0, 0))) for pose in poses]
+        rotations, places_mm, origins_mm = np.split(np.array(rows, float).clip(-_FARTHEST, _FARTHEST), [9, 12], axis=1)
+        others_mm = places_mm + np.einsum("nij,nj->ni", rotations.reshape(-1, 3, 3), origins_mm)
+        turns = rotations[:, :6] / _ROTATION_UNIT
+        return np.stack([np.hstack([place_mm / _UNIT_MM, turns]) for place_mm in (places_mm, others_mm)], axis=1)
+
+
+def _measured(points: Floats) -> Floats:
+    """A place in whole millimetres was set and not measured, so two scenes can have it without being copies."""
+    places_mm = points[..., :3] * _UNIT_MM
+    measured: Floats = points[(np.abs(places_mm - places_mm.round()).max(axis=2) > 1e-6).all(axis=1)]
+    return measured

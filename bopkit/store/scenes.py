@@ -23,7 +23,7 @@ from bopkit.geometry.arrays import Array
 from bopkit.shards.index import instance_tables
 from bopkit.storage.files import is_clutter
 from bopkit.store.base import Mixing, Store, StoredSplit, ViewRef
-from bopkit.store.privacy import PoseSet
+from bopkit.store.privacy import PoseSet, other_origins
 
 # A run is of one scene, so many are mixed. Opening a scene costs about as much as decoding two samples.
 _MIXING = Mixing(run=16, window=24)
@@ -171,7 +171,11 @@ class SceneFolders(Store[SceneSplit]):
 
     @cached_property
     def _private_poses(self) -> PoseSet:
-        return PoseSet(scene for split in self.splits.values() if split.is_marked_private for scene in split.folders)
+        models_info = {}
+        with suppress(DataError):  # `validate` names a broken file
+            models_info = self.models_info
+        scenes = (scene for split in self.splits.values() if split.is_marked_private for scene in split.folders)
+        return PoseSet(scenes, other_origins(self.info.objects, models_info))
 
     def suspicion(self, split: SceneSplit) -> DataError | None:
         """Say why a split that is not private may hold private poses all the same."""
@@ -186,7 +190,7 @@ class SceneFolders(Store[SceneSplit]):
         elif unlisted := [scene.path for scene in split.folders if scene.scene_id not in split.scenes]:
             cause = "no manifest lists this scene, so its ground truth may be private"
             return DataError(cause, f"List it in {manifest}, or move it out of the dataset.", unlisted[0])
-        if copy := self._private_poses.first_scene_with_any(split.folders):
+        if copy := self._private_poses.first_scene_with_copies(split.folders):
             hint = f'Take it out of {split.name}, or set "private_ground_truth" in {manifest}.'
             return DataError("this scene has the very poses of a private split", hint, copy.path)
         return None

@@ -13,6 +13,7 @@ import numpy as np
 from bopkit.codecs.text import CsvTable, read_table, read_text
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Lens
+from bopkit.converters.capture.gaps import EVERY_FRAME, Absences, unlabelled_frames
 from bopkit.converters.capture.masks import attach_masks
 from bopkit.converters.capture.objects import ObjectIndex, named_objects, read_transform
 from bopkit.converters.capture.sequences import EXCLUDE_FILE, RawSequence
@@ -28,7 +29,7 @@ from bopkit.storage.documents import Document
 from bopkit.storage.files import list_folders
 
 POSES_FILE = "poses.csv"
-_NO_OBJECT, _OTHER_FRAMES = "none", "*"
+_NO_OBJECT, _ABSENT_SUFFIX = "none", ".none"
 _NO_OBJECT_HINT = "A row such as 17,none says that a frame shows no object, and *,none says it of all other frames."
 TRANSLATION = ("tx", "ty", "tz")
 QUATERNION = ("qx", "qy", "qz", "qw")
@@ -37,12 +38,15 @@ MATRIX = tuple(f"r{row}{column}" for row in "123" for column in "123")
 
 def _read_pose_table(
     path: Path, stems: Collection[str], config: Config, objects: ObjectIndex
-) -> dict[str, list[Instance]]:
-    """Read the instances of each frame that has a row, by folded stem and in the order of their rows."""
+) -> tuple[dict[str, list[Instance]], Absences]:
+    """Read each frame's instances, by folded stem and in the order of their rows, and what is declared absent."""
     table = read_table(path, ["frame", "object", *TRANSLATION])
-    is_empty = [name.lower() == _NO_OBJECT and objects.find(name) is None for name in table.columns["object"]]
+    names = table.columns["object"]
+    absent = {name: objects.find(name[3:].strip()) for name in set(names) if name.lower().startswith("no ")}
+    declarations = {name for name in set(names) if name.lower() == _NO_OBJECT or absent.get(name) is not None}
+    is_empty = [name in declarations and objects.find(name) is None for name in names]
     if not any(is_empty):
-        return _read_pose_rows(table, stems, config, objects)
+        return _read_pose_rows(table, stems, config, objects), ()
     posed = replace(
         table,
         columns={name: _without(cells, is_empty) for name, cells in table.columns.items()},
@@ -50,14 +54,18 @@ def _read_pose_table(
     )
     instances = _read_pose_rows(posed, stems, config, objects)
     empty: dict[str, list[Instance]] = {}
+    absences = set()
     for row in np.flatnonzero(is_empty).tolist():
-        if table.columns["frame"][row] == _OTHER_FRAMES:
+        is_every_frame = table.columns["frame"][row] == EVERY_FRAME
+        if (obj_id := absent.get(names[row])) is not None:
+            absences.add((EVERY_FRAME if is_every_frame else _row_stem(table, row, stems), obj_id))
+        elif is_every_frame:
             empty |= {stem: [] for stem in stems}
         elif (stem := _row_stem(table, row, stems)) in instances:
             raise table.error(row, f"frame {stem} has both an object and {_NO_OBJECT}", "Remove one of the rows.")
         else:
             empty[stem] = []
-    return empty | instances
+    return empty | instances, absences
 
 
 def _without(cells: Sequence[Any], is_dropped: Sequence[bool]) -> list[Any]:
@@ -139,14 +147,17 @@ def _read_object_poses(
     folder: Path,
     stems: Collection[str],
     excluded: Collection[str],
-) -> dict[str, tuple[Instance, ...]]:
-    """Read poses/FRAME.txt or poses/OBJECT/FRAME.txt, by folded stem."""
+) -> tuple[dict[str, tuple[Instance, ...]], Absences]:
+    """Read poses/FRAME.txt or poses/OBJECT/FRAME.txt, by folded stem, and what is declared absent."""
     is_inverse = config.section("poses").get("direction") == "camera_to_model"
     instances: dict[str, tuple[Instance, ...]] = defaultdict(tuple)
+    absences = set()
     for obj_id, poses_folder in _object_folders(config, objects, sequence, folder):
+        absences |= {(stem, obj_id) for stem in files_by_stem(poses_folder, [_ABSENT_SUFFIX])}
         for stem, cam_T_source in _read_folder(config, poses_folder, stems, excluded, is_inverse).items():
             instances[stem] += (Instance(obj_id, cam_T_source @ objects.source_T_model[obj_id]),)
-    return dict(instances)
+    empty = (set(stems) - set(excluded)).intersection(stem for stem, _ in absences)
+    return dict.fromkeys(sorted(empty), ()) | instances, absences
 
 
 def _object_folders(
@@ -210,6 +221,7 @@ class SequencePoses:
     instances: dict[str, tuple[Instance, ...]]
     extras: dict[str, dict[str, Any]] = field(default_factory=dict)  # for scene_camera.json
     warnings: list[str] = field(default_factory=list)
+    absences: Absences = ()
 
 
 def read_excluded(folder: Path) -> frozenset[str]:
@@ -279,20 +291,36 @@ def pose_frames(
         posed = _from_table(config, objects, source, stems, excluded)
     else:
         posed = _from_files(config, objects, sequence, source, stems, excluded)
+    if source:
+        _leave_out_gaps(posed, source, stems, lens, objects)
     if folder := child(sequence.folder, "masks") or child(sequence.folder, "mask"):
         left_out = excluded | (set(stems) - posed.instances.keys())
         posed.instances.update(attach_masks(folder, posed.instances, left_out, lens))
     return posed
 
 
+def _leave_out_gaps(posed: SequencePoses, source: Path, stems: Sequence[str], lens: Lens, objects: ObjectIndex) -> None:
+    """An object that is in the picture but has no pose would be learnt as background."""
+    frames = {stem: posed.instances[stem] for stem in stems if stem in posed.instances}
+    for obj_id, lost in unlabelled_frames(frames, lens.camera, posed.absences).items():
+        name, is_table = objects.names[obj_id], source.name.lower() == POSES_FILE
+        way = f"the row {lost[0]},no {name}" if is_table else f"an empty {lost[0]}{_ABSENT_SUFFIX} beside its poses"
+        cause = f"left out {counted(len(lost), 'frame')} in which the track of {name} has a gap ({some(lost)})"
+        posed.warnings.append(f"{source}: {cause}; {way} says that it is really absent")
+        for stem in lost:
+            posed.instances.pop(stem, None)
+    if not posed.instances:
+        raise DataError("every frame lacks the pose of some object", "Add them, or declare them absent.", source)
+
+
 def _from_table(
     config: Config, objects: ObjectIndex, path: Path, stems: Sequence[str], excluded: frozenset[str]
 ) -> SequencePoses:
-    rows = _read_pose_table(path, excluded.union(stems), config, objects)
+    rows, absences = _read_pose_table(path, excluded.union(stems), config, objects)
     instances = {stem: tuple(rows[stem]) for stem in stems if stem in rows}
     if not instances:
         raise DataError("no frame has a row", f"Add one for each object in each frame. {_NO_OBJECT_HINT}", path)
-    return SequencePoses(instances, warnings=unposed_warning(path, stems, instances))
+    return SequencePoses(instances, warnings=unposed_warning(path, stems, instances), absences=absences)
 
 
 def _from_files(
@@ -304,7 +332,8 @@ def _from_files(
     excluded: frozenset[str],
 ) -> SequencePoses:
     if folder.name.lower() == POSES_FOLDER:
-        posed = SequencePoses(_read_object_poses(config, objects, sequence, folder, stems, excluded))
+        instances, absences = _read_object_poses(config, objects, sequence, folder, stems, excluded)
+        posed = SequencePoses(instances, absences=absences)
     else:
         posed, placed = SequencePoses({}), _objects_in_world(config, objects, sequence)
         for stem, cam_T_world in _read_camera_poses(config, folder, stems, excluded).items():

@@ -2,11 +2,12 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import bopkit
 from tests.support import read_json, tree_times
-from tests.support.truth import pose_rows, write_poses, write_raw
+from tests.support.truth import pose, pose_rows, write_poses, write_raw
 
 pytestmark = pytest.mark.slow
 
@@ -91,3 +92,54 @@ def test_a_misnamed_folder_is_named(raw):
     (raw / "a/depth").rename(raw / "a/depths")
     (warning,) = convert(raw).warnings
     assert "left out depths;" in warning
+
+
+def write_tracks(folder, missing, post_x_mm=lambda frame: 2.0 * frame):
+    """Write twelve frames of a resting brick and a sliding post, which has no pose in the `missing` ones."""
+    write_raw(folder, stems=list(map(str, range(12))), depth=False)
+    rows = [(frame, "brick", pose(np.eye(3), (-90, 0, 400))) for frame in range(12)]
+    rows += [
+        (frame, "post", pose(np.eye(3), (post_x_mm(frame), 0, 400))) for frame in range(12) if frame not in missing
+    ]
+    write_poses(folder / "a/poses.csv", rows)
+    return rows
+
+
+def converted_frames(folder):
+    warnings = bopkit.convert(folder, folder.with_name("tracked"), workers=1).warnings
+    return set(map(int, read_json(folder.with_name("tracked") / "train/000000/scene_gt.json"))), warnings
+
+
+@pytest.mark.parametrize(
+    ("missing", "declared", "lost"),
+    [
+        ({4, 5}, "", {4, 5}),
+        ({11}, "", {11}),
+        ({4, 5}, "4,No Post", {5}),
+        ({4, 5}, "*,no post", set()),
+        ({0, 1, 2, 3}, "", set()),
+    ],
+)
+def test_a_gap_in_one_objects_track_is_unlabelled_unless_declared(tmp_path, missing, declared, lost):
+    write_tracks(tmp_path / "raw", missing)
+    with open(tmp_path / "raw/a/poses.csv", "a") as file:
+        file.write(declared)
+    frames, warnings = converted_frames(tmp_path / "raw")
+    assert frames == set(range(12)) - lost
+    assert ["the track of post has a gap" in warning for warning in warnings] == [True] * bool(lost)
+
+
+@pytest.mark.parametrize("post_x_mm", [lambda frame: 200, lambda frame: 150 * np.sign(frame - 5)])
+def test_an_object_may_leave_the_picture_or_be_put_elsewhere(tmp_path, post_x_mm):
+    write_tracks(tmp_path / "raw", {5}, post_x_mm)
+    assert converted_frames(tmp_path / "raw") == (set(range(12)), [])
+
+
+def test_a_gap_among_matrix_files_is_unlabelled_unless_declared(tmp_path):
+    folder = tmp_path / "raw/a/poses"
+    for frame, name, transform in write_tracks(tmp_path / "raw", {4, 5}):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        np.savetxt(folder / name / f"{frame}.txt", transform)
+    folder.with_suffix(".csv").unlink()
+    (folder / "post/5.none").touch()
+    assert converted_frames(tmp_path / "raw")[0] == set(range(12)) - {4}

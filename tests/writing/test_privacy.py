@@ -15,7 +15,7 @@ from bopkit.codecs import tiff
 from bopkit.viewer.report import write_html
 from tests.support import edit_json, read_json, tree_hashes
 from tests.support.shard_data import save_json, write_scene
-from tests.support.truth import edit_text, write_raw
+from tests.support.truth import BOXES, IDS, edit_text, gt_pose, write_raw
 
 pytestmark = pytest.mark.slow
 ROUTES = {
@@ -204,3 +204,24 @@ def test_a_licence_file_follows_its_capture(original, tmp_path):
     (raw / "License.txt").unlink()
     bopkit.convert(raw, out, workers=1)
     assert not (out / "LICENSE").exists() and not (tmp_path / "both/LICENSE").exists()
+
+
+@pytest.mark.parametrize(("decimals", "frames", "shifts"), [(1, "1", 0), (0, "012", 0), (9, "1", 1), (0, "012", 1)])
+def test_a_rounded_or_uncentred_copy_is_known(dataset, tmp_path, decimals, frames, shifts):
+    centres_mm = {IDS[name]: np.mean(bounds, axis=0) for name, bounds in BOXES.items()}
+    private = read_json(dataset / "test/000002/scene_gt.json")
+    for entry in (entry for frame in private.values() for entry in frame):
+        place_mm = (gt_pose(entry) @ [*(-shifts * centres_mm[entry["obj_id"]]), 1])[:3]
+        entry["cam_t_m2c"] = place_mm.round(decimals).tolist()
+        entry["cam_R_m2c"] = np.round(entry["cam_R_m2c"], decimals + 3).tolist()
+    edit_json(dataset / "train/000001/scene_gt.json", lambda gt: gt.update({key: private[key] for key in frames}))
+    with pytest.raises(bopkit.DataError, match="very poses"):
+        bopkit.shard(dataset, tmp_path / "shards", workers=1)
+
+
+def test_a_second_measurement_of_one_pose_is_no_copy(dataset):
+    poses = read_json(dataset / "test/000002/scene_gt.json")["1"]
+    for entry in poses:
+        entry["cam_t_m2c"][2] += 0.3
+    edit_json(dataset / "train/000001/scene_gt.json", lambda gt: gt.update({"2": poses}))
+    assert bopkit.open(dataset).splits["train"].is_known_public

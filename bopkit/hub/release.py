@@ -52,8 +52,8 @@ def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
     require_sound(root, [found for found in findings if found.code != "unlisted-shard"])
     warnings = [f"{found.path} is not in {MANIFEST}, so it is left out" for found in findings]
     # Meshes are often proprietary, so a release may go without them all. One that lacks only some has lost them.
-    tolerated = () if store.model_files else _NO_MESH_CODES
-    if manifest.validation and (errors := [code for code in manifest.validation.errors if code not in tolerated]):
+    codes = manifest.validation.errors if manifest.validation else []
+    if errors := [code for code in codes if store.model_files or code not in _NO_MESH_CODES]:
         hint = "Mend what `bopkit validate` finds in the dataset, and repeat `bopkit shard`."
         raise DataError(f"the dataset had errors when it was sharded ({some(errors)})", hint, root)
     if not (root / CARD).is_file():
@@ -75,7 +75,7 @@ def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
         if public:
             raise DataError("a public release needs a licence", hint, root)
         warnings.append(f"the dataset has no licence, which a public release needs. {hint}")
-    if not store.model_files:
+    if codes:
         warnings.append("the release has no meshes, so its readers need their own to render or to score")
     return Release(root, files, modified_ns, private_splits, warnings)
 

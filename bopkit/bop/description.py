@@ -40,7 +40,7 @@ class ObjectEntry(Struct, frozen=True):
 
 
 class DatasetInfo(Struct, frozen=True):
-    """The content of dataset_info.json. Of another tool's file, only the texts and `private_splits` are taken."""
+    """The content of dataset_info.json. Of another tool's file, only the texts and what is private count."""
 
     name: str
     format_version: int | None = None
@@ -52,6 +52,7 @@ class DatasetInfo(Struct, frozen=True):
     protocol: str = ""
     labels: LabelMethod = LabelMethod()
     private_splits: tuple[str, ...] = ()
+    public_columns: tuple[str, ...] = ()  # conditions that go out even if they look personal
     objects: tuple[ObjectEntry, ...] = ()
     document: dict[str, Any] = {}  # as stored, so that a rewrite loses no key
 
@@ -61,7 +62,7 @@ class DatasetInfo(Struct, frozen=True):
         known = document
         if "format_version" not in document:
             known = {key: document[key] for key in _TEXTS if isinstance(document.get(key), str)}
-            known["private_splits"] = document.get("private_splits", ())
+            known |= {key: document.get(key, ()) for key in ("private_splits", "public_columns")}
         return as_struct({"name": default_name, **known, "document": document}, cls)
 
     @property

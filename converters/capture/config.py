@@ -35,6 +35,10 @@ class Config:
     def section(self, name: str) -> Document:
         return cast(Document, self.values.get(name, {}))
 
+    @property
+    def public_columns(self) -> set[str]:
+        return set(map(column_name, self.values.get("public_columns", ())))
+
     def error(self, key: str, cause: str, hint: str) -> BopkitError:
         return BopkitError(cause, hint, self.path, key)
 
@@ -44,6 +48,7 @@ class Config:
         if "visibility_delta_mm" in self.values:
             labels["visibility_delta_mm"] = float(self.values["visibility_delta_mm"])
         stated = {key: self.values[key] for key in _ABOUT if self.values.get(key)}
+        stated |= {"public_columns": sorted(self.public_columns)} if self.public_columns else {}
         return {"license": None, **stated, "rig": self.values["rig"], "labels": labels}
 
     def mm_per_unit(self, quantity: str) -> float:
@@ -57,6 +62,11 @@ class Config:
 
     def camera_section(self, sequence: str) -> Document:
         return cast(Document, self.section("cameras").get(sequence, self.section("camera")))
+
+
+def column_name(text: str) -> str:
+    """Spell a column of sequences.csv as its table does."""
+    return "_".join(text.lower().split())
 
 
 def require_config(raw: Path) -> Config:

@@ -10,6 +10,7 @@ import msgspec
 
 from bopkit.bop.description import SWEEP_AXES, SceneEntry, SplitManifest
 from bopkit.bop.layout import is_number
+from bopkit.converters.capture.personal import pseudonym_number
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.video import VIDEO_SUFFIXES
 from bopkit.converters.listing import child, fold, require_exact_name
@@ -34,6 +35,11 @@ class Identity(msgspec.Struct, frozen=True, omit_defaults=True):
     fingerprint: str = ""  # by which it is known again after a renaming
     combinations: tuple[str, ...] = ()  # of a sweep, in the order of their scene ids
     pseudonyms: dict[str, int] = {}  # the number of its person, by column
+
+    def is_placed_as(self, other: "Identity | None") -> bool:
+        if other is None or (other.combinations and other.combinations != self.combinations):
+            return False
+        return (self.scene_id, self.split, self.pseudonyms) == (other.scene_id, other.split, other.pseudonyms)
 
 
 Identities = dict[str, Identity]  # by folded name
@@ -79,12 +85,8 @@ def dataset_identities(dataset: Path) -> Identities:
 
 def _from_manifest(name: str, manifest: SplitManifest, scenes: Mapping[int, SceneEntry]) -> Identity:
     first = min(scenes)
-    numbers = {column: str(value).removeprefix(f"{column}_") for column, value in scenes[first].conditions.items()}
-    pseudonyms = {
-        column: int(number)
-        for column, number in numbers.items()
-        if is_number(number) and scenes[first].conditions[column] == f"{column}_{number}"
-    }
+    conditions = scenes[first].conditions
+    pseudonyms = {column: number for column in conditions if (number := pseudonym_number(column, conditions[column]))}
     if manifest.grid is None:
         return Identity(name, first, manifest.name, pseudonyms=pseudonyms)
     combinations = tuple(combination_name(scenes[scene_id].conditions) for scene_id in sorted(scenes))

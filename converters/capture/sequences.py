@@ -1,18 +1,20 @@
 """The sequence folders of a capture, with their ids, and their splits and conditions from sequences.csv."""
 
-import hashlib
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import structs
 from natsort import natsorted
 
 from bopkit.codecs.text import CsvTable, parse_number, read_table
-from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.config import Config, column_name
+from bopkit.converters.capture.dealing import deal, deal_in_turn
 from bopkit.converters.capture.identities import (
     NEW_FOLDER_HINT,
     Identities,
@@ -22,7 +24,7 @@ from bopkit.converters.capture.identities import (
     number_sequences,
     read_identities,
 )
-from bopkit.converters.capture.personal import number_people, personal_columns, without_names
+from bopkit.converters.capture.personal import Row, made_public
 from bopkit.converters.listing import child, fold, near_misses, require_exact_name
 from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.model import Conditions
@@ -47,7 +49,7 @@ class RawSequence:
     split: str = ""
     number: int = 0  # its own in the whole capture
     conditions: Conditions = field(default_factory=dict)
-    alias: str = ""  # its name with pseudonyms, if it is named after a person
+    alias: str = ""  # its name with pseudonyms in place of any person's
 
     @property
     def public_name(self) -> str:
@@ -60,6 +62,15 @@ class Roster(NamedTuple):
     sequences: list[RawSequence]
     identities: Identities
     warnings: list[str]
+    elsewhere: Identities  # the record that a new output folder would get
+
+    def all_warnings(self, config: Config) -> list[str]:
+        """Add a warning if only this output knows what keeps a sequence in its place."""
+        keys = {fold(sequence.name): sequence.name for sequence in self.sequences}
+        moved = [name for key, name in keys.items() if not self.identities[key].is_placed_as(self.elsewhere.get(key))]
+        cause = f"a new output folder would give {some(moved)} other ids, splits or pseudonyms"
+        hint = f"`bopkit init {config.folder} --ids-from OUT` makes the capture remember these"
+        return self.warnings + [f"{cause}; {hint}"] * bool(moved)
 
 
 def find_folders(raw: Path, is_sequence: Callable[[Path], bool]) -> list[Path]:
@@ -86,31 +97,75 @@ def read_sequences(
         rows, pins = _listed(table, folders, expected, "splits" in config.values), _pinned_ids(table)
     else:
         rows, pins = [RawSequence(folder.name, folder) for folder in folders], [None] * len(folders)
-    skipped = [row.split == SKIP for row in rows]
-    if all(skipped):
+    if all(row.split == SKIP for row in rows):
         raise DataError("every sequence is skipped", "Give at least one a split.", path)
     if unknown := config.section("cameras").keys() - {folder.name for folder in folders}:
         raise config.error("[cameras]", f"there is no sequence {some(sorted(unknown))}", "Use the folder's name.")
     _require_exclusions_in_place(config.folder, [row.folder for row in rows if row.split != SKIP])
     marks = {fold(folder.name): fingerprint(folder) for folder in folders}
-    earlier = follow_renamings(read_identities(config.folder, dataset), marks)
-    numbers = number_sequences([row.name for row in rows], skipped, pins, earlier, path or config.folder)
+    place = partial(_place, config, rows, pins, marks, path or config.folder)
+    earlier, carried = read_identities(config.folder, dataset), read_identities(config.folder, None)
+    roster = place(earlier)
+    elsewhere = roster.identities
+    if earlier != carried:
+        try:
+            elsewhere = place(carried).identities
+        except BopkitError:
+            elsewhere = {}
+    unpinned = {row.name for row, pin in zip(rows, pins, strict=True) if pin is None and fold(row.name) not in carried}
+    new = [f"{sequence.number} to {sequence.name}" for sequence in roster.sequences if sequence.name in unpinned]
+    if new and any(pin is not None for pin in pins):
+        roster.warnings.append(f"{path}: to keep the ids in every output, give the {SCENE_ID} {some(new, 20)}")
+    return roster._replace(elsewhere=elsewhere)
+
+
+def _place(
+    config: Config,
+    rows: list[RawSequence],
+    pins: list[int | None],
+    marks: Mapping[str, str],
+    path: Path,
+    record: Identities,
+) -> Roster:
+    """Give the rows their ids, splits and pseudonyms, keeping those in the `record`."""
+    earlier, skipped = follow_renamings(record, marks), [row.split == SKIP for row in rows]
+    numbers = number_sequences([row.name for row in rows], skipped, pins, earlier, path)
     sequences = [replace(rows[row], number=number) for row, number in numbers.items()]
-    left_out = [row for row in rows if row.split == SKIP and fold(row.name) in earlier]
+    # A skipped row that has an id may have been released, so it keeps its turn for a split and a pseudonym.
+    left_out = [
+        replace(row, number=number)
+        for row, pin in zip(rows, pins, strict=True)
+        if row.split == SKIP
+        and (number := earlier[fold(row.name)].scene_id if fold(row.name) in earlier else pin) is not None
+    ]
     seed = config.section("splits").get("seed", 0) if "splits" in config.values else None
     if seed is None:
-        sequences = [replace(sequence, split=sequence.split or "train") for sequence in sequences]
+        splits = {sequence.name: sequence.split or "train" for sequence in sequences}
     else:
-        sequences = _split_by_ratios(config, sequences, left_out, earlier, seed)
-    sequences, pseudonyms, warnings = _made_public(config, sequences, left_out, earlier)
+        splits = _split_by_ratios(config, sequences, left_out, earlier, seed, any(pin is not None for pin in pins))
+    if unknown := sorted(config.public_columns - sequences[0].conditions.keys()):
+        raise config.error("public_columns", f"{SEQUENCES_FILE} has no condition {some(unknown)}", "Correct the name.")
+    ordered = sorted(sequences + left_out, key=lambda row: row.number)
+    public = made_public(
+        [Row(row.name, row.number, row.conditions, row.split != SKIP) for row in ordered],
+        config.public_columns,
+        {key: known.pseudonyms for key, known in earlier.items()},
+    )
     identities = dict(earlier)
-    for sequence in sequences:
-        key = fold(sequence.name)
-        combinations = earlier[key].combinations if key in earlier else ()
-        identities[key] = Identity(
-            sequence.name, sequence.number, sequence.split, seed, marks[key], combinations, pseudonyms[key]
-        )
-    return Roster(sequences, identities, warnings)
+    for row in ordered:
+        key = fold(row.name)
+        known = earlier.get(key, Identity(row.name, row.number))
+        if row.split != SKIP or (key in marks and key not in earlier):
+            known = Identity(row.name, row.number, splits.get(row.name, ""), seed, marks[key], known.combinations)
+        if key in marks or key in earlier:
+            identities[key] = structs.replace(known, pseudonyms=public.pseudonyms[key] or known.pseudonyms)
+    shown = {row.number: row for row in public.rows}
+    sequences = [
+        replace(row, split=splits[row.name], conditions=shown[row.number].conditions, alias=shown[row.number].name)
+        for row in sequences
+    ]
+    hint = "public_columns in capture.toml publishes a column as it is"
+    return Roster(sequences, identities, [f"{path}: {public.changes}; {hint}"] if public.changes else [], {})
 
 
 def _pinned_ids(table: CsvTable) -> list[int | None]:
@@ -123,44 +178,6 @@ def _pinned_ids(table: CsvTable) -> list[int | None]:
             raise table.error(row, f"{SCENE_ID} is {cell!r}", "Give a whole number from 0, or leave the cell empty.")
         pins.append(int(match[1]) if match else None)
     return pins
-
-
-def _made_public(
-    config: Config, sequences: list[RawSequence], left_out: list[RawSequence], earlier: Identities
-) -> tuple[list[RawSequence], dict[str, dict[str, int]], list[str]]:
-    """Return the sequences as they may be published, the numbers of their people by folded name, and warnings."""
-    public = {_column_name(name) for name in config.values.get("public_columns", ())}
-    if unknown := sorted(public - sequences[0].conditions.keys()):
-        raise config.error("public_columns", f"{SEQUENCES_FILE} has no condition {some(unknown)}", "Correct the name.")
-    people, withheld = personal_columns([sequence.conditions for sequence in sequences], public)
-    rows = sorted(sequences, key=lambda sequence: sequence.number) + left_out
-    pseudonyms: dict[str, dict[str, int]] = {fold(row.name): {} for row in rows}
-    for column in people:
-        had = {key: known.pseudonyms.get(column, 0) for key, known in earlier.items()}
-        values, before = [row.conditions[column] for row in rows], [had.get(fold(row.name)) for row in rows]
-        for row, number in zip(rows, number_people(values, before, max(had.values(), default=0)), strict=True):
-            pseudonyms[fold(row.name)] |= {column: number} if number else {}
-    published, names = {}, {sequence.name for sequence in sequences}
-    for sequence in rows[: len(sequences)]:
-        shown = {column: f"{column}_{number}" for column, number in pseudonyms[fold(sequence.name)].items()}
-        alias = without_names(sequence.name, {str(sequence.conditions[column]): shown[column] for column in shown})
-        if alias != sequence.name and alias in names:
-            alias = f"{alias}_{sequence.number}"
-        names.add(alias)
-        kept = {column: value for column, value in sequence.conditions.items() if column not in withheld}
-        published[sequence.name] = replace(sequence, conditions=kept | shown, alias=alias)
-    changes = []
-    if replaced := sorted({column for numbers in pseudonyms.values() for column in numbers}):
-        changes.append(f"put pseudonyms in {some(replaced, 20)}")
-    if withheld:
-        changes.append(f"left out {some(withheld, 20)}, which may be personal")
-    hint = "public_columns in capture.toml publishes a column as it is"
-    warnings = [f"{config.folder / SEQUENCES_FILE}: {' and '.join(changes)}; {hint}"] if changes else []
-    return [published[sequence.name] for sequence in sequences], pseudonyms, warnings
-
-
-def _column_name(text: str) -> str:
-    return "_".join(text.lower().split())
 
 
 def _require_exclusions_in_place(raw: Path, folders: list[Path]) -> None:
@@ -248,14 +265,22 @@ def _typed(table: CsvTable, name: str) -> list[str | int | float | None]:
 
 
 def _split_by_ratios(
-    config: Config, sequences: list[RawSequence], left_out: list[RawSequence], earlier: Identities, seed: int
-) -> list[RawSequence]:
-    """Deal the new sequences. The others stay where they are, and draw the new ones of their group to them."""
+    config: Config,
+    sequences: list[RawSequence],
+    left_out: list[RawSequence],
+    earlier: Identities,
+    seed: int,
+    is_pinned: bool,
+) -> dict[str, str]:
+    """Deal the new sequences. The others stay where they are, and draw the new ones of their group to them.
+
+    Where the table pins the ids, their order decides, so that the capture alone gives the same splits as it grows.
+    """
     section = config.section("splits")
     ratios = {split.lower(): ratio for split, ratio in section["ratios"].items() if ratio}
     if not ratios or not all(map(SPLIT_NAME.fullmatch, ratios)):
         raise config.error("[splits] ratios", "give each split a valid name and a share above 0", SPLIT_RULE)
-    by = _column_name(section.get("by", "sequence"))
+    by = column_name(section.get("by", "sequence"))
     rows = sequences + left_out
     values = [{**row.conditions, "sequence": row.name}.get(by) for row in rows]
     if lacking := [sequence.name for sequence, value in zip(sequences, values, strict=False) if value is None]:
@@ -263,9 +288,10 @@ def _split_by_ratios(
     groups = [fold(str(value)) for value in values]
     held: dict[str, str] = {}
     converted = set(groups[: len(sequences)])
+    playing = set(groups) if is_pinned else converted
     for row, group in zip(rows, groups, strict=True):
         known = earlier.get(fold(row.name))
-        if known is None or not known.split or (row.split == SKIP and (group in held or group not in converted)):
+        if known is None or not known.split or (row.split == SKIP and (group in held or group not in playing)):
             continue
         if known.seed not in (None, seed) and row.split != SKIP:
             cause = f"{row.name} was dealt with the seed {known.seed}, and keeps its split"
@@ -276,21 +302,11 @@ def _split_by_ratios(
     if not held and len(converted) < len(ratios):
         cause = f"{counted(len(ratios), 'split')} cannot be made from {counted(len(converted), by)}"
         raise config.error("[splits]", cause, "Frames of one are never parted, so ask for fewer splits.")
-    dealt = deal(converted, ratios, seed, held)
-    if empty := sorted(ratios.keys() - dealt.values() - {known.split for known in earlier.values()}):
+    turns = (group for _, group in sorted(zip((row.number for row in rows), groups, strict=True)))
+    dealt = deal_in_turn(turns, ratios, seed, held) if is_pinned else deal(converted, ratios, seed, held)
+    filled = {dealt[group] for group in converted} | {known.split for known in earlier.values()}
+    if empty := sorted(ratios.keys() - filled):
         cause = f"no sequence is left for {some(empty)}, since each keeps the split that it has"
-        raise config.error("[splits] ratios", cause, f"Add sequences. {NEW_FOLDER_HINT}")
-    return [replace(sequence, split=dealt[group]) for sequence, group in zip(sequences, groups, strict=False)]
-
-
-def deal(groups: Iterable[str], ratios: Mapping[str, float], seed: int, held: Mapping[str, str]) -> dict[str, str]:
-    """Give a split to each group that is not `held` in one, in numbers as near the ratios as leaves no split empty."""
-    # A hash, unlike a random generator, orders them the same in every version of every library.
-    new = sorted(set(groups) - held.keys(), key=lambda group: hashlib.sha256(f"{seed}:{group}".encode()).digest())
-    quotas = {split: (len(new) + len(held)) * ratio / sum(ratios.values()) for split, ratio in sorted(ratios.items())}
-    before = Counter(held.values())
-    counts = {split: before[split] for split in quotas}
-    for _ in new:
-        counts[max(quotas, key=lambda split: (not counts[split], quotas[split] - counts[split]))] += 1
-    splits = [split for split, count in counts.items() for _ in range(count - before[split])]
-    return {**held, **dict(zip(new, splits, strict=True))}
+        hint = f"Add sequences, or empty the {SCENE_ID} of skipped ones that were never released. {NEW_FOLDER_HINT}"
+        raise config.error("[splits] ratios", cause, hint)
+    return {row.name: dealt[group] for row, group in zip(rows, groups, strict=True) if group in dealt}

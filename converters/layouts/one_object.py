@@ -62,9 +62,8 @@ class OneObjectLayout:
 
     def read(self, raw: Path, survey: Survey, options: Options) -> Capture:
         settings = Settings.of(raw, self.name, self.units, ("objects", "splits", "public_columns"))
-        sequences, identities, notices = read_sequences(
-            settings.config, self.is_sequence, self.LOOKS_FOR, options.dataset
-        )
+        roster = read_sequences(settings.config, self.is_sequence, self.LOOKS_FOR, options.dataset)
+        sequences, notices = roster.sequences, roster.all_warnings(settings.config)
         poses = self.check(settings, sequences)
         if "objects" in settings.config.values:
             models, warnings = declared_objects(settings.config)
@@ -75,7 +74,7 @@ class OneObjectLayout:
         takes = [
             partial(_read_scene, settings, self.list_files, *pair) for pair in zip(sequences, obj_ids, strict=True)
         ]
-        name, record = settings.config.values["name"], identities_document(identities)
+        name, record = settings.config.values["name"], identities_document(roster.identities)
         return Capture(name, settings.about(poses), models, takes, warnings=warnings + notices, identities=record)
 
 

@@ -39,7 +39,8 @@ def draft(sequences: Sequence[Path]) -> RigDraft:
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
-    sequences, identities, notices = read_sequences(config, is_sequence, LOOKS_FOR, options.dataset)
+    roster = read_sequences(config, is_sequence, LOOKS_FOR, options.dataset)
+    sequences, notices = roster.sequences, roster.all_warnings(config)
     boards = [poses.board_for(config, sequence) for sequence in sequences]
     models, warnings = read_objects(config)
     warnings += notices + overlooked_folders(config, is_sequence)
@@ -54,7 +55,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
             found = survey("Finding the board", locate, [frame.colour for frame in footage.frames])
             sightings = {frame.stem: sighting for frame, sighting in zip(footage.frames, found, strict=True)}
         takes.append(partial(_read_scene, config, objects, sequence, read_footage, sightings))
-    about, record = config.about(poses.provenance(boards)), identities_document(identities)
+    about, record = config.about(poses.provenance(boards)), identities_document(roster.identities)
     return Capture(config.values["name"], about, models, takes, warnings=warnings, identities=record)
 
 

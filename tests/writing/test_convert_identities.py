@@ -5,7 +5,9 @@ import shutil
 import pytest
 
 import bopkit
-from tests.support import read_json, run_cli, tree_hashes
+from bopkit.converters.capture.dealing import deal_in_turn
+from bopkit.converters.capture.personal import personal_columns
+from tests.support import edit_json, read_json, run_cli, tree_hashes
 from tests.support.truth import CONFIG, edit_text, write_raw
 
 pytestmark = pytest.mark.slow
@@ -140,3 +142,91 @@ def test_personal_values_are_nowhere_in_the_output(raw):
     conditions = scenes(raw)["b"]["conditions"]
     assert (conditions["notes"], conditions["participant"]) == ("tremor", "Ana Silva")
     assert "reach" not in conditions
+    assert not bopkit.shard(raw.parent / "out", raw.parent / "shards", workers=1).warnings
+
+
+def test_pinned_ids_keep_splits_and_pseudonyms_in_every_fresh_folder(raw):
+    (raw / "capture.toml").write_text(CONFIG + SEEDED)
+    rows, header = ["b,,0,Zoe", "c,,1,Yan", "d,,2,Zoe"], "sequence,split,scene_id,participant"
+    before = scenes(raw, f"{header} {' '.join(rows)}")
+    for number, person in enumerate(["Abe", "Yan", "Bea", "Cy", "Dov"], 3):
+        add(raw, f"a{number}")
+        rows.insert(0, f"a{number},,{number},{person}")
+        if person == "Cy":
+            rows[rows.index("a3,,3,Abe")] = "a3,skip,3,Abe"
+            del before["a3"]
+        now = scenes(raw, f"{header} {' '.join(sorted(rows, reverse=bool(number % 2)))}", f"fresh{number}")
+        assert before.items() <= now.items()
+        before = now
+    assert scenes(raw) == before
+
+
+@pytest.mark.parametrize("shares", [(0.8, 0.1, 0.1), (0.5, 0.5), (6, 2, 1, 1)])
+def test_dealing_in_turn_keeps_near_the_ratios(shares):
+    ratios, groups = dict(zip("abcd", shares, strict=False)), list(map(str, range(60)))
+    deals = {tuple(deal_in_turn(groups, ratios, seed, {}).values()) for seed in range(20)}
+    assert len(deals) == 20
+    for splits in deals:
+        assert set(splits[: len(shares)]) == ratios.keys()
+        for count in range(10, 61):
+            assert all(abs(splits[:count].count(name) - count * ratios[name] / sum(shares)) < 1.5 for name in ratios)
+
+
+def test_what_only_the_output_remembers_is_named(raw):
+    def warnings():
+        return bopkit.convert(raw, raw.parent / "out", workers=1).warnings
+
+    assert warnings() == warnings() == []
+    add(raw, "a")
+    assert "a new output folder would give a, b, c, d other ids" in warnings()[0]
+    (raw / "sequences.csv").write_text("sequence,split,scene_id\na,train,\nb,train,0\nc,train,1\nd,train,2\n")
+    assert ["give the scene_id 3 to a" in warning for warning in warnings()] == [True]
+    bopkit.init(raw, ids_from=raw.parent / "out")
+    assert warnings() == []
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "fate"),
+    [
+        ("wer", "zoe,josé,oluwaseun", "pseudonyms"),
+        ("filmedBy", "x,y", "pseudonyms"),
+        ("occluded_by", "hand,box", "kept"),
+        ("cam_op", "Oluwaseun,Zbigniew", "withheld"),
+        ("extra", "ok,okafor sneezed", "withheld"),
+        ("extra", "ok,fine,with_anna", "withheld"),
+        ("room", "lab,ben's office", "withheld"),
+        ("kommentar", "gut", "withheld"),
+        ("phone", "pixel 7,iPhone", "kept"),
+        ("grip", "Pinch,Power", "kept"),
+        ("fog", "Low,Thick", "kept"),
+        ("lid", "ajar,shut", "kept"),
+        ("headset", "Aria,Quest", "kept"),
+        ("gain", "max,min", "kept"),
+    ],
+)
+def test_a_column_is_judged_by_its_values_too(column, cells, fate):
+    rows = [{"participant": "Ben Okafor", column: cell} for cell in cells.split(",")]
+    people, withheld = personal_columns(rows, ())
+    assert fate == ("pseudonyms" if column in people else "withheld" if column in withheld else "kept")
+
+
+def test_shard_filters_the_manifests_of_any_dataset(raw):
+    out, shards = raw.parent / "out", raw.parent / "shards"
+    scenes(raw)
+
+    def name_people(manifest):
+        for scene, person in zip(manifest["scenes"], ["Ana", "Ben", "Ana"], strict=True):
+            scene["sequence"] = f"{person}Kitchen"
+            scene["conditions"] = {"participant": person, "notes": "tremor", "light": "dim"}
+
+    edit_json(out / "splits/train.json", name_people)
+    assert "left out notes" in bopkit.shard(out, shards, workers=1).warnings[0]
+    assert bopkit.open(shards).splits["train"].conditions == {
+        "participant": ["participant_1", "participant_2"],
+        "light": ["dim"],
+    }
+    assert not [word for word in ("AnaK", "BenK", "tremor") if word in (shards / "splits/train.json").read_text()]
+    edit_json(out / "dataset_info.json", lambda info: info.update(public_columns=["notes"]))
+    bopkit.convert(out, raw.parent / "part", stride=2, workers=1)
+    bopkit.shard(raw.parent / "part", raw.parent / "part_shards", workers=1)
+    assert bopkit.open(raw.parent / "part_shards").splits["train"].conditions["notes"] == ["tremor"]

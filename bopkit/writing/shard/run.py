@@ -124,7 +124,12 @@ def shard(
         listed = [job for phase in phases for job in phase.jobs]  # the manifest has their checksums
         with build(output, executor, phases, MANIFEST, exact=listed) as folder:
             listing, card_warnings = read_manifest(folder), card(folder)
-    warnings = [*(warning for split in splits for warning in split.warnings), *card_warnings, *output.warnings()]
+    warnings = [
+        *(warning for split in splits for warning in split.warnings),
+        *card_warnings,
+        *side.warnings,
+        *output.warnings(),
+    ]
     warnings += [f"left out {path}, which is no scene, mesh, texture or valid description" for path in side.left_out]
     warnings += [
         f"left out the ground truth of {name}, since a private split has the same poses"

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.bop import layout
 from bopkit.codecs.meshes.ply import texture_names
 from bopkit.codecs.meshes.textures import MeshFolder
+from bopkit.converters.capture.personal import Row, made_public
 from bopkit.storage.documents import dumps, read_json
 from bopkit.storage.files import is_clutter
 from bopkit.store.scenes import SceneFolders
@@ -20,6 +22,7 @@ class SideFiles(NamedTuple):
     textures: list[str]  # which lose their metadata
     rewritten: dict[str, bytes]
     left_out: list[str]  # with whole folders that hold neither scenes nor models
+    warnings: list[str]
 
 
 def choose_side_files(store: SceneFolders, broken: set[str]) -> SideFiles:
@@ -43,9 +46,11 @@ def choose_side_files(store: SceneFolders, broken: set[str]) -> SideFiles:
         *(mesh.relative_to(root).as_posix() for mesh in meshes),
     } - broken
     rewritten = _without_private_masks(store) if layout.LABEL_ACCURACY in known.intersection(present) else {}
+    manifests, warnings = _public_manifests(store)
+    rewritten |= manifests
     copied = [path for path in present if path in known and path not in rewritten]
     terms = [path.name] if (path := layout.find_license(root)) else []
-    return SideFiles(copied, textures, rewritten, sorted(set(present).difference(known, textures, terms)))
+    return SideFiles(copied, textures, rewritten, sorted(set(present).difference(known, textures, terms)), warnings)
 
 
 def _listing(store: SceneFolders) -> Iterator[str]:
@@ -61,6 +66,21 @@ def _listing(store: SceneFolders) -> Iterator[str]:
                 yield from (f"{relative}/{name}" for name in sorted(names) if not is_clutter(name))
         else:
             yield top
+
+
+def _public_manifests(store: SceneFolders) -> tuple[dict[str, bytes], list[str]]:
+    """Rewrite the manifests that hold personal values, as those of an older release or another tool may."""
+    manifests = {name: deepcopy(split.manifest.document) for name, split in store.splits.items()}
+    scenes = [scene for manifest in manifests.values() for scene in manifest.get("scenes", ())]
+    scenes.sort(key=lambda scene: scene["scene_id"])
+    rows = [Row(scene.get("sequence", ""), scene["scene_id"], scene["conditions"]) for scene in scenes]
+    public = made_public(rows, store.info.public_columns, {})
+    for scene, row in zip(scenes, public.rows, strict=True):
+        scene.update({"conditions": row.conditions} | ({"sequence": row.name} if row.name else {}))
+    changed = [name for name, manifest in manifests.items() if manifest != store.splits[name].manifest.document]
+    hint = f'"public_columns" in {layout.DATASET_INFO} publishes a condition as it is'
+    warnings = [f"{store.root / layout.SPLITS}: {public.changes}; {hint}"] if changed else []
+    return {layout.manifest_file(name): dumps(manifests[name]) for name in changed}, warnings
 
 
 def _without_private_masks(store: SceneFolders) -> dict[str, bytes]:

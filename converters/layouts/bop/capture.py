@@ -237,7 +237,12 @@ def _about(sources: Sequence[SceneFolders]) -> Document:
     }
     labels = {"poses": "as in the source dataset", **infos[0].document.get("labels", {})}
     labels |= {key: text for key, text in made.items() if text}
-    return {"license": None, **{key: value for key, value in (agreed | texts).items() if value}, "labels": labels}
+    public = {"public_columns": sorted(set.intersection(*(set(source.info.public_columns) for source in sources)))}
+    return {
+        "license": None,
+        **{key: value for key, value in (agreed | texts | public).items() if value},
+        "labels": labels,
+    }
 
 
 def _warnings(sources: Sequence[SceneFolders]) -> Iterator[str]:

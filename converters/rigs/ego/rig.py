@@ -89,7 +89,8 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
     if "headset" not in config.section("mocap"):
         raise config.error("[mocap]", "headset is not set", "Give the name of the rigid body on the glasses.")
-    sequences, identities, notices = read_sequences(config, is_sequence, LOOKS_FOR, options.dataset)
+    roster = read_sequences(config, is_sequence, LOOKS_FOR, options.dataset)
+    sequences, notices = roster.sequences, roster.all_warnings(config)
     has_protocol = "protocol" in config.values
     sequences = [_checked(config, sequence, has_protocol) for sequence in sequences]
     models, warnings = read_objects(config)
@@ -99,7 +100,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     splits = scenarios.SPLITS if has_protocol else {}
     warnings += notices + overlooked_folders(config, is_sequence)
     return Capture(
-        config.values["name"], about, models, takes, splits, warnings, identities=identities_document(identities)
+        config.values["name"], about, models, takes, splits, warnings, identities=identities_document(roster.identities)
     )
 
 

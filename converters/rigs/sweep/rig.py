@@ -63,7 +63,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
     sweeps, roster = _read_sweeps(config, options.dataset)
     models, warnings = read_objects(config)
-    warnings += roster.warnings + overlooked_folders(config, is_sequence)
+    warnings += roster.all_warnings(config) + overlooked_folders(config, is_sequence)
     objects = ObjectIndex.of(models)
     boards = [board_for(config, sweep.sequence) for sweep in sweeps]
     needs = [[_reference(sweep, None)] if board else [] for sweep, board in zip(sweeps, boards, strict=True)]
@@ -102,6 +102,7 @@ def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSeque
 def _read_sweeps(config: Config, dataset: Path | None) -> tuple[list[SweepSequence], Roster]:
     roster = read_sequences(config, is_sequence, LOOKS_FOR, dataset)
     sequences, identities = roster.sequences, dict(roster.identities)
+    elsewhere = dict(roster.elsewhere)
     if taken := sorted(sequences[0].conditions.keys() & CONDITIONS):
         raise DataError(f"the sweep itself sets {some(taken)}", "Rename that column.", config.folder / SEQUENCES_FILE)
     folders = [SweepFolders.find(sequence.folder, scenes.brightness_folders(sequence.folder)) for sequence in sequences]
@@ -118,6 +119,9 @@ def _read_sweeps(config: Config, dataset: Path | None) -> tuple[list[SweepSequen
         key = fold(sequence.name)
         ranked = ranked_combinations(its_grids, identities[key].combinations, sequence.folder)
         identities[key] = structs.replace(identities[key], combinations=ranked)
+        if key in elsewhere:
+            ranked_there = ranked_combinations(its_grids, elsewhere[key].combinations, sequence.folder)
+            elsewhere[key] = structs.replace(elsewhere[key], combinations=ranked_there)
         scene_ids = scene_numbers(its_grids, sequence.number, ranked)
         sweeps.append(SweepSequence(sequence, its_folders, its_grids, scene_ids, excluded))
     for grid in grids:
@@ -125,7 +129,7 @@ def _read_sweeps(config: Config, dataset: Path | None) -> tuple[list[SweepSequen
             raise config.error(
                 f"[grids.{grid.split}]", f"no sequence has the split {grid.sequences}", "Correct `sequences`."
             )
-    return sweeps, roster._replace(identities=identities)
+    return sweeps, roster._replace(identities=identities, elsewhere=elsewhere)
 
 
 def _found_grids(sequences: Sequence[RawSequence], folders: Sequence[SweepFolders]) -> list[Grid]:

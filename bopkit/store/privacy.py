@@ -52,7 +52,7 @@ class PoseSet:
         if self._tree is None:
             return None
         for scene, points in self._points(scenes):
-            distances = self._tree.query(points, p=np.inf, distance_upper_bound=1)[0].min(axis=1)
+            distances = np.min(self._tree.query(points, p=np.inf, distance_upper_bound=1)[0], axis=1)
             if distances.min() <= _ONE_POSE_DISTANCE or np.isfinite(distances).mean() > 0.5:
                 return scene
         return None

@@ -237,6 +237,10 @@ def staleness(scene: SceneFolder, sensor: str) -> Staleness | None:
     changes = find_changes(scene, sensor)
     if not (images := changes.images):
         return None
+    names = [layout.scene_file(kind, sensor) for kind in DERIVED_KINDS]
+    names += (layout.with_sensor(kind, sensor) for kind in layout.MASK_KINDS)
+    if not any((scene.path / name).exists() for name in names):
+        return None
     causes = [
         (changes.poses, "the poses are newer than their labels"),
         (changes.cameras, "the camera is newer than its labels"),

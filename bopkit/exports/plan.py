@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
-from bopkit.bop.origin import require_current_labels
 from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, DataError
@@ -115,7 +114,6 @@ def choose_stream(camera: str | None, needs_pinhole: bool, scene: SceneFolder) -
         if sensor not in scene.cameras():
             cause = "this scene has a fisheye camera, and the export needs its pinhole version"
             raise BopkitError(cause, "Run `bopkit undistort` on the dataset first.", scene.path)
-    require_current_labels(scene, sensor)
     paths = {kind: scene.path / layout.scene_file(kind, sensor) for kind in ("camera", "gt", "gt_info")}
     return ExportedScene(scene, sensor, {kind: Original.at(path) for kind, path in paths.items() if path.exists()})
 

@@ -19,7 +19,7 @@ from bopkit.shards.manifest import require_portable
 from bopkit.storage.build import Job, Phase, Planner, RunningStep, build, due
 from bopkit.storage.digest import digest
 from bopkit.storage.executor import Executor, Progress
-from bopkit.storage.files import StrPath, copy_file, replacing, write_bytes, write_shared
+from bopkit.storage.files import StrPath, copy_file, link_or_copy, replacing, write_bytes, write_shared
 from bopkit.storage.journal import Step
 from bopkit.storage.output import claim_output
 from bopkit.store.opening import open_dataset
@@ -115,23 +115,24 @@ def _plan_part(planner: Planner, task: tuple[str, Part]) -> Job:
 def _write_part(twins: Path, running: RunningStep) -> int:
     """Write the files that are missing, and return how many that was.
 
-    No file is linked to the dataset, which an edit would then change. What a sweep shares, its export shares too.
+    No file is linked to the dataset, which an edit would then change. What a sweep shares, its export shares too, and
+    a picture that several folders hold is stored once.
     """
     twins.mkdir(parents=True, exist_ok=True)
     written, recipes = 0, running.step.recipes
-    pictures: dict[str, str] = {}  # by recipe: an image that several folders hold is converted once
+    pictures: dict[str, str] = {}  # by recipe
     for path, content in chain.from_iterable(running.items):
         if os.path.exists(destination := f"{running.root}/{path}"):
             continue
         if isinstance(content, bytes):
             write_bytes(destination, content)
+        elif path.endswith((".png", ".jpg")) and pictures.setdefault(recipes[path], destination) != destination:
+            link_or_copy(pictures[recipes[path]], destination)
         elif isinstance(content, Original):
             if (stat := os.stat(content.path)).st_nlink > 1 and stat.st_ino:
                 write_shared(destination, twins / f"{stat.st_dev}-{stat.st_ino}", partial(copy_file, content.path))
             else:
                 copy_file(content.path, destination)
-        elif path.endswith(".png") and (first := pictures.setdefault(recipes[path], destination)) != destination:
-            copy_file(first, destination)
         else:
             with replacing(destination) as file:
                 file.writelines(content())

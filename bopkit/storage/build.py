@@ -4,11 +4,10 @@ A command cuts its work into jobs, each a step of the journal, and plans them al
 input leaves that as it was. `build` then does the jobs that are due.
 """
 
-import filecmp
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -16,10 +15,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from bopkit.errors import BopkitError, counted, some
+from bopkit.storage.edits import discard_copies, require_unedited, sort_out
 from bopkit.storage.executor import Executor
 from bopkit.storage.files import list_names, replacing
-from bopkit.storage.journal import Edit, Journal, Obstacles, Step, in_the_way
+from bopkit.storage.journal import Edit, Journal, Obstacles, Step
 from bopkit.storage.output import Output
 
 # Writes a job's files under `root`, and returns JSON values for later jobs to read.
@@ -154,11 +153,11 @@ def build(
     dropped = set(list_names(output.journal.folder)).difference(keep, (job.name for job in jobs))
     waiting = [replace(job, write=None) for job in due(jobs)]
     edited = {job.name: job.edited for job in jobs if job.edited}
-    _require_unedited(output, edited, exact_names)
+    require_unedited(output.journal, edited, exact_names)
     if waiting or dropped:
         leaving = [Job(name, "", True, 0, Step(name, "", {})) for name in sorted(dropped)]
         found = _find_obstacles(output, executor, waiting + leaving)
-        kept, doubtful = _resolve(output, found, [job.name for job in waiting + leaving], exact_names)
+        kept, doubtful = sort_out(output.journal, found, [job.name for job in waiting + leaving], exact_names)
         output.stage()
         planner = Planner.of(output)
         planner.journal.set_aside(doubtful)
@@ -169,8 +168,8 @@ def build(
         for phase in phases:
             _run_phase(planner, phase, executor)
         edited |= {job.name: planner.journal.status(job.name, job.key)[1] for job in waiting if job.name in found}
-        _require_unedited(output, edited, exact_names)
-        _discard_copies(planner.journal)
+        require_unedited(output.journal, edited, exact_names)
+        discard_copies(planner.journal)
     output.edited = sorted(chain.from_iterable(edited.values()))
     yield output.journal.root
     if output.is_staged:
@@ -192,55 +191,6 @@ def _find_obstacles(output: Output, executor: Executor, jobs: list[Job]) -> dict
 def _obstacles(planner: Planner, jobs: list[Job]) -> list[tuple[str, Obstacles]]:
     every = ((job.name, planner.journal.obstacles(next(planner._contents(job)))) for job in jobs)
     return [(name, found) for name, found in every if found != Obstacles()]
-
-
-def _resolve(
-    output: Output, found: Mapping[str, Obstacles], changing: list[str], exact: set[str]
-) -> tuple[dict[str, Edit], list[str]]:
-    """Return the edits that stay, and the files that make way but may be edits. Refuse to lose anything else."""
-    kept = {path: edit for met in found.values() for path, edit in met.kept.items()}
-    outdated = {path: edit for met in found.values() for path, edit in met.outdated.items()}
-    strangers = {path: recipe for met in found.values() for path, recipe in met.strangers.items()}
-    for path in [path for path, edit in outdated.items() if edit.recipe and strangers.get(path) == edit.recipe]:
-        kept[path] = outdated.pop(path)  # it only passes to another step
-    if lost := sorted(path for path, edit in outdated.items() if edit.is_certain):
-        raise BopkitError(
-            f"this run would undo the edits to {_listed(lost)}, because the input has changed",
-            "Make the edits in the input if you can. Then move the edited files away and repeat, "
-            "or choose a new folder.",
-            output.journal.root,
-        )
-    for name in changing:
-        for path in output.journal.declared(name) if strangers else ():
-            strangers.pop(path, None)
-    if strangers:
-        raise in_the_way(list(strangers), output.journal.root)
-    certain = {name: [path for path, edit in met.kept.items() if edit.is_certain] for name, met in found.items()}
-    _require_unedited(output, certain, exact)
-    return kept, list(outdated)
-
-
-def _require_unedited(output: Output, edited: Mapping[str, Sequence[str]], exact: set[str]) -> None:
-    if paths := sorted(path for name in exact.intersection(edited) for path in edited[name]):
-        raise BopkitError(
-            f"other files would not match the edits or the damage in {_listed(paths)}",
-            "Make any edit in the input. Then move the changed files away and repeat, and they are written again.",
-            output.journal.root,
-        )
-
-
-def _listed(paths: Sequence[str]) -> str:
-    return f"{counted(len(paths), 'file')} ({some(paths, 5)})"
-
-
-def _discard_copies(journal: Journal) -> None:
-    """A file that was set aside and has come out the same was no edit."""
-    for path in sorted(journal.replaced.rglob("*"), reverse=True):
-        with suppress(OSError):  # it has no successor, or the folder still holds something
-            if path.is_dir():
-                path.rmdir()
-            elif filecmp.cmp(path, journal.root / path.relative_to(journal.replaced), shallow=False):
-                path.unlink()
 
 
 def _begin(planner: Planner, kept: Mapping[str, Edit], jobs: list[Job]) -> None:

@@ -9,18 +9,19 @@ this true.
 import os
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
 from bopkit.errors import BopkitError, counted, some
 from bopkit.storage.documents import dumps, read_note, write_note
-from bopkit.storage.files import partial_path, remove
+from bopkit.storage.files import list_names, partial_path, remove
 from bopkit.storage.seals import Known, checksum, holds, stamp
 
 MAX_ENTRY_BYTES = 1 << 30  # unpacked; a step has about 140 bytes for each file
@@ -63,6 +64,16 @@ class Obstacles:
     strangers: dict[str, str] = field(default_factory=dict)  # new to their step, with the recipe that it has for them
 
 
+class _Files(TypedDict, total=False):
+    """A step's note with its result left unparsed, which is most of it."""
+
+    key: Any
+    finished: Any
+    result: msgspec.Raw
+    recipes: dict[str, str]
+    seals: Any
+
+
 @dataclass(frozen=True, slots=True)
 class Journal:
     """One note for each step, with its key, its files and its result."""
@@ -99,6 +110,24 @@ class Journal:
         if not entry and found.strangers and (self.folder / step.name).exists():  # its note is damaged
             return Obstacles(outdated=dict.fromkeys(found.strangers, Edit("", _UNKNOWN)))
         return found
+
+    def shared_edits(self) -> list[list[str]]:
+        """Find the files that differ from their seals and have several paths here. Each comes as the list of those."""
+        root, intact, edited, known = f"{self.root}/", set(), defaultdict(list), Known()
+        for name in list_names(self.folder):
+            entry = self._read(name, _Files) or {"recipes": {}, "seals": []}
+            for (path, recipe), seal in zip(entry["recipes"].items(), entry["seals"], strict=True):
+                # Links to one file agree in all this, so that one look serves them all.
+                if seal in ("", _UNKNOWN) or (links := (path.split("/", 2)[-1], recipe, seal)) in intact:
+                    continue
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    if (stat := os.stat(root + path)).st_nlink < 2 or not stat.st_ino:
+                        continue
+                    if seal.startswith(stamp(stat)) or holds(root + path, stat, seal, known):
+                        intact.add(links)
+                    else:
+                        edited[stat.st_dev, stat.st_ino].append(path)
+        return sorted(sorted(paths) for paths in edited.values() if len(paths) > 1)
 
     def declared(self, name: str) -> Iterable[str]:
         entry = self._read(name)
@@ -224,8 +253,8 @@ class Journal:
                     os.rmdir(self.root / folder)
                     folder = os.path.dirname(folder)
 
-    def _read(self, name: str) -> dict[str, Any] | None:
-        entry = read_note(self.folder / name, Any, MAX_ENTRY_BYTES)
+    def _read(self, name: str, kind: Any = Any) -> dict[str, Any] | None:
+        entry = read_note(self.folder / name, kind, MAX_ENTRY_BYTES)
         match entry:
             case {"key": _, "finished": _, "result": _, "recipes": dict(paths)}:
                 try:

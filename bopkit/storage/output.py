@@ -56,6 +56,10 @@ def _remove_unowned(state: Path) -> None:
         shutil.rmtree(state, ignore_errors=True)
 
 
+def journal_of(folder: Path, staging: Path | None = None) -> Journal:
+    return Journal(folder / STATE / "journal", staging or folder, folder / STATE / "replaced")
+
+
 class Output:
     """A folder that this run has claimed. `build` stages and commits it."""
 
@@ -69,9 +73,7 @@ class Output:
 
     @property
     def journal(self) -> Journal:
-        return Journal(
-            self._state / "journal", self.staging if self.is_staged else self.folder, self._state / "replaced"
-        )
+        return journal_of(self.folder, self.staging if self.is_staged else None)
 
     def stage(self) -> None:
         ours = _read_if_there(self._state / "entries").split(b"/")

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
+from bopkit.bop.origin import require_current_labels
 from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, DataError, some
@@ -24,6 +25,7 @@ from bopkit.shards.index import instance_tables
 from bopkit.storage.files import is_clutter
 from bopkit.store.base import Mixing, Store, StoredSplit, ViewRef
 from bopkit.store.privacy import PoseSet, other_origins
+from bopkit.store.shared_files import require_no_spread_edit
 
 # A run is of one scene, so many are mixed. Opening a scene costs about as much as decoding two samples.
 _MIXING = Mixing(run=16, window=24)
@@ -195,8 +197,12 @@ class SceneFolders(Store[SceneSplit]):
             return DataError("this scene has the very poses of a private split", hint, copy.path)
         return None
 
-    def require_fit_to_pass_on(self, named: Sequence[str] = ()) -> None:
-        """Refuse to make something of the named splits, or of all, if a part is missing or private poses may leak."""
+    def require_fit_to_pass_on(self, named: Sequence[str] = (), is_repaired: bool = False) -> None:
+        """Refuse to make something of the named splits, or of all, if a part is missing or private poses may leak.
+
+        An edit must not have spread through a hard link, and labels must be current, unless the dataset `is_repaired`
+        on the way, which may well bring the poses back to their labels.
+        """
         splits, is_whole = self.some_splits(named), not named
         needed = [layout.SPLITS, *self.model_folders, *(split.name for split in splits)]
         for link in _dangling_links(self.root):
@@ -216,6 +222,11 @@ class SceneFolders(Store[SceneSplit]):
                 cause = f"it lists scenes that are not there: {some(layout.scene_path(split.name, n) for n in missing)}"
                 hint = "Restore them, or mount their disk. If they are meant to go, remove their entries or this file."
                 raise DataError(cause, hint, self.root / layout.manifest_file(split.name))
+        if any(scene.is_of_sweep for split in splits for scene in split.scenes.values()):
+            require_no_spread_edit(self.root)
+        for scene in () if is_repaired else chain.from_iterable(split.folders for split in splits):
+            for sensor in scene.sensors():
+                require_current_labels(scene, sensor)
 
 
 def _dangling_links(folder: Path) -> list[Path]:

@@ -23,6 +23,7 @@ from bopkit.storage.executor import Executor
 from bopkit.storage.files import can_link, read_bytes, write_bytes
 from bopkit.storage.journal import Step
 from bopkit.storage.output import STATE, Output
+from bopkit.store.shared_files import require_no_spread_edit
 from bopkit.version import FORMAT_VERSION
 from bopkit.writing import takes
 from bopkit.writing.added_pinhole import remove_added
@@ -90,6 +91,8 @@ def write_dataset(
         warnings = [*capture.warnings, *notices, *(warning for plan in plans for warning in plan.warnings)]
         warnings += _accuracy(output.journal.result, scene_files).warnings()
         warnings += remove_added(output, executor) if output.is_staged else []
+    if output.edited:
+        require_no_spread_edit(output.folder)
     return Written(manifests, sum(job.size for job in due(batches)), warnings)
 
 

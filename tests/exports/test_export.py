@@ -136,7 +136,8 @@ def test_yolo_gets_the_visible_masks(dataset):
     for im_id, poses in read_json(scene / "scene_gt.json").items():
         name = f"{scene.name}_{int(im_id):06d}"
         image = out / f"detect/images/test/{name}.png"
-        assert image.read_bytes() == (scene / f"rgb/{int(im_id):06d}.png").read_bytes() and image.stat().st_nlink == 1
+        assert image.read_bytes() == (scene / f"rgb/{int(im_id):06d}.png").read_bytes()
+        assert image.samefile(out / f"segment/images/test/{name}.png") and image.stat().st_nlink == 2
         boxes, segments = (
             (out / f"{task}/labels/test/{name}.txt").read_text().splitlines() for task in ("detect", "segment")
         )
@@ -185,6 +186,7 @@ def test_foundationposes_mesh_and_pose_meet_its_depth_in_metres(dataset):
     for path in scene.glob("depth/*"):
         Image.fromarray(pixels(path) * np.uint16(2)).save(path)
     set_depth_scale(scene, scale / 2)
+    bopkit.annotate(dataset, workers=1)
     out = export(dataset, "foundationpose").folder
     folders = sorted((out / "test" / scene.name).iterdir())
     assert len(folders) == 3
@@ -204,6 +206,7 @@ def test_foundationpose_starts_where_the_object_shows_and_has_one_camera(dataset
     folders = sorted((export(dataset, "foundationpose").folder / "test" / scene.name).iterdir())
     assert [min(folder.glob("rgb/*")).stem for folder in folders] == ["000001", "000000", "000000"]
     edit_json(scene / "scene_camera.json", lambda table: table["3"]["cam_K"].__setitem__(2, 7.0))
+    bopkit.annotate(dataset, workers=1)
     with pytest.raises(bopkit.BopkitError, match="cam_K changes at image 3"):
         export(dataset, "foundationpose")
 

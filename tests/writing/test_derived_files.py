@@ -58,7 +58,8 @@ def test_labels_and_targets_follow_a_pose_that_is_edited_after_convert(tmp_path)
     annotations = len(read_json(scene / "scene_gt_coco.json")["annotations"])
     move(scene, 0, 5000)
     assert stale(out) == [("test/000001/scene_gt.json", "/0")]
-    assert "stale-labels" in bopkit.shard(out, tmp_path / "shards", workers=1).dataset_errors
+    with pytest.raises(bopkit.DataError, match="image 0: the poses are newer than their labels"):
+        bopkit.shard(out, tmp_path / "shards", workers=1)
     bopkit.annotate(out, workers=1)
     assert bopkit.validate(out, quick=True, workers=1).ok
     assert not read_image(scene / "mask/000000_000000.png").any()

@@ -146,7 +146,7 @@ def read_datasets(
         raise BopkitError("this dataset is given twice", "Give each once.", twice[0])
     sources = list(map(open_dataset, roots))
     for source in sources:
-        source.require_fit_to_pass_on(list(subset.splits))
+        source.require_fit_to_pass_on(list(subset.splits), is_repaired=bool(fixes))
     chosen, names = _chosen_scenes(sources, subset), _distinct_names(sources)
     drops, drop_warnings = plan_drops(subset.drop, sources[0]) if subset.drop else ({}, [])
     chosen -= {folder for folder in chosen & drops.keys() if is_emptied(folder, subset.stride, drops[folder])}

@@ -7,6 +7,7 @@ import os
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -23,7 +24,7 @@ from bopkit.codecs.images import decode_mask
 from bopkit.errors import DataError
 from bopkit.geometry.masks import Mask
 from bopkit.storage.documents import dumps, read_note, write_note
-from bopkit.storage.files import InputFile, read_bytes
+from bopkit.storage.files import InputFile, StrPath, read_bytes
 from bopkit.storage.seals import checksum_if_there
 
 OVERWRITING = ".bopkit-overwriting"  # is at a dataset's top while `annotate --overwrite` has labels left to make
@@ -97,12 +98,12 @@ def origin_file(sensor: str) -> str:
     return layout.with_sensor(".bopkit-labels", sensor)
 
 
-def read_scene_note(path: Path, kind: type[Note]) -> Note | None:
+def read_scene_note(path: StrPath, kind: type[Note]) -> Note | None:
     note: Note | None = read_note(path, kind, _MOST_BYTES)
     return note
 
 
-def write_scene_note(path: Path, note: Struct) -> None:
+def write_scene_note(path: StrPath, note: Struct) -> None:
     """Write a note, unless it says so already."""
     if read_scene_note(path, type(note)) != note:
         write_note(path, msgspec.json.encode(note))
@@ -156,25 +157,43 @@ def _mesh_shape(file: InputFile) -> int:
     return zlib.crc32(mesh.faces.tobytes(), zlib.crc32(mesh.vertices_mm.tobytes()))
 
 
-def write_origin(
-    scene: Path,
-    sensor: str,
-    models: Mapping[int, Path],
-    delta_mm: float,
-    supplied_masks: MaskIndices,
-    has_supplied_info: bool,
-    masks: MaskFingerprints,
-) -> None:
-    """Note that a camera's labels are those of the poses, the intrinsics and the meshes that it has now."""
-    paths = {kind: scene / layout.scene_file(kind, sensor) for kind in ("gt", "camera")}
-    poses, cameras = fingerprints(SceneTable(paths["gt"], "gt")), SceneTable(paths["camera"], "camera")
-    meshes = {}
-    for obj_id in sorted({object_of(pose) for image in poses.values() for pose in image}.intersection(models)):
-        file = InputFile.at(path := models[obj_id])
-        meshes[obj_id] = _MeshOrigin(f"{path.parent.name}/{path.name}", _mesh_checksum(file), _mesh_shape(file))
-    checksums = {kind: checksum_if_there(path) for kind, path in paths.items()}
-    derived_from = checksums, meshes, float(delta_mm), poses, camera_fingerprints(cameras)
-    write_scene_note(scene / origin_file(sensor), LabelOrigin(*derived_from, supplied_masks, has_supplied_info, masks))
+@lru_cache(4096)
+def _mesh_origin(file: InputFile) -> _MeshOrigin:
+    return _MeshOrigin("/".join(Path(file.path).parts[-2:]), _mesh_checksum(file), _mesh_shape(file))
+
+
+def _table_checksums(scene: Path, sensor: str) -> dict[str, str | None]:
+    # A sweep has thousands of short scenes, for which pathlib would take longer than reading does.
+    return {kind: checksum_if_there(f"{scene}/{layout.scene_file(kind, sensor)}") for kind in ("gt", "camera")}
+
+
+def _table(scene: Path, kind: str, sensor: str) -> SceneTable:
+    return SceneTable(scene / layout.scene_file(kind, sensor), kind)
+
+
+@dataclass(slots=True)
+class OriginWriter:
+    """Writes the notes of labels that are made with these meshes and this tolerance."""
+
+    models: Mapping[int, Path]
+    delta_mm: float
+    _last: LabelOrigin | None = None  # the scenes of a sweep have the very same poses and cameras
+
+    def write(
+        self, scene: Path, sensor: str, supplied_masks: MaskIndices, has_supplied_info: bool, masks: MaskFingerprints
+    ) -> None:
+        """Note that a camera's labels are those of the poses, the intrinsics and the meshes that it has now."""
+        checksums, last = _table_checksums(scene, sensor), self._last
+        if last and last.checksums == checksums:
+            meshes, poses, cameras = last.meshes, last.poses, last.cameras
+        else:
+            poses = fingerprints(_table(scene, "gt", sensor))
+            cameras = camera_fingerprints(_table(scene, "camera", sensor))
+            shown = {object_of(pose) for image in poses.values() for pose in image}.intersection(self.models)
+            meshes = {obj_id: _mesh_origin(InputFile.at(self.models[obj_id])) for obj_id in sorted(shown)}
+        derived_from = checksums, meshes, float(self.delta_mm), poses, cameras
+        self._last = LabelOrigin(*derived_from, supplied_masks, has_supplied_info, masks)
+        write_scene_note(f"{scene}/{origin_file(sensor)}", self._last)
 
 
 class Changes(NamedTuple):
@@ -192,19 +211,17 @@ class Changes(NamedTuple):
 def find_changes(scene: SceneFolder, sensor: str) -> Changes:
     """Compare a camera's scene files and meshes with its note. A file that is missing has not changed."""
     changes = Changes([], [], {})
-    if not (summary := read_scene_note(scene.path / origin_file(sensor), OriginSummary)):
+    if not (summary := read_scene_note(f"{scene.path}/{origin_file(sensor)}", OriginSummary)):
         return changes
-    paths = {kind: scene.path / layout.scene_file(kind, sensor) for kind in ("gt", "camera")}
-    edited = {
-        kind for kind, path in paths.items() if checksum_if_there(path) not in (None, summary.checksums.get(kind))
-    }
-    reshaped = [obj_id for obj_id, mesh in summary.meshes.items() if _is_reshaped(scene.root / mesh.path, mesh)]
+    checksums, root = _table_checksums(scene.path, sensor), _root(scene)
+    edited = [kind for kind, checksum in checksums.items() if checksum not in (None, summary.checksums.get(kind))]
+    reshaped = [obj_id for obj_id, mesh in summary.meshes.items() if _is_reshaped(f"{root}/{mesh.path}", mesh)]
     if not (edited or reshaped) or not (origin := read_origin(scene, sensor)):
         return changes
     if "gt" in edited:
-        changes.poses.extend(_differing(origin.poses, fingerprints(SceneTable(paths["gt"], "gt"))))
+        changes.poses.extend(_differing(origin.poses, fingerprints(_table(scene.path, "gt", sensor))))
     if "camera" in edited:
-        changes.cameras.extend(_differing(origin.cameras, camera_fingerprints(SceneTable(paths["camera"], "camera"))))
+        changes.cameras.extend(_differing(origin.cameras, camera_fingerprints(_table(scene.path, "camera", sensor))))
     for obj_id in reshaped:
         changes.meshes[obj_id] = [im_id for im_id, poses in origin.poses.items() if obj_id in map(object_of, poses)]
     return changes
@@ -214,10 +231,16 @@ def _differing(noted: Mapping[int, object], now: Mapping[int, object]) -> list[i
     return [im_id for im_id, value in now.items() if noted.get(im_id, value) != value]
 
 
-def _is_reshaped(path: Path, noted: _MeshOrigin) -> bool:
-    if not os.path.isfile(path):
+def _root(scene: SceneFolder) -> str:
+    return os.path.dirname(os.path.dirname(scene.path)) or os.curdir
+
+
+def _is_reshaped(path: str, noted: _MeshOrigin) -> bool:
+    try:
+        file = InputFile.at(path)
+    except (FileNotFoundError, NotADirectoryError):
         return False
-    return _mesh_checksum(file := InputFile.at(path)) != noted.checksum and _mesh_shape(file) != noted.shape
+    return _mesh_checksum(file) not in (None, noted.checksum) and _mesh_shape(file) != noted.shape
 
 
 class Staleness(NamedTuple):
@@ -232,7 +255,7 @@ UNFINISHED = Staleness([], "`annotate --overwrite` has not finished, so old and 
 
 
 def staleness(scene: SceneFolder, sensor: str) -> Staleness | None:
-    if (scene.root / OVERWRITING).exists():
+    if os.path.exists(f"{_root(scene)}/{OVERWRITING}"):
         return UNFINISHED
     changes = find_changes(scene, sensor)
     if not (images := changes.images):

@@ -41,12 +41,12 @@ class SceneFiles:
 
     def __init__(self, folder: Path, sensor: str, kinds: Collection[str], coco_header: Document) -> None:
         self._tables = {
-            kind: GrowingFile(folder / layout.scene_file(kind, sensor), "{") for kind in kinds if kind in TABLES
+            kind: GrowingFile(f"{folder}/{layout.scene_file(kind, sensor)}", "{") for kind in kinds if kind in TABLES
         }
         self._coco = None
         if "gt_coco" in kinds:
             opening = dumps(coco_header).decode().removesuffix("}") + ',"annotations":['
-            self._coco = GrowingFile(folder / layout.scene_file("gt_coco", sensor), opening)
+            self._coco = GrowingFile(f"{folder}/{layout.scene_file('gt_coco', sensor)}", opening)
         self._coco_images: list[str] = []
         self._images = self._annotations = 0
         self.masks = MaskFingerprints()

@@ -40,7 +40,11 @@ def holds(path: StrPath, stat: os.stat_result, seal: str, known: Known) -> bool:
 
 
 def checksum_if_there(path: StrPath) -> str | None:
-    return checksum(path, os.stat(path), {}) if os.path.isfile(path) else None
+    try:
+        stat = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return checksum(path, stat, {}) if S_ISREG(stat.st_mode) else None
 
 
 def checksum(path: StrPath, stat: os.stat_result, known: Known) -> str:

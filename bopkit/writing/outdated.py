@@ -12,11 +12,11 @@ from bopkit.bop.origin import (
     LabelOrigin,
     MaskFingerprints,
     MaskIndices,
+    OriginWriter,
     find_changes,
     fingerprints,
     object_of,
     read_origin,
-    write_origin,
 )
 from bopkit.bop.scenes import SceneTable, SensorReader
 from bopkit.errors import DataError
@@ -73,7 +73,7 @@ class StoredLabels:
             raise DataError(cause, f"To give all scenes the same, {_RENDER_ALL}", self.scene.path)
 
     def _write(self, supplied: MaskIndices, has_supplied_info: bool, masks: MaskFingerprints) -> None:
-        write_origin(self.scene.path, self.sensor, self.models, self.delta_mm, supplied, has_supplied_info, masks)
+        OriginWriter(self.models, self.delta_mm).write(self.scene.path, self.sensor, supplied, has_supplied_info, masks)
 
     def _note_what_is_there(self, origin: LabelOrigin | None, supplied: MaskIndices) -> None:
         there = {mask[:3] for mask in _masks(self.scene, self.sensor)}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bopkit.bop import layout, records
-from bopkit.bop.origin import MaskIndices, origin_file, write_origin
+from bopkit.bop.origin import MaskIndices, OriginWriter, origin_file
 from bopkit.converters.survey import ImageCache, stable_batches
 from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.frames import FrameJob, FrameWriter, plan_frames
@@ -174,9 +174,8 @@ def _write_scene_files(
             files[entries.scene_path, entries.sensor].add(entries)
     for scene_files in files.values():
         scene_files.close()
-    models = settings.models(running.root)
+    notes = OriginWriter(settings.models(running.root), settings.delta_mm)
     for scene_path, sensor, kinds, supplied, has_info in file_sets:
         if "gt" in kinds:
-            masks = files[scene_path, sensor].masks
-            write_origin(running.root / scene_path, sensor, models, settings.delta_mm, supplied, has_info, masks)
+            notes.write(running.root / scene_path, sensor, supplied, has_info, files[scene_path, sensor].masks)
     return accuracy.state()

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -80,12 +80,20 @@ def files_by_stem(folder: Path | None, suffixes: Collection[str]) -> dict[str, s
     return paths
 
 
-def number_names(names: Collection[str], excluded: Collection[str]) -> dict[str, int]:
+def is_id(name: str) -> bool:
+    return is_number(name) and int(name) < 1 << 53  # JSON readers round larger ones
+
+
+def number_names(
+    names: Collection[str], excluded: Collection[str], recorded: Mapping[str, int] | None = None
+) -> dict[str, int]:
     """Give frames their ids: whole numbers keep their value, and other names count from 0 in natural order.
 
-    Excluding a name changes no other's number.
+    Excluding a name changes no other's number. Ids that are `recorded` for all of them come first.
     """
     kept = [name for name in names if name not in excluded]
-    if all(is_number(name) and int(name) < 1 << 53 for name in kept):  # JSON readers round larger ones
+    if recorded and all(name in recorded for name in kept):
+        return {name: recorded[name] for name in sorted(kept, key=recorded.__getitem__)}
+    if all(map(is_id, kept)):
         return {name: int(name) for name in sorted(kept, key=int)}
     return {name: index for index, name in enumerate(natsorted(sorted(names))) if name not in excluded}

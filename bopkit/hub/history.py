@@ -1,4 +1,4 @@
-"""Whether a repo's earlier revisions hold ground truth of frames that are private now."""
+"""Whether a repo's earlier revisions hold personal values, or ground truth of frames that are private now."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,6 +8,7 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.bop.view import View
 from bopkit.codecs.images import without_alpha
+from bopkit.converters.capture.personal import Row, made_public
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.hub.release import splits_with_ground_truth
 from bopkit.hub.repo import Head, Repo
@@ -28,11 +29,18 @@ class History:
         self._pictures: dict[int, dict[str, IndexedScene]] = {}  # by image id and digest
 
     def require_clean(self, head: Head) -> None:
-        for commit in self._repo.commits(head.commit) if self._private_splits else ():
+        for commit in self._repo.commits(head.commit) if self._private_splits or head.is_private else ():
             if commit in self._cleared:
                 continue
             manifest = self._repo.manifest(commit)
-            if manifest and digest(manifest) not in self._cleared and (exposed := self._exposed(commit, manifest)):
+            if not manifest or digest(manifest) in self._cleared:
+                self._cleared.add(commit)
+                continue
+            if head.is_private and (personal := self._personal_columns(commit, manifest)):
+                cause = f"an earlier release in this repo ({commit[:8]}) has personal values in {some(personal, 20)}"
+                hint = "Publish under a new name, and keep this repo private. Or list them in public_columns."
+                raise BopkitError(cause, hint, self._repo.name)
+            if self._private_splits and (exposed := self._exposed(commit, manifest)):
                 cause = (
                     f"an earlier release in this repo ({commit[:8]}) holds the private ground truth of {some(exposed)}"
                 )
@@ -41,6 +49,18 @@ class History:
                     hint = "Anyone may have read it. Hold out other sequences, or no longer mark these as private."
                 raise BopkitError(cause, hint, self._repo.name)
             self._cleared |= {commit, digest(manifest)}
+
+    def _personal_columns(self, commit: str, manifest: Document) -> list[str]:
+        """Name the conditions with values that `shard` would hold back, and that do not go out now anyway."""
+        described = (split for split in manifest["splits"] if layout.manifest_file(split) in manifest["files"])
+        rows = [Row("", 0, conditions) for split in described for conditions in self._repo.conditions(split, commit)]
+        public = made_public(rows, self._store.info.public_columns, {}).rows
+        harmless = {pair for row in public for pair in row.conditions.items()}
+        harmless.update(
+            *(scene.conditions.items() for split in self._store.splits.values() for scene in split.scenes.values())
+        )
+        pairs = {pair for row in rows for pair in row.conditions.items()} - harmless
+        return sorted({column for column, value in pairs if value is not None})
 
     def _exposed(self, commit: str, manifest: Document) -> list[str]:
         try:

@@ -82,6 +82,14 @@ class Repo:
         is_ours = isinstance(document, dict) and {"format_version", "splits", "files"} <= document.keys()
         return document if is_ours else None
 
+    def conditions(self, split: str, commit: str) -> list[Document]:
+        """Return the conditions of each scene in a split's manifest at this commit, if that can be read."""
+        name = manifest_file(split)
+        try:
+            return [scene["conditions"] for scene in parse_json(self._read(name, commit), name)["scenes"]]
+        except DataError:
+            return []
+
     def sequences(self, split: str, commit: str) -> set[str | None]:
         """Return the sequences that a split's manifest names at this commit, with None for any that it does not."""
         name = manifest_file(split)

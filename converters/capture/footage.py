@@ -143,7 +143,7 @@ def read_image_folders(
         if video.frames < video.announced:
             warnings.append(f"{video.file.path}: only {video.frames} of its {video.announced} frames could be decoded")
     depths = depth_paths(child(sequence.folder, "depth"))
-    numbers = number_names(colours, excluded)
+    numbers = number_names(colours, excluded, sequence.im_ids)
     if not numbers:
         raise DataError("rgb/ has no images to convert", f"They end in {', '.join(COLOUR_SUFFIXES)}.", sequence.folder)
     if depths and (unpaired := sorted((colours.keys() ^ depths.keys()).difference(excluded))):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -13,7 +13,7 @@ from bopkit.bop.layout import is_number
 from bopkit.converters.capture.personal import pseudonym_number
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.video import VIDEO_SUFFIXES
-from bopkit.converters.listing import child, fold, require_exact_name
+from bopkit.converters.listing import child, fold, is_id, number_names, require_exact_name
 from bopkit.errors import DataError
 from bopkit.storage.documents import Document, as_struct, read_json
 from bopkit.storage.files import is_clutter, list_names
@@ -35,9 +35,12 @@ class Identity(msgspec.Struct, frozen=True, omit_defaults=True):
     fingerprint: str = ""  # by which it is known again after a renaming
     combinations: tuple[str, ...] = ()  # of a sweep, in the order of their scene ids
     pseudonyms: dict[str, int] = {}  # the number of its person, by column
+    im_ids: dict[str, int] = {}  # by folded stem, unless the stems in its rgb/ are the ids
 
     def is_placed_as(self, other: "Identity | None") -> bool:
         if other is None or (other.combinations and other.combinations != self.combinations):
+            return False
+        if not other.im_ids.items() <= self.im_ids.items() or (self.im_ids and not other.im_ids):
             return False
         return (self.scene_id, self.split, self.pseudonyms) == (other.scene_id, other.split, other.pseudonyms)
 
@@ -125,7 +128,7 @@ def read_identities(raw: Path, dataset: Path | None) -> Identities:
             raise DataError(
                 cause + (", with other combinations" if longer[: len(shorter)] != shorter else ""), hint, path
             )
-        identities[held_key] = msgspec.structs.replace(held, combinations=longer)
+        identities[held_key] = msgspec.structs.replace(held, combinations=longer, im_ids=held.im_ids or carried.im_ids)
     return identities
 
 
@@ -174,3 +177,19 @@ def number_sequences(
             claim(name, int(name) if are_numbered else row if are_in_place else next_number)
             next_number = max(next_number, numbers[fold(name)] + 1)
     return {row: numbers[fold(name)] for row, name in enumerate(names) if not skipped[row]}
+
+
+def number_frames(stems: Collection[str], excluded: Collection[str], known: Identity | None) -> dict[str, int]:
+    """Return the image id of each stem that the sequence has or had, or nothing if the stems are the ids."""
+    counted, im_ids = number_names(stems, excluded), {}
+    if known and known.fingerprint:
+        im_ids = dict(known.im_ids) or {stem: int(stem) for stem in counted if is_id(stem)}
+    if im_ids.keys().isdisjoint(counted):  # all of its files have been renamed
+        im_ids = {}
+    taken, highest = set(im_ids.values()), max(im_ids.values(), default=-1)
+    for stem, im_id in counted.items():
+        if stem not in im_ids:
+            im_ids[stem] = highest + 1 if im_id in taken else im_id
+            taken.add(im_ids[stem])
+            highest = max(highest, im_ids[stem])
+    return {} if all(stem == str(im_id) for stem, im_id in im_ids.items()) else im_ids

@@ -1,7 +1,6 @@
 """Giving a sequence's frames their poses, from poses.csv, matrix files or a board, and their supplied masks."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bopkit.codecs.text import CsvTable, read_table, read_text
+from bopkit.codecs.text import CsvTable, read_table
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Lens
 from bopkit.converters.capture.gaps import EVERY_FRAME, Absences, unlabelled_frames
@@ -222,15 +221,6 @@ class SequencePoses:
     extras: dict[str, dict[str, Any]] = field(default_factory=dict)  # for scene_camera.json
     warnings: list[str] = field(default_factory=list)
     absences: Absences = ()
-
-
-def read_excluded(folder: Path) -> frozenset[str]:
-    """Read the folded stems in exclude.txt: one on a line or several between commas, with comments after #."""
-    path = child(folder, EXCLUDE_FILE)
-    names = re.split(r"[\n,;\t]", re.sub(r"#.*", "", read_text(path))) if path else []
-    parts = (os.path.splitext(name.strip().strip('"')) for name in names)
-    stems = (stem if suffix.lower() in COLOUR_SUFFIXES else stem + suffix for stem, suffix in parts)
-    return frozenset(map(fold, filter(None, stems)))
 
 
 def idle_exclusions(folder: Path, excluded: frozenset[str], stems: Collection[str]) -> list[str]:

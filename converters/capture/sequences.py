@@ -1,6 +1,7 @@
 """The sequence folders of a capture, with their ids, and their splits and conditions from sequences.csv."""
 
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from msgspec import structs
 from natsort import natsorted
 
-from bopkit.codecs.text import CsvTable, parse_number, read_table
+from bopkit.codecs.text import CsvTable, parse_number, read_table, read_text
 from bopkit.converters.capture.config import Config, column_name
 from bopkit.converters.capture.dealing import deal, deal_in_turn
 from bopkit.converters.capture.identities import (
@@ -21,11 +22,13 @@ from bopkit.converters.capture.identities import (
     Identity,
     fingerprint,
     follow_renamings,
+    number_frames,
     number_sequences,
     read_identities,
 )
 from bopkit.converters.capture.personal import Row, made_public
-from bopkit.converters.listing import child, fold, near_misses, require_exact_name
+from bopkit.converters.formats.images import COLOUR_SUFFIXES
+from bopkit.converters.listing import child, files_by_stem, fold, near_misses, require_exact_name
 from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.model import Conditions
 from bopkit.storage.files import list_folders
@@ -50,6 +53,7 @@ class RawSequence:
     number: int = 0  # its own in the whole capture
     conditions: Conditions = field(default_factory=dict)
     alias: str = ""  # its name with pseudonyms in place of any person's
+    im_ids: Mapping[str, int] = field(default_factory=dict)  # by folded stem, unless the stems are the ids
 
     @property
     def public_name(self) -> str:
@@ -159,9 +163,19 @@ def _place(
             known = Identity(row.name, row.number, splits.get(row.name, ""), seed, marks[key], known.combinations)
         if key in marks or key in earlier:
             identities[key] = structs.replace(known, pseudonyms=public.pseudonyms[key] or known.pseudonyms)
+    for row in sequences:
+        key, stems = fold(row.name), files_by_stem(child(row.folder, "rgb"), COLOUR_SUFFIXES)
+        im_ids = number_frames(stems, read_excluded(row.folder), earlier.get(key))
+        identities[key] = structs.replace(identities[key], im_ids=im_ids)
     shown = {row.number: row for row in public.rows}
     sequences = [
-        replace(row, split=splits[row.name], conditions=shown[row.number].conditions, alias=shown[row.number].name)
+        replace(
+            row,
+            split=splits[row.name],
+            conditions=shown[row.number].conditions,
+            alias=shown[row.number].name,
+            im_ids=identities[fold(row.name)].im_ids,
+        )
         for row in sequences
     ]
     hint = "public_columns in capture.toml publishes a column as it is"
@@ -178,6 +192,15 @@ def _pinned_ids(table: CsvTable) -> list[int | None]:
             raise table.error(row, f"{SCENE_ID} is {cell!r}", "Give a whole number from 0, or leave the cell empty.")
         pins.append(int(match[1]) if match else None)
     return pins
+
+
+def read_excluded(folder: Path) -> frozenset[str]:
+    """Read the folded stems in exclude.txt: one on a line or several between commas, with comments after #."""
+    path = child(folder, EXCLUDE_FILE)
+    names = re.split(r"[\n,;\t]", re.sub(r"#.*", "", read_text(path))) if path else []
+    parts = (os.path.splitext(name.strip().strip('"')) for name in names)
+    stems = (stem if suffix.lower() in COLOUR_SUFFIXES else stem + suffix for stem, suffix in parts)
+    return frozenset(map(fold, filter(None, stems)))
 
 
 def _require_exclusions_in_place(raw: Path, folders: list[Path]) -> None:

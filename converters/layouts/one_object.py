@@ -12,8 +12,8 @@ from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.masks import Foreground
 from bopkit.converters.capture.objects import declared_objects
-from bopkit.converters.capture.poses import idle_exclusions, read_excluded, stem_extras, unposed_warning
-from bopkit.converters.capture.sequences import RawSequence, find_folders, read_sequences
+from bopkit.converters.capture.poses import idle_exclusions, stem_extras, unposed_warning
+from bopkit.converters.capture.sequences import RawSequence, find_folders, read_excluded, read_sequences
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import checked_camera, read_numbers, read_pose
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
@@ -114,7 +114,7 @@ def _read_scene(
     if strays := sorted(files.poses.keys() - files.colours.keys() - excluded):
         hint = "Poses and images are paired by name. exclude.txt leaves frames out."
         raise DataError(f"there is a pose but no image for frame {some(strays)}", hint, folder)
-    numbers = number_names(files.colours, excluded)
+    numbers = number_names(files.colours, excluded, sequence.im_ids)
     mm_per_unit = settings.config.mm_per_unit("pose")
     depth_scale = settings.depth_scale(files.depth_scale, files.camera_path) if files.depths else 1.0
     frames, camera = [], None

@@ -11,7 +11,13 @@ from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, Lens, depth_paths, find_video, read_image_folders, survey_depth
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
-from bopkit.converters.capture.sequences import RawSequence, find_folders, overlooked_folders, read_sequences
+from bopkit.converters.capture.sequences import (
+    RawSequence,
+    find_folders,
+    overlooked_folders,
+    read_excluded,
+    read_sequences,
+)
 from bopkit.converters.formats.video import VIDEO_SUFFIXES, Video, measure_video
 from bopkit.converters.listing import child, near_misses
 from bopkit.converters.rigs.board.detection import Board, locate_board
@@ -74,7 +80,7 @@ def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSeque
 
 
 def _footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Callable[[], Footage]:
-    excluded = poses.read_excluded(sequence.folder)
+    excluded = read_excluded(sequence.folder)
     if recording := find_recording(sequence.folder):
         if child(sequence.folder, "rgb"):
             raise DataError(f"there is both rgb/ and {recording.name}", "Keep one of them here.", sequence.folder)

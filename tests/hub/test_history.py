@@ -1,9 +1,12 @@
 """A repo is not public while an earlier revision holds ground truth that is private now."""
 
+import shutil
+
 import pytest
 
 import bopkit
 from bopkit.hub import upload
+from tests.support import edit_json
 from tests.support.streaming import REPO, tar_requests
 from tests.support.versions import write_version
 
@@ -72,3 +75,14 @@ def test_harmless_histories_go_public(hub, first, tmp_path):
     assert not hub.repos[REPO].private and not tar_requests(hub)
     places = {"morning": "val/1", "evening": "train/2", "night": "test/4"}
     assert publish(write_version(tmp_path / "b", places, private=["test"]), public=True).commit
+
+
+def test_names_in_an_earlier_release_keep_a_repo_private(hub, first, tmp_path):
+    named = shutil.copytree(first, tmp_path / "named")
+    edit_json(named / "splits/train.json", lambda split: split["scenes"][0]["conditions"].update(operator="Ana Silva"))
+    edit_json(named / "manifest.json", lambda manifest: manifest.update(seed=1))
+    hub.put_folder(REPO, named, private=True)
+    hub.put_folder(REPO, first, private=True)
+    with pytest.raises(bopkit.BopkitError, match="personal values in operator"):
+        publish(first, public=True)
+    assert hub.repos[REPO].private

@@ -230,3 +230,24 @@ def test_shard_filters_the_manifests_of_any_dataset(raw):
     bopkit.convert(out, raw.parent / "part", stride=2, workers=1)
     bopkit.shard(raw.parent / "part", raw.parent / "part_shards", workers=1)
     assert bopkit.open(raw.parent / "part_shards").splits["train"].conditions["notes"] == ["tremor"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ("f1 f3 f5", "f0 f1 f5 f6", {"f1": 0, "f5": 2, "f0": 3, "f6": 4}),
+        ("0 3 6", "0 3 3_copy 6", {"0": 0, "3": 3, "6": 6, "3_copy": 2}),
+    ],
+)
+def test_an_image_keeps_its_id_as_others_come_and_go(tmp_path, before, after, expected):
+    def im_ids(stems, out):
+        shutil.rmtree(tmp_path / "raw/a", ignore_errors=True)
+        write_raw(tmp_path / "raw", stems=stems.split(), depth=False)
+        warnings = bopkit.convert(tmp_path / "raw", tmp_path / out, workers=1).warnings
+        cameras = read_json(tmp_path / out / "train/000000/scene_camera.json")
+        return {camera.get("frame", key): int(key) for key, camera in cameras.items()}, len(warnings)
+
+    assert im_ids(before, "out")[1] == 0
+    assert im_ids(after, "out") == (expected, 1)
+    bopkit.init(tmp_path / "raw", ids_from=tmp_path / "out")
+    assert im_ids(after, "fresh") == (expected, 0)

@@ -13,12 +13,13 @@ from bopkit.converters.capture.drafts import RigDraft
 from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import ObjectIndex, read_objects, read_transform
-from bopkit.converters.capture.poses import idle_exclusions, read_excluded
+from bopkit.converters.capture.poses import idle_exclusions
 from bopkit.converters.capture.sequences import (
     SEQUENCES_FILE,
     RawSequence,
     find_folders,
     overlooked_folders,
+    read_excluded,
     read_sequences,
 )
 from bopkit.converters.listing import child, fold

@@ -12,7 +12,7 @@ from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.footage import Footage, RawFrame, read_lens, survey_depth
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
-from bopkit.converters.capture.poses import board_for, pose_frames, provenance, read_excluded, stem_extras
+from bopkit.converters.capture.poses import board_for, pose_frames, provenance, stem_extras
 from bopkit.converters.capture.sequences import (
     EXCLUDE_FILE,
     SEQUENCES_FILE,
@@ -20,6 +20,7 @@ from bopkit.converters.capture.sequences import (
     Roster,
     find_folders,
     overlooked_folders,
+    read_excluded,
     read_sequences,
 )
 from bopkit.converters.formats.images import RawImage

@@ -158,6 +158,8 @@ class Capture:
     warnings: Sequence[str] = ()
     required_splits: frozenset[str] = frozenset()  # named by the user, so that a misspelt one is noticed
     identities: Mapping[str, Any] | None = None  # the content of scene_ids.json, which the next conversion reads
+    # The BOP datasets that it is read from, each with its scene folders that are used. They are checked first.
+    bop_sources: Mapping[Path, Sequence[Path]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,13 +11,12 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.bop.models import cached_mesh, model_info
 from bopkit.checks.findings import Finding, by_file, finding, merged
-from bopkit.checks.models import symmetries
+from bopkit.checks.models import symmetries, unlikely_sizes
 from bopkit.checks.registry import Checks, Findings, guarded
 from bopkit.checks.subjects import DatasetFiles
 from bopkit.errors import DataError
-from bopkit.geometry.arrays import Floats
 from bopkit.geometry.mesh import Mesh
-from bopkit.geometry.poses import transform_points
+from bopkit.geometry.surface import SurfacePoints
 from bopkit.storage.documents import Document
 from bopkit.storage.executor import Executor
 
@@ -25,7 +24,6 @@ from bopkit.storage.executor import Executor
 _INFO_TOLERANCE, _EVAL_TOLERANCE = 0.01, 0.03
 # For nine tenths of the surface. LM-O's eggbox, a rough scan, is within 0.018, and 0.056 about a wrong axis.
 _SYMMETRY_TOLERANCE = 0.04
-_SURFACE_POINTS, _MOVED_POINTS = 30_000, 400
 
 
 @dataclass
@@ -117,6 +115,12 @@ def meshes_are_distinct(twins: list[CheckedObject]) -> Findings:
 
 
 @mesh_check
+def size_is_likely(model: MeshFile) -> Findings:
+    if not model.info:  # or else its stated size has been checked, without opening it
+        yield from unlikely_sizes({model.path: model.measured["diameter"]})
+
+
+@mesh_check
 def info_describes_the_mesh(model: MeshFile) -> Findings:
     share = _EVAL_TOLERANCE if model.file.parent.name.endswith("_eval") else _INFO_TOLERANCE
     for name, value in model.measured.items() if model.info else ():
@@ -129,13 +133,10 @@ def info_describes_the_mesh(model: MeshFile) -> Findings:
 @mesh_check
 def symmetries_keep_the_shape(model: MeshFile) -> Findings:
     rigid = {place: moves for place, moves in symmetries(model.info) if moves}
-    if not rigid or (surface_mm := _surface_points(model.mesh)) is None:
+    if not rigid or (surface := SurfacePoints.of(model.mesh)) is None:
         return
-    from scipy.spatial import KDTree
-
-    tree, points_mm = KDTree(surface_mm), surface_mm[:_MOVED_POINTS]
     for place, moves in rigid.items():
-        gap_mm = max(np.quantile(tree.query(transform_points(move, points_mm))[0], 0.9) for move in moves)
+        gap_mm = surface.gap_mm(moves)
         if gap_mm > _SYMMETRY_TOLERANCE * model.measured["diameter"]:
             message = f"it moves a tenth of the surface {gap_mm:.3g} mm or more off {model.file.name}"
             yield model.in_info("false-symmetry", place, message)
@@ -149,15 +150,3 @@ def _digest(mesh: Mesh, file: Path) -> bytes:
     if (texture := file.with_suffix(".png")).is_file():
         digest.update(texture.read_bytes())
     return digest.digest()
-
-
-def _surface_points(mesh: Mesh) -> Floats | None:
-    """Sample the surface by area, because a CAD model's vertices are all on its edges."""
-    corners = mesh.vertices_mm[mesh.faces].astype(np.float64)
-    areas = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1)
-    if not areas.sum() > 0:
-        return None
-    rng = np.random.default_rng(0)
-    chosen = corners[rng.choice(len(areas), _SURFACE_POINTS, p=areas / areas.sum())]
-    points: Floats = np.einsum("nc,nck->nk", rng.dirichlet((1, 1, 1), _SURFACE_POINTS), chosen)
-    return points

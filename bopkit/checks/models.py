@@ -1,6 +1,6 @@
 """Checks of the models folders' listings and models_info files. No mesh is opened."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -51,13 +51,19 @@ def mesh_names_are_padded(dataset: DatasetFiles) -> Findings:
 
 @dataset_check
 def objects_have_a_likely_size(dataset: DatasetFiles) -> Findings:
-    tiny = {obj_id: size for obj_id, size in dataset.diameters_mm.items() if size < _SMALLEST_MM}
-    huge = {obj_id: size for obj_id, size in dataset.diameters_mm.items() if size > _LARGEST_MM}
+    yield from unlikely_sizes(
+        {f"{dataset.main_models}/{layout.model_file(obj_id)}": size for obj_id, size in dataset.diameters_mm.items()}
+    )
+
+
+def unlikely_sizes(diameters_mm: Mapping[str, float]) -> Findings:
+    """Find the meshes, given by path, whose size is not that of an object in millimetres."""
+    tiny = {path: size for path, size in diameters_mm.items() if size < _SMALLEST_MM}
+    huge = {path: size for path, size in diameters_mm.items() if size > _LARGEST_MM}
     for odd, guess in ((tiny, "metres"), (huge, "a mesh that was scaled twice")):
         if odd:
-            paths = [f"{dataset.main_models}/{layout.model_file(obj_id)}" for obj_id in odd]
             message = f"the object is {next(iter(odd.values())):.3g} mm across, which looks like {guess}"
-            yield finding_in_files("mesh-units", paths, message)
+            yield finding_in_files("mesh-units", list(odd), message)
 
 
 @dataset_check

@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -144,14 +144,17 @@ def annotate(
             show_default="the dataset's own, else 15",
         ),
     ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="CODE", help="Go on in spite of this finding. Repeat for more.")
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Add masks, gt_info, COCO files, models_info and targets to a BOP dataset."""
+    """Add masks, gt_info, COCO files, models_info and targets to a BOP dataset, and check it."""
     with ProgressBar() as progress:
-        result = bopkit.annotate(
-            dataset, overwrite=overwrite, delta_mm=delta, workers=workers, scheduler=scheduler, progress=progress
-        )
+        shared: dict[str, Any] = {"ignore": ignore or (), "workers": workers, "scheduler": scheduler}
+        result = bopkit.annotate(dataset, overwrite=overwrite, delta_mm=delta, progress=progress, **shared)
+        report = bopkit.validate(dataset, progress=progress, **shared) if result.images else None
     show_warnings(result.warnings)
     if result.images:
         typer.echo(f"Labelled {counted(result.images, 'image')}.")
@@ -159,6 +162,8 @@ def annotate(
         typer.echo(f"Wrote {', '.join(result.root_files)}.")
     if not (result.images or result.root_files):
         typer.echo("Nothing is missing. --overwrite makes everything again.")
+    if report:
+        show_report(report)
 
 
 def undistort(

@@ -93,12 +93,18 @@ def coco_annotations(obj_ids: Iterable[int], labels: Iterable[Label]) -> list[Do
             "category_id": obj_id,
             "iscrowd": 0,
             "area": label.mask_visib.area,
-            "bbox": [label.mask.window.left, label.mask.window.top, *label.mask.window.shape[::-1]],
+            "bbox": _coco_box(label),
             "segmentation": {"counts": label.mask_visib.run_lengths(), "size": label.mask.shape},
             "width": label.mask.shape[1],
             "height": label.mask.shape[0],
             "ignore": label.info["visib_fract"] < MIN_VISIB_FRACT,
         }
         for obj_id, label in zip(obj_ids, labels, strict=True)
-        if not (label.mask_visib.window.is_empty or label.mask.window.is_empty)
+        if not label.mask_visib.window.is_empty
     ]
+
+
+def _coco_box(label: Label) -> list[int]:
+    """A wrong pose can render nothing where a supplied mask shows the object."""
+    window = label.mask_visib.window if label.mask.window.is_empty else label.mask.window
+    return [window.left, window.top, *window.shape[::-1]]

@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,8 @@ from bopkit.bop.origin import (
 )
 from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
+from bopkit.checks.findings import parse_codes
+from bopkit.checks.inputs import check_before_rendering
 from bopkit.codecs.images import StoredImage
 from bopkit.converters.survey import BATCH_FRAMES
 from bopkit.errors import BopkitError, DataError, counted, located
@@ -136,6 +138,7 @@ def annotate(
     *,
     overwrite: bool = False,
     delta_mm: float | None = None,
+    ignore: str | Iterable[str] = (),
     workers: int | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
@@ -146,6 +149,9 @@ def annotate(
 
     A pixel of an object counts as visible if the model is at most `delta_mm` behind the measured depth. That is
     the dataset's own tolerance by default, and changing it takes `overwrite`.
+
+    It stops at poses, cameras and meshes that could only give wrong labels, unless `ignore` has the code that
+    `validate` gives the fault.
     """
     if delta_mm is not None and not (math.isfinite(delta_mm) and delta_mm >= 0):
         raise BopkitError(f"delta is {delta_mm}", "Give a tolerance of 0 mm or more.")
@@ -156,6 +162,7 @@ def annotate(
     with locked(root), Executor(workers, progress, scheduler) as executor:
         if not overwrite and (root / OVERWRITING).exists():
             raise BopkitError(UNFINISHED.cause, UNFINISHED.hint, root)
+        check_before_rendering(store, parse_codes(ignore), executor)
         had_accuracy = (root / layout.LABEL_ACCURACY).exists()
         _follow_edits(store, settings, executor, result)
         measures = bool(settings.models) and (overwrite or not (root / layout.LABEL_ACCURACY).exists())

@@ -8,6 +8,7 @@ from typing import Any
 
 from bopkit.bop.conditions import as_list
 from bopkit.checks.findings import Report
+from bopkit.checks.inputs import check_before_converting
 from bopkit.checks.run import check_dataset
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.converters.listing import require_live_links
@@ -69,10 +70,12 @@ def _write_checked(
 ) -> Conversion:
     with claim_output(out, "convert", *sources) as output, executor:
         survey = JournalledSurvey(executor, output.journal, output.scratch)
-        written = write_dataset(read(survey), output, executor, survey.step_names, sources)
+        capture = read(survey)
+        hidden = [line for part in capture.bop_sources.items() for line in check_before_converting(*part, executor)]
+        written = write_dataset(capture, output, executor, survey.step_names, sources)
         report = check_dataset(open_dataset(out), executor, quick=True)
     samples = {split: manifest["samples"] for split, manifest in written.manifests.items()}
-    return Conversion(samples, written.frames_written, written.warnings + output.warnings(), report)
+    return Conversion(samples, written.frames_written, written.warnings + hidden + output.warnings(), report)
 
 
 def merge(

@@ -66,7 +66,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
         partial(_read_scene, scene, _conditions(raw, scene, listed.get(scene, {})), obj_ids, options)
         for scene in scenes
     ]
-    return Capture("egoxtreme", _ABOUT, models, takes, scenarios.SPLITS, warnings)
+    return Capture("egoxtreme", _ABOUT, models, takes, scenarios.SPLITS, warnings, bop_sources={raw: ()})
 
 
 def _listed_conditions(raw: Path, scenes: list[SceneFolder]) -> Mapping[SceneFolder, Conditions]:

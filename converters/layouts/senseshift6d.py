@@ -93,7 +93,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
             inspected = Inspection(sensor, survey.keep, options.settling_check).run(survey, poses)
             warnings += suspects_warning(inspected, sequence.folder / EXCLUDE_FILE) + sweep.idle_exclusions()
             takes.append(partial(_read_scenes, sweep, sensor, by_brightness, obj_ids))
-    return Capture("senseshift6d", _ABOUT, models, takes, splits, warnings)
+    return Capture("senseshift6d", _ABOUT, models, takes, splits, warnings, bop_sources={raw: ()})
 
 
 def _labelled_stems(folders: Mapping[int, Path]) -> frozenset[str]:

@@ -78,7 +78,8 @@ def test_lmos_official_boxes_alone_are_enough(shared, tmp_path, name):
 @pytest.mark.parametrize("name", ["transposed", "opengl", "mesh in centimetres", "translation in centimetres"])
 def test_masks_rendered_from_the_wrong_poses_do_not_hide_them(generated, tmp_path, name):
     expected, plant = ALL[name]
-    again = mistakes.both(plant, lambda root, _: bopkit.annotate(root, overwrite=True, workers=1))
+    refusals = "behind-camera,translation-units,mesh-units"
+    again = mistakes.both(plant, lambda root, _: bopkit.annotate(root, overwrite=True, ignore=refusals, workers=1))
     assert codes_after(generated, tmp_path, again)[0] == sorted(expected)
 
 

@@ -173,9 +173,9 @@ def read_datasets(
                 group.append(SceneToRead(folder, scenes[-1], drops.get(folder, ())))
         takes += (partial(read_take, changes, group) for group in groups.values())
     splits = {split: _split(split, sources, scenes) for split in {scene.split for scene in scenes}}
-    return Capture(
-        "+".join(names), _about(sources), [objects[obj_id] for obj_id in sorted(objects)], takes, splits, warnings
-    )
+    used = {source.root: [folder.path for folder in source.folders if folder in chosen] for source in sources}
+    ordered = [objects[obj_id] for obj_id in sorted(objects)]
+    return Capture("+".join(names), _about(sources), ordered, takes, splits, warnings, bop_sources=used)
 
 
 def _distinct_names(sources: Sequence[SceneFolders]) -> list[str]:

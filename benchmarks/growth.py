@@ -26,8 +26,9 @@ FISHEYE = {
 FIRST_PAGE = """
 from bopkit.viewer.server import Viewer
 viewer, place = Viewer(__import__("pathlib").Path({!r})), dict(split="test", scene="0", image="0", size="640")
-for route in ("/api/dataset", "/api/split", "/api/images", "/api/frame", "/picture"):
-    viewer.answer(route, place)
+for name in ("dataset", "split", "counts", "overview", "thumbnails", "images", "frame"):
+    viewer.answer(f"/api/{{name}}", place)
+viewer.answer("/picture", place)
 """
 CONFIG = """
 license = "cc0-1.0"

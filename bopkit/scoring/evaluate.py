@@ -109,7 +109,7 @@ def evaluate(
         folders = [root, Path(model_folder.info.path).parents[1]]
         rules = replace(rules, usual_shape=plan.usual_shape(folders, scenes[0], sensor, warnings))
     estimates = read_results(paths, split, {scene.scene_id for scene in scenes}, model_folder.diameters_mm, warnings)
-    outcome = _score(
+    outcome = score_jobs(
         rules, list(plan_jobs(scenes, estimates, targets, searched)), Executor(workers, progress, scheduler)
     )
     if not (whole := breakdown(outcome, rules, groupings, ())):
@@ -123,7 +123,7 @@ def evaluate(
         "by": breakdown(outcome, rules, groupings, groups) if groups else [],
         "warnings": warnings,
     }
-    warnings += _doubts(outcome, report["overall"], split, estimates, paths)
+    warnings += doubts(outcome, report["overall"], split, estimates, paths)
     if has_regimes(groupings) and len(outcome.targets):
         if any(stored.conditions_of(scene_id).get("exposure") is not None for scene_id in set(outcome.targets[:, 0])):
             report["regimes"] = regimes(outcome, rules, groupings)
@@ -137,7 +137,7 @@ def evaluate(
     return report
 
 
-def _score(rules: Rules, jobs: Sequence[ScoringRun], executor: Executor) -> Outcome:
+def score_jobs(rules: Rules, jobs: Sequence[ScoringRun], executor: Executor) -> Outcome:
     is_heavy = sum(len(job.estimates) for job in jobs) * (10 if rules.needs_depth else 1) > _MANY_ESTIMATES
     with executor:
         score = partial(score_job, rules)
@@ -165,7 +165,7 @@ def _error_rows(
         yield row | {"file": str(paths[file]), "line": line}
 
 
-def _doubts(
+def doubts(
     outcome: Outcome, scores: Mapping[str, float], split: str, estimates: Estimates, paths: Sequence[Path]
 ) -> Iterator[str]:
     answered = int(outcome.answered.sum())

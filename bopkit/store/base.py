@@ -209,9 +209,12 @@ class StoredSplit(ABC):
         """List one camera's images in a scene, or those of them that show an object."""
         rows = self._rows_of(scene_id, None, sensor)
         if obj_id is not None:
-            owners, obj_ids = self._owners_and_objects
-            rows = rows[np.isin(rows, owners[obj_ids == obj_id])]
+            rows = rows[np.isin(rows, self.rows_showing(obj_id))]
         return sorted(self.index["im_id"][rows].tolist())
+
+    def rows_showing(self, obj_id: int) -> Array:
+        owners, obj_ids = self._owners_and_objects
+        return np.extract(obj_ids == obj_id, owners)
 
     def view(self, scene_id: int, im_id: int, sensor: str, problems: list[str]) -> View | None:
         """Read as much of one view as can be read, and add what is broken to `problems`."""

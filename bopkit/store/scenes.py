@@ -58,7 +58,7 @@ class _SceneRef(NamedTuple):
         return replace(view, masks=view.mask_paths)
 
 
-class _PoseObject(Struct):
+class PoseObject(Struct):
     obj_id: float
 
 
@@ -122,8 +122,7 @@ class SceneSplit(StoredSplit):
     def image_ids(self, scene_id: int, sensor: str, obj_id: int | None = None) -> list[int]:
         reader, _ = self._browse(scene_id, sensor)
         if obj_id is not None:
-            poses = reader.tables["gt"].entries if "gt" in reader.tables else {}
-            return sorted(im_id for im_id, entry in poses.items() if _may_show(entry, obj_id))
+            return images_showing(reader, obj_id)
         pictured = {key[0] for kind in layout.MODALITIES for key in reader.names.get(kind, ()) if len(key) == 1}
         return sorted(pictured.union(*(table.entries for table in reader.tables.values())))
 
@@ -139,9 +138,14 @@ class SceneSplit(StoredSplit):
         return _lenient_reader(scene, sensor, self._opening)
 
 
+def images_showing(reader: SensorReader, obj_id: int) -> list[int]:
+    poses = reader.tables["gt"].entries if "gt" in reader.tables else {}
+    return sorted(im_id for im_id, entry in poses.items() if _may_show(entry, obj_id))
+
+
 def _may_show(entry: msgspec.Raw, obj_id: int) -> bool:
     try:
-        return any(pose.obj_id == obj_id for pose in msgspec.json.decode(entry, type=list[_PoseObject]))
+        return any(pose.obj_id == obj_id for pose in msgspec.json.decode(entry, type=list[PoseObject]))
     except msgspec.DecodeError:
         return True  # a filter does not hide a broken entry
 

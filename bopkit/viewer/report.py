@@ -2,7 +2,6 @@
 
 import hashlib
 from base64 import b64encode
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from html import escape
@@ -42,18 +41,15 @@ def write_html(path: Path, root: Path, report: Report) -> None:
         (files("bopkit.viewer") / "page" / sheet).read_text("utf-8") for sheet in ("base.css", "report.css")
     )
     digest = b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    totals: Counter[str] = Counter()
-    for group in described["groups"]:
-        totals[group["severity"]] += group["count"]
-    tally = ", ".join(counted(count, severity) for severity, count in totals.items()) or "no findings"
-    verdict = '<b class="valid">Valid</b>' if report.ok else '<b class="error">Not valid</b>'
+    word, colon, rest = escape(described["verdict"]).partition(":")
+    verdict = f'<b class="{"valid" if report.ok else "error"}">{word}</b>{colon}{rest}'
     lines = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta http-equiv="Content-Security-Policy" '
         f"content=\"default-src 'none'; img-src data:; style-src 'sha256-{digest}'\">",
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{name}: findings</title><style>{style}</style>",
-        f'<main><p class="dim">bopkit {VERSION} validate</p><h1>{name}</h1><p id="verdict">{verdict}: {tally}.</p>',
+        f'<main><p class="dim">bopkit {VERSION} validate</p><h1>{name}</h1><p id="verdict">{verdict}</p>',
         *(line for group in described["groups"] for line in _section(group, pictures)),
         *_listed("Checked", described["checked"]),
         *_listed("Not checked", described["not_checked"]),
@@ -88,7 +84,7 @@ class _Pictures:
         try:
             if self._store is None or self._room <= 0 or place.split in self.withheld:
                 return ""
-            data = ShownFrame.read(self._store, place).jpeg(layers, _PICTURE_PX, quality=80)
+            data = ShownFrame.read(self._store, place).jpeg(layers, _PICTURE_PX, quality=80, framed=place.instances)
         except (BopkitError, OSError):
             return ""
         self._room -= len(data)

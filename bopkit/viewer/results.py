@@ -1,23 +1,32 @@
-"""A method's estimates, ranked by their error."""
+"""A method's estimates ranked by their error, and the targets that it missed."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from bopkit.bop.layout import DEFAULT_DELTA_MM
 from bopkit.checks.findings import FrameId
-from bopkit.geometry.arrays import Floats
-from bopkit.scoring.evaluate import evaluate
+from bopkit.errors import DataError
+from bopkit.scoring.evaluate import doubts, score_jobs
+from bopkit.scoring.metrics import parse_metrics
 from bopkit.scoring.objects import ModelFolder
-from bopkit.scoring.results import read_results
+from bopkit.scoring.outcome import Groupings, Outcome, breakdown
+from bopkit.scoring.plan import Rules, listed_targets, plan_jobs
+from bopkit.scoring.results import Estimates, read_results
 from bopkit.storage.documents import Document
-from bopkit.storage.executor import Progress
+from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
+from bopkit.store.base import choose_camera
 from bopkit.store.opening import open_dataset
-from bopkit.store.scenes import SceneSplit
 from bopkit.viewer.frames import Estimate, ShownFrame
+from bopkit.viewer.watch import Watch
+
+_Image = tuple[int, int]  # its scene and its id
 
 
 class RankedEstimates:
-    """Keeps shown instance's most confident estimate, so that a method's spare guesses do not bury its failures."""
+    """Keeps each instance's most confident estimate, so that a method's spare guesses do not bury its failures."""
 
     def __init__(
         self,
@@ -27,30 +36,61 @@ class RankedEstimates:
         camera: str | None = None,
         progress: Progress | None = None,
     ) -> None:
-        store = open_dataset(root)
-        report = evaluate(root, paths, split=split, camera=camera, metrics="mssd", errors=True, progress=progress)
-        self.warnings: list[str] = report["warnings"]
-        self._split, self._sensor, self._recall = report["split"], report["camera"], report["overall"]["ar_mssd"]
-        poses = _poses_by_origin(store.splits[self._split], paths)
-        self._images: dict[tuple[int, int], dict[tuple[int, int | None], Estimate]] = {}
-        for row in sorted(report["errors"], key=lambda row: -row["score"]):
-            estimate = Estimate(row["obj_id"], poses[row["file"], row["line"]], row["score"], row["mssd"])
-            image = self._images.setdefault((row["scene_id"], row["im_id"]), {})
-            image.setdefault((row["obj_id"], row["gt_index"]), estimate)
+        self._root, self._paths, self.watch = root, paths, Watch(paths)
+        self.stamp = self.watch.stamp()
+        stored = open_dataset(root).scored_split(split)
+        scenes, models = stored.folders, ModelFolder.find(stored.store.root)
+        self._split, self._sensor = stored.name, choose_camera(scenes[0].cameras(), camera, scenes[0].path)
+        self.warnings: list[str] = []
+        rules = Rules(tuple(parse_metrics(["mssd"])), (), models, self._sensor, DEFAULT_DELTA_MM, False, True)
+        estimates = read_results(paths, stored.name, stored.scene_ids, models.diameters_mm, self.warnings)
+        jobs = plan_jobs(scenes, estimates, *listed_targets(stored, self._sensor))
+        outcome = score_jobs(rules, list(jobs), Executor(None, progress))
+        groupings = Groupings(stored)
+        if not (whole := breakdown(outcome, rules, groupings, ())):
+            raise DataError(f"{stored.name} has nothing to score", "No instance in it is a target.", root)
+        self.warnings += doubts(outcome, whole[0]["scores"], stored.name, estimates, paths)
+        self._recalls = [
+            (*scene_and_object, len(rows), math.fsum(outcome.recalls[rows, 0]))
+            for scene_and_object, rows in groupings.groups(["scene", "object"], outcome.targets[:, [0, 2]]).items()
+        ]
+        self._images = _most_confident(outcome, estimates)
+        self._missed: dict[_Image, dict[int, int]] = defaultdict(dict)  # object ids by instance
+        for scene_id, im_id, obj_id, index in outcome.targets.tolist():
+            if (obj_id, index) not in self._images.get((scene_id, im_id), ()):
+                self._missed[scene_id, im_id][index] = obj_id
+
+    def rescored(self) -> "RankedEstimates":
+        return RankedEstimates(self._root, self._paths, self._split, self._sensor)
 
     def describe(self) -> Document:
-        """Rank rows of scene, image, object and error, worst first. Those without an error come last."""
-        rows = [(*place, shown.obj_id, shown.mssd) for place, image in self._images.items() for shown in image.values()]
-        rows.sort(key=lambda row: (row[3] is None, -(row[3] or 0), row[:3]))
-        return {"split": self._split, "camera": self._sensor, "recall": self._recall, "ranking": rows}
+        """List rows of scene, image, object, error, and the place among the image's estimates or labels.
+
+        The ranking has the worst first, and those without an error last. `recalls` has rows of scene, object, number
+        of targets and the sum of their recalls.
+        """
+        ranking = [
+            (*place, shown.obj_id, shown.mssd, index)
+            for place, image in self._images.items()
+            for index, shown in enumerate(image.values())
+        ]
+        ranking.sort(key=lambda row: (row[3] is None, -(row[3] or 0), row[:3]))
+        missed = [(*place, obj_id, None, index) for place, ids in self._missed.items() for index, obj_id in ids.items()]
+        scores = {"recalls": self._recalls, "ranking": ranking, "missed": missed}
+        return {"split": self._split, "camera": self._sensor, **scores}
 
     def add_to(self, shot: ShownFrame, place: FrameId) -> None:
         if (place.split, place.sensor) == (self._split, self._sensor):
-            shot.compare(list(self._images.get((place.scene_id, place.im_id), {}).values()))
+            image = place.scene_id, place.im_id
+            shot.compare(list(self._images.get(image, {}).values()), self._missed.get(image, ()))
 
 
-def _poses_by_origin(split: SceneSplit, paths: Sequence[Path]) -> dict[tuple[str, int], Floats]:
-    scene_ids = {scene.scene_id for scene in split.folders}
-    estimates = read_results(paths, split.name, scene_ids, ModelFolder.find(split.store.root).diameters_mm, [])
-    origins = ((str(paths[file]), line) for file, line in estimates.origins.tolist())
-    return dict(zip(origins, estimates.cam_T_model, strict=True))
+def _most_confident(outcome: Outcome, estimates: Estimates) -> dict[_Image, dict[tuple[int, int], Estimate]]:
+    """Find each image's estimates by object and nearest instance. They are listed from the highest score."""
+    images: dict[_Image, dict[tuple[int, int], Estimate]] = {}
+    for (row, index), (error,) in zip(outcome.estimates.tolist(), outcome.errors.tolist(), strict=True):
+        scene_id, im_id, obj_id = estimates.ids[row].tolist()
+        mssd = error if math.isfinite(error) else None
+        estimate = Estimate(obj_id, estimates.cam_T_model[row], float(estimates.scores[row]), mssd)
+        images.setdefault((scene_id, im_id), {}).setdefault((obj_id, index), estimate)
+    return images

@@ -1,40 +1,69 @@
-// The estimates, worst first. A row of the ranking is [scene, image, object, error].
-import { $, api, element, link } from "./common.js";
-import { errorText, objectName } from "./panels.js";
+// The estimates, worst first, and the missed targets. A row of either is [scene, image, object, error, index].
+import { $, clamp, counted, element, note, number, objectName, refill, sum } from "./common.js";
+import { errorText } from "./labels.js";
+import { change, link } from "./navigation.js";
+import { scopeOf } from "./scope.js";
+import { session } from "./session.js";
 
-const LISTED = 9;
+const LISTED = 7;
 
-export const results = await api("results");
+const rowsOf = (list) => session.results[list ? "missed" : "ranking"] ?? [];
 
-const placeOf = ([scene, image], rank) => ({ split: results.split, camera: results.camera, scene, image, rank });
-
-export const worstPlace = () => (results?.ranking.length ? placeOf(results.ranking[0], 0) : {});
-
-// The ranks that pass the filters, and where among them the page is.
-function ranked({ state, scenes }) {
-  const ids = new Set(state.split === results.split ? scenes.map(({ id }) => id) : []);
-  const passes = ([scene, , object]) => ids.has(scene) && (state.object ?? String(object)) === String(object);
-  const ranks = [...results.ranking.keys()].filter((rank) => passes(results.ranking[rank]));
-  return { ranks, at: ranks.indexOf(Number(state.rank)) };
+function placeOf(list, rank) {
+  const [scene, image, , , index] = rowsOf(list)[rank];
+  const { split, camera } = session.results;
+  return { page: null, split, camera, scene, image, list, rank, focus: list ? index : `e${index}` };
 }
 
-export function placeAfter(view, steps) {
-  const { ranks, at } = ranked(view);
-  const rank = ranks[Math.max(0, Math.min(at + steps, ranks.length - 1))];
-  return rank === undefined ? {} : placeOf(results.ranking[rank], rank);
+export const worstPlace = () => (session.results?.ranking?.length ? placeOf(null, 0) : {});
+
+function passing({ state, scenes }) {
+  const isScored = state.split === session.results.split && state.camera === session.results.camera;
+  const ids = new Set(isScored ? scenes.map(({ id }) => id) : []);
+  return (scene, object) => ids.has(scene) && (state.object ?? String(object)) === String(object);
+}
+
+function ranksIn(scope, list) {
+  const [passes, rows] = [passing(scope), rowsOf(list)];
+  return [...rows.keys()].filter((rank) => passes(rows[rank][0], rows[rank][2]));
+}
+
+export const stepRanking = (steps) => change(async (state) => {
+  const ranks = ranksIn(await scopeOf(session.dataset, state), state.list);
+  const rank = ranks[clamp(ranks.indexOf(Number(state.rank)) + steps, 0, ranks.length - 1)];
+  return rank === undefined ? state : { ...state, ...placeOf(state.list, rank) };
+}, "step");
+
+function recallText(view) {
+  const { problem, recalls, split, camera } = session.results;
+  if (problem) return problem;
+  const passes = passing(view);
+  const rows = recalls.filter(([scene, object]) => passes(scene, object));
+  const targets = sum(rows.map((row) => row[2]));
+  if (!targets) return `No target passes these filters. The results are of ${split}${camera && `, camera ${camera}`}.`;
+  return `AR ${(sum(rows.map((row) => row[3])) / targets).toFixed(3)} by MSSD, over ${counted(targets, "target")}`;
 }
 
 export function showRanking(view) {
-  const { ranks, at } = ranked(view);
-  const first = Math.max(0, Math.min(at - (LISTED >> 1), ranks.length - LISTED));
-  const rows = ranks.slice(first, first + LISTED).map((rank) => {
-    const [scene, image, object, error] = results.ranking[rank];
-    const href = link({ ...view.state, ...placeOf(results.ranking[rank], rank) });
-    const isShown = rank === ranks[at] && `${scene}/${image}` === `${view.state.scene}/${view.state.image}`;
-    const name = element("span", {}, `${rank + 1}. ${scene}/${image} · ${objectName(view.dataset, object)}`);
-    return element("a", { href, className: isShown ? "fact current" : "fact" }, name, errorText(error));
+  $("results").hidden = !session.results;
+  if (!session.results) return;
+  const { state, dataset } = view;
+  $("recall").textContent = recallText(view);
+  $("recall").className = session.results.problem ? "error" : "";
+  refill($("lists"), [[undefined, "Worst"], ["missed", "Missed"]].map(([list, title]) => {
+    const ranks = ranksIn(view, list);
+    const href = link({ ...state, list, ...(ranks.length ? placeOf(list, ranks[0]) : { rank: null }) });
+    return element("a", { href, ariaCurrent: list === state.list }, `${title} ${number(ranks.length)}`);
+  }));
+  const ranks = ranksIn(view, state.list);
+  const at = ranks.indexOf(Number(state.rank));
+  const first = clamp(at - (LISTED >> 1), 0, ranks.length - LISTED);
+  const rows = ranks.slice(first, first + LISTED).map((rank, place) => {
+    const [scene, image, object, error] = rowsOf(state.list)[rank];
+    const href = link({ ...state, ...placeOf(state.list, rank) });
+    const isShown = rank === ranks[at] && `${scene}/${image}` === `${state.scene}/${state.image}`;
+    const name = element("span", {}, `${first + place + 1}. ${scene}/${image} · ${objectName(dataset, object)}`);
+    return element("a", { href, className: isShown ? "fact current" : "fact" }, name, state.list ? "" : errorText(error));
   });
-  $("ranking").replaceChildren(...(rows.length ? rows : [`No estimate passes these filters. They are of ${results.split}.`]));
-  $("recall").textContent = `MSSD in diameters · AR ${results.recall.toFixed(3)}.`;
-  $("results").hidden = false;
+  refill($("ranking"), rows.length ? rows : [note("None.")]);
 }

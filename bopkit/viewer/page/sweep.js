@@ -1,11 +1,17 @@
-import { distinct, element, link, pictureUrl } from "./common.js";
+// A sweep shows each pose under many settings.
+import { pictureUrl } from "./api.js";
+import { distinct, element } from "./common.js";
+import { link } from "./navigation.js";
 
-export const SETTINGS = ["rgb", "exposure", "gain"];
+const SETTINGS = ["rgb", "exposure", "gain"];
 
 export const isSweep = (scene) => SETTINGS.every((name) => name in scene.conditions);
 
+export const settingName = ({ conditions: { brightness, rgb, depth_mode } }) =>
+  [brightness != null && `B${brightness}`, rgb, depth_mode != null && `depth ${depth_mode}`].filter(Boolean).join(" · ");
+
 // The scenes that differ from this one in their colour setting alone have the same poses.
-export function gridRows(scenes, scene, state) {
+export function gridRows({ dataset, all: scenes, scene, state }) {
   const fixed = Object.keys(scene.conditions).filter((name) => !SETTINGS.includes(name));
   const family = scenes.filter(
     (other) => other.sequence === scene.sequence && fixed.every((name) => other.conditions[name] === scene.conditions[name]),
@@ -14,7 +20,7 @@ export function gridRows(scenes, scene, state) {
     if (!other) return element("td");
     const own = { ...state, scene: other.id, grid: null };
     for (const name of SETTINGS) delete own[`where.${name}`];
-    const picture = element("img", { src: pictureUrl(own, 400), alt: other.conditions.rgb, title: other.conditions.rgb });
+    const picture = element("img", { src: pictureUrl(dataset, own, 400), alt: other.conditions.rgb, title: other.conditions.rgb });
     return element("td", { className: other === scene ? "current" : "" }, element("a", { href: link(own) }, picture));
   };
   const row = (title, cells) => element("tr", {}, element("th", {}, title), ...cells);

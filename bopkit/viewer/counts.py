@@ -1,0 +1,98 @@
+"""Exact counts of the images and labels in each scene, made in the background."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from threading import Event, Thread
+
+import msgspec
+import numpy as np
+
+from bopkit.bop.layout import SceneFolder
+from bopkit.bop.scenes import SensorReader
+from bopkit.cards.info import count_values
+from bopkit.errors import noting
+from bopkit.store.base import StoredSplit
+from bopkit.store.scenes import PoseObject, SceneSplit
+
+_PATIENCE_S = 0.5  # so that a small dataset's first answer is its last
+
+
+@dataclass(slots=True)
+class SceneCount:
+    images: int = 0
+    unreadable: int = 0  # images whose poses are broken, which a filter does not hide
+    labels: Counter[int] = field(default_factory=Counter)  # by object
+    images_with: Counter[int] = field(default_factory=Counter)  # by object
+
+    def showing(self, obj_id: int | None) -> int:
+        return self.images if obj_id is None else self.images_with[obj_id] + self.unreadable
+
+
+class SplitCounts:
+    """Counts one camera's images of a split. `scenes` fills while the page is in use."""
+
+    def __init__(self, split: StoredSplit, sensor: str) -> None:
+        self.scenes: dict[int, SceneCount] = {}
+        self.problems: list[str] = []
+        self._ended = Event()
+        Thread(target=self._count, args=(split, sensor), daemon=True).start()
+        self._ended.wait(_PATIENCE_S)
+
+    @property
+    def is_done(self) -> bool:
+        return self._ended.is_set()
+
+    def stop(self) -> None:
+        self._ended.set()
+
+    def _count(self, split: StoredSplit, sensor: str) -> None:
+        try:
+            with noting(self.problems):
+                for scene_id, count in _counts(split, sensor):
+                    if self.is_done:
+                        return
+                    self.scenes[scene_id] = count
+        finally:
+            self._ended.set()
+
+
+def _counts(split: StoredSplit, sensor: str) -> Iterator[tuple[int, SceneCount]]:
+    if isinstance(split, SceneSplit):
+        return ((scene.scene_id, _count_folder(scene, sensor)) for scene in split.folders if sensor in scene.cameras())
+    return _count_index(split, sensor)
+
+
+_decode_labels = msgspec.json.Decoder(list[PoseObject]).decode
+
+
+def _count_folder(scene: SceneFolder, sensor: str) -> SceneCount:
+    """Only the object ids are parsed, which is many times quicker than reading the poses."""
+    reader = SensorReader(scene, sensor, ("gt",), with_files=False, problems=[])
+    count = SceneCount(len(reader.im_ids))
+    contents: Counter[tuple[float, ...]] = Counter()
+    for entry in reader.tables["gt"].entries.values() if "gt" in reader.tables else ():
+        try:
+            contents[tuple([label.obj_id for label in _decode_labels(entry)])] += 1
+        except msgspec.DecodeError:
+            count.unreadable += 1
+    for obj_ids, images in contents.items():
+        for obj_id, labels in Counter(map(int, obj_ids)).items():
+            count.labels[obj_id] += labels * images
+            count.images_with[obj_id] += images
+    return count
+
+
+def _count_index(split: StoredSplit, sensor: str) -> Iterator[tuple[int, SceneCount]]:
+    per_row, instances = split.instances()
+    sizes = per_row.clip(0)
+    starts = np.cumsum(sizes) - sizes
+    rows = np.flatnonzero(split.chosen(camera=[sensor]))
+    rows = rows[np.argsort(split.index["scene_id"][rows], kind="stable")]
+    scene_ids, firsts = np.unique(split.index["scene_id"][rows], return_index=True)
+    for scene_id, of_scene in zip(scene_ids.tolist(), np.split(rows, firsts[1:]), strict=False):
+        owners = np.repeat(of_scene, sizes[of_scene])
+        places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        obj_ids = instances["obj_id"][starts[owners] + places]
+        once_in_each_image = np.unique(owners << 32 | obj_ids) & 0xFFFFFFFF
+        yield scene_id, SceneCount(len(of_scene), 0, count_values(obj_ids), count_values(once_in_each_image))

@@ -170,6 +170,21 @@ CODES = {
         "Most poses miss the depth, and no usual mistake explains it.",
         "Look at the residual in `bopkit view`. Transparent objects do this, and so does depth that is not aligned.",
     ),
+    "pose-jump": Code(
+        "warning",
+        "A pose jumps away from an otherwise smooth motion, and comes back.",
+        "Look at it with `bopkit view`. Correct it, or leave it out with `bopkit convert --drop`.",
+    ),
+    "cameras-disagree": Code(
+        "warning",
+        "Through cam_R_w2c and cam_t_w2c, two views put one object in different places.",
+        "If the poses fit their images, correct the extrinsics: they go from world to camera, in mm and OpenCV's axes.",
+    ),
+    "label-gap": Code(
+        "note",
+        "An object in plain view has no label for a few frames.",
+        "Unless something hides it there, add its poses, or leave those images out with `bopkit convert --drop`.",
+    ),
     "nothing-in-view": Code(
         "warning", "Most objects are outside the image.", "Check the intrinsics, and the poses' axes and direction."
     ),

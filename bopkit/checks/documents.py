@@ -187,6 +187,7 @@ def _repeats(data: bytes) -> list[str]:
 
 Columns = dict[str, Array]
 _IDENTITY = (1, 0, 0, 0, 1, 0, 0, 0, 1)
+_UNKNOWN = (math.nan,) * 3
 
 
 @dataclass(frozen=True)
@@ -241,6 +242,7 @@ def _camera_columns(rows: list[Document]) -> Columns:
     return {
         "cam_K": _stack([row.get("cam_K", _IDENTITY) for row in rows], 3, 3),
         "cam_R_w2c": _stack([row.get("cam_R_w2c", _IDENTITY) for row in rows], 3, 3),
+        "cam_t_w2c": _stack([row.get("cam_t_w2c", _UNKNOWN) if "cam_R_w2c" in row else _UNKNOWN for row in rows], 3),
         "has_depth_scale": np.array(["depth_scale" in row for row in rows], bool),
         # From cam_model; a size of zero stands for a camera that has cam_K instead.
         "size": _stack([(model["image_width"], model["image_height"]) if model else (0, 0) for model in models], 2),

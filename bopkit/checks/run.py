@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bopkit.checks import models, scenes, splits, targets  # noqa: F401  (they register checks)
+from bopkit.checks.continuity.run import check_continuity, what_was_compared
 from bopkit.checks.documents import TolerantReader
 from bopkit.checks.findings import Finding, Misfits, Report, finding, in_order, merged, parse_codes
 from bopkit.checks.registry import guarded
@@ -25,7 +26,7 @@ from bopkit.store.shards import ShardFolder
 _SHARED_BY_SCENES = ("translation-units", "behind-camera")
 _IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
 _UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "stray-pose", "nothing-in-view")
-_SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-labels")
+_SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-labels", "cameras-disagree", "pose-jump")
 _WRONG_GT_INFO = ("label-order", "frame-offset", "stale-gt-info")
 _BROKEN_JSON = ("invalid-json", "not-finite", "json-lines", "schema-violation", "duplicate-key")
 UNREAD = (*_BROKEN_JSON, "unreadable-file", "broken-mesh")
@@ -103,7 +104,7 @@ def check_dataset(store: SceneFolders, executor: Executor, *, quick: bool, full:
 
     scene_count = counted(sum(map(len, dataset.splits.values())), "scene")
     image_count = counted(sum(len(summary.im_ids) for summary in summaries if summary.im_ids is not None), "image")
-    checked = [f"annotations and file listings of {image_count} in {scene_count}"]
+    checked = [f"annotations and file listings of {image_count} in {scene_count}", *what_was_compared(summaries)]
     misfits: list[Misfits] = []
     if quick:
         not_checked = ["meshes, image content and whether poses fit them (run `bopkit validate`, without --quick)"]
@@ -128,6 +129,9 @@ def check_stream(stream: CameraStream) -> tuple[StreamSummary, list[Finding]]:
         labels = SceneLabels(stream, reader)
         reader.findings.extend(stream_check.run(labels, stream.path))
         summary = labels.summarise()
+        with guarded("continuity", stream.path, reader.findings):
+            summary, findings = check_continuity(labels, summary)
+            reader.findings.extend(findings)
     return summary, reader.findings
 
 

@@ -1,7 +1,7 @@
 """The subjects of the checks that open no image or mesh: one camera of one scene, and the dataset as a whole."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -40,6 +40,9 @@ class CameraStream:
     nominal_camera: Document | None  # camera.json
     diameters_mm: Mapping[int, float]  # by object, from models_info.json
     protocol: str | None
+    infos: Mapping[int, Document]  # the entries of models_info.json
+    object_names: Mapping[int, str]
+    recorded_sensors: Sequence[str]  # the scene's cameras, without their undistorted copies
 
     def __hash__(self) -> int:
         return hash((self.scene, self.sensor))
@@ -53,6 +56,9 @@ class CameraStream:
 
     def folder(self, kind: str) -> str:
         return f"{self.path}/{self.folders.get(kind) or layout.with_sensor(kind, self.sensor)}"
+
+    def object_name(self, obj_id: int) -> str:
+        return f"object {obj_id}" + (f" ({name})" if (name := self.object_names.get(obj_id)) else "")
 
     def frame(self, im_id: int, instances: Iterable[int] = ()) -> FrameId:
         return FrameId(self.scene.split, self.scene.scene_id, self.sensor, im_id, tuple(instances))
@@ -83,6 +89,17 @@ def _list_folder(folder: Path, stems: list[str]) -> FolderListing:
     return FolderListing(suffixes, len(files), len(stems), [stem for stem in stems if stem not in present], False)
 
 
+class WorldPoses(NamedTuple):
+    """Where one camera's labels and extrinsics put the N instances of a few images."""
+
+    im_ids: Array
+    obj_ids: Array
+    indices: Array  # among the labels of the image
+    world_T_models: Array  # (N, 3, 4)
+    has_copies: frozenset[int]  # the objects that some image of the stream has more than once
+    is_origin: bool  # the extrinsics are the identity throughout
+
+
 @dataclass(frozen=True, slots=True)
 class StreamSummary:
     """The little that later stages need to know of a stream."""
@@ -98,6 +115,9 @@ class StreamSummary:
     suffixes: Mapping[str, set[str]] = field(default_factory=dict)
     file_count: int = 0
     expected_files: Array | None = None  # rows of image id and instances, if those give the name of every file
+    by_time: int = 0  # how many poses have neighbours in time that would show a jump
+    by_extrinsics: int = 0  # how many are of objects that rest in the world while the camera moves
+    in_world: WorldPoses | None = None  # if the scene has other cameras to compare them with
 
 
 class SceneLabels:
@@ -232,7 +252,11 @@ class DatasetFiles:
             self.models = store.models
         self.main_models = next((path.parent.name for path in self.models.values()), "models")
         entries = self.models_info.get(self.main_models) or {}
-        self.diameters_mm: dict[int, float] = {int(key): entry["diameter"] for key, entry in entries.items()}
+        self.infos: dict[int, Document] = {int(key): entry for key, entry in entries.items()}
+        self.diameters_mm: dict[int, float] = {obj_id: entry["diameter"] for obj_id, entry in self.infos.items()}
+        self.object_names: dict[int, str] = {
+            entry["id"]: entry["name"] for entry in info.get("objects", ()) if self.is_ours
+        }
 
         self.streams: list[CameraStream] = []
         self.summaries: dict[str, dict[int, list[StreamSummary]]] = {}  # by split and scene id
@@ -260,6 +284,9 @@ class DatasetFiles:
                 nominal_camera=self.cameras.get(layout.camera_file(sensor)),
                 diameters_mm=self.diameters_mm,
                 protocol=self.protocol,
+                infos=self.infos,
+                object_names=self.object_names,
+                recorded_sensors=layout.recorded_sensors(sensors),
             )
             for sensor in sensors
         ]

@@ -184,6 +184,7 @@ TESTED_ELSEWHERE |= {"duplicate-sample", "dotted-key", "scattered-sample", "inco
 TESTED_ELSEWHERE |= {"bad-run-lengths", "inverted-run-lengths"}
 TESTED_ELSEWHERE |= {"nothing-in-view", "stale-labels", "stale-gt-info", "gt-info-without-occlusion"}
 TESTED_ELSEWHERE |= {"grid-incomplete", "grid-not-within", "grid-shared-setting", "grid-shared-pose"}
+TESTED_ELSEWHERE |= {"pose-jump", "cameras-disagree", "label-gap"}
 
 
 @pytest.fixture(scope="module")

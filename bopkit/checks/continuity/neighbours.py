@@ -26,9 +26,8 @@ class _Detours(NamedTuple):
 
 
 def _detours(tracks: StreamTracks, track: Track, length: int) -> _Detours:
-    runs = tracks.steady_runs(length + 4)
-    runs = runs[(track.counts[runs] == track.counts.max()).all(axis=1)]  # else one copy could be taken for another
-    starts = np.flatnonzero(np.isin(track.frames, runs[:, 1]))
+    begins = tracks.runs_of(track.counts == track.counts.max(), length + 4)  # else one copy could pass for another
+    starts = np.flatnonzero(np.append(False, begins)[track.frames])
     frames, start_mm = track.frames[starts], track.points_mm[starts]
 
     def span(first: int, last: int) -> Floats:
@@ -92,7 +91,8 @@ def _gaps(tracks: StreamTracks, track: Track) -> list[tuple[int, int, int]]:
     """Give the first frame, the length and the object of each gap."""
     gaps: list[tuple[int, int, int]] = []
     counts, reach_mm = track.counts, tracks.stream.diameters_mm.get(track.obj_id, 0) / 2
-    if not (np.diff(counts) < 0).any() or not _is_followed(track, reach_mm):
+    drops = 1 + np.flatnonzero(np.diff(counts[1:]) < 0)  # the frames after which a label is gone
+    if not len(drops) or not _is_followed(track, reach_mm):
         return gaps
     labels = tracks.labels
     assert labels.gt is not None
@@ -104,11 +104,11 @@ def _gaps(tracks: StreamTracks, track: Track) -> list[tuple[int, int, int]]:
     if labels.gt_info:
         is_plain = labels.by_pose(labels.gt_info["visib_fract"] >= _PLAINLY_VISIBLE)
     for length in range(1, _LONGEST_GAP + 1):
-        runs = tracks.steady_runs(length + 4)
+        runs = drops[tracks.runs_of(~is_malformed, length + 4)[drops - 1], None] + np.arange(-1, length + 3)
         around = counts[runs[:, [0, 1, -2, -1]]]
         is_dip = (around == around[:, :1]).all(axis=1) & (counts[runs[:, 2:-2]] < around[:, :1]).all(axis=1)
-        is_dip &= ~is_malformed[runs].any(axis=1)
-        starts = np.flatnonzero(np.isin(track.frames, runs[is_dip, 1]))
+        if not len(starts := np.flatnonzero(np.isin(track.frames, runs[is_dip, 1]))):
+            continue
         frames, start_mm = track.frames[starts], track.points_mm[starts]
         ends, end_mm = track.nearest(frames + length + 1, start_mm)
         first_mm, last_mm = track.nearest(frames - 1, start_mm)[1], track.nearest(frames + length + 2, end_mm)[1]

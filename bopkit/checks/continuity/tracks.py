@@ -37,7 +37,7 @@ def landmarks(info: Document) -> Floats:
 def apart_mm(first: Floats, second: Floats) -> Floats:
     """Give the distance between two sets of landmarks (..., P, 3), which is that of the farthest pair."""
     difference = first - second
-    distance_mm: Floats = np.sqrt(np.einsum("...i,...i", difference, difference).max(axis=-1))
+    distance_mm: Floats = np.sqrt(np.einsum("...pi,...pi->p...", difference, difference, order="C").max(axis=0))
     return distance_mm
 
 
@@ -123,11 +123,21 @@ class StreamTracks:
         world_T_cams = np.linalg.inv(self.cam_T_worlds)
         return [track.moved(world_T_cams) for track in self.in_camera]
 
-    def steady_runs(self, length: int) -> Ints:
-        """Give every run (runs, length) of frames that has no pause, which is a step in the ids far above the usual."""
-        runs: Ints = np.arange(len(self.im_ids) - length + 1)[:, None] + np.arange(length)
+    def runs_of(self, is_wanted: Bools, length: int) -> Bools:
+        """Tell for each frame whether `length` wanted frames begin with it, with no pause among them."""
+        wanted, pauses = np.cumsum(np.append(0, is_wanted)), self._pauses_before
+        starts = np.arange(len(is_wanted) - length + 1)
+        begins = np.zeros(len(is_wanted), bool)
+        begins[starts] = (wanted[starts + length] - wanted[starts] == length) & (
+            pauses[starts + length - 1] == pauses[starts]
+        )
+        return begins
+
+    @cached_property
+    def _pauses_before(self) -> Ints:
+        """The number of steps in the image ids before each frame that are far above the usual one."""
         steps = np.diff(self.im_ids)
-        return runs[(steps[runs[:, :-1]] <= 2.5 * np.median(steps)).all(axis=1)] if len(runs) else runs
+        return np.cumsum(np.append(0, steps > 2.5 * np.median(steps) if len(steps) else steps))
 
     @cached_property
     def indices(self) -> Ints:

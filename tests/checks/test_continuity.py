@@ -109,6 +109,15 @@ def test_extrinsics_show_a_jump_among_unordered_views(tmp_path):
     assert "18 poses of resting objects against the extrinsics" in bopkit.validate(tmp_path, quick=True).checked
 
 
+@pytest.mark.parametrize("wrong", range(3))
+def test_one_of_three_views_of_a_resting_object(tmp_path, wrong):
+    views = scattered_views(3, np.random.default_rng(0))
+    frames = spoil(seen_from(views, (1, 1, 2)), wrong, 2, mistakes.turned(30))
+    assert at_fault(*said(write_motion(tmp_path, frames, views))) == [(wrong, (2,))]
+    fixed = views[:1] * 3  # before a fixed camera, the object may simply have been moved
+    assert not said(write_motion(tmp_path, spoil(seen_from(fixed), wrong, 0, mistakes.turned(30)), fixed))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_rendered_set_with_a_new_scene_every_few_views_is_right(tmp_path, seed):
     """As in BOP's PBR sets, but with labels missing at random, as where hidden objects are left out."""
@@ -185,6 +194,11 @@ def test_a_label_that_is_lost_for_a_few_frames(tmp_path):
     (found,) = said(write_motion(tmp_path, without(drifting(), 1, 6, 7)))
     assert (found.code, found.severity, at_fault(found)) == ("label-gap", "note", [(6, ()), (7, ())])
     assert found.message.startswith("object 2 has no label in images 6 to 7,")
+
+
+def test_a_label_that_is_lost_on_a_walk_round_the_table(tmp_path):
+    frames = seen_from([turned((0.7, 0, 0), (0, 0, 1200)) @ turned((0, 0, 0.7 * step)) for step in range(9)], (1, 1, 2))
+    assert at_fault(*said(write_motion(tmp_path, without(frames, 2, 4)))) == [(4, ())]
 
 
 def test_an_object_may_be_hidden_out_of_view_or_taken_away(tmp_path):

@@ -1,5 +1,6 @@
 """Each label against its neighbours in time: poses that jump away and back, and labels that are lost for a moment."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -47,30 +48,51 @@ def _detours(tracks: StreamTracks, track: Track, length: int) -> _Detours:
     return _Detours(np.column_stack(poses), np.min(away_mm, axis=0), uneven_mm)
 
 
+def _jumps(tracks: StreamTracks, track: Track, single: _Detours, least_mm: float) -> Iterator[tuple[Ints, float]]:
+    """Yield the poses and the size of each jump."""
+    # The first pose of a longer jump is half as far from the path between its own neighbours.
+    for length in range(1, 1 + (_LONGEST_JUMP if single.away_mm.max() > least_mm / 2 else 0)):
+        detours = single if length == 1 else _detours(tracks, track, length)
+        is_jump = detours.away_mm > np.maximum(least_mm, _OVER_UNEVENNESS * detours.uneven_mm) * length**0.5
+        yield from zip(detours.poses[is_jump], detours.away_mm[is_jump].tolist(), strict=True)
+
+
+def _lone_stray(in_world: Track, in_camera: Track) -> Iterator[tuple[Ints, float]]:
+    """Yield the one pose that is not where the object rests in all other views, be it the first or the last."""
+    if len(in_world.counts) < 3 or np.ptp(in_world.counts):
+        return
+    for frame in (0, 1):  # one of them is right
+        frames = np.full(len(in_world.frames), frame)
+        away_mm = apart_mm(in_world.nearest(frames, in_world.points_mm)[1], in_world.points_mm)
+        second, worst = np.argsort(away_mm)[-2:]
+        if away_mm[worst] > max(_LEAST_JUMP_MM, _OVER_NOISE * away_mm[second]) and away_mm[second] < _LEAST_JUMP_MM:
+            seen_mm = apart_mm(in_camera.nearest(frames, in_camera.points_mm)[1], in_camera.points_mm)
+            if np.delete(seen_mm, worst).max() > _TELLING_MM:  # or the other views are all one
+                yield np.array([worst]), float(away_mm[worst])
+                return
+
+
 def check_jumps(tracks: StreamTracks) -> tuple[list[Finding], int]:
     """Find the poses that leave a smooth motion and come back to it, and count those where that would have shown."""
     jumps: dict[int, tuple[float, int, int]] = {}  # by row of scene_gt: the size in millimetres, image and object
     checked = 0
-    for track in tracks.in_world or tracks.in_camera:
-        if not len((single := _detours(tracks, track, 1)).poses):
-            continue
-        noise_mm = np.quantile(np.minimum(single.away_mm, single.uneven_mm), 0.5, method="lower")
-        least_mm = max(_LEAST_JUMP_MM, _OVER_NOISE * float(noise_mm))
-        checked += int(np.count_nonzero(np.maximum(least_mm, _OVER_UNEVENNESS * single.uneven_mm) < _TELLING_MM))
-        # The first pose of a longer jump is half as far from the path between its own neighbours.
-        for length in range(1, 1 + (_LONGEST_JUMP if single.away_mm.max() > least_mm / 2 else 0)):
-            detours = single if length == 1 else _detours(tracks, track, length)
-            is_jump = detours.away_mm > np.maximum(least_mm, _OVER_UNEVENNESS * detours.uneven_mm) * length**0.5
-            for poses, size_mm in zip(detours.poses[is_jump], detours.away_mm[is_jump], strict=True):
-                for row, im_id in zip(track.rows[poses], tracks.im_ids[track.frames[poses]].tolist(), strict=True):
-                    jumps[row] = size_mm, im_id, track.obj_id
+    for track, in_camera in zip(tracks.in_world or tracks.in_camera, tracks.in_camera, strict=True):
+        found = list(_lone_stray(track, in_camera)) if tracks.in_world else []
+        if len((single := _detours(tracks, track, 1)).poses):
+            noise_mm = np.quantile(np.minimum(single.away_mm, single.uneven_mm), 0.5, method="lower")
+            least_mm = max(_LEAST_JUMP_MM, _OVER_NOISE * float(noise_mm))
+            checked += int(np.count_nonzero(np.maximum(least_mm, _OVER_UNEVENNESS * single.uneven_mm) < _TELLING_MM))
+            found += _jumps(tracks, track, single, least_mm)
+        for poses, size_mm in found:
+            for row, im_id in zip(track.rows[poses], tracks.im_ids[track.frames[poses]].tolist(), strict=True):
+                jumps[row] = size_mm, im_id, track.obj_id
     if not jumps:
         return [], checked
     worst_first = sorted(jumps, key=lambda row: -jumps[row][0])
     places = [tracks.stream.frame(jumps[row][1], [int(tracks.indices[row])]) for row in worst_first]
     size_mm, im_id, obj_id = jumps[worst_first[0]]
     message = f"in image {im_id}, {tracks.stream.object_name(obj_id)} jumps {size_mm:.0f} mm away from its path"
-    message += " through the world" * bool(tracks.in_world) + ", and then comes back"
+    message += " through the world" * bool(tracks.in_world)
     return [finding_at("pose-jump", tracks.stream.file("gt"), message, places)], checked
 
 
@@ -90,9 +112,9 @@ def check_gaps(tracks: StreamTracks) -> Findings:
 def _gaps(tracks: StreamTracks, track: Track) -> list[tuple[int, int, int]]:
     """Give the first frame, the length and the object of each gap."""
     gaps: list[tuple[int, int, int]] = []
-    counts, reach_mm = track.counts, tracks.stream.diameters_mm.get(track.obj_id, 0) / 2
+    counts, radius_mm = track.counts, tracks.stream.diameters_mm.get(track.obj_id, 0) / 2
     drops = 1 + np.flatnonzero(np.diff(counts[1:]) < 0)  # the frames after which a label is gone
-    if not len(drops) or not _is_followed(track, reach_mm):
+    if not len(drops) or not (reach_mm := _gentle_step_mm(track, radius_mm)):
         return gaps
     labels = tracks.labels
     assert labels.gt is not None
@@ -126,11 +148,15 @@ def _gaps(tracks: StreamTracks, track: Track) -> list[tuple[int, int, int]]:
     return gaps
 
 
-def _is_followed(track: Track, reach_mm: float) -> bool:
-    """Tell whether the object is mostly near where it was a frame before, as it is not in a set of unordered views."""
-    later = np.flatnonzero(np.r_[0, track.counts][track.frames] > 0)
-    _, earlier_mm = track.nearest(track.frames[later] - 1, track.points_mm[later])
-    return bool(len(later) and np.median(apart_mm(earlier_mm[:, :1], track.points_mm[later, :1])) < reach_mm)
+def _gentle_step_mm(track: Track, radius_mm: float) -> float:
+    """Give how far the object may move in a frame and still be followed. That is 0 in a set of unordered views."""
+    is_labelled = np.pad(track.counts, 1) > 0
+    if not len(inner := np.flatnonzero(is_labelled[track.frames] & is_labelled[track.frames + 2])):
+        return 0
+    points_mm = track.points_mm[inner]
+    back_mm, on_mm = ((track.nearest(track.frames[inner] + step, points_mm)[1] - points_mm)[:, 0] for step in (-1, 1))
+    step_mm, bend_mm = np.median(np.linalg.norm([on_mm, on_mm + back_mm], axis=-1), axis=1).tolist()
+    return max(radius_mm, 2 * step_mm) if step_mm < radius_mm or bend_mm < step_mm else 0
 
 
 def _is_in_view(tracks: StreamTracks, frames: Ints, points_mm: Floats) -> Bools:

@@ -14,8 +14,10 @@ from bopkit.cards.info import count_values
 from bopkit.errors import noting
 from bopkit.store.base import StoredSplit
 from bopkit.store.scenes import PoseObject, SceneSplit
+from bopkit.viewer.frames import relative
 
 _PATIENCE_S = 0.5  # so that a small dataset's first answer is its last
+_IMAGES_AT_ONCE = 1 << 15
 
 
 @dataclass(slots=True)
@@ -47,13 +49,15 @@ class SplitCounts:
         self._ended.set()
 
     def _count(self, split: StoredSplit, sensor: str) -> None:
+        problems: list[str] = []
         try:
-            with noting(self.problems):
+            with noting(problems):
                 for scene_id, count in _counts(split, sensor):
                     if self.is_done:
                         return
                     self.scenes[scene_id] = count
         finally:
+            self.problems = [relative(problem, split.store.root) for problem in problems]
             self._ended.set()
 
 
@@ -91,8 +95,11 @@ def _count_index(split: StoredSplit, sensor: str) -> Iterator[tuple[int, SceneCo
     rows = rows[np.argsort(split.index["scene_id"][rows], kind="stable")]
     scene_ids, firsts = np.unique(split.index["scene_id"][rows], return_index=True)
     for scene_id, of_scene in zip(scene_ids.tolist(), np.split(rows, firsts[1:]), strict=False):
-        owners = np.repeat(of_scene, sizes[of_scene])
-        places = np.arange(len(owners)) - np.searchsorted(owners, owners)
-        obj_ids = instances["obj_id"][starts[owners] + places]
-        once_in_each_image = np.unique(owners << 32 | obj_ids) & 0xFFFFFFFF
-        yield scene_id, SceneCount(len(of_scene), 0, count_values(obj_ids), count_values(once_in_each_image))
+        count = SceneCount(len(of_scene))
+        for part in np.array_split(of_scene, 1 + len(of_scene) // _IMAGES_AT_ONCE):
+            owners = np.repeat(part, sizes[part])
+            places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+            obj_ids = instances["obj_id"][starts[owners] + places]
+            count.labels.update(count_values(obj_ids))
+            count.images_with.update(count_values(np.unique(owners << 32 | obj_ids) & 0xFFFFFFFF))  # once an image
+        yield scene_id, count

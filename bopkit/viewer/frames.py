@@ -221,7 +221,7 @@ class ShownFrame:
         return _jpeg(pixels, quality)
 
     def thumbnail(self, instance: int | None) -> bytes:
-        """Draw a square around one label with its outline, or the whole frame if the label is not in view."""
+        """Draw a square around one label with its outline or box, or the whole frame if the label is not in view."""
         posed = self.objects[instance][1] if instance is not None and instance < len(self.objects) else None
         if self.picture is None or posed is None or (box := self._extent(posed)) is None:
             return self.jpeg(["outlines"] if instance is None else [], _THUMBNAIL_PX)
@@ -236,6 +236,9 @@ class ShownFrame:
             covered = _to_thumbnail_size((patch.within(square) > 0).astype(np.float32)) > 0.5
             contours, _ = cv2.findContours(covered.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
             cv2.drawContours(pixels, contours, -1, posed.colour, 2, cv2.LINE_AA)
+        else:
+            edges = [edge * _THUMBNAIL_PX // side for edge in box.shifted(-left, -top)]
+            cv2.rectangle(pixels, edges[:2], edges[2:], posed.colour, 2)
         return _jpeg(pixels, 85)
 
 

@@ -26,6 +26,7 @@ def describe_counts(counts: SplitCounts, scene_ids: Collection[int], obj_id: int
         "done": is_done,
         "images": [(scene_id, count.showing(obj_id)) for scene_id, count in scenes.items()],
         "labels": sorted(labels.items()),
+        "problems": counts.problems,
     }
 
 

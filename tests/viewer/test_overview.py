@@ -2,6 +2,8 @@
 
 import io
 from collections import Counter
+from threading import Event
+from urllib.parse import urlencode
 
 import numpy as np
 import pytest
@@ -9,8 +11,10 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import bopkit
+from bopkit.viewer import counts
 from tests.support import edit_json, read_json
 from tests.support.shard_data import write_scene
+from tests.support.streaming import HF, REPO
 from tests.viewer.driving import MARKUP, answer, choose, fetch, serving, shows
 
 pytestmark = pytest.mark.slow
@@ -24,8 +28,8 @@ def test_the_overview_of_real_data_agrees_with_its_files(page, shared):
     with serving(root) as url:
         page.goto(url)
         expect(page.locator("#totals p")).to_have_text(["10 images", "1 scene", f"{len(labels)} labels", "8 objects"])
-        counts = Counter(pose["obj_id"] for _, pose, _ in labels)
-        expect(page.locator("#object-table td:nth-child(3)")).to_have_text([str(counts[key]) for key in sorted(counts)])
+        totals = Counter(pose["obj_id"] for _, pose, _ in labels)
+        expect(page.locator("#object-table td:nth-child(3)")).to_have_text([str(totals[key]) for key in sorted(totals)])
         expect(page.locator("#remarks")).to_be_empty()
         expect(page.locator(".thumbnail").first).to_contain_text(f"{info['visib_fract']:.0%}")
         page.click(".thumbnail >> nth=0")
@@ -97,9 +101,25 @@ def test_a_large_split_is_sampled_and_counted_exactly(page, tmp_path, monkeypatc
         expect(page.locator("#remarks")).to_contain_text("a sample of 10 images")
         expect(page.locator("#totals")).to_contain_text(f"40 images2 scenes{sizes.sum()} labels")
         for obj_id in labels:
-            counts = answer(url, f"counts?split=test&object={obj_id}")
-            assert dict(counts["labels"]) == labels
-            assert [count for _, count in counts["images"]] == [sum(obj_id in ids for ids in each) for each in obj_ids]
+            found = answer(url, f"counts?split=test&object={obj_id}")
+            assert dict(found["labels"]) == labels
+            assert [count for _, count in found["images"]] == [sum(obj_id in ids for ids in each) for each in obj_ids]
+
+
+def test_the_page_opens_before_the_counting_ends(page, root, monkeypatch):
+    may_end, count_folder = Event(), counts._count_folder
+
+    def held_up(scene, sensor):
+        assert scene.scene_id == 1 or may_end.wait(60)
+        return count_folder(scene, sensor)
+
+    monkeypatch.setattr(counts, "_count_folder", held_up)
+    with serving(root) as url:
+        page.goto(url)
+        expect(page.locator("#summary")).to_have_text("2 scenes · counting images, 50%")
+        expect(page.locator(".thumbnail").first).to_be_visible()
+        may_end.set()
+        expect(page.locator("#summary")).to_have_text("2 scenes · 6 images")
 
 
 def test_a_split_without_poses_shows_its_frames(page, root):
@@ -122,3 +142,14 @@ def test_a_broken_scene_is_named_and_the_rest_is_shown(page, root):
         expect(page.locator("#remarks")).to_contain_text("test/000001/scene_gt.json")
         expect(page.locator("#totals")).to_contain_text("6 images2 scenes6 labels")
         expect(page.locator("#viewpoints")).to_be_visible()
+
+
+def test_an_overview_of_the_hub_is_from_a_small_sample(hub, small_shards):
+    hub.put_folder(REPO, small_shards)
+    with serving(HF) as url:
+        assert answer(url, "dataset")["splits"] == ["test"]
+        assert answer(url, "overview?split=test")["images"] == 32
+        first = answer(url, "thumbnails?split=test&order=near")[0]
+        assert fetch(url, f"/thumbnail?split=test&{urlencode(first)}")[0] == 200
+        answer(url, f"mark?split=test&{urlencode(first)}", "POST")
+        assert answer(url, "marks")["commands"][0] == f"bopkit pull {HF} demo-unpacked"

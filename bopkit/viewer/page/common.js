@@ -25,10 +25,16 @@ export const tableRow = (tag, cells, properties) =>
 export function refill(panel, children) {
   const nodes = children.map((child) => (child instanceof Node ? child : new Text(child))).filter((node) => node.data !== "");
   const isSame = (node, index) => node.isEqualNode(panel.childNodes[index]);
-  if (nodes.length === panel.childNodes.length && nodes.every(isSame)) return;
+  if (nodes.length === panel.childNodes.length && nodes.every(isSame)) return resetControls(panel);
   const focused = panel.contains(document.activeElement) && document.activeElement.name;
   panel.replaceChildren(...nodes);
   if (focused) [...panel.querySelectorAll("[name]")].find((control) => control.name === focused)?.focus();
+}
+
+// A control may show a choice that came to nothing.
+function resetControls(panel) {
+  for (const option of panel.querySelectorAll("option[selected]:not(:checked)")) option.selected = true;
+  for (const box of panel.querySelectorAll("[type=checkbox]")) box.checked = box.defaultChecked;
 }
 
 export const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: Number.isInteger(value) ? 21 : 4 });

@@ -15,13 +15,14 @@ function menu(title, name, options, chosen) {
   return element("label", { className: "choice", title }, dim(title), element("select", { name }, ...items));
 }
 
-export function showFilters({ dataset, state, page, all, listed, cameras }) {
+export function showFilters({ dataset, state, page, all, listed, cameras, counts }) {
+  const objects = distinct([...dataset.objects.map(({ id }) => id), ...counts.labels.map(([id]) => id)]); // some have no mesh
   const choice = (title, name, options) => menu(title, name, options, state[name] ?? null);
   const conditions = conditionsOf(all).filter(([, values]) => values.length > 1);
   refill($("choices"), [
     choice("split", "split", dataset.splits.map((name) => [name, name])),
     cameras.length > 1 ? choice("camera", "camera", cameras.map((name) => [name, name || "main"])) : "",
-    choice("object", "object", [[null], ...dataset.objects.map(({ id }) => [String(id), objectName(dataset, id)])]),
+    choice("object", "object", [[null], ...objects.map((id) => [String(id), objectName(dataset, id)])]),
     ...conditions.map(([name, values]) => choice(name, `where.${name}`, [[null], ...values.map((value) => [value, yesOrNo(value)])])),
   ]);
   refill($("scenes"), page === "frames" ? [choice("scene", "scene", listed.map((scene) => [String(scene.id), sceneName(scene)]))] : []);

@@ -20,7 +20,7 @@ export async function scopeOf(dataset, asked) {
   const conditions = Object.entries(state).filter(([key]) => isCondition(key));
   const scenes = split.scenes.filter((scene) => scene.cameras.includes(state.camera)
     && conditions.every(([key, value]) => conditionText(scene.conditions[key.slice("where.".length)]) === value));
-  const counts = split.isBroken ? { done: true, images: [], labels: [] } : await remembered("counts", filtersOf(state));
+  const counts = split.isBroken ? { done: true, images: [], labels: [], problems: [] } : await remembered("counts", filtersOf(state));
   const imagesIn = new Map(counts.images);
   return {
     dataset, state, cameras, scenes, counts, imagesIn,
@@ -29,6 +29,6 @@ export async function scopeOf(dataset, asked) {
     imageCount: sum([...imagesIn.values()]),
     isPrivate: split.private,
     isBroken: split.isBroken,
-    problems: [...dataset.problems, ...split.problems],
+    problems: [...dataset.problems, ...split.problems, ...counts.problems],
   };
 }

@@ -108,11 +108,14 @@ def run_cell(cell: Outcome, right: Path, folder: Path, seed: int, usual: Sequenc
         matrix.write_as_capture(root, folder / "raw")
         shutil.rmtree(root)
         try:
-            bopkit.convert(folder / "raw", root, workers=1)
+            warnings = bopkit.convert(folder / "raw", root, workers=1).warnings
         except bopkit.BopkitError as error:
             said = str(error).rpartition(str(folder))[2]
             cell.said, cell.is_found = [f"convert stops at {said}"], True
             cell.is_named = any(all(word[:5] in said for word in code.split("-")) for code in expected)
+            return True
+        if expected == {"label-gap"} and any("has a gap" in warning for warning in warnings):
+            cell.said, cell.is_found, cell.is_named = ["convert leaves the frames out, and says so"], True, True
             return True
     findings = bopkit.validate(root, full=True, workers=1).findings
     findings = [found for found in findings if found.severity != "note" or found.code in CAUSES]

@@ -32,7 +32,14 @@ def list_names(folder: StrPath) -> list[str]:
 
 
 def list_folders(folder: StrPath) -> list[str]:
-    return [name for name in list_names(folder) if os.path.isdir(os.path.join(folder, name))]
+    try:
+        with os.scandir(folder) as entries:  # which tell a folder from a file without asking the disk again
+            names = [
+                entry.name for entry in entries if (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())
+            ]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted(name for name in names if not is_clutter(name))
 
 
 def read_bytes(path: StrPath) -> bytes:
@@ -110,7 +117,8 @@ class GrowingFile:
     _BUFFER_CHARACTERS = 1 << 15
 
     def __init__(self, path: StrPath, opening: str) -> None:
-        self._path, self._pending, self._length, self._is_started = path, [opening], 0, False
+        self._path, self._partial = path, partial_path(path)
+        self._pending, self._length, self._is_started = [opening], 0, False
 
     def write(self, text: str) -> None:
         self._pending.append(text)
@@ -121,11 +129,10 @@ class GrowingFile:
     def close(self, closing: str) -> None:
         self._pending.append(closing)
         self._flush()
-        os.replace(partial_path(self._path), self._path)
+        os.replace(self._partial, self._path)
 
     def _flush(self) -> None:
-        partial = partial_path(self._path)
-        with open(partial, "ab") if self._is_started else _create(partial) as file:
+        with open(self._partial, "ab") if self._is_started else _create(self._partial) as file:
             file.write("".join(self._pending).encode())
         self._pending, self._length, self._is_started = [], 0, True
 
@@ -136,19 +143,24 @@ def link_or_copy(source: StrPath, path: StrPath) -> None:
     A linked file becomes read-only, since writing into it would change the others.
     """
     try:
-        os.link(source, path)
+        _link(source, path)
     except FileExistsError:
         os.unlink(path)
         link_or_copy(source, path)
     except OSError:
-        if not os.path.isdir(os.path.dirname(path)):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            return link_or_copy(source, path)
         copy_file(source, path)
     else:
         if os.name == "posix" and (mode := os.stat(path).st_mode) & _WRITABLE:  # Windows could not remove it again
             with suppress(OSError):  # the file system has no modes
                 os.chmod(path, mode & ~_WRITABLE)
+
+
+def _link(source: StrPath, path: StrPath) -> None:
+    try:
+        os.link(source, path)
+    except FileNotFoundError:
+        Path(os.path.dirname(path)).mkdir(parents=True, exist_ok=True)
+        os.link(source, path)
 
 
 def copy_file(source: StrPath, path: StrPath) -> None:

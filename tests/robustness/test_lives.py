@@ -111,6 +111,7 @@ class Life:
         bopkit.init(self.raw, ids_from=self.dataset)
         self.convert(fresh := self.root / f"dataset{len(self.done)}")
         self.dataset, self.shards, self.is_stale = fresh, self.root / f"shards{len(self.done)}", False
+        self.shard()
 
     def dangle(self):
         folder = self.raw / self.rng.choice(self.rows)[0]
@@ -192,18 +193,23 @@ class Life:
 
 
 class SeededLife(Life):
-    """A take's split is dealt, unless it is held out by hand."""
+    """Each take's split is dealt."""
 
     config, steps = f"{CONFIG}splits = {{ ratios = {{ train = 0.6, test = 0.4 }} }}", MORE_STEPS
 
     def mark(self, split):
         return ""
 
+    def hold_out(self):
+        """Ask for more takes in the test split, which only new ones may give."""
+        path, self.config = self.raw / "capture.toml", self.config.replace("0.6, test = 0.4", "0.2, test = 0.8")
+        path.write_text(path.read_text().replace("0.6, test = 0.4", "0.2, test = 0.8"))
+
 
 class SweepLife(Life):
     """Each light gives a take two scenes, which share their pictures."""
 
-    config = 'rig = "sweep"' + CONFIG.replace('pose = "mm"', 'pose = "mm", depth = "mm"')
+    config = '\nrig = "sweep"' + CONFIG.replace('pose = "mm"', 'pose = "mm", depth = "mm"')
     steps, lights = MORE_STEPS | {"add_light": 1, "edit_in_place": 1}, (50,)
 
     def record(self, folder, number):

@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -111,22 +111,28 @@ class Journal:
             return Obstacles(outdated=dict.fromkeys(found.strangers, Edit("", _UNKNOWN)))
         return found
 
-    def shared_edits(self) -> list[list[str]]:
-        """Find the files that differ from their seals and have several paths here. Each comes as the list of those."""
-        root, intact, edited, known = f"{self.root}/", set(), defaultdict(list), Known()
+    def sealed_files(self) -> Iterator[tuple[str, str, str]]:
+        """Yield the path, the recipe and the seal of every file that has one."""
         for name in list_names(self.folder):
             entry = self._read(name, _Files) or {"recipes": {}, "seals": []}
             for (path, recipe), seal in zip(entry["recipes"].items(), entry["seals"], strict=True):
-                # Links to one file agree in all this, so that one look serves them all.
-                if seal in ("", _UNKNOWN) or (links := (path.split("/", 2)[-1], recipe, seal)) in intact:
+                if seal not in ("", _UNKNOWN):
+                    yield path, recipe, seal
+
+    def shared_edits(self) -> list[list[str]]:
+        """Find the files that differ from their seals and have several paths here. Each comes as the list of those."""
+        root, intact, edited, known = f"{self.root}/", set(), defaultdict(list), Known()
+        for path, recipe, seal in self.sealed_files():
+            # Links to one file agree in all this, so that one look serves them all.
+            if (links := (path.split("/", 2)[-1], recipe, seal)) in intact:
+                continue
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if (stat := os.stat(root + path)).st_nlink < 2 or not stat.st_ino:
                     continue
-                with suppress(FileNotFoundError, NotADirectoryError):
-                    if (stat := os.stat(root + path)).st_nlink < 2 or not stat.st_ino:
-                        continue
-                    if seal.startswith(stamp(stat)) or holds(root + path, stat, seal, known):
-                        intact.add(links)
-                    else:
-                        edited[stat.st_dev, stat.st_ino].append(path)
+                if seal.startswith(stamp(stat)) or holds(root + path, stat, seal, known):
+                    intact.add(links)
+                else:
+                    edited[stat.st_dev, stat.st_ino].append(path)
         return sorted(sorted(paths) for paths in edited.values() if len(paths) > 1)
 
     def declared(self, name: str) -> Iterable[str]:

@@ -26,6 +26,7 @@ from bopkit.storage.files import is_clutter
 from bopkit.store.base import Mixing, Store, StoredSplit, ViewRef
 from bopkit.store.privacy import PoseSet, other_origins
 from bopkit.store.shared_files import require_no_spread_edit
+from bopkit.store.undistorted import require_current_undistortion
 
 # A run is of one scene, so many are mixed. Opening a scene costs about as much as decoding two samples.
 _MIXING = Mixing(run=16, window=24)
@@ -204,8 +205,8 @@ class SceneFolders(Store[SceneSplit]):
     def require_fit_to_pass_on(self, named: Sequence[str] = (), is_repaired: bool = False) -> None:
         """Refuse to make something of the named splits, or of all, if a part is missing or private poses may leak.
 
-        An edit must not have spread through a hard link, and labels must be current, unless the dataset `is_repaired`
-        on the way, which may well bring the poses back to their labels.
+        No edit may have spread through a hard link, or have missed an undistorted image. Labels must be current, unless
+        the dataset `is_repaired` on the way, which may well bring the poses back to their labels.
         """
         splits, is_whole = self.some_splits(named), not named
         needed = [layout.SPLITS, *self.model_folders, *(split.name for split in splits)]
@@ -228,9 +229,13 @@ class SceneFolders(Store[SceneSplit]):
                 raise DataError(cause, hint, self.root / layout.manifest_file(split.name))
         if any(scene.is_of_sweep for split in splits for scene in split.scenes.values()):
             require_no_spread_edit(self.root)
-        for scene in () if is_repaired else chain.from_iterable(split.folders for split in splits):
-            for sensor in scene.sensors():
+        fisheyes: list[tuple[SceneFolder, str]] = []
+        for scene in chain.from_iterable(split.folders for split in splits):
+            sensors = scene.sensors()
+            fisheyes += ((scene, sensor) for sensor in sensors if layout.undistorted_sensor(sensor) in sensors)
+            for sensor in () if is_repaired else sensors:
                 require_current_labels(scene, sensor)
+        require_current_undistortion(self.root, fisheyes)
 
 
 def _dangling_links(folder: Path) -> list[Path]:

@@ -1,52 +1,23 @@
-"""What `undistort` added to a scene and made it from, so that it can be removed once that has changed."""
+"""Noting what `undistort` adds to a scene, and removing it once what it was made from has changed."""
 
-import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 from pathlib import Path
 
-from msgspec import Struct
-
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.origin import DERIVED_KINDS, fingerprints, origin_file, read_scene_note, write_scene_note
+from bopkit.bop.pinhole_origin import PINHOLE_NOTE, AddedImage, PinholeOrigin, are_unchanged, pinhole_note
 from bopkit.bop.scenes import SceneTable, SensorReader, image_names
-from bopkit.bop.view import View
 from bopkit.errors import DataError, counted
-from bopkit.storage.documents import dumps
 from bopkit.storage.executor import Executor
-from bopkit.storage.files import StrPath, remove
+from bopkit.storage.files import remove
 from bopkit.storage.output import Output
-from bopkit.storage.seals import checksum_if_there, is_unchanged, seal_of
+from bopkit.storage.seals import checksum_if_there, seal_of
 from bopkit.writing.outdated import drawn_masks
-
-_NOTE = ".bopkit-undistort"
-
-
-class _AddedImage(Struct, array_like=True):
-    lens: int
-    sources: list[str]  # the seals of the fisheye images
-    made: list[str] | None = None  # those of the undistorted ones, once they are written
-
-    def is_from(self, view: View) -> bool:
-        return self.lens == _lens(view) and _are_unchanged(list(view.images.values()), self.sources)
-
-
-class _Added(Struct):
-    images: dict[int, _AddedImage] = {}
-    tables: dict[str, str | None] = {}  # the checksum of each scene file that was added, by kind
-    sources: dict[str, str] = {}  # those of the fisheye camera's scene files, at that time
-
-
-def _lens(view: View) -> int:
-    return zlib.crc32(dumps(view.camera.get("cam_model")))
-
-
-def _are_unchanged(paths: Sequence[StrPath], seals: list[str]) -> bool:
-    return len(paths) == len(seals) and all(map(is_unchanged, paths, seals))
 
 
 def _remove_if_empty(folders: Iterable[Path]) -> None:
@@ -64,9 +35,9 @@ class AddedPinhole:
 
     @classmethod
     def find(cls, root: Path) -> list["AddedPinhole"]:
-        notes = (path for path in sorted(root.glob(f"*/*/{_NOTE}*")) if layout.is_number(path.parent.name))
+        notes = (path for path in sorted(root.glob(f"*/*/{PINHOLE_NOTE}*")) if layout.is_number(path.parent.name))
         return [
-            cls(SceneFolder(path.parts[-3], int(path.parent.name), path.parent), path.name[len(_NOTE) + 1 :])
+            cls(SceneFolder(path.parts[-3], int(path.parent.name), path.parent), path.name[len(PINHOLE_NOTE) + 1 :])
             for path in notes
         ]
 
@@ -76,7 +47,7 @@ class AddedPinhole:
 
     @property
     def _note(self) -> Path:
-        return self.scene.path / layout.with_sensor(_NOTE, self.sensor)
+        return pinhole_note(self.scene, self.sensor)
 
     def _path(self, kind: str, sensor: str) -> Path:
         return self.scene.path / layout.scene_file(kind, sensor)
@@ -99,17 +70,17 @@ class AddedPinhole:
         kinds = [kind for kind in ("camera", "gt") if self._path(kind, self.sensor).exists()]
         kinds = [kind for kind in kinds if not self._path(kind, self.pinhole).exists()]
         if im_ids or kinds:
-            added, wanted = read_scene_note(self._note, _Added) or _Added(), set(im_ids)
+            added, wanted = read_scene_note(self._note, PinholeOrigin) or PinholeOrigin(), set(im_ids)
             for view in reader:
                 if view.im_id in wanted:
-                    added.images[view.im_id] = _AddedImage(_lens(view), list(map(seal_of, view.images.values())))
+                    added.images[view.im_id] = AddedImage.of(view)
             added.tables |= dict.fromkeys(kinds)
             added.sources = self._source_crcs()
             write_scene_note(self._note, added)
 
     def finish(self) -> None:
         """Note the content of the declared files, by which a later edit shows."""
-        if not (added := read_scene_note(self._note, _Added)):
+        if not (added := read_scene_note(self._note, PinholeOrigin)):
             return
         if waiting := {im_id: image for im_id, image in added.images.items() if image.made is None}:
             files = self._files(layout.MODALITIES)
@@ -122,7 +93,7 @@ class AddedPinhole:
 
     def require_ours(self) -> None:
         """Refuse a pinhole version that `undistort` did not add, and so cannot make again for an edited lens."""
-        added = read_scene_note(self._note, _Added) or _Added()
+        added = read_scene_note(self._note, PinholeOrigin) or PinholeOrigin()
         if self._path("camera", self.pinhole).exists() and "camera" not in added.tables:
             cause = "the camera has changed, and the undistorted version is that of the old one"
             hint = f"Delete this scene's *_{self.pinhole}* files and folders, repeat, and run `bopkit undistort`."
@@ -130,7 +101,7 @@ class AddedPinhole:
 
     def remove_outdated(self, everything: bool = False) -> bool:
         """Remove what was made from files that have changed or gone, and return whether there was any."""
-        if not (added := read_scene_note(self._note, _Added)):
+        if not (added := read_scene_note(self._note, PinholeOrigin)):
             return False
         sources = {} if everything else self._source_crcs()
         outdated = set(added.images)
@@ -151,13 +122,13 @@ class AddedPinhole:
             remove(path)
         kept = {im_id: image for im_id, image in added.images.items() if im_id not in outdated}
         _remove_if_empty(self.scene.path / layout.with_sensor(field, self.pinhole) for field in layout.FIELDS)
-        write_scene_note(self._note, _Added(kept)) if kept else remove(self._note)
+        write_scene_note(self._note, PinholeOrigin(kept)) if kept else remove(self._note)
         _remove_if_empty([self.scene.path, self.scene.path.parent])
         return True
 
-    def _require_unedited(self, added: _Added, images: dict[int, list[Path]]) -> None:
+    def _require_unedited(self, added: PinholeOrigin, images: dict[int, list[Path]]) -> None:
         made = ((paths, added.images[im_id].made) for im_id, paths in images.items())
-        edited = [paths[0] for paths, seals in made if seals and not _are_unchanged(paths, seals)]
+        edited = [paths[0] for paths, seals in made if seals and not are_unchanged(paths, seals)]
         for kind, crc in added.tables.items():
             path, source = self._path(kind, self.pinhole), self._path(kind, self.sensor)
             if crc is not None and checksum_if_there(path) not in (None, crc):

@@ -310,3 +310,18 @@ def test_rendered_masks_are_told_from_supplied_redrawn_and_stale_ones(tmp_path):
     assert rendered_images(scene, "", range(3)) == {0}
     assert rendered_images(scene, "", range(3), "mask") == {0, 1}
     assert rendered_images(copy, "", range(3)) == set()
+
+
+@pytest.mark.parametrize("by_convert", [False, True])
+def test_a_blurred_fisheye_image_is_not_shipped_beside_its_sharp_undistorted_version(fisheye, tmp_path, by_convert):
+    raw, out = fisheye
+    if by_convert:
+        bopkit.convert(raw, out, workers=1)
+    source, result = (out / f"val/000041/{name}/000007.png" for name in ("rgb", "rgb_undist"))
+    PIL.Image.fromarray(np.zeros_like(read_image(source))).save(source)
+    with pytest.raises(bopkit.DataError, match=r"rgb.000007\.png: this image .*`bopkit undistort`"):
+        bopkit.shard(out, tmp_path / "shards", workers=1)
+    if by_convert:
+        result.unlink()
+    bopkit.undistort(out, workers=1)
+    assert bopkit.shard(out, tmp_path / "shards", workers=1).samples and not read_image(result).any()

@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 import numpy as np
-import PIL.Image
 
 from bopkit.codecs import png
 from bopkit.codecs.images import as_rgb8, reading_image, require_sane_size, without_metadata
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.mesh import GREY, Mesh, distinct_rows, mesh_from_corners
 from bopkit.storage.files import list_names
+
+if TYPE_CHECKING:
+    import PIL.Image
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "TGA", "PPM")
 _ATLAS_SIDE_PX = 8192
@@ -60,12 +63,16 @@ class MeshFolder:
 
 
 def _read_texture(path: Path) -> bytes:
+    import PIL.Image
+
     with reading_image(path), PIL.Image.open(path, formats=_FORMATS) as image:
         return png.encode(texture_pixels(image))
 
 
 def bare_texture(path: Path) -> bytes:
     """Return a texture in its own format, without metadata."""
+    import PIL.Image
+
     with reading_image(path), PIL.Image.open(path, formats=_FORMATS) as image:
         if image.format in ("PNG", "JPEG", "MPO"):
             return without_metadata(path.read_bytes())
@@ -73,7 +80,7 @@ def bare_texture(path: Path) -> bytes:
         return file.getvalue()
 
 
-def texture_pixels(image: PIL.Image.Image) -> Array:
+def texture_pixels(image: "PIL.Image.Image") -> Array:
     """Return the RGB pixels alone, so that no metadata is carried over."""
     require_sane_size(*image.size)
     return as_rgb8(np.asarray(image if image.mode == "I;16" else image.convert("RGB")))
@@ -139,6 +146,8 @@ def _painted(part: Mesh) -> Mesh:
 
 def _tile(part: Mesh, most_px: int) -> tuple[Array, Floats]:
     """Return the stretch of the repeating texture that a part uses, bottom row first, and its coordinates there."""
+    import PIL.Image
+
     assert part.texture_png is not None and part.texture_uv is not None
     image = PIL.Image.open(io.BytesIO(part.texture_png))
     uv = part.texture_uv.astype(np.float64)

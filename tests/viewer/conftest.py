@@ -16,7 +16,11 @@ def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        yield playwright.chromium.launch(
+            executable_path=chromium,
+            args=["--disable-gpu", "--disable-quic"],
+            ignore_default_args=["--disable-ipc-flooding-protection"],  # people's browsers have it
+        )
 
 
 @pytest.fixture

@@ -100,6 +100,7 @@ def test_keys_work_after_the_image_box_was_used(page, root):
 @pytest.mark.slow
 def test_no_quick_press_is_lost(page, root):
     keys = ["ArrowRight", "ArrowRight", "m", "ArrowRight", "ArrowUp", "d", "ArrowRight", "ArrowDown"]
+    keys = ["ArrowLeft"] * 600 + keys  # whole rounds of the split, and more than a browser lets the address change
     with serving(root) as url:
         page.goto(f"{url}#{FRAME}")
         shows(page, "test / scene 1 / image 3")

@@ -1,7 +1,8 @@
 // The check: its buttons, its progress and its findings.
+import { link } from "./address.js";
 import { command, withCommands } from "./commands.js";
 import { $, counted, dim, element, note, number } from "./common.js";
-import { change, link } from "./navigation.js";
+import { change } from "./navigation.js";
 import { act, session } from "./session.js";
 
 let shown = null; // the report on the screen, whose open sections stay open

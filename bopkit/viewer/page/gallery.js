@@ -1,7 +1,7 @@
 // Thumbnails that open their frames.
+import { link } from "./address.js";
 import { frameOf, thumbnailUrl } from "./api.js";
 import { dim, element, objectName } from "./common.js";
-import { link } from "./navigation.js";
 
 // `place` has a frame, and perhaps the instance and the object of one label in it.
 export function thumbnail(dataset, place, state, remark = "") {

@@ -1,11 +1,12 @@
 // The keyboard. Keys do the same wherever the focus is, unless an image id is being typed.
+import { pageOf, readState } from "./address.js";
 import { api, frameOf } from "./api.js";
 import { $ } from "./common.js";
 import { isTyping, stepBy, stepScenes, toggleGrid } from "./frames.js";
 import { focusOf, toggleFocus } from "./labels.js";
 import { layerOfKey, toggleLayer } from "./layers.js";
 import { toggleMarks } from "./marks.js";
-import { go, isBehind, pageOf, readState } from "./navigation.js";
+import { go, isBehind } from "./navigation.js";
 import { stepRanking } from "./results.js";
 import { session } from "./session.js";
 

@@ -1,9 +1,5 @@
-// The state of the page, which is all in the address's fragment, and the queue of changes to it.
-import { query } from "./api.js";
-
-export const readState = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-export const link = (state) => `#${query(state)}`.replaceAll("%2C", ",");
-export const pageOf = (state) => state.page ?? (state.scene || state.image ? "frames" : "overview");
+// The queue of changes to the state of the page.
+import { followLinks, link, pushState, readState, replaceState } from "./address.js";
 
 // A change of state is a function that takes the state and returns the next one.
 const changes = [];
@@ -41,22 +37,17 @@ async function work() {
   isBusy = document.body.ariaBusy = false;
 }
 
+// Gives what to show, or null if a link was followed meanwhile.
 async function make({ next, kind }) {
-  const origin = location.hash;
+  const links = followLinks();
   const before = readState();
-  const asked = link(await next(before));
-  if (location.hash !== origin) return null; // a link was followed meanwhile
-  const isNewEntry = asked !== link(before) && (kind === "jump" || (kind === "step" && history.state !== "step"));
-  if (isNewEntry) history.pushState(kind, "", asked);
-  else replaceAddress(asked);
-  const address = location.hash;
+  const asked = await next(before);
+  if (followLinks() !== links) return null;
+  const isInRun = kind === "step" && history.state === "step";
+  if (kind === "look" || isInRun || link(asked) === link(before)) replaceState(asked, isInRun);
+  else pushState(asked, kind);
   const view = await page.settle(readState(), before);
-  if (location.hash !== address) return null;
-  replaceAddress(link({ ...view.state, camera: view.state.camera || null }));
+  if (followLinks() !== links) return null;
+  replaceState({ ...view.state, camera: view.state.camera || null }, isInRun);
   return view;
-}
-
-// Browsers limit how often a page may do this.
-function replaceAddress(address) {
-  if (address !== location.hash) history.replaceState(history.state, "", address);
 }

@@ -1,10 +1,10 @@
 // The page that the viewer opens on: what the chosen frames hold, and the labels that are worth a look.
+import { link } from "./address.js";
 import { api, remembered } from "./api.js";
 import { bar, histogram, viewpointMap } from "./charts.js";
 import { $, counted, dim, element, length, note, number, objectName, percent, refill, sum, tableRow } from "./common.js";
 import { conditionsOf } from "./filters.js";
 import { thumbnail } from "./gallery.js";
-import { link } from "./navigation.js";
 import { conditionText, filtersOf, yesOrNo } from "./scope.js";
 import { session } from "./session.js";
 

@@ -1,7 +1,8 @@
 // The estimates, worst first, and the missed targets. A row of either is [scene, image, object, error, index].
+import { link } from "./address.js";
 import { $, clamp, counted, element, note, number, objectName, refill, sum } from "./common.js";
 import { errorText } from "./labels.js";
-import { change, link } from "./navigation.js";
+import { change } from "./navigation.js";
 import { scopeOf } from "./scope.js";
 import { session } from "./session.js";
 

@@ -1,7 +1,7 @@
 // A sweep shows each pose under many settings.
+import { link } from "./address.js";
 import { pictureUrl } from "./api.js";
 import { distinct, element } from "./common.js";
-import { link } from "./navigation.js";
 
 const SETTINGS = ["rgb", "exposure", "gain"];
 

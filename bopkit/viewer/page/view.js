@@ -1,4 +1,5 @@
 // Starts the viewer, and shows the page that the state names.
+import { link, pageOf } from "./address.js";
 import { query } from "./api.js";
 import { $, number } from "./common.js";
 import { showFilters, showSummary } from "./filters.js";
@@ -6,7 +7,7 @@ import { showFindings, showProgress } from "./findings.js";
 import { settleFrame, showFrame } from "./frames.js";
 import { onKey } from "./keys.js";
 import { showMarks } from "./marks.js";
-import { link, pageOf, refresh, start } from "./navigation.js";
+import { refresh, start } from "./navigation.js";
 import { showOverview } from "./overview.js";
 import { worstPlace } from "./results.js";
 import { scopeOf } from "./scope.js";
@@ -16,7 +17,7 @@ const PAGES = { overview: showOverview, frames: showFrame, marks: showMarks };
 
 async function settle(asked, before) {
   await catchUp();
-  const state = location.hash ? asked : Object.fromEntries(query(worstPlace()));
+  const state = Object.keys(asked).length ? asked : Object.fromEntries(query(worstPlace()));
   state.layers ??= session.results ? "outlines,estimates" : "outlines,axes";
   const page = Object.hasOwn(PAGES, pageOf(state)) ? pageOf(state) : "overview";
   const scope = await scopeOf(session.dataset, state);

@@ -60,6 +60,7 @@ CODES = {
         "Give every image an entry in each file; one without objects has an empty list.",
     ),
     "gt-info-count": Code("error", "scene_gt_info and scene_gt differ in an image's number of instances.", _ANNOTATE),
+    "impossible-gt-info": Code("error", "scene_gt_info counts more pixels than their box holds.", _ANNOTATE),
     "stale-labels": Code(
         "error", "Poses, a camera or a mesh were edited after the labels had been derived.", "Run `bopkit annotate`."
     ),
@@ -132,6 +133,12 @@ CODES = {
     "empty-mask": Code("error", "A mask has no pixel set, though its object is visible.", _ANNOTATE),
     "inverted-mask": Code(
         "error", "A mask is set where its object is not.", "Write 255 on the object and 0 elsewhere."
+    ),
+    "overlapping-masks": Code(
+        "warning",
+        "Two visible masks share over a third of an object, so the hidden one counts as visible.",
+        "bop_toolkit sees through parts that are thinner than its tolerance. If it rendered these masks, run "
+        "`bopkit annotate --overwrite`. Otherwise look for an object that is labelled twice.",
     ),
     "empty-depth": Code("error", "A depth image is 0 throughout.", "Write it again; depth in metres rounds to 0."),
     "saturated-depth": Code(
@@ -242,6 +249,11 @@ CODES = {
         "error",
         "A symmetry does not map the mesh onto itself.",
         "Give its axis and offset in the mesh's own frame, in millimetres, or remove it.",
+    ),
+    "undeclared-symmetry": Code(
+        "note",
+        "A mesh has symmetries that are not declared, so poses that look right are scored as wrong.",
+        "Declare them in models_info.json.",
     ),
     # Manifests
     "manifest-name": Code("error", "A manifest's name is not that of its file.", _CONVERT),

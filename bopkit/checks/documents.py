@@ -259,7 +259,8 @@ def _gt_columns(rows: list[Document]) -> Columns:
 
 
 def _gt_info_columns(rows: list[Document]) -> Columns:
-    return {key: column(rows, key) for key in ("px_count_all", "px_count_visib", "visib_fract")}
+    counts = {key: column(rows, key) for key in ("px_count_all", "px_count_visib", "visib_fract")}
+    return counts | {"bbox_visib": _stack([row["bbox_visib"] for row in rows], 4)}
 
 
 _COLUMNS = {"camera": _camera_columns, "gt": _gt_columns, "gt_info": _gt_info_columns}

@@ -1,7 +1,8 @@
 """Checks that open meshes: against models_info.json, their symmetries and each other."""
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,8 @@ from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.models import symmetries, unlikely_sizes
 from bopkit.checks.registry import Checks, Findings, guarded
 from bopkit.checks.subjects import DatasetFiles
-from bopkit.errors import DataError
+from bopkit.checks.symmetries import undeclared_symmetries
+from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.surface import SurfacePoints
 from bopkit.storage.documents import Document
@@ -24,6 +26,7 @@ from bopkit.storage.executor import Executor
 _INFO_TOLERANCE, _EVAL_TOLERANCE = 0.01, 0.03
 # For nine tenths of the surface. LM-O's eggbox, a rough scan, is within 0.018, and 0.056 about a wrong axis.
 _SYMMETRY_TOLERANCE = 0.04
+_SYMMETRY_KEYS = "symmetries_discrete", "symmetries_continuous"
 
 
 @dataclass
@@ -33,6 +36,8 @@ class MeshFile:
     file: Path
     key: str  # in models_info.json
     info: Document  # empty if it has no entry
+    shift_mm: Sequence[float] | None = None  # what centring added to it, if it came from a capture
+    has_symmetric_fellow: bool = False  # some entry of the file declares a symmetry
 
     @property
     def path(self) -> str:
@@ -71,10 +76,15 @@ twins_check = Checks[list[CheckedObject]]()  # of objects with the same mesh, th
 
 def check_objects(dataset: DatasetFiles, executor: Executor) -> list[CheckedObject]:
     files: dict[int, list[MeshFile]] = {}  # the one that labels are rendered from comes first
+    shifts_mm = {}
+    with suppress(BopkitError, OSError):  # a broken dataset_info.json has been reported
+        shifts_mm = {entry.id: entry.shift_mm for entry in dataset.store.info.objects if dataset.store.info.rig}
     for folder, meshes in dataset.meshes.items():
         entries = {int(key): (key, info) for key, info in (dataset.models_info.get(folder) or {}).items()}
+        declares = any(info.get(key) for _, info in entries.values() for key in _SYMMETRY_KEYS)
         for obj_id, file in meshes.items():
-            files.setdefault(obj_id, []).append(MeshFile(file, *entries.get(obj_id, ("", {}))))
+            model = MeshFile(file, *entries.get(obj_id, ("", {})), shifts_mm.get(obj_id), declares)
+            files.setdefault(obj_id, []).append(model)
     return list(executor.map("checking meshes", _check_object, [files[obj_id] for obj_id in sorted(files)]))
 
 
@@ -91,6 +101,11 @@ def _check_object(models: list[MeshFile]) -> CheckedObject:
                 continue
             digest = digest or _digest(mesh, model.file)
             faults = faults or mesh_check.run(model, model.path)  # the other folders mostly repeat the mistake
+    if not (unread or faults):
+        with guarded("symmetries", (model := models[0]).path, faults), np.errstate(all="ignore"):
+            # An author who declares symmetries and leaves out a lone half turn has mostly decided so.
+            diameter_mm, fewest_turns = model.measured["diameter"], 1 + model.has_symmetric_fellow
+            faults += undeclared_symmetries(model.file, model.info, diameter_mm, model.shift_mm, fewest_turns)
     return CheckedObject(models[0].path, digest, unread + faults)
 
 

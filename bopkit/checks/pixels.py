@@ -15,12 +15,13 @@ from bopkit.codecs.images import decode_mask
 from bopkit.codecs.run_lengths import is_inverted
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
-from bopkit.geometry.masks import Mask, Window
+from bopkit.geometry.masks import Mask, Window, large_overlaps
 from bopkit.storage.documents import Document
 from bopkit.storage.files import read_bytes
 
 FEWEST_PIXELS = 30  # below it, a pixel of rounding is a large share
 _MOST_STEPS = 65535
+_MOST_SHARED = 1 / 3  # of the smaller of two objects
 
 
 class DecodedMask(NamedTuple):
@@ -70,7 +71,24 @@ def read_pixels(stored: View, shape: tuple[int, int]) -> Pixels:
                 path, decoded = _relative(path), decoded + 1
                 findings += (faults := depth_check.run(DecodedDepth(path, steps, masks, stored.gt_info or []), path))
                 depth = None if faults else steps
+    findings += _overlapping_masks(stored, masks, depth)
     return Pixels(masks, depth, decoded, findings)
+
+
+def _overlapping_masks(stored: View, masks: list[dict[str, Mask]], depth: Array | None) -> Findings:
+    """BOP's masks overlap a little where objects touch, and wherever no depth was measured."""
+    shown = [index for index, kinds in enumerate(masks) if "mask_visib" in kinds]
+    if len(shown) < 2 or (depth is None and "depth" in stored.images):
+        return
+    visible = [masks[index]["mask_visib"] for index in shown]
+    stated = [stored.gt_info[index]["px_count_all"] if stored.gt_info else 0 for index in shown]
+    areas = [
+        max(masks[index].get("mask", mask).area, area, 3 * FEWEST_PIXELS)
+        for index, mask, area in zip(shown, visible, stated, strict=True)
+    ]
+    for first, second, _, shared in large_overlaps(visible, areas, _MOST_SHARED, depth):
+        message = f"{np.count_nonzero(shared):,} of its pixels are in the visible mask of instance {shown[first]} too"
+        yield finding("overlapping-masks", _relative(stored.masks["mask_visib"][shown[second]] or ""), message)
 
 
 def _relative(path: str) -> str:
@@ -104,10 +122,14 @@ def depth_is_within_its_range(decoded: DecodedDepth) -> Findings:
     if not depth.any():
         yield finding("empty-depth", path, "every pixel is 0")
     elif depth.dtype == np.uint16 and depth.max() == _MOST_STEPS:
-        # Renderers give the background the largest value, so only the objects' pixels tell.
+        # Renderers give the background the largest value. Clipped depth comes near it, or has nothing else.
+        if 0 < depth.max(initial=0, where=depth < _MOST_STEPS) < 0.9 * _MOST_STEPS:
+            return
         boxes = (box.intersection(Window(0, 0, *depth.shape[::-1])) for box in map(whole_box, infos) if box)
         masks = [mask for kinds in by_instance if (mask := kinds.get("mask_visib") or kinds.get("mask"))]
         parts = [depth[mask.window.slices][mask.crop] for mask in masks] or [depth[box.slices].ravel() for box in boxes]
-        values = np.concatenate(parts) if sum(map(len, parts)) else depth.ravel()
-        if (values > 0).any() and (share := np.mean(values[values > 0] == _MOST_STEPS)) > (0.5 if masks else 0.95):
+        is_located = any(map(len, parts))
+        values = np.concatenate(parts) if is_located else depth.ravel()
+        least_share = (0.5 if masks else 0.95) if is_located else 1.0
+        if by_instance and values.any() and (share := np.mean(values[values > 0] == _MOST_STEPS)) >= least_share:
             yield finding("saturated-depth", path, f"{share:.0%} of the objects' depth is {_MOST_STEPS}")

@@ -52,6 +52,18 @@ def gt_info_matches_poses(labels: SceneLabels) -> Findings:
 
 
 @stream_check
+def pixel_counts_are_possible(labels: SceneLabels) -> Findings:
+    if not (info := labels.gt_info):
+        return
+    # BOP's boxes measure from the first pixel to the last, and other tools round them.
+    sides, visible = info["bbox_visib"][:, 2:], info["px_count_visib"]
+    if (bad := (sides >= 0).all(axis=1) & (visible > (sides + 3).prod(axis=1))).any():
+        width, height = sides[bad][0]
+        message = f"{visible[bad][0]:,.0f} visible pixels do not fit into a bbox_visib of {width:g}x{height:g}"
+        yield finding("impossible-gt-info", info.path, message, info.pointers(bad, "/px_count_visib"))
+
+
+@stream_check
 def labels_follow_their_poses(labels: SceneLabels) -> Findings:
     stream = labels.stream
     has_labels = {*stream.files, *stream.folders} & {"gt_info", "gt_coco", *layout.MASK_KINDS}

@@ -1,12 +1,13 @@
 """Pixel windows, and masks that store only the window they cover."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import Self
 
-from bopkit.geometry.arrays import Bools, Ints
+from bopkit.geometry.arrays import Array, Bools, Ints
 
 
 class Window(NamedTuple):
@@ -120,3 +121,23 @@ class Mask:
             edges = np.delete(edges, np.concatenate([joined, joined + 1]))
         bounds = np.concatenate(([0], edges[edges < height * width], [height * width]))
         return bounds[1:] - bounds[:-1]
+
+
+def large_overlaps(
+    masks: Sequence[Mask], areas: Sequence[float], share: float, depth: Array | None
+) -> Iterator[tuple[int, int, Window, Bools]]:
+    """Yield the pairs of masks that share more than this of the smaller of their `areas`, and the pixels they share.
+
+    With a depth image, only pixels that have a measurement count.
+    """
+    boxes = np.array([mask.window for mask in masks], np.int64).reshape(-1, 4)
+    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+    limits = share * np.minimum.outer(areas, areas)
+    for first, second in np.argwhere(np.triu(sides.clip(0).prod(axis=2) > limits, 1)).tolist():
+        one, other = masks[first], masks[second]
+        window = one.window.intersection(other.window)
+        shared = one.crop[window.slices_in(one.window)] & other.crop[window.slices_in(other.window)]
+        if depth is not None:
+            shared &= depth[window.slices] > 0
+        if np.count_nonzero(shared) > limits[first, second]:
+            yield first, second, window, shared

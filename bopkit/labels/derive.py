@@ -10,12 +10,13 @@ from bopkit.bop.models import cached_mesh
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.geometry.cameras import Camera
-from bopkit.geometry.masks import NO_PIXELS, Mask, Window
+from bopkit.geometry.masks import NO_PIXELS, Mask, Window, large_overlaps
 from bopkit.geometry.poses import is_out_of_view
 from bopkit.geometry.render import DepthPatch, Silhouette, nearest_surface, render_silhouette
 from bopkit.model import Frame, Instance, MaskSource
 from bopkit.storage.documents import Document
 
+_CONTACT_SHARE = 0.1  # of an object's pixels; objects that touch share fewer, and keep them as in bop_toolkit
 _NO_BOX = [-1, -1, -1, -1]
 _UNSEEN = Silhouette(DepthPatch(NO_PIXELS, np.zeros((0, 0), np.float32)), 0, NO_PIXELS)
 
@@ -57,8 +58,8 @@ def label_frame(frame: Frame, silhouettes: Sequence[Silhouette], delta_mm: float
         nearest = nearest_surface([silhouette.patch for silhouette in silhouettes])
     else:
         _require_shape(frame, "depth image", depth.shape)
-    labels = []
-    for instance, silhouette in zip(frame.instances or (), silhouettes, strict=True):
+    instances, masks, visible = frame.instances or (), [], []
+    for instance, silhouette in zip(instances, silhouettes, strict=True):
         patch = silhouette.patch
         window, covered = patch.window, patch.depth_mm > 0
         if depth is None:
@@ -66,11 +67,35 @@ def label_frame(frame: Frame, silhouettes: Sequence[Silhouette], delta_mm: float
         else:
             hidden = covered & ~visible_in_depth(patch, depth, frame.depth_scale, frame.camera, delta_mm)
         mask = _supplied(frame, instance.mask) or Mask.from_crop(frame.camera.shape, covered, window.left, window.top)
-        rendered, supplied = mask.without(window, hidden), _supplied(frame, instance.mask_visib)
+        masks.append(mask)
+        visible.append(mask.without(window, hidden))
+    if depth is not None and len(instances) > 1:
+        visible = _without_thin_neighbours(visible, silhouettes, depth)
+    labels = []
+    for instance, silhouette, mask, rendered in zip(instances, silhouettes, masks, visible, strict=True):
+        window, covered = silhouette.patch.window, silhouette.patch.depth_mm > 0
+        supplied = _supplied(frame, instance.mask_visib)
         measured = 0 if depth is None else int(np.count_nonzero(covered & (depth[window.slices] > 0)))
         info = instance.info or _info(silhouette, supplied or rendered, measured)
         labels.append(Label(mask, supplied or rendered, info, supplied and rendered))
     return labels
+
+
+def _without_thin_neighbours(visible: list[Mask], silhouettes: Sequence[Silhouette], depth: Array) -> list[Mask]:
+    """Give the nearer object the pixels that two share, where BOP's tolerance sees right through a thin one."""
+    result, areas = list(visible), [silhouette.area for silhouette in silhouettes]
+    for first, second, window, shared in large_overlaps(visible, areas, _CONTACT_SHARE, depth):
+        first_mm, second_mm = (_depth_within(silhouettes[index].patch, window) for index in (first, second))
+        shared &= (first_mm > 0) & (second_mm > 0)
+        result[first] = result[first].without(window, shared & (first_mm > second_mm))
+        result[second] = result[second].without(window, shared & (second_mm > first_mm))
+    return result
+
+
+def _depth_within(patch: DepthPatch, window: Window) -> Array:
+    depth_mm, shared = np.zeros(window.shape, np.float32), patch.window.intersection(window)
+    depth_mm[shared.slices_in(window)] = patch.depth_mm[shared.slices_in(patch.window)]
+    return depth_mm
 
 
 def _supplied(frame: Frame, source: MaskSource | None) -> Mask | None:

@@ -23,6 +23,7 @@ _VISIBILITY = {
 }
 INSTANCE_KEYS = frozenset((*_POSES, *_VISIBILITY, *MASK_KINDS, "instance_id"))
 # The condition on which each image of a sweep's group depends.
+_NO_SURFACE = 65535  # the step that renderers give the background
 _VARIES_WITH = {"rgb": "rgb", "depth": "depth_mode", "mask_visib": "depth_mode"}
 
 
@@ -129,6 +130,8 @@ def _image(view: View, modality: str) -> Array:
     if modality == "depth":
         depth_mm = memory.array(pixels.shape, np.float32)
         np.multiply(pixels, view.camera["depth_scale"], dtype=np.float32, out=depth_mm)
+        if pixels.dtype == np.uint16 and pixels.max() == _NO_SURFACE:
+            depth_mm[pixels == _NO_SURFACE] = 0
         return depth_mm
     return np.ascontiguousarray(pixels)
 

@@ -171,6 +171,7 @@ IN_IMAGES = [
     ("colour-format", RGB, image(RGB, (HEIGHT, WIDTH, 4))),
 ]
 TESTED_ELSEWHERE = {
+    *("impossible-gt-info", "overlapping-masks", "undeclared-symmetry"),
     "check-crashed",
     "bad-shard-manifest",
     "file-size",

@@ -317,7 +317,7 @@ def test_a_split_is_found_by_its_title_in_the_paper(command, store, tmp_path):
 def two_cameras(folders):
     """test_var as seen by `cam1` and by `cam1_undist`, whose poses are all a metre further away."""
     root = writable_copy(folders / "foreign_scenes", folders / "two_cameras")
-    remove(root, "train_*", "test_def")
+    remove(root, "train_*", "test_def", "test_var/*/.bopkit-labels")
     for path in list(root.glob("test_var/*/*")):
         original = path.rename(path.with_stem(f"{path.stem}_cam1"))
         (shutil.copytree if original.is_dir() else shutil.copyfile)(original, path.with_stem(f"{original.stem}_undist"))

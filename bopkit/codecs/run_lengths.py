@@ -24,7 +24,7 @@ def encode_masks(masks: Iterable[Mask]) -> bytes:
 
 def decode_masks(data: bytes | memoryview, count: int) -> Iterator[Mask]:
     """Raises ValueError as `read_runs` does."""
-    return (_expand(*runs) for runs in read_runs(data, count))
+    return (expand(*runs) for runs in read_runs(data, count))
 
 
 def read_runs(data: bytes | memoryview, count: int) -> Iterator[tuple[list[int], int, int]]:
@@ -44,7 +44,7 @@ def read_runs(data: bytes | memoryview, count: int) -> Iterator[tuple[list[int],
         yield counts, height, width
 
 
-def _expand(counts: list[int], height: int, width: int) -> Mask:
+def expand(counts: list[int], height: int, width: int) -> Mask:
     """Expand only the columns from the first run of the object to its last."""
     if len(counts) == 1:
         return Mask.from_crop((height, width), np.zeros((0, 0), bool))

@@ -38,6 +38,7 @@ class MeshFile:
     info: Document  # empty if it has no entry
     shift_mm: Sequence[float] | None = None  # what centring added to it, if it came from a capture
     has_symmetric_fellow: bool = False  # some entry of the file declares a symmetry
+    is_info_broken: bool = False  # so nobody knows what it declares
 
     @property
     def path(self) -> str:
@@ -82,8 +83,9 @@ def check_objects(dataset: DatasetFiles, executor: Executor) -> list[CheckedObje
     for folder, meshes in dataset.meshes.items():
         entries = {int(key): (key, info) for key, info in (dataset.models_info.get(folder) or {}).items()}
         declares = any(info.get(key) for _, info in entries.values() for key in _SYMMETRY_KEYS)
+        is_broken = dataset.models_info.get(folder, {}) is None
         for obj_id, file in meshes.items():
-            model = MeshFile(file, *entries.get(obj_id, ("", {})), shifts_mm.get(obj_id), declares)
+            model = MeshFile(file, *entries.get(obj_id, ("", {})), shifts_mm.get(obj_id), declares, is_broken)
             files.setdefault(obj_id, []).append(model)
     return list(executor.map("checking meshes", _check_object, [files[obj_id] for obj_id in sorted(files)]))
 
@@ -101,7 +103,7 @@ def _check_object(models: list[MeshFile]) -> CheckedObject:
                 continue
             digest = digest or _digest(mesh, model.file)
             faults = faults or mesh_check.run(model, model.path)  # the other folders mostly repeat the mistake
-    if not (unread or faults):
+    if not (unread or faults or models[0].is_info_broken):
         with guarded("symmetries", (model := models[0]).path, faults), np.errstate(all="ignore"):
             # An author who declares symmetries and leaves out a lone half turn has mostly decided so.
             diameter_mm, fewest_turns = model.measured["diameter"], 1 + model.has_symmetric_fellow

@@ -131,13 +131,14 @@ def large_overlaps(
     With a depth image, only pixels that have a measurement count.
     """
     boxes = np.array([mask.window for mask in masks], np.int64).reshape(-1, 4)
-    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
-    limits = share * np.minimum.outer(areas, areas)
-    for first, second in np.argwhere(np.triu(sides.clip(0).prod(axis=2) > limits, 1)).tolist():
-        one, other = masks[first], masks[second]
-        window = one.window.intersection(other.window)
-        shared = one.crop[window.slices_in(one.window)] & other.crop[window.slices_in(other.window)]
-        if depth is not None:
-            shared &= depth[window.slices] > 0
-        if np.count_nonzero(shared) > limits[first, second]:
-            yield first, second, window, shared
+    for first, one in enumerate(masks[:-1]):
+        later, limits = boxes[first + 1 :], share * np.minimum(areas[first], areas[first + 1 :])
+        sides = np.minimum(later[:, 2:], boxes[first, 2:]) - np.maximum(later[:, :2], boxes[first, :2])
+        for step in np.flatnonzero(np.maximum(sides, 0).prod(axis=1) > limits).tolist():
+            other = masks[first + 1 + step]
+            window = one.window.intersection(other.window)
+            shared = one.crop[window.slices_in(one.window)] & other.crop[window.slices_in(other.window)]
+            if depth is not None:
+                shared &= depth[window.slices] > 0
+            if np.count_nonzero(shared) > limits[step]:
+                yield first, first + 1 + step, window, shared

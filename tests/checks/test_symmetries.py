@@ -95,3 +95,5 @@ def test_either_entry_can_be_pasted(tmp_path):
     bopkit.convert(raw, out, workers=1)
     for root in (edited, out):
         assert not [found for found in findings(root) if "symmetry" in found.code]
+    truth.edit_text(out / "models/models_info.json", '"diameter":', '"diameter": 1, "diameter":')
+    assert not [found for found in findings(out) if "symmetry" in found.code]  # they are declared, if unreadably

@@ -28,6 +28,7 @@ if _typing.TYPE_CHECKING:
     from bopkit.loader.webdataset import decode as decode
     from bopkit.scoring.evaluate import Evaluation as Evaluation
     from bopkit.scoring.evaluate import evaluate as evaluate
+    from bopkit.scoring.results import write_results as write_results
     from bopkit.store.base import Store as Store
     from bopkit.store.base import StoredSplit as StoredSplit
     from bopkit.store.diff import Diff as Diff
@@ -65,6 +66,7 @@ else:
         "loader.sample": "Sample",
         "loader.webdataset": "decode",
         "scoring.evaluate": "Evaluation evaluate",
+        "scoring.results": "write_results",
         "store.base": "Store StoredSplit",
         "store.diff": "Diff ObjectChange SceneChange diff",
         "store.objects": "StoredObject",

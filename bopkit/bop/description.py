@@ -117,6 +117,13 @@ def _cells(scenes: Iterable[SceneEntry]) -> set[tuple[object, ...]]:
     return {(scene.sequence, *map(scene.conditions.get, SWEEP_AXES)) for scene in scenes}
 
 
+class TargetsRecord(Struct, frozen=True):
+    """Which files list a split's targets, and where they are from."""
+
+    suffix: str  # what the files add to BOP's names
+    copied: bool = False  # from another author's dataset, so that they cannot be derived again
+
+
 class SplitManifest(Struct, frozen=True):
     """The content of splits/NAME.json."""
 
@@ -126,7 +133,12 @@ class SplitManifest(Struct, frozen=True):
     title: str = ""
     grid: SweepGrid | None = None
     private_ground_truth: bool = False
+    targets: TargetsRecord | None = None
     document: dict[str, Any] = {}  # as stored; empty for a split without the file
+
+    @property
+    def has_copied_targets(self) -> bool:
+        return self.targets is not None and self.targets.copied
 
     @classmethod
     def of(cls, document: Document) -> "SplitManifest":

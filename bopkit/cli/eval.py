@@ -23,7 +23,9 @@ class Form(str, Enum):
 
 
 def eval(
-    dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A BOP dataset with ground truth.")],
+    dataset: Annotated[
+        str, typer.Argument(metavar="DATASET", help="A dataset, shards or their address, with ground truth.")
+    ],
     results: Annotated[list[Path], typer.Argument(metavar="RESULTS.csv...", help="One submission, in BOP's format.")],
     split: Annotated[str | None, typer.Option(metavar="NAME", show_default="the test split")] = None,
     metrics: Annotated[
@@ -37,7 +39,10 @@ def eval(
     by: Annotated[list[str] | None, typer.Option(metavar="COND", help="Conditions, object or scene.")] = None,
     camera: Annotated[str | None, typer.Option(metavar="SUFFIX", help="Such as undist.")] = None,
     models: Annotated[Path | None, typer.Option(metavar="DIR", show_default="the dataset's models_eval")] = None,
-    delta: Annotated[float, typer.Option(min=0, metavar="MM", help="VSD's tolerance for visibility.")] = 15.0,
+    delta: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="MM", help="VSD's tolerance for visibility.", show_default="15; ITODD: 5"),
+    ] = None,
     proxy: Annotated[
         bool, typer.Option("--proxy", help="Add the regime that picks a sweep's setting by depth.")
     ] = False,
@@ -85,6 +90,16 @@ def eval(
                 show_table(rows, title)
             else:
                 typer.echo(as_markdown(rows, title))
+        if "dataset" in report["settings"] or "symmetric_objects" in report["settings"]:
+            typer.echo(_settings_line(report))
+
+
+def _settings_line(report: "bopkit.Evaluation") -> str:
+    settings: dict[str, Any] = {**report["settings"], "camera": report["camera"]}
+    texts = {
+        name: " ".join(map(str, value)) if isinstance(value, list) else str(value) for name, value in settings.items()
+    }
+    return "Settings: " + ", ".join(f"{name} {text}" for name, text in texts.items() if text)
 
 
 def _score_rows(report: "bopkit.Evaluation", as_text: Callable[[Any], str] = str) -> Rows:

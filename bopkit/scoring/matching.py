@@ -5,27 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
-from threading import Lock
 from typing import Any
 
 import numpy as np
-from cachetools import LRUCache, cached
 
 from bopkit.bop import layout
-from bopkit.bop.layout import SceneFolder
 from bopkit.bop.records import camera_from_entry, instance_from_entry
-from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
-from bopkit.codecs.images import decode_mask
-from bopkit.errors import BopkitError, DataError, located
+from bopkit.errors import DataError, located
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera
+from bopkit.geometry.masks import Mask
 from bopkit.scoring import errors
 from bopkit.scoring.kernels import match
 from bopkit.scoring.metrics import Metric
 from bopkit.scoring.outcome import Outcome, Rows
 from bopkit.scoring.plan import Rules, ScoringRun
-from bopkit.storage.files import read_bytes
 
 _REFERENCE_WIDTH_PX = 640
 
@@ -65,6 +60,12 @@ class ScoredImage:
             raise DataError("the depth image is not of the camera's size", "Run `bopkit validate`.")
         return errors.Observation(self.camera, depth, self.view.camera["depth_scale"], self.rules.delta_mm)
 
+    @cached_property
+    def visible_masks(self) -> list[Mask]:
+        if "mask_visib" not in self.view.mask_paths:
+            raise DataError("the proxy needs mask_visib", "Run `bopkit annotate`.")
+        return list(self.view.read_masks("mask_visib"))
+
     def of_object(self, obj_id: int, rows: Sequence[int]) -> tuple[list[int], list[int]]:
         """Return an object's estimates among `rows`, and its true instances."""
         candidates = [row for row in rows if self.job.estimates.ids[row, 2] == obj_id]
@@ -81,7 +82,8 @@ class ScoredImage:
     def _measure(self, kind: str, row: int, index: int) -> float | Floats:
         """Measure an error in the unit of the thresholds: diameters, or pixels of an image 640 wide."""
         obj_id = self.obj_ids[index]
-        shape, poses = self.rules.models[obj_id], (self.job.estimates.cam_T_model[row], self.true_poses[index])
+        models = self.rules.add_models if kind.startswith("add") else self.rules.models
+        shape, poses = models[obj_id], (self.job.estimates.cam_T_model[row], self.true_poses[index])
         if kind == "vsd":
             estimate, truth = (self._surface(obj_id, pose) for pose in poses)
             return errors.vsd(estimate, truth, self.camera, shape.diameter_mm)
@@ -89,7 +91,7 @@ class ScoredImage:
             camera = self.camera
             return errors.mspd_px(shape, *poses, camera) * _REFERENCE_WIDTH_PX / camera.width
         if kind == "add(-s)":
-            kind = "add-s" if len(shape.symmetries) > 1 else "add"
+            kind = "add-s" if self.rules.is_symmetric(obj_id) else "add"
         error_mm = {"add": errors.add_mm, "add-s": errors.add_s_mm, "mssd": errors.mssd_mm}[kind]
         return error_mm(shape, *poses) / shape.diameter_mm
 
@@ -104,31 +106,24 @@ class ScoredImage:
         return np.array([min(self._costs(candidates, index)) if candidates else (np.inf, 0.0) for index in instances])
 
     def _costs(self, candidates: list[int], index: int) -> Iterator[tuple[float, float]]:
-        path = self.view.masks["mask_visib"][index] if "mask_visib" in self.view.masks else None
-        if path is None:
-            raise DataError("the proxy needs mask_visib", "Run `bopkit annotate`.")
         obj_id = self.obj_ids[index]
-        measured = self.observation.measured(decode_mask(read_bytes(path), path))
+        measured = self.observation.measured(self.visible_masks[index])
         for row in candidates:
             estimate = self._surface(obj_id, self.job.estimates.cam_T_model[row])
             cost, iou = errors.proxy_cost(estimate, measured, self.camera, self.rules.models.diameters_mm[obj_id])
             yield cost, -iou
 
 
-_MOST_DETECTIONS = 100  # in an image, for BOP24
-
-
 def score_job(rules: Rules, job: ScoringRun) -> Outcome:
-    rows = Rows()
-    reader, shape = _open_scene(rules, job.scene)
-    rows.strays += (job.first_row + np.flatnonzero(~np.isin(job.estimates.ids[:, 1], reader.im_ids))).tolist()
+    rows, scene = Rows(), job.scene
+    rows.strays += (job.first_row + np.flatnonzero(~np.isin(job.estimates.ids[:, 1], scene.im_ids))).tolist()
     if job.targets is None:
-        im_ids = [im_id for im_id in reader.im_ids if im_id in job.im_ids]
+        im_ids = [im_id for im_id in scene.im_ids if im_id in job.im_ids]
     else:
         im_ids = sorted({*job.targets, *(job.searched or ())})
-    for view in reader.read(im_ids):
+    for view, shape in scene.views(im_ids):
         first, last = np.searchsorted(job.estimates.ids[:, 1], (view.im_id, view.im_id + 1))
-        with located(job.scene.path, f"image {view.im_id}"):
+        with located(scene.location, f"image {view.im_id}"):
             image = ScoredImage(rules, job, view, shape, range(first, last))
             if rules.recalls:
                 _locate(image, rows)
@@ -137,16 +132,6 @@ def score_job(rules: Rules, job: ScoringRun) -> Outcome:
             if rules.with_errors:
                 _list_errors(image, rows)
     return rows.outcome(rules)
-
-
-@cached(LRUCache(1), key=lambda rules, scene: (rules.run, scene), lock=Lock())  # a scene's parts come in turn
-def _open_scene(rules: Rules, scene: SceneFolder) -> tuple[SensorReader, tuple[int, int]]:
-    """Open a scene, and find the shape of its images if that matters."""
-    reader = SensorReader(scene, rules.sensor, with_files=rules.needs_depth)
-    if "gt" not in reader.tables:
-        hint = "Only the dataset's owner can score a split whose ground truth is private."
-        raise BopkitError(f"there is no {layout.scene_file('gt', rules.sensor)}", hint, scene.path)
-    return reader, rules.image_shape(scene) if rules.needs_camera else (0, 0)
 
 
 def _targets(image: ScoredImage) -> Mapping[int, int]:
@@ -184,7 +169,7 @@ def _recall(image: ScoredImage, metric: Metric, candidates: list[int], instances
 def _detect(image: ScoredImage, rows: Rows) -> None:
     """Match as BOP24 does: every estimate against every instance. One that finds a hidden instance is left out."""
     for obj_id in dict.fromkeys(image.obj_ids):
-        candidates, instances = image.of_object(obj_id, image.estimates[:_MOST_DETECTIONS])
+        candidates, instances = image.of_object(obj_id, image.estimates[: image.rules.most_estimates])
         visible = np.array([image.is_visible[index] for index in instances])
         rows.sought += [(image.view.scene_id, obj_id)] * int(visible.sum())
         if not candidates:

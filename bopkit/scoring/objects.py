@@ -1,8 +1,8 @@
 """The models that estimates are scored on."""
 
+import posixpath
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,28 +14,35 @@ from bopkit.errors import BopkitError, DataError, located
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.mesh import Mesh
 from bopkit.storage.documents import Document
-from bopkit.storage.files import InputFile, list_names
+from bopkit.storage.files import InputFile
+from bopkit.store.base import Store
 
 _OUTLINE_DIRECTIONS = 48
 
 
 @dataclass(frozen=True, slots=True)
 class ModelFolder:
+    name: str
     info: InputFile
     meshes: dict[int, InputFile]
     diameters_mm: dict[int, float]
 
     @classmethod
-    def find(cls, root: Path) -> "ModelFolder":
-        """Find the models in a folder of them, or in a dataset, whose models_eval is preferred."""
-        candidates = [root / name for name in ("models_eval", *layout.model_folders(list_names(root)))]
-        for folder in (*candidates, root):
-            if (path := folder / layout.MODELS_INFO).exists() and (meshes := layout.find_models(folder)):
-                infos = read_models_info(path)
-                files = {obj_id: InputFile.at(mesh) for obj_id, mesh in meshes.items() if obj_id in infos}
-                return cls(InputFile.at(path), files, {obj_id: infos[obj_id]["diameter"] for obj_id in files})
+    def find(cls, store: Store, prefers_full: bool = False) -> "ModelFolder":
+        """Find the models in a folder of them, or in a dataset, where models_eval is the usual choice."""
+        for folder in (*([] if prefers_full else ["models_eval"]), *store.model_folders, ""):
+            info_name = posixpath.join(folder, layout.MODELS_INFO)
+            if store.has(info_name) and (names := layout.model_names(store.names(folder))):
+                infos = read_models_info(path := store.checked_path(info_name))
+                meshes = {
+                    obj_id: InputFile.at(store.checked_path(posixpath.join(folder, name)))
+                    for obj_id, name in names.items()
+                    if obj_id in infos
+                }
+                diameters_mm = {obj_id: infos[obj_id]["diameter"] for obj_id in meshes}
+                return cls(folder or store.default_name, InputFile.at(path), meshes, diameters_mm)
         hint = "Run `bopkit annotate`, or name the folder with --models."
-        raise BopkitError(f"found no models with a {layout.MODELS_INFO}", hint, root)
+        raise BopkitError(f"found no models with a {layout.MODELS_INFO}", hint, store.location)
 
     def __getitem__(self, obj_id: int) -> "Shape":
         if obj_id not in self.meshes:

@@ -16,6 +16,7 @@ from bopkit.bop import layout
 from bopkit.bop.conditions import as_list, matching, numbers_first
 from bopkit.bop.description import DatasetInfo, SceneEntry, SplitManifest, require_known_format
 from bopkit.bop.layout import TARGETS_FILE, targets_names, targets_suffixes
+from bopkit.bop.official import DESCRIPTION, OfficialDataset, official_named, recognise
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, located, noting, require_known, some
 from bopkit.geometry.arrays import Array, Bools
@@ -98,6 +99,10 @@ class StoredSplit(ABC):
     def size(self) -> int:
         """The number of samples, one for each camera's view of each frame."""
         return len(self.index)
+
+    @cached_property
+    def scene_ids(self) -> set[int]:
+        return set(np.unique(self.index["scene_id"]).tolist())
 
     @property
     def tar_sizes(self) -> list[int]:
@@ -268,8 +273,9 @@ class Store(ABC, Generic[SplitKind]):
         return [split for name, split in self.splits.items() if name in named or not named]
 
     def scored_split(self, name: str | None) -> SplitKind:
-        """Find the split that results are for: by default a sweep's test_var, or the only test split."""
-        tests = ["test_var"] if "test_var" in self.splits else [key for key in self.splits if key.startswith("test")]
+        """Find the split that results are for: by default BOP's, a sweep's test_var, or the only test split."""
+        usual = self.official.test_split if self.official else "test_var"
+        tests = [usual] if usual in self.splits else [key for key in self.splits if key.startswith("test")]
         if not name and len(tests or self.splits) > 1:
             raise BopkitError(
                 "there are several splits", f"Choose one with --split: {some(self.splits, 20)}.", self.location
@@ -281,6 +287,14 @@ class Store(ABC, Generic[SplitKind]):
         """Its name, licence and the like, from dataset_info.json. Without that, it is named after its folder."""
         with located(f"{self.location}/{layout.DATASET_INFO}"):
             return DatasetInfo.of(self.document(layout.DATASET_INFO, "dataset_info") or {}, self.default_name)
+
+    @cached_property
+    def official(self) -> OfficialDataset | None:
+        """The BOP dataset that this is, as dataset_info.json records it or as its name and files tell."""
+        if "official" in self.info.document or self.info.is_ours:
+            return official_named(str(self.info.document.get("official") or ""))
+        description = self.read(DESCRIPTION).decode(errors="replace") if self.has(DESCRIPTION) else ""
+        return recognise((self.info.name, self.default_name), description, self.model_files)
 
     @cached_property
     def objects(self) -> "StoredObjects":
@@ -379,6 +393,10 @@ class Store(ABC, Generic[SplitKind]):
     def path(self, name: str) -> Path:
         """Return where a file is on this machine, which a remote one is first brought to."""
         return self.root / name
+
+    def checked_path(self, name: str) -> Path:
+        """Return the same path, once the file is known to match any checksum that it has."""
+        return self.path(name)
 
     def read(self, name: str) -> bytes:
         return read_bytes(self.path(name))

@@ -11,7 +11,7 @@ from bopkit.bop.models import cached_mesh
 from bopkit.bop.records import camera_from_entry
 from bopkit.codecs.images import displayable
 from bopkit.errors import BopkitError, DataError, require_known
-from bopkit.geometry.arrays import Array, Floats
+from bopkit.geometry.arrays import Array, Floats, as_array
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.poses import is_out_of_view, rigid
@@ -36,7 +36,7 @@ def draw(objects: StoredObjects, sample: Mapping[str, Any], layers: str | Iterab
     layers = [layers] if isinstance(layers, str) else list(layers)
     require_known("layer", layers, overlay.LAYERS)
     picture = _picture(sample)
-    shape, obj_ids = picture.shape[:2], _array(sample.get("obj_id", ()))
+    shape, obj_ids = picture.shape[:2], as_array(sample.get("obj_id", ()))
     needs_depth = not {"depth", "residual"}.isdisjoint(layers)
     if needs_depth and "depth" not in sample:
         raise BopkitError("the sample has no depth image", 'Leave out the layers "depth" and "residual".')
@@ -67,26 +67,15 @@ def _picture(sample: Mapping[str, Any]) -> Array:
     if sample.keys().isdisjoint(layout.MODALITIES):
         raise BopkitError("the sample has no image to draw on", 'Load it with one in its fields, such as "rgb".')
     modality = layout.picture_modality(sample.keys() & layout.MODALITIES)
-    pixels = _array(sample[modality])
+    pixels = as_array(sample[modality])
     if pixels.ndim < 2 or pixels.shape[2:] != ((3,) if modality == "rgb" else ()) or not pixels.size:
         raise BopkitError(f"the sample's {modality} has the shape {pixels.shape}", _ONE_SAMPLE)
     return displayable(pixels)
 
 
-def _array(value: Any) -> Array:
-    """Take a tensor too, wherever it is and whether or not it has a gradient."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = value.double() if value.is_floating_point() else value  # NumPy has no bfloat16
-    try:
-        return np.asarray(value)
-    except ValueError:  # a ragged list
-        return np.asarray(None)
-
-
 def _shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> Array:
     """Return numbers that have one of these shapes, in the first of them."""
-    array = _array(value)
+    array = as_array(value)
     if array.dtype.kind not in "biuf":
         raise BopkitError(f"{name} is {value!r:.80}", f"Give numbers of the shape {shapes[0]}.")
     if array.shape not in shapes:
@@ -128,5 +117,5 @@ def _camera_entry(intrinsics: Any) -> dict[str, Any]:
         model[key] = None if key == "valid_radius" and model[key] is None else float(_numbers(key, model[key], ()))
     if "FISHEYE624" in str(model["projection_model_type"]):
         params = model["projection_params"]
-        model["projection_params"] = _numbers("projection_params", params, (16 if _array(params).size > 15 else 15,))
+        model["projection_params"] = _numbers("projection_params", params, (16 if as_array(params).size > 15 else 15,))
     return {"cam_model": model}

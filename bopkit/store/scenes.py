@@ -74,7 +74,7 @@ class SceneSplit(StoredSplit):
         self.folders, self._opening = folders, uuid4()
         self._by_id = {scene.scene_id: scene for scene in folders}
 
-    @property
+    @cached_property
     def scene_ids(self) -> set[int]:
         return set(self._by_id)
 

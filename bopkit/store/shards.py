@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -152,6 +153,10 @@ class ShardFolder(Store[ShardSplit]):
 
     def has(self, name: str) -> bool:
         return name in self.manifest.files
+
+    def checked_path(self, name: str) -> Path:
+        self.read(name)
+        return self.path(name)
 
     def read(self, name: str) -> bytes:
         data = super().read(name)

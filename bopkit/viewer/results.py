@@ -5,19 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from bopkit.bop.layout import DEFAULT_DELTA_MM
 from bopkit.checks.findings import FrameId
 from bopkit.errors import DataError
-from bopkit.scoring.evaluate import doubts, score_jobs
+from bopkit.scoring.benchmark import Benchmark
+from bopkit.scoring.evaluate import doubts, score_estimates
 from bopkit.scoring.metrics import parse_metrics
-from bopkit.scoring.objects import ModelFolder
 from bopkit.scoring.outcome import Groupings, Outcome, breakdown
-from bopkit.scoring.plan import Rules, listed_targets, plan_jobs
 from bopkit.scoring.results import Estimates, read_results
 from bopkit.storage.documents import Document
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
-from bopkit.store.base import choose_camera
 from bopkit.store.opening import open_dataset
 from bopkit.viewer.frames import Estimate, ShownFrame
 from bopkit.viewer.watch import Watch
@@ -38,18 +35,17 @@ class RankedEstimates:
     ) -> None:
         self._root, self._paths, self.watch = root, paths, Watch(paths)
         self.stamp = self.watch.stamp()
-        stored = open_dataset(root).scored_split(split)
-        scenes, models = stored.folders, ModelFolder.find(stored.store.root)
-        self._split, self._sensor = stored.name, choose_camera(scenes[0].cameras(), camera, scenes[0].path)
         self.warnings: list[str] = []
-        rules = Rules(tuple(parse_metrics(["mssd"])), (), models, self._sensor, DEFAULT_DELTA_MM, False, True)
-        estimates = read_results(paths, stored.name, stored.scene_ids, models.diameters_mm, self.warnings)
-        jobs = plan_jobs(scenes, estimates, *listed_targets(stored, self._sensor))
-        outcome = score_jobs(rules, list(jobs), Executor(None, progress))
+        benchmark = Benchmark(open_dataset(root), split, camera, self.warnings)
+        stored, rules = benchmark.split, benchmark.rules(parse_metrics(["mssd"]), with_errors=True)
+        self._split, self._camera, self._sensors = stored.name, camera, benchmark.sensors
+        self._shown_camera = benchmark.camera
+        estimates = read_results(paths, stored, rules.models.diameters_mm, self.warnings)
+        outcome = score_estimates(benchmark, rules, estimates, Executor(None, progress))
         groupings = Groupings(stored)
         if not (whole := breakdown(outcome, rules, groupings, ())):
             raise DataError(f"{stored.name} has nothing to score", "No instance in it is a target.", root)
-        self.warnings += doubts(outcome, whole[0]["scores"], stored.name, estimates, paths)
+        self.warnings += doubts(outcome, whole[0]["scores"], benchmark, estimates)
         self._recalls = [
             (*scene_and_object, len(rows), math.fsum(outcome.recalls[rows, 0]))
             for scene_and_object, rows in groupings.groups(["scene", "object"], outcome.targets[:, [0, 2]]).items()
@@ -61,7 +57,7 @@ class RankedEstimates:
                 self._missed[scene_id, im_id][index] = obj_id
 
     def rescored(self) -> "RankedEstimates":
-        return RankedEstimates(self._root, self._paths, self._split, self._sensor)
+        return RankedEstimates(self._root, self._paths, self._split, self._camera)
 
     def describe(self) -> Document:
         """List rows of scene, image, object, error, and the place among the image's estimates or labels.
@@ -77,10 +73,11 @@ class RankedEstimates:
         ranking.sort(key=lambda row: (row[3] is None, -(row[3] or 0), row[:3]))
         missed = [(*place, obj_id, None, index) for place, ids in self._missed.items() for index, obj_id in ids.items()]
         scores = {"recalls": self._recalls, "ranking": ranking, "missed": missed}
-        return {"split": self._split, "camera": self._sensor, **scores}
+        cameras = {str(scene_id): sensor for scene_id, sensor in self._sensors.items()}
+        return {"split": self._split, "camera": self._shown_camera, "cameras": cameras, **scores}
 
     def add_to(self, shot: ShownFrame, place: FrameId) -> None:
-        if (place.split, place.sensor) == (self._split, self._sensor):
+        if (place.split, place.sensor) == (self._split, self._sensors.get(place.scene_id)):
             image = place.scene_id, place.im_id
             shot.compare(list(self._images.get(image, {}).values()), self._missed.get(image, ()))
 

@@ -202,7 +202,8 @@ def tolerance_mm(store: SceneFolders, given_mm: float | None = None, overwrite: 
         notes = (stream.scene.path / origin_file(stream.sensor) for stream in _streams(store))
         known_mm = next((note.delta_mm for path in notes if (note := read_scene_note(path, OriginSummary))), None)
     if given_mm is None:
-        return layout.DEFAULT_DELTA_MM if known_mm is None else known_mm
+        usual_mm = store.official.delta_mm if store.official else layout.DEFAULT_DELTA_MM
+        return usual_mm if known_mm is None else known_mm
     if not overwrite and known_mm is not None and known_mm != given_mm:
         raise BopkitError(
             f"this dataset's labels have a visibility tolerance of {known_mm:g} mm, not {given_mm:g}",

@@ -36,7 +36,7 @@ KINDS = (*SCENES, *LOCAL_SHARDS, *REMOTE_SHARDS, "foreign_tars")
 REFUSALS = {
     **{
         (command, kind): "bopkit pull" if kind != "foreign_tars" else "tars"
-        for command in ("convert", "annotate", "shard", "export", "eval")
+        for command in ("convert", "annotate", "shard", "export")
         for kind in KINDS
         if kind not in SCENES
     },
@@ -236,7 +236,8 @@ def run_export(store, out):
 
 
 def run_eval(store, out):
-    report = bopkit.evaluate(store.path, store.results, workers=1)
+    models = store.results.with_name("scenes") if store.kind == "foreign_tars" else None  # which have none
+    report = bopkit.evaluate(store.path, store.results, models=models, workers=1)
     assert (report["split"], report["targets"]) == ("test_var", COUNTS["test_var"])
     assert report["overall"] == pytest.approx(dict.fromkeys(("ar_vsd", "ar_mssd", "ar_mspd", "ar"), 0.5))
 

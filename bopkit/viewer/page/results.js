@@ -12,15 +12,16 @@ const rowsOf = (list) => session.results[list ? "missed" : "ranking"] ?? [];
 
 function placeOf(list, rank) {
   const [scene, image, , , index] = rowsOf(list)[rank];
-  const { split, camera } = session.results;
-  return { page: null, split, camera, scene, image, list, rank, focus: list ? index : `e${index}` };
+  const { split, cameras } = session.results;
+  return { page: null, split, camera: cameras[scene], scene, image, list, rank, focus: list ? index : `e${index}` };
 }
 
 export const worstPlace = () => (session.results?.ranking?.length ? placeOf(null, 0) : {});
 
 function passing({ state, scenes }) {
-  const isScored = state.split === session.results.split && state.camera === session.results.camera;
-  const ids = new Set(isScored ? scenes.map(({ id }) => id) : []);
+  const { split, cameras } = session.results;
+  const isScored = (id) => state.split === split && state.camera === cameras?.[id];
+  const ids = new Set(scenes.map(({ id }) => id).filter(isScored));
   return (scene, object) => ids.has(scene) && (state.object ?? String(object)) === String(object);
 }
 

@@ -237,11 +237,14 @@ def _about(sources: Sequence[SceneFolders]) -> Document:
     }
     labels = {"poses": "as in the source dataset", **infos[0].document.get("labels", {})}
     labels |= {key: text for key, text in made.items() if text}
+    if (official := sources[0].official if len(sources) == 1 else None) and not sources[0].info.is_ours:
+        labels["visibility_delta_mm"] = official.delta_mm
     public = {"public_columns": sorted(set.intersection(*(set(source.info.public_columns) for source in sources)))}
     return {
         "license": None,
         **{key: value for key, value in (agreed | texts | public).items() if value},
         "labels": labels,
+        **({"official": official.name} if official else {}),
     }
 
 

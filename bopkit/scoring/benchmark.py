@@ -1,0 +1,238 @@
+"""A split as a benchmark: its cameras, targets, meshes and settings, as its publisher or the user chose them."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from bopkit.bop import layout
+from bopkit.bop.official import MOST_ESTIMATES
+from bopkit.bop.records import declared_shape
+from bopkit.bop.scenes import SensorReader, image_names
+from bopkit.errors import BopkitError, DataError, some
+from bopkit.geometry.arrays import Ints
+from bopkit.scoring.metrics import Metric
+from bopkit.scoring.objects import ModelFolder
+from bopkit.scoring.plan import Rules, ScoringRun, plan_jobs, prefetched
+from bopkit.scoring.results import Estimates
+from bopkit.scoring.sources import FolderScene, ImageShape, TarScene, no_ground_truth, read_labels, stored_shape
+from bopkit.shards.index import NO_GROUND_TRUTH
+from bopkit.storage.files import StrPath
+from bopkit.store.base import Store, choose_camera
+from bopkit.store.opening import open_store
+from bopkit.store.scenes import SceneFolders, SceneSplit
+from bopkit.store.targets import Targets, read_targets
+
+_PROTOCOLS = ("senseshift6d", "egoxtreme")  # whose papers measure ADD on the full meshes
+_EGOXTREME_SYMMETRIC = {2: "tennis", 3: "bat", 6: "brick"}  # by its paper, whatever models_info.json says
+_VGA = (480, 640)
+_CENTRED_WITHIN = 0.1  # of the image
+
+
+class ScoringSettings(TypedDict, total=False):
+    """The settings that the scores depend on. Those that no chosen metric uses are left out."""
+
+    dataset: str  # the official dataset that was recognised
+    targets: list[str]  # the files that list them
+    models: str
+    add_models: str  # if ADD and ADD-S were measured on other meshes
+    delta_mm: float
+    most_estimates: int  # in an image
+    symmetric_objects: list[int]  # for ADD(-S), where the benchmark lists them
+
+
+class Benchmark:
+    """One split, opened for scoring. What the user should know about it is added to `warnings`."""
+
+    def __init__(self, source: StrPath | Store, split: str | None, camera: str | None, warnings: list[str]) -> None:
+        self.store = source if isinstance(source, Store) else open_store(source)
+        self.split, self.warnings = self.store.scored_split(split), warnings
+        self.official, self.protocol = self.store.official, self.store.info.protocol
+        self.sensors = self._choose_cameras(camera)  # by scene
+        self._files: dict[str, str] = {}  # the targets that were read, by challenge
+        self.targets = self._listed("bop19")
+        self.searched = self._listed("bop24") or self.targets  # the images that detection is scored on
+
+    @property
+    def camera(self) -> str:
+        """The camera's suffix, or those of all that are used, between commas."""
+        return ",".join(sorted(set(self.sensors.values())))
+
+    def _choose_cameras(self, wanted: str | None) -> dict[int, str]:
+        sensors = {}
+        if isinstance(self.split, SceneSplit):
+            self.split.require_distinct()
+        for scene_id, cameras in self.split.scene_cameras().items():
+            usual = self.official.camera_of(scene_id) if self.official and wanted is None else ""
+            # Only a scene without named cameras, such as a rendered one, does without the official camera.
+            chosen = usual if usual and cameras != [""] else wanted
+            place = f"{self.store.location}/{layout.scene_path(self.split.name, scene_id)}"
+            sensors[scene_id] = choose_camera(cameras, chosen, place)
+        return sensors
+
+    def _listed(self, challenge: str) -> dict[int, Targets] | None:
+        name = self.split.targets_files.get(challenge)
+        if not (name and self.store.has(name)) or self.camera.endswith(layout.undistorted_sensor("")):
+            return None  # that camera sees fewer instances
+        targets, self._files[challenge] = read_targets(self.store, name, challenge), name
+        if unknown := sorted(targets.keys() - self.sensors.keys()):
+            cause, hint = f"{self.split.name} has no scene {some(unknown)}", "Add them, or remove these targets."
+            raise DataError(cause, hint, f"{self.store.location}/{name}")
+        return targets
+
+    def usual_groups(self) -> list[str]:
+        names = ("scenario", "light_class", "smoke") if self.protocol == "egoxtreme" else ()
+        return [name for name in names if name in self.split.conditions]
+
+    def usual_metrics(self) -> list[str]:
+        """Choose the protocol's metrics, or those of BOP19 that the data allows."""
+        if self.protocol in _PROTOCOLS:
+            return [self.protocol]
+        if self.official and self.official.metrics:
+            return list(self.official.metrics)
+        if "depth" not in self.split.fields:
+            return ["mssd", "mspd"]
+        if all(self._has_depth()):
+            return ["bop19"]
+        self.warnings.append("VSD was left out, because some images have no depth")
+        return ["mssd", "mspd"]
+
+    def _has_depth(self) -> Iterator[bool]:
+        """Tell for each image that is scored whether it has depth."""
+        if not isinstance(self.split, SceneSplit):
+            yield from (labels.has_depth for labels in read_labels(self.split, self._scored_rows).values())
+            return
+        for scene in self.split.folders:
+            sensor = self.sensors[scene.scene_id]
+            folder = scene.image_folders().get(sensor, {}).get("depth")
+            stored = image_names(scene.path / folder) if folder else {}
+            if self.targets is None:
+                yield from ((im_id,) in stored for im_id in SensorReader(scene, sensor, (), False).im_ids)
+            else:
+                yield from ((im_id,) in stored for im_id in self.targets.get(scene.scene_id, ()))
+
+    @cached_property
+    def _is_published_egoxtreme(self) -> bool:
+        if self.store.info.is_ours:
+            return self.protocol == "egoxtreme" and _EGOXTREME_SYMMETRIC.items() <= self.store.object_names.items()
+        return self.store.info.name.lower() == "egoxtreme"
+
+    def rules(
+        self,
+        metrics: Sequence[Metric],
+        models: StrPath | None = None,
+        delta_mm: float | None = None,
+        with_proxy: bool = False,
+        with_errors: bool = False,
+    ) -> Rules:
+        """Apply the dataset's own settings wherever the user gives none."""
+        if delta_mm is not None and not delta_mm >= 0:
+            raise BopkitError(f"delta is {delta_mm}", "Give 0 or more millimetres.")
+        official, is_egoxtreme = self.official, self._is_published_egoxtreme
+        store = SceneFolders(Path(models)) if models else self.store
+        # EgoXtreme is published without models_eval, so the one in a converted dataset is bopkit's own.
+        for_bop = for_add = ModelFolder.find(store, prefers_full=is_egoxtreme and not models)
+        if self.protocol in _PROTOCOLS and not models and any(metric.error.startswith("add") for metric in metrics):
+            for_add = ModelFolder.find(store, prefers_full=True)
+        usual_delta_mm = official.delta_mm if official else layout.DEFAULT_DELTA_MM
+        return Rules(
+            recalls=tuple(metric for metric in metrics if not metric.is_precision),
+            precisions=tuple(metric for metric in metrics if metric.is_precision),
+            models=for_bop,
+            add_models=for_add,
+            delta_mm=usual_delta_mm if delta_mm is None else delta_mm,
+            with_proxy=with_proxy,
+            with_errors=with_errors,
+            most_estimates=official.most_estimates if official else MOST_ESTIMATES,
+            symmetric_ids=tuple(_EGOXTREME_SYMMETRIC) if is_egoxtreme else official.symmetric_ids if official else None,
+        )
+
+    def settings(self, rules: Rules) -> ScoringSettings:
+        settings: ScoringSettings = {"dataset": self.official.name} if self.official else {}
+        for_recall = self._files.get("bop19") if rules.recalls else None
+        for_precision = self._files.get("bop24", self._files.get("bop19")) if rules.precisions else None
+        settings["targets"] = list(dict.fromkeys(filter(None, (for_recall, for_precision))))
+        settings["models"] = rules.models.name
+        if rules.add_models.name != rules.models.name:
+            settings["add_models"] = rules.add_models.name
+        if rules.needs_depth:
+            settings["delta_mm"] = rules.delta_mm
+        if rules.precisions:
+            settings["most_estimates"] = rules.most_estimates
+        if rules.symmetric_ids is not None and "add(-s)" in rules.errors:
+            settings["symmetric_objects"] = list(rules.symmetric_ids)
+        return settings
+
+    def doubts(self, estimates: Estimates) -> Iterator[str]:
+        """Say why the targets may not be those that the user expects."""
+        if self.official and self.split.name.startswith("test") and not self._files:
+            title = self.official.titles[0]
+            yield f"{title}'s list of targets is missing, so all images were scored, unlike on BOP's leaderboard"
+        is_derived = self.store.info.is_ours and not self.split.manifest.has_copied_targets
+        estimated = np.unique(estimates.ids[:, 0]).tolist()
+        if is_derived and self.searched and (unlisted := [scene for scene in estimated if scene not in self.searched]):
+            yield f"the targets leave out scene {some(unlisted)}; `bopkit annotate --overwrite` adds new scenes"
+
+    def jobs(self, rules: Rules, estimates: Estimates) -> Iterator[ScoringRun]:
+        split = self.split
+        scenes = self._folder_scenes(split, rules) if isinstance(split, SceneSplit) else self._tar_scenes(rules)
+        jobs = plan_jobs(scenes, estimates, self.targets, self.searched)
+        return prefetched(split, jobs) if rules.needs_files and not isinstance(split, SceneSplit) else jobs
+
+    def _folder_scenes(self, split: SceneSplit, rules: Rules) -> Iterator[FolderScene]:
+        shapes: dict[str, ImageShape | None] = {}
+        for folder in split.folders:
+            if (sensor := self.sensors[folder.scene_id]) not in shapes:
+                shapes[sensor] = self._usual_shape(rules, folder, sensor) if rules.needs_camera else None
+            yield FolderScene(folder, sensor, rules.needs_files, rules.needs_camera, shapes[sensor])
+
+    def _usual_shape(self, rules: Rules, scene: layout.SceneFolder, sensor: str) -> ImageShape | None:
+        """Find the size of the images in scenes that have none."""
+        if shape := stored_shape(scene, sensor):
+            return shape
+        if (view := next(iter(SensorReader(scene, sensor, (), False)), None)) is None:
+            return None
+        folders = [self.store.root, Path(rules.models.info.path).parents[1]]
+        if shape := declared_shape(view.camera, (folder / layout.camera_file(sensor) for folder in folders)):
+            return shape
+        if (official := self.official) and (scene.split, sensor) == (official.test_split, official.camera):
+            return official.shape
+        centre = view.camera["cam_K"][5], view.camera["cam_K"][2]
+        if all(abs(position / size - 0.5) < _CENTRED_WITHIN for position, size in zip(centre, _VGA, strict=True)):
+            self.warnings.append("nothing tells the size of the images, so 640x480 was taken from the principal point")
+            return _VGA
+        return None
+
+    @cached_property
+    def _rows(self) -> dict[int, dict[int, int]]:
+        """The index's rows for the chosen cameras, by scene and image."""
+        index, rows = self.split.index, {scene_id: dict[int, int]() for scene_id in self.sensors}
+        order, cameras = np.argsort(index["im_id"], kind="stable"), self.split.cameras
+        columns = (index[name][order].tolist() for name in ("scene_id", "im_id", "sensor"))
+        for row, scene_id, im_id, number in zip(order.tolist(), *columns, strict=True):
+            if cameras[number] == self.sensors[scene_id]:
+                rows[scene_id][im_id] = row
+        return rows
+
+    def _is_scored(self, scene_id: int, im_id: int) -> bool:
+        lists = (self.targets, self.searched)
+        return self.targets is None or any(im_id in listed.get(scene_id, ()) for listed in lists if listed)
+
+    @cached_property
+    def _scored_rows(self) -> Ints:
+        every = ((scene_id, *pair) for scene_id, rows in self._rows.items() for pair in rows.items())
+        rows = np.array([row for scene_id, im_id, row in every if self._is_scored(scene_id, im_id)], np.int64)
+        index = self.split.index
+        if "instances" in (index.dtype.names or ()) and (index["instances"][rows] == NO_GROUND_TRUTH).any():
+            raise no_ground_truth(self.camera, f"{self.store.location}/{self.split.name}")  # before any download
+        return rows
+
+    def _tar_scenes(self, rules: Rules) -> Iterator[TarScene]:
+        scored = self._scored_rows
+        ref = self.split.ref if rules.needs_files else read_labels(self.split, scored).__getitem__
+        for scene_id, rows in self._rows.items():
+            refs = {im_id: ref(row) for im_id, row in rows.items() if self._is_scored(scene_id, im_id)}
+            place = f"{self.store.location}/{layout.scene_path(self.split.name, scene_id)}"
+            yield TarScene(scene_id, self.sensors[scene_id], place, list(rows), refs)

@@ -23,7 +23,7 @@ if _typing.TYPE_CHECKING:
     from bopkit.hub.publish import PublishSummary as PublishSummary
     from bopkit.hub.publish import publish as publish
     from bopkit.loader.dataset import Dataset as Dataset
-    from bopkit.loader.dataset import load as load
+    from bopkit.loader.loading import load as load
     from bopkit.loader.sample import Sample as Sample
     from bopkit.loader.webdataset import decode as decode
     from bopkit.scoring.evaluate import Evaluation as Evaluation
@@ -62,7 +62,8 @@ else:
         "exports.run": "ExportSummary export",
         "geometry.render": "Rendering",
         "hub.publish": "PublishSummary publish",
-        "loader.dataset": "Dataset load",
+        "loader.dataset": "Dataset",
+        "loader.loading": "load",
         "loader.sample": "Sample",
         "loader.webdataset": "decode",
         "scoring.evaluate": "Evaluation evaluate",

@@ -1,5 +1,6 @@
 """Turning references into items. This is all that a worker process gets, so it needs no index."""
 
+import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +9,8 @@ from itertools import groupby
 from operator import attrgetter
 from threading import current_thread, main_thread
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from bopkit.bop.layout import MODALITIES
 from bopkit.loader.sample import Crop, build_sample, cut_instance
@@ -21,6 +24,13 @@ class ItemRef(NamedTuple):
     views: tuple[ViewRef, ...]
     conditions: tuple[Conditions, ...]  # for each view
     instance: int | None = None
+    seed: int = 0
+    epoch: int = 0
+
+    def generator(self, key: str, purpose: str = "") -> np.random.Generator:
+        """Return random numbers that depend on the seed, the epoch, the item's key and the purpose, and no more."""
+        digest = hashlib.shake_128(f"{self.seed}/{self.epoch}/{key}/{purpose}".encode()).digest(16)
+        return np.random.default_rng(int.from_bytes(digest, "little"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,17 +26,22 @@ def eval(
     dataset: Annotated[
         str, typer.Argument(metavar="DATASET", help="A dataset, shards or their address, with ground truth.")
     ],
-    results: Annotated[list[Path], typer.Argument(metavar="RESULTS.csv...", help="One submission, in BOP's format.")],
+    results: Annotated[
+        list[Path],
+        typer.Argument(metavar="RESULTS...", help="One submission: BOP's CSV of poses, or JSON of detections."),
+    ],
     split: Annotated[str | None, typer.Option(metavar="NAME", show_default="the test split")] = None,
     metrics: Annotated[
         list[str] | None,
         typer.Option(
             metavar="A,B",
-            help="Such as bop19, bop24, vsd, mssd, mspd, add@0.05, add-s, ad or auc.",
+            help="Such as bop19, bop24, bop25, mssd, add@0.05, ad, auc, auc_add-s_10cm, 5deg5cm, bbox or segm.",
             show_default="the protocol's, or bop19",
         ),
     ] = None,
-    by: Annotated[list[str] | None, typer.Option(metavar="COND", help="Conditions, object or scene.")] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COND", help="Conditions, object, scene or visibility.")
+    ] = None,
     camera: Annotated[str | None, typer.Option(metavar="SUFFIX", help="Such as undist.")] = None,
     models: Annotated[Path | None, typer.Option(metavar="DIR", show_default="the dataset's models_eval")] = None,
     delta: Annotated[
@@ -55,7 +60,7 @@ def eval(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Score pose estimates by BOP's rules, or by the dataset's protocol."""
+    """Score poses or 2D detections by BOP's rules, or by the dataset's protocol."""
     from bopkit.storage.files import write_bytes
 
     if errors and errors.exists() and any(errors.samefile(path) for path in results):
@@ -83,7 +88,8 @@ def eval(
     if as_json or form == Form.json:
         typer.echo(json.dumps(report, indent=2))
     elif form == Form.csv:
-        typer.echo(as_csv(_score_rows(report) if by or "regimes" not in report else _long_regimes(report)), nl=False)
+        rows = _score_rows(report) if by or "regimes" not in report else _long_regimes(report)
+        typer.echo(as_csv([row | _beside_scores(report) for row in rows]), nl=False)
     else:
         for title, rows in _tables(report):
             if form == Form.table:
@@ -106,6 +112,15 @@ def _score_rows(report: "bopkit.Evaluation", as_text: Callable[[Any], str] = str
     rows = [{**_named(row["conditions"], as_text), "targets": row["targets"], **row["scores"]} for row in report["by"]]
     everything = dict.fromkeys(report["by"][0]["conditions"], "all") if rows else {}
     return [*rows, {**everything, "targets": report["targets"], **report["overall"]}]
+
+
+def _beside_scores(report: "bopkit.Evaluation") -> dict[str, float]:
+    """A CSV's columns are named by the scores' keys, so the AUC's range gets one of its own."""
+    from bopkit.scoring.metrics import AUC_DIAMETERS, label
+
+    has_auc = any(label(name) != name for name in report["overall"])
+    cells = {"auc_to_diameters": AUC_DIAMETERS if has_auc else None, "time_per_image_s": report["time_per_image_s"]}
+    return {name: value for name, value in cells.items() if value is not None}
 
 
 def _named(conditions: dict[str, Any], as_text: Callable[[Any], str] = str) -> dict[str, str]:
@@ -131,8 +146,15 @@ def _setting(setting: dict[str, Any] | None) -> str:
 
 def _tables(report: "bopkit.Evaluation") -> Iterator[tuple[str, Rows]]:
     from bopkit.cards.markdown import condition_text
+    from bopkit.scoring.metrics import headlines, label
 
-    yield f"{report['split']}: {counted(report['estimates'], 'estimate')}", _score_rows(report, condition_text)
+    title = f"{report['split']}: {counted(report['estimates'], 'estimate')}"
+    if report["time_per_image_s"] is not None:
+        title += f", {report['time_per_image_s']:.3f} s per image"
+    hidden = report["overall"].keys() - headlines(report["overall"])
+    names = {name: label(name) for name in report["overall"]}
+    table = _score_rows(report, condition_text)
+    yield title, [{names.get(name, name): cell for name, cell in row.items() if name not in hidden} for row in table]
     for metric, group in groupby(report.get("regimes", ()), lambda row: row["metric"]):
         *parts, whole = group
         for condition in ("object", "brightness"):
@@ -144,4 +166,4 @@ def _tables(report: "bopkit.Evaluation") -> Iterator[tuple[str, Rows]]:
                 | {"Setting": _setting(whole["settings"].get(regime))}
                 for regime, score in whole["scores"].items()
             ]
-            yield f"{metric} by {condition}", rows
+            yield f"{label(metric)} by {condition}", rows

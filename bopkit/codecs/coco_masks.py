@@ -33,6 +33,13 @@ class RunLengths(NamedTuple):
     def area(self) -> int:
         return int((self.ends[1::2] - self.ends[:-1:2]).sum())
 
+    def overlap(self, other: "RunLengths") -> int:
+        """Count the pixels that both masks cover."""
+        covered = np.zeros(len(other.ends))
+        covered[1::2] = other.ends[1::2] - other.ends[:-1:2]
+        covered_before = np.interp(self.ends, other.ends, covered.cumsum())
+        return int((covered_before[1::2] - covered_before[:-1:2]).sum())
+
     def mask(self) -> Mask:
         return expand(np.diff(self.ends, prepend=0).tolist(), *self.shape)
 

@@ -27,6 +27,7 @@ from bopkit.store.targets import Targets, read_targets
 
 _PROTOCOLS = ("senseshift6d", "egoxtreme")  # whose papers measure ADD on the full meshes
 _EGOXTREME_SYMMETRIC = {2: "tennis", 3: "bat", 6: "brick"}  # by its paper, whatever models_info.json says
+_POSECNN_SYMMETRIC = (13, 16, 19, 20, 21)  # of YCB-V, where bop_toolkit has three more
 _VGA = (480, 640)
 _CENTRED_WITHIN = 0.1  # of the image
 
@@ -41,6 +42,7 @@ class ScoringSettings(TypedDict, total=False):
     delta_mm: float
     most_estimates: int  # in an image
     symmetric_objects: list[int]  # for ADD(-S), where the benchmark lists them
+    symmetric_objects_10cm: list[int]  # the same for auc_ad_10cm
 
 
 class Benchmark:
@@ -136,6 +138,7 @@ class Benchmark:
         for_bop = for_add = ModelFolder.find(store, prefers_full=is_egoxtreme and not models)
         if self.protocol in _PROTOCOLS and not models and any(metric.error.startswith("add") for metric in metrics):
             for_add = ModelFolder.find(store, prefers_full=True)
+        is_ycbv = official is not None and official.name == "ycbv"
         usual_delta_mm = official.delta_mm if official else layout.DEFAULT_DELTA_MM
         return Rules(
             recalls=tuple(metric for metric in metrics if not metric.is_precision),
@@ -147,12 +150,15 @@ class Benchmark:
             with_errors=with_errors,
             most_estimates=official.most_estimates if official else MOST_ESTIMATES,
             symmetric_ids=tuple(_EGOXTREME_SYMMETRIC) if is_egoxtreme else official.symmetric_ids if official else None,
+            symmetric_ids_10cm=_POSECNN_SYMMETRIC if is_ycbv and "add(-s)_mm" in (m.error for m in metrics) else None,
         )
 
     def settings(self, rules: Rules) -> ScoringSettings:
         settings: ScoringSettings = {"dataset": self.official.name} if self.official else {}
         for_recall = self._files.get("bop19") if rules.recalls else None
         for_precision = self._files.get("bop24", self._files.get("bop19")) if rules.precisions else None
+        if rules.is_2d:
+            return settings | {"targets": list(self._files.values())[:1]}
         settings["targets"] = list(dict.fromkeys(filter(None, (for_recall, for_precision))))
         settings["models"] = rules.models.name
         if rules.add_models.name != rules.models.name:
@@ -163,15 +169,17 @@ class Benchmark:
             settings["most_estimates"] = rules.most_estimates
         if rules.symmetric_ids is not None and "add(-s)" in rules.errors:
             settings["symmetric_objects"] = list(rules.symmetric_ids)
+        if (listed := rules.symmetric_ids_10cm or rules.symmetric_ids) is not None and "add(-s)_mm" in rules.errors:
+            settings["symmetric_objects_10cm"] = list(listed)
         return settings
 
-    def doubts(self, estimates: Estimates) -> Iterator[str]:
+    def doubts(self, estimated_ids: Ints) -> Iterator[str]:
         """Say why the targets may not be those that the user expects."""
         if self.official and self.split.name.startswith("test") and not self._files:
             title = self.official.titles[0]
             yield f"{title}'s list of targets is missing, so all images were scored, unlike on BOP's leaderboard"
         is_derived = self.store.info.is_ours and not self.split.manifest.has_copied_targets
-        estimated = np.unique(estimates.ids[:, 0]).tolist()
+        estimated = np.unique(estimated_ids[:, 0]).tolist()
         if is_derived and self.searched and (unlisted := [scene for scene in estimated if scene not in self.searched]):
             yield f"the targets leave out scene {some(unlisted)}; `bopkit annotate --overwrite` adds new scenes"
 

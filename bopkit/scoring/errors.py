@@ -16,17 +16,27 @@ from bopkit.scoring.kernels import squared_gaps
 from bopkit.scoring.metrics import SHARES
 from bopkit.scoring.objects import Shape
 
+_DIVERGED_MM = 1e9  # where the shape no longer matters, and before numbers overflow
+
 
 def add_mm(shape: Shape, cam_T_estimate: Floats, cam_T_truth: Floats) -> float:
     return float(np.sqrt(squared_gaps(shape.points_mm, cam_T_estimate[:3], cam_T_truth[:3], False)).mean())
 
 
 def add_s_mm(shape: Shape, cam_T_estimate: Floats, cam_T_truth: Floats) -> float:
-    """Measure from each true point to the nearest estimated one. As in BOP, it is infinite from a diameter apart."""
-    if math.dist(cam_T_estimate[:3, 3], cam_T_truth[:3, 3]) >= shape.diameter_mm:
-        return math.inf
+    """Measure from each true point to the nearest estimated one."""
+    if (distance_mm := math.dist(cam_T_estimate[:3, 3], cam_T_truth[:3, 3])) > _DIVERGED_MM:
+        return distance_mm
     true_points_mm = transform_points(invert(cam_T_estimate) @ cam_T_truth, shape.points_mm.T)
     return float(shape.tree.query(true_points_mm)[0].mean())
+
+
+def offsets_deg_mm(shape: Shape, cam_T_estimate: Floats, cam_T_truth: Floats) -> tuple[float, float]:
+    """Return the angle and the distance to the truth, under the symmetry that makes the angle least."""
+    traces = np.einsum("sij,ij->s", shape.symmetries[:, :3, :3], invert(cam_T_truth)[:3, :3] @ cam_T_estimate[:3, :3])
+    cam_T_twin = cam_T_truth @ shape.symmetries[traces.argmax()]
+    angle_deg = math.degrees(math.acos(min(1.0, max(-1.0, (traces.max() - 1) / 2))))
+    return angle_deg, math.dist(cam_T_estimate[:3, 3], cam_T_twin[:3, 3])
 
 
 def mssd_mm(shape: Shape, cam_T_estimate: Floats, cam_T_truth: Floats) -> float:
@@ -100,6 +110,13 @@ class Observation:
         window = mask.window
         depth_mm = self.depth[window.slices] * np.float32(self.depth_scale)
         return Surface(DepthPatch(window, depth_mm), mask.pixels()[window.slices])
+
+
+def are_out_of_reach(shape: Shape, cam_T_estimate: Floats, cam_T_truth: Floats) -> bool:
+    """Whether no two points of the models are within the largest tau, so that VSD is 1 and needs no rendering."""
+    centre_mm, radius_mm = shape.ball_mm
+    reach_mm = 1.05 * (2 * radius_mm + SHARES[-1] * shape.diameter_mm)  # rotations are rounded, and so are rays
+    return math.dist(cam_T_estimate[:3] @ centre_mm, cam_T_truth[:3] @ centre_mm) > reach_mm
 
 
 def vsd(estimate: Surface, truth: Surface, camera: Camera, diameter_mm: float) -> Floats:

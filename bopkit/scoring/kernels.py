@@ -13,7 +13,7 @@ def _mapped(matrix: Floats, row: int, points_mm: Floats, index: int) -> float:
     return value
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def squared_gaps(points_mm: Floats, first: Floats, second: Floats, in_image: bool) -> Floats:
     """Between the two places of each of the 3xN points; `in_image` divides them by z first."""
     squares, shift = np.empty(points_mm.shape[1]), first - second
@@ -47,3 +47,13 @@ def match(errors: Floats, thresholds: Floats) -> Ints:
             if nearest >= 0:
                 claims[level, nearest] = estimate
     return claims
+
+
+@njit(cache=True)
+def found_shares(errors: Floats, thresholds: Floats) -> Floats:
+    """Return, for each threshold and true instance, the share of the tables `errors[:, :, i]` that find it."""
+    counts = np.zeros((len(thresholds), errors.shape[1]))
+    for table in range(errors.shape[2]):
+        counts += match(errors[:, :, table], thresholds) >= 0
+    shares: Floats = counts / errors.shape[2]
+    return shares

@@ -1,5 +1,6 @@
 """BOP's rules for which estimates find which instances, over a run of one scene's images."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,16 +14,18 @@ from bopkit.bop import layout
 from bopkit.bop.records import camera_from_entry, instance_from_entry
 from bopkit.bop.view import View
 from bopkit.errors import DataError, located
-from bopkit.geometry.arrays import Array, Floats
+from bopkit.geometry.arrays import Array, Floats, Ints
 from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import Mask
 from bopkit.scoring import errors
-from bopkit.scoring.kernels import match
-from bopkit.scoring.metrics import Metric
+from bopkit.scoring.kernels import found_shares, match
+from bopkit.scoring.metrics import SHARES, Metric
 from bopkit.scoring.outcome import Outcome, Rows
 from bopkit.scoring.plan import Rules, ScoringRun
 
 _REFERENCE_WIDTH_PX = 640
+_ERRORS_MM = {"add_mm": errors.add_mm, "add-s_mm": errors.add_s_mm, "mssd_mm": errors.mssd_mm}
+_NO_THRESHOLD = np.array([math.inf])
 
 
 @dataclass
@@ -33,7 +36,7 @@ class ScoredImage:
     job: ScoringRun
     view: View
     shape: tuple[int, int]
-    estimates: range  # rows of the job's, from the highest score
+    estimates: Sequence[int] = ()  # one method's rows of the job's, from the highest score
     _errors: dict[tuple[str, int, int], Any] = field(default_factory=dict)
     _surfaces: dict[bytes, errors.Surface] = field(default_factory=dict)
 
@@ -80,20 +83,32 @@ class ScoredImage:
         return self._errors[kind, row, index]
 
     def _measure(self, kind: str, row: int, index: int) -> float | Floats:
-        """Measure an error in the unit of the thresholds: diameters, or pixels of an image 640 wide."""
+        """Measure an error in the unit that its name ends in, or else in diameters or pixels of an image 640 wide."""
         obj_id = self.obj_ids[index]
         models = self.rules.add_models if kind.startswith("add") else self.rules.models
         shape, poses = models[obj_id], (self.job.estimates.cam_T_model[row], self.true_poses[index])
+        if kind in _ERRORS_MM:
+            return _ERRORS_MM[kind](shape, *poses)
         if kind == "vsd":
+            observation = self.observation  # which has to be sound, however far off the estimate is
+            if errors.are_out_of_reach(shape, *poses):
+                return np.ones(len(SHARES))
             estimate, truth = (self._surface(obj_id, pose) for pose in poses)
-            return errors.vsd(estimate, truth, self.camera, shape.diameter_mm)
+            return errors.vsd(estimate, truth, observation.camera, shape.diameter_mm)
+        if kind == "vsd_recall":
+            return float(np.less.outer(self.error("vsd", row, index), SHARES).mean())
         if kind == "mspd":
-            camera = self.camera
-            return errors.mspd_px(shape, *poses, camera) * _REFERENCE_WIDTH_PX / camera.width
-        if kind == "add(-s)":
-            kind = "add-s" if self.rules.is_symmetric(obj_id) else "add"
-        error_mm = {"add": errors.add_mm, "add-s": errors.add_s_mm, "mssd": errors.mssd_mm}[kind]
-        return error_mm(shape, *poses) / shape.diameter_mm
+            return errors.mspd_px(shape, *poses, self.camera) * _REFERENCE_WIDTH_PX / self.camera.width
+        if kind in ("rotation_deg", "translation_mm", "5deg5cm"):
+            angle_deg, distance_mm = errors.offsets_deg_mm(shape, *poses)
+            offsets = {"rotation_deg": angle_deg, "translation_mm": distance_mm}
+            return offsets.get(kind, max(angle_deg / 5, distance_mm / 50))
+        if kind.startswith("add(-s)"):
+            is_symmetric = self.rules.is_symmetric(obj_id, kind.endswith("_mm"))
+            return float(self.error(kind.replace("(-s)", "-s" if is_symmetric else ""), row, index))
+        if kind == "add-s" and math.dist(poses[0][:3, 3], poses[1][:3, 3]) >= shape.diameter_mm:
+            return math.inf  # as in bop_toolkit
+        return float(self.error(f"{kind}_mm", row, index)) / shape.diameter_mm
 
     def _surface(self, obj_id: int, cam_T_model: Floats) -> errors.Surface:
         key = b"%d %b" % (obj_id, cam_T_model.tobytes())
@@ -114,24 +129,30 @@ class ScoredImage:
             yield cost, -iou
 
 
-def score_job(rules: Rules, job: ScoringRun) -> Outcome:
-    rows, scene = Rows(), job.scene
-    rows.strays += (job.first_row + np.flatnonzero(~np.isin(job.estimates.ids[:, 1], scene.im_ids))).tolist()
+def score_job(rules: Rules, methods: int, task: tuple[ScoringRun, Ints]) -> list[Outcome]:
+    """Score each method. Beside the job is, for each of its estimates, the method and the row among all of that's."""
+    job, owners = task
+    scene, found = job.scene, [Rows() for _ in range(methods)]
+    for method, row in owners[~np.isin(job.estimates.ids[:, 1], scene.im_ids)].tolist():
+        found[method].strays.append(row)
     if job.targets is None:
         im_ids = [im_id for im_id in scene.im_ids if im_id in job.im_ids]
     else:
         im_ids = sorted({*job.targets, *(job.searched or ())})
+    estimated, (method_of, own_rows) = np.ascontiguousarray(job.estimates.ids[:, 1]), owners.T.tolist()
     for view, shape in scene.views(im_ids):
-        first, last = np.searchsorted(job.estimates.ids[:, 1], (view.im_id, view.im_id + 1))
+        first, last = estimated.searchsorted((view.im_id, view.im_id + 1))
         with located(scene.location, f"image {view.im_id}"):
-            image = ScoredImage(rules, job, view, shape, range(first, last))
-            if rules.recalls:
-                _locate(image, rows)
-            if rules.precisions and (job.searched is None or view.im_id in job.searched):
-                _detect(image, rows)
-            if rules.with_errors:
-                _list_errors(image, rows)
-    return rows.outcome(rules)
+            image = ScoredImage(rules, job, view, shape)  # the methods share its depth and its true surfaces
+            for method, rows in enumerate(found):
+                image.estimates = [row for row in range(first, last) if method_of[row] == method]
+                if rules.recalls:
+                    _locate(image, rows)
+                if rules.precisions and (job.searched is None or view.im_id in job.searched):
+                    _detect(image, rows)
+                if rules.with_errors:
+                    _list_errors(image, own_rows, rows)
+    return [rows.outcome(rules) for rows in found]
 
 
 def _targets(image: ScoredImage) -> Mapping[int, int]:
@@ -147,23 +168,41 @@ def _locate(image: ScoredImage, rows: Rows) -> None:
         candidates = candidates[:count]
         instances = sorted(sorted(instances, key=lambda index: -image.visibility[index])[:count])
         recalls = [_recall(image, metric, candidates, instances) for metric in image.rules.recalls]
-        costs = image.proxy_costs(candidates, instances) if image.rules.with_proxy else np.zeros((len(instances), 2))
+        costs = image.proxy_costs(candidates, instances) if image.rules.with_proxy else [(0, 0)] * len(instances)
+        traces = [_claimed_errors(image, kind, candidates, instances, _NO_THRESHOLD) for kind in image.rules.traced]
         for column, index in enumerate(instances):
             rows.targets.append((image.view.scene_id, image.view.im_id, obj_id, index))
+            rows.visibility.append(image.visibility[index] if image.view.gt_info else math.nan)
             rows.answered.append(column < len(candidates))
             rows.recalls.append([recall[column] for recall in recalls])
+            rows.traces.append([trace[column] for trace in traces])
             rows.proxy_costs.append(costs[column])
+        for curve in image.rules.curves if candidates and instances else ():
+            rows.curves[curve.name] += _found(image, curve, candidates, instances).sum(axis=1)
 
 
 def _recall(image: ScoredImage, metric: Metric, candidates: list[int], instances: list[int]) -> Array:
     """Return, for each instance, the share of the thresholds at which it is found."""
     if not candidates or not instances:
         return np.zeros(len(instances))
-    errors = image.error_table(metric.error, candidates, instances)
-    tables = np.moveaxis(errors, 2, 0).copy() if errors.ndim == 3 else [errors]  # VSD has one for each tau
-    found = np.concatenate([match(table, metric.levels) for table in tables]) >= 0
-    shares: Array = found.sum(axis=0) / len(found)
+    if metric.summary == "area":
+        gaps = _claimed_errors(image, metric.error, candidates, instances, metric.levels)
+        shares: Array = np.maximum(1 - gaps / metric.thresholds[0], 0)
+    else:
+        shares = _found(image, metric, candidates, instances).sum(axis=0) / len(metric.levels)
     return shares
+
+
+def _found(image: ScoredImage, metric: Metric, candidates: list[int], instances: list[int]) -> Floats:
+    """Tell for each threshold and instance whether it is found, or for VSD, at what share of the taus."""
+    errors = image.error_table(metric.error, candidates, instances)
+    return found_shares(errors.reshape(len(candidates), len(instances), -1), metric.levels)
+
+
+def _claimed_errors(image: ScoredImage, kind: str, candidates: list[int], instances: list[int], level: Floats) -> Array:
+    """Return each instance's error against the estimate that claims it at one threshold, or else infinity."""
+    errors = image.error_table(kind, candidates, instances).reshape(len(candidates), len(instances))
+    return np.array([errors[row, index] if row >= 0 else math.inf for index, row in enumerate(match(errors, level)[0])])
 
 
 def _detect(image: ScoredImage, rows: Rows) -> None:
@@ -186,12 +225,12 @@ def _detect(image: ScoredImage, rows: Rows) -> None:
             rows.verdicts.append((claimed & visible).sum(axis=2) - (claimed & ~visible).sum(axis=2))
 
 
-def _list_errors(image: ScoredImage, rows: Rows) -> None:
+def _list_errors(image: ScoredImage, own_rows: Sequence[int], rows: Rows) -> None:
     """Measure each estimate against the instance of its object that is nearest by the first error."""
-    kinds = image.rules.errors
+    kinds = image.rules.listed_errors
     for row in image.estimates:
         _, instances = image.of_object(int(image.job.estimates.ids[row, 2]), ())
         errors = [[np.mean(image.error(kind, row, index)) for kind in kinds] for index in instances]
         nearest = min(zip(errors, instances, strict=True), default=([np.nan] * len(kinds), -1))
-        rows.estimates.append((image.job.first_row + row, nearest[1]))
+        rows.estimates.append((own_rows[row], nearest[1]))
         rows.errors.append(nearest[0])

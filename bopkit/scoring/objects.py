@@ -72,6 +72,12 @@ class Shape:
         return moved.transpose(0, 2, 1).copy()
 
     @cached_property
+    def ball_mm(self) -> tuple[Floats, float]:
+        """The homogeneous centre and the radius of a ball around the model."""
+        centre_mm = (self.points_mm.min(axis=1) + self.points_mm.max(axis=1)) / 2
+        return np.append(centre_mm, 1), float(np.linalg.norm(self.points_mm.T - centre_mm, axis=1).max())
+
+    @cached_property
     def tree(self) -> Any:
         from scipy.spatial import KDTree
 

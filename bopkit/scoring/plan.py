@@ -10,7 +10,7 @@ import numpy as np
 
 from bopkit.bop.official import MOST_ESTIMATES
 from bopkit.geometry.arrays import Ints
-from bopkit.scoring.metrics import Metric
+from bopkit.scoring.metrics import TASKS_2D, Metric
 from bopkit.scoring.objects import ModelFolder
 from bopkit.scoring.results import Estimates
 from bopkit.scoring.sources import FolderScene, TarScene
@@ -32,6 +32,9 @@ class Rules:
     with_errors: bool
     most_estimates: int = MOST_ESTIMATES  # in an image, for detection
     symmetric_ids: tuple[int, ...] | None = None  # for ADD(-S), where a benchmark lists them
+    symmetric_ids_10cm: tuple[int, ...] | None = None  # for its AUC up to 10 cm, where that has a list of its own
+    curves: tuple[Metric, ...] = ()  # whose recall at each threshold is wanted
+    traced: tuple[str, ...] = ()  # the errors that are kept for each target
 
     @property
     def errors(self) -> list[str]:
@@ -40,20 +43,33 @@ class Rules:
         return sorted(kinds, key=lambda kind: kind == "vsd")
 
     @property
+    def listed_errors(self) -> list[str]:
+        """The columns of the list of errors. Those in the thresholds' units come first."""
+        in_mm = [f"{kind}_mm" for kind in self.errors if kind in ("add", "add-s", "add(-s)", "mssd")]
+        kinds = dict.fromkeys((*self.errors, "rotation_deg", "translation_mm", *in_mm))
+        return [kind for kind in kinds if kind != "5deg5cm"] + ["vsd_recall"] * ("vsd" in kinds)
+
+    @property
+    def is_2d(self) -> bool:
+        return any(kind in TASKS_2D for kind in self.errors)
+
+    @property
     def needs_depth(self) -> bool:
         return self.with_proxy or "vsd" in self.errors
 
     @property
     def needs_files(self) -> bool:
         """Whether the views need their images or masks, and not only their labels."""
-        return self.needs_depth
+        return self.needs_depth or self.is_2d
 
     @property
     def needs_camera(self) -> bool:
         return self.needs_depth or "mspd" in self.errors
 
-    def is_symmetric(self, obj_id: int) -> bool:
+    def is_symmetric(self, obj_id: int, in_mm: bool = False) -> bool:
         """Whether ADD(-S) is ADD-S for this object."""
+        if in_mm and self.symmetric_ids_10cm is not None:
+            return obj_id in self.symmetric_ids_10cm
         if self.symmetric_ids is None:
             return len(self.add_models[obj_id].symmetries) > 1
         return obj_id in self.symmetric_ids

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bopkit.errors import BopkitError
+from bopkit.scoring.metrics import label
 from bopkit.storage.documents import Document
 from bopkit.storage.files import replacing
 
@@ -50,6 +51,6 @@ def draw(figure: Any, rows: Sequence[Document], path: Path) -> None:
             panel.set(xticks=range(len(gains)), xticklabels=gains, xlabel="gain")
             panel.set(yticks=range(len(exposures)), yticklabels=exposures)
         panels[0].set_ylabel("exposure")
-        figure.colorbar(image, ax=panels, label=metric)
+        figure.colorbar(image, ax=panels, label=label(metric))
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix.lower()[1:], dpi=150)

@@ -4,14 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 from bopkit.checks.findings import FrameId
-from bopkit.errors import DataError
 from bopkit.scoring.benchmark import Benchmark
-from bopkit.scoring.evaluate import doubts, score_estimates
+from bopkit.scoring.methods import Methods
 from bopkit.scoring.metrics import parse_metrics
-from bopkit.scoring.outcome import Groupings, Outcome, breakdown
-from bopkit.scoring.results import Estimates, read_results
+from bopkit.scoring.outcome import Groupings, Outcome
+from bopkit.scoring.results import Estimates
 from bopkit.storage.documents import Document
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
@@ -40,12 +40,9 @@ class RankedEstimates:
         stored, rules = benchmark.split, benchmark.rules(parse_metrics(["mssd"]), with_errors=True)
         self._split, self._camera, self._sensors = stored.name, camera, benchmark.sensors
         self._shown_camera = benchmark.camera
-        estimates = read_results(paths, stored, rules.models.diameters_mm, self.warnings)
-        outcome = score_estimates(benchmark, rules, estimates, Executor(None, progress))
-        groupings = Groupings(stored)
-        if not (whole := breakdown(outcome, rules, groupings, ())):
-            raise DataError(f"{stored.name} has nothing to score", "No instance in it is a target.", root)
-        self.warnings += doubts(outcome, whole[0]["scores"], benchmark, estimates)
+        (method,) = Methods(benchmark, [paths]).score(rules, Executor(None, progress))
+        estimates, outcome, groupings = cast(Estimates, method.results), method.outcome, Groupings(stored)
+        self.warnings += method.warnings
         self._recalls = [
             (*scene_and_object, len(rows), math.fsum(outcome.recalls[rows, 0]))
             for scene_and_object, rows in groupings.groups(["scene", "object"], outcome.targets[:, [0, 2]]).items()
@@ -85,7 +82,7 @@ class RankedEstimates:
 def _most_confident(outcome: Outcome, estimates: Estimates) -> dict[_Image, dict[tuple[int, int], Estimate]]:
     """Find each image's estimates by object and nearest instance. They are listed from the highest score."""
     images: dict[_Image, dict[tuple[int, int], Estimate]] = {}
-    for (row, index), (error,) in zip(outcome.estimates.tolist(), outcome.errors.tolist(), strict=True):
+    for (row, index), (error, *_) in zip(outcome.estimates.tolist(), outcome.errors.tolist(), strict=True):
         scene_id, im_id, obj_id = estimates.ids[row].tolist()
         mssd = error if math.isfinite(error) else None
         estimate = Estimate(obj_id, estimates.cam_T_model[row], float(estimates.scores[row]), mssd)

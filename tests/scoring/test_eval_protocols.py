@@ -112,7 +112,7 @@ def test_the_proxy_follows_the_depth_and_not_the_truth(sweep):
 @pytest.mark.slow
 def test_the_command_prints_every_table_and_plots(sweep, tmp_path):
     lines = run_cli("eval", *sweep, "--plot", tmp_path / "grid.png").stdout.splitlines()
-    assert {"add@0.05 by object", "add@0.05 by brightness", "auc_add by object"} <= set(lines)
+    assert {"add@0.05 by object", "add@0.05 by brightness", "auc_add@[0:0.1d] by object"} <= set(lines)
     assert ["Oracle-Fixed-All", "0.2500", "1.0000", "0.6250", "+0.3750", "E39G16", "mode", "1"] in map(str.split, lines)
     assert Image.open(tmp_path / "grid.png").width > 400
     rows = list(csv.DictReader(io.StringIO(run_cli("eval", *sweep, "--format", "csv").stdout)))

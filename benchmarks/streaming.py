@@ -26,21 +26,21 @@ def one_pass():
 """
 
 
-def serve(shards: Path | None, parent: Connection) -> None:
+def serve(shards: Path | None, repo: str, parent: Connection) -> None:
     with HubServer() as hub:
         if shards:
-            hub.put_folder(REPO, shards)
+            hub.put_folder(repo, shards)
             hub.delay_s = DELAY_S
         parent.send(hub.environment() | {"HF_TOKEN": hub.token})
         parent.recv()
 
 
 @contextmanager
-def served(shards: Path | None = None) -> Iterator[dict[str, str]]:
+def served(shards: Path | None = None, repo: str = REPO) -> Iterator[dict[str, str]]:
     """The stand-in in a process of its own. Gives the environment that leads to it."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    server = context.Process(target=serve, args=(shards, theirs))
+    server = context.Process(target=serve, args=(shards, repo, theirs))
     server.start()
     theirs.close()
     try:

@@ -42,8 +42,8 @@ if _typing.TYPE_CHECKING:
     from bopkit.writing.convert import Conversion as Conversion
     from bopkit.writing.convert import convert as convert
     from bopkit.writing.convert import merge as merge
-    from bopkit.writing.pull.run import PullSummary as PullSummary
     from bopkit.writing.pull.run import pull as pull
+    from bopkit.writing.pull.summary import PullSummary as PullSummary
     from bopkit.writing.shard.run import ShardSummary as ShardSummary
     from bopkit.writing.shard.run import shard as shard
     from bopkit.writing.undistort import Undistortion as Undistortion
@@ -74,7 +74,8 @@ else:
         "store.opening": "open",
         "writing.annotate": "Annotation annotate",
         "writing.convert": "Conversion convert merge",
-        "writing.pull.run": "PullSummary pull",
+        "writing.pull.run": "pull",
+        "writing.pull.summary": "PullSummary",
         "writing.shard.run": "ShardSummary shard",
         "writing.undistort": "Undistortion undistort",
     }

@@ -10,6 +10,7 @@ import typer
 
 import bopkit
 from bopkit.cli.common import AsJson, ProgressBar, Scheduler, Splits, Where, Workers, parse_where, show_warnings
+from bopkit.cli.inspecting import show_report
 from bopkit.errors import counted, some
 from bopkit.exports import TARGETS
 
@@ -130,22 +131,46 @@ def publish(
 
 def pull(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A shard folder, hf://datasets/OWNER/NAME or an http(s) address.")
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="hf://datasets/OWNER/NAME, a folder of shards or official archives, or a web folder of shards.",
+        ),
     ],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="The folder to write.")],
     split: Splits = None,
     where: Where = None,
     workers: Workers = None,
 ) -> None:
-    """Rebuild BOP scene folders from shards, here or on the Hub."""
+    """Fetch an official BOP dataset, or rebuild scene folders from shards.
 
+    Without --split, hf://datasets/bop-benchmark/NAME gives the models and the challenge's test images, up to 10 GB.
+    """
     conditions = parse_where(where)
     with ProgressBar() as progress:
         summary = bopkit.pull(source, out, splits=split or (), where=conditions, workers=workers, progress=progress)
     show_warnings(summary.warnings)
+    if summary.parts:
+        _show_official(out, summary)
+        return
     total = sum(summary.samples.values())
     note = f" ({total - summary.written:,} already up to date)" if summary.written < total else ""
     typer.echo(f"{out}: {counted(total, 'sample')} in {counted(summary.scenes, 'scene')}{note}")
+
+
+def _show_official(out: Path, summary: "bopkit.PullSummary") -> None:
+    from bopkit.writing.pull.archives.catalogue import size_text
+
+    origin = f" of revision {summary.commit}" if summary.commit else ""
+    typer.echo(f"{out}: {', '.join(summary.parts)}{origin}{'' if summary.written else ' (already up to date)'}")
+    for split, samples in summary.samples.items():
+        typer.echo(f"  {split}: {counted(samples, 'sample')}")
+    if others := [f"{part} ({size_text(size)})" for part, size in summary.other_parts.items()]:
+        typer.echo(f"--split adds more: {', '.join(others)}")
+    if summary.report:
+        show_report(summary.report)
+        if not summary.report.ok:
+            raise typer.Exit(1)
 
 
 def export(

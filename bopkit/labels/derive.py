@@ -17,7 +17,7 @@ from bopkit.model import Frame, Instance, MaskSource
 from bopkit.storage.documents import Document
 
 _CONTACT_SHARE = 0.1  # of an object's pixels; objects that touch share fewer, and keep them as in bop_toolkit
-_NO_BOX = [-1, -1, -1, -1]
+NO_BOX = [-1, -1, -1, -1]
 _UNSEEN = Silhouette(DepthPatch(NO_PIXELS, np.zeros((0, 0), np.float32)), 0, NO_PIXELS)
 
 
@@ -117,8 +117,8 @@ def visible_in_depth(patch: DepthPatch, depth: Array, depth_scale: float, camera
 def _info(silhouette: Silhouette, mask_visib: Mask, px_count_valid: int) -> Document:
     visible = mask_visib.area
     return {
-        "bbox_obj": _box(silhouette.bounds) if visible else _NO_BOX,
-        "bbox_visib": _box(mask_visib.window),
+        "bbox_obj": bop_box(silhouette.bounds) if visible else NO_BOX,
+        "bbox_visib": bop_box(mask_visib.window),
         "px_count_all": silhouette.area,
         "px_count_valid": px_count_valid,
         "px_count_visib": visible,
@@ -126,10 +126,10 @@ def _info(silhouette: Silhouette, mask_visib: Mask, px_count_valid: int) -> Docu
     }
 
 
-def _box(window: Window) -> list[int]:
+def bop_box(window: Window) -> list[int]:
     """Return BOP's box, which measures from the first pixel to the last and so is one less than COCO's width."""
     height, width = window.shape
-    return _NO_BOX if window.is_empty else [window.left, window.top, width - 1, height - 1]
+    return NO_BOX if window.is_empty else [window.left, window.top, width - 1, height - 1]
 
 
 def _require_shape(frame: Frame, what: str, shape: tuple[int, ...]) -> None:

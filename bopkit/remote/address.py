@@ -28,6 +28,11 @@ class Address:
         folder = f"{self.base}/{quote(revision, safe='')}" if revision else self.base
         return f"{folder}/{quote(name)}{self.query}"
 
+    def listing_url(self) -> str:
+        """Return where the Hub tells a revision's commit, and its files with their sizes."""
+        endpoint = self.base.removesuffix(f"/datasets/{self.repo}/resolve")
+        return f"{endpoint}/api/datasets/{self.repo}/revision/{quote(self.revision or 'main', safe='')}?blobs=true"
+
 
 def parse_address(source: object) -> Address:
     match = _SCHEME.fullmatch(str(source))

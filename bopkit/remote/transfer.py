@@ -14,6 +14,7 @@ from bopkit.remote.retry import TRANSIENT_STATUSES, Retry, retry_after_s
 from bopkit.shards.manifest import MANIFEST
 
 PUBLISH_AGAIN = "It was changed or damaged on the server, and has to be published again."
+_LISTING = "the list of files"
 
 
 class Unreachable(BopkitError):
@@ -48,7 +49,14 @@ class Transfer:
 
         Unless `patient`, it gives up at once on a server that cannot be reached. One that is busy is waited for.
         """
-        url, position, tries = self._address.url(name, revision), start, Retry()
+        return self._stream(self._address.url(name, revision), name, start, stop, patient)
+
+    def listing(self) -> bytes:
+        """Return the Hub's JSON about the address's revision."""
+        return b"".join(self._stream(self._address.listing_url(), _LISTING, 0, None, patient=True))
+
+    def _stream(self, url: str, name: str, start: int, stop: int | None, patient: bool) -> Iterator[bytes]:
+        position, tries = start, Retry()
         direct = self._direct.get(url)  # this call's own, since other threads renew the shared one at any time
         while True:
             reached, asked_s = position, 0.0
@@ -141,7 +149,7 @@ class Transfer:
         address, code = self._address, response.headers.get("X-Error-Code")
         if response.status_code == 416:
             return DataError(f"{name} is cut short", PUBLISH_AGAIN, address.shown)
-        if name != MANIFEST and response.status_code == 404 and code in (None, "EntryNotFound"):
+        if name not in (MANIFEST, _LISTING) and response.status_code == 404 and code in (None, "EntryNotFound"):
             return DataError(f"{name} is missing", PUBLISH_AGAIN, address.shown)
         if code == "GatedRepo":
             cause, hint = "this dataset is gated", "Ask for access on its page in a browser, and run `hf auth login`."
@@ -156,6 +164,7 @@ class Transfer:
         else:
             cause, hint = (
                 f"cannot get {name} (HTTP {response.status_code})",
-                "Give the address of a bopkit shard folder, which on the Hub is hf://datasets/OWNER/NAME.",
+                "Give the address of a bopkit shard folder, which on the Hub is hf://datasets/OWNER/NAME. "
+                "An official BOP dataset has to be fetched with `bopkit pull` first.",
             )
         return BopkitError(cause, hint, address.shown)

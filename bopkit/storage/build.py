@@ -58,7 +58,8 @@ class RunningStep:
     _journal: Journal
     step: Step
     items: Iterator[Any]  # those that `Planner.spooled` was given
-    sha256: dict[str, str] = field(default_factory=dict)  # by path; saves the journal from reading a large file again
+    # By path, a SHA-256 or a CRC-32 as seals.py writes it. It saves the journal from reading the file again.
+    checksums: dict[str, str] = field(default_factory=dict)
 
     @property
     def root(self) -> Path:
@@ -217,4 +218,4 @@ def _run(planner: Planner, job: Job) -> None:
     running = RunningStep(planner.journal, next(contents), contents)
     planner.journal.shelter(job.name)
     result = next(contents)(running)
-    planner.journal.finish(running.step, result, running.sha256)
+    planner.journal.finish(running.step, result, running.checksums)

@@ -175,8 +175,8 @@ class Journal:
             if not os.path.lexists(shelter := self._shelter_path(path)):
                 os.replace(self.root / path, shelter)
 
-    def finish(self, step: Step, result: Any = None, sha256: Mapping[str, str] | None = None) -> None:
-        """Seal the step's files. Those with a known `sha256` are not read."""
+    def finish(self, step: Step, result: Any = None, given: Mapping[str, str] | None = None) -> None:
+        """Seal the step's files. Those whose checksum is `given` are not read."""
         entry = self._read(step.name) if step.recipes else None
         earlier, seals, root = _seals(entry), {}, f"{self.root}/"
         checksums: Known = {}
@@ -186,7 +186,7 @@ class Journal:
             except (FileNotFoundError, NotADirectoryError):
                 continue
             if not (seal := earlier.get(path, "")).startswith(start := stamp(stat)):
-                seal = start + (sha256[path] if sha256 and path in sha256 else checksum(root + path, stat, checksums))
+                seal = start + (given[path] if given and path in given else checksum(root + path, stat, checksums))
             seals[path] = seal
         if entry:
             self._put_back(entry)

@@ -10,9 +10,10 @@ from bopkit.bop.conditions import as_list
 from bopkit.checks.findings import Report
 from bopkit.checks.inputs import check_before_converting
 from bopkit.checks.run import check_dataset
+from bopkit.converters.capture.config import find_config
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.converters.listing import require_live_links
-from bopkit.converters.registry import read_capture
+from bopkit.converters.registry import known_layout, read_capture
 from bopkit.converters.survey import JournalledSurvey
 from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Survey
@@ -21,6 +22,8 @@ from bopkit.storage.files import StrPath, list_folders
 from bopkit.storage.output import claim_output, require_folder
 from bopkit.store.opening import holds_tars, open_dataset
 from bopkit.writing.dataset import write_dataset
+from bopkit.writing.pull.archives.catalogue import find_archives
+from bopkit.writing.pull.archives.sources import offer_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,8 @@ def convert(
     """
     raw = Path(raw)
     require_folder(raw, "Give the folder that holds capture.toml.")
+    if find_archives(offer_of(raw)) and not (find_config(raw) or known_layout(raw, None)):
+        raise BopkitError("these are the archives of a BOP dataset", f"`bopkit pull {raw} {out}` unpacks them.", raw)
     if holds_tars(raw):
         open_dataset(raw)  # which says what to do with them
     options = Options(settling_check, undistort, jpeg, Path(out))

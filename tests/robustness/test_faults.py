@@ -12,7 +12,7 @@ import pytest
 
 from bopkit.cli.main import main
 from bopkit.storage.output import locked
-from tests.support import edit_json, run_cli, tree_hashes, truth
+from tests.support import archives, edit_json, run_cli, tree_hashes, truth
 from tests.support.faults import COMMANDS, POINTS, WITHOUT_WORKERS, Trial, write_inputs
 
 pytestmark = [
@@ -133,6 +133,12 @@ def change_shards(shards):
     run_cli("shard", dataset, shards, "--seed", 1, check=True)
 
 
+def change_archives(folder):
+    change_a_dataset(dataset := folder.with_name("dataset"))
+    shutil.rmtree(folder)
+    archives.pack_dataset(dataset, folder, "lm")
+
+
 @pytest.mark.parametrize(
     ("name", "change"),
     [
@@ -141,6 +147,7 @@ def change_shards(shards):
         ("shard", change_a_dataset),
         ("export", change_a_dataset),
         ("pull", change_shards),
+        ("pull archives", change_archives),
     ],
 )
 def test_input_that_changes_after_a_kill_gives_a_fresh_runs_bytes(inputs, tmp_path, name, change):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import bopkit
-from tests.support import fisheye_truth, tree_hashes, truth
+from tests.support import archives, clips, fisheye_truth, tree_hashes, truth
 from tests.support.sweeps import write_sweep
 
 IS_LONG = "FAULT_POINTS" in os.environ
@@ -19,6 +19,8 @@ COMMANDS = {
     "merge": ("dataset", "merge IN OTHER OUT"),
     "shard": ("dataset", "shard IN OUT --shard-size-mb 0.1"),
     "pull": ("shards", "pull IN OUT"),
+    "pull archives": ("archives", "pull IN OUT"),
+    "pull clips": ("clips", "pull IN OUT"),
     "export": ("dataset", "export IN --for yolo --out OUT"),
     "annotate": ("bare", "annotate OUT"),
     "undistort": ("fisheye", "undistort OUT"),
@@ -39,6 +41,8 @@ def write_inputs(folder, frames=3, fisheye_scenes=(("train", 3), ("val", 41), ("
     for raw, name in (("raw", "dataset"), ("other raw", "other"), ("published", "fisheye")):
         bopkit.convert(folder / raw, folder / name, undistort=False, workers=1)
     bopkit.shard(folder / "dataset", folder / "shards", shard_size_mb=0.1, workers=1)
+    archives.pack_dataset(folder / "dataset", folder / "archives", "lm")
+    clips.write_hot3d(folder / "clips", {"train_aria": [1849]})
     copy("dataset", "bare", "mask*", "scene_gt_*", "label_accuracy.json", "models_info.json")
     copy("raw", "undescribed", "capture.toml")
     copy("shards", "cardless", "README.md")

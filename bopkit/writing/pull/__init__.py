@@ -1,1 +1,1 @@
-"""`bopkit pull` turns shards back into scene folders."""
+"""`bopkit pull` turns shards and official archives into scene folders."""

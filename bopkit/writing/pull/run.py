@@ -1,9 +1,8 @@
-"""From shards, here or on a server, back to BOP scene folders."""
+"""From shards, here or on a server, back to BOP scene folders. Official archives are passed on to archives/."""
 
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from bopkit.bop import layout
-from bopkit.bop.conditions import matching, require_some
+from bopkit.bop.conditions import as_list, matching, require_some
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import CROISSANT, PREVIEW, index_file
@@ -27,21 +26,15 @@ from bopkit.storage.journal import Step
 from bopkit.storage.output import STATE, claim_output
 from bopkit.store.opening import open_shards
 from bopkit.store.shards import ShardFolder, ShardSplit
+from bopkit.writing.pull.archives.catalogue import catalogue_of
+from bopkit.writing.pull.archives.run import pull_archives
+from bopkit.writing.pull.archives.sources import offer_of
 from bopkit.writing.pull.plan import SplitPlan, require_safe_names
 from bopkit.writing.pull.samples import KeptFolders
+from bopkit.writing.pull.summary import PullSummary
 
 _WORTH_WORKERS = 300  # samples
 _SceneIds = Mapping[str, Collection[int]]  # by split
-
-
-@dataclass(frozen=True, slots=True)
-class PullSummary:
-    """What `pull` wrote."""
-
-    samples: dict[str, int]  # in the output, by split
-    scenes: int
-    written: int  # the samples that were missing or out of date
-    warnings: list[str]
 
 
 class _TargetScene(Struct):
@@ -57,11 +50,20 @@ def pull(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> PullSummary:
-    """Rebuild a BOP dataset in `out` from a shard folder, an hf://datasets/ address or an http(s) one.
+    """Write a BOP dataset in `out`, from shards or from the archives of an official dataset.
+
+    `source` is a folder or an hf://datasets/ address, or for shards also an http(s) one.
 
     `splits` and `where`, which gives one value or several by condition, choose the scenes. They are added to
     those that earlier pulls put into `out`. A repeat writes only what is missing or has changed.
+
+    Without `splits`, an official dataset on the Hub gives its models and the test images of its challenge, if those
+    take at most 10 GB. It is validated, and the result is the summary's `report`.
     """
+    if catalogue := catalogue_of(offer_of(source), Path(out).resolve().name):
+        if where:
+            raise BopkitError("official archives have no conditions", "Choose with --split.", catalogue.offer.location)
+        return pull_archives(catalogue, Path(out), as_list(splits), workers, progress)
     store = open_shards(source if is_remote(source) else Path(source).absolute())
     chosen = _chosen_scenes(store, store.some_splits(splits), where)
     warnings = [f"no scene of {name} meets the conditions" for name, scene_ids in chosen.items() if not scene_ids]

@@ -70,7 +70,7 @@ def _write_tar(shard: ShardPlan, spools: Path, path: str, running: RunningStep) 
         yield tar.END
 
     files = _write_hashed(running.root, path, pieces())
-    running.sha256[path] = files[path]["sha256"]
+    running.checksums[path] = files[path]["sha256"]
     tables = {name: np.array(rows[name], dtype).tobytes() for name, dtype in index.TABLES.items()}
     packed = {name: base64.b64encode(table).decode() for name, table in tables.items()}
     return {"files": files, "members": sorted(names), **packed}

@@ -15,7 +15,7 @@ import yaml
 from tests.support.hub.repos import Blob, Refusal, Reply, Repo
 
 _DATE = "2026-01-01T00:00:00.000Z"
-LARGE_SUFFIXES = (".tar", ".zst", ".png", ".jpg", ".webp")  # as in a dataset's default .gitattributes
+LARGE_SUFFIXES = (".tar", ".zst", ".png", ".jpg", ".webp", ".zip")  # as in a dataset's default .gitattributes
 
 
 class Api:
@@ -109,6 +109,10 @@ class Api:
         repo = self._repo(call, name)
         files = repo.commits[commit := repo.find(revision or "main")]
         siblings = [{"rfilename": path} for path in files]
+        for sibling, blob in zip(siblings, files.values(), strict=True) if call.query.get("blobs") else ():
+            sibling |= {"size": blob.size, "blobId": blob.oid}
+            if blob.mode == "lfs":
+                sibling["lfs"] = {"sha256": blob.key, "size": blob.size, "pointerSize": 134}
         settings = {"private": repo.private, "gated": repo.gated, "xetEnabled": True}
         return {"id": name, "sha": commit, "siblings": siblings} | settings
 

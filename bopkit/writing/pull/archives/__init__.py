@@ -1,0 +1,1 @@
+"""`bopkit pull` unpacks the archives of an official BOP dataset."""

@@ -85,7 +85,7 @@ def scan_tar(path: StrPath, *, must_be_closed: bool = False) -> Iterator[Member]
         names: dict[str, set[str]] = {}  # of the members, by key
         try:
             archive = tarfile.TarFile(fileobj=file, encoding="utf-8", errors="replace")
-            while entry := archive.next():
+            while archive.offset and (entry := archive.next()):  # Python 3.10 seeks to -1 in an empty tar
                 if entry.size < 0 or entry.offset_data + entry.size > length:
                     raise DataError(f"the tar is cut short inside {entry.name}", _COPY_AGAIN, path)
                 _require_plain(archive, entry)

@@ -138,12 +138,23 @@ class ObjectModel:
 
 
 @dataclass(frozen=True, slots=True)
+class ListedTargets:
+    """What an existing dataset lists as the targets of one scene."""
+
+    im_ids: Sequence[int]
+    counts: Mapping[int, Mapping[int, int]] | None = None  # by image and object; without them, gt_info tells
+    is_copied: bool = False  # from another author
+
+
+@dataclass(frozen=True, slots=True)
 class Split:
     """What a split's manifest says about it besides its scenes."""
 
     title: str = ""
     grid: Mapping[str, Any] | None = None  # of a sweep
     is_private: bool = False  # its ground truth is never sharded
+    targets: Mapping[int, ListedTargets] = field(default_factory=dict)  # by scene; other scenes have every image listed
+    has_bop_targets: bool = False  # its targets had BOP's own file names in the source
 
 
 @dataclass(frozen=True, slots=True)

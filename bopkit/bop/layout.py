@@ -183,16 +183,9 @@ def is_scored(split: str) -> bool:
     return split.startswith(("test", "val"))
 
 
-def targets_suffixes(splits: Iterable[str], files: Iterable[str] = (), share_one: bool = False) -> dict[str, str]:
-    """Return what the targets files of each test and validation split add to BOP's names.
-
-    BOP has one name for them, which goes to the first test split, unless that has `files` under its own name. The
-    others add their own name. With `share_one`, as in an official dataset, all test splits take BOP's name.
-    """
-    named = {match["suffix"] for match in map(TARGETS_FILE.fullmatch, files) if match}
-    scored = sorted(filter(is_scored, splits))
-    tests = [split for split in scored if split.startswith("test")][: None if share_one else 1]
-    return {split: "" if split in tests and f"_{split}" not in named else f"_{split}" for split in scored}
+def claim_to_targets(split: str) -> tuple[bool, str]:
+    """Make a sort key. BOP has one name for targets, which goes to the first of a new dataset's test splits."""
+    return split not in ("test", "test_def"), split
 
 
 def targets_names(suffix: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from bopkit.checks.documents import TolerantReader, column, repeated
 from bopkit.checks.findings import Finding, by_file, finding, merged
 from bopkit.checks.registry import Findings
 from bopkit.checks.subjects import DatasetFiles, StreamSummary, dataset_check
+from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 
 _KEYS = {"bop19": ("scene_id", "im_id", "obj_id", "inst_count"), "bop24": ("scene_id", "im_id")}
@@ -69,7 +71,10 @@ def _against_split(dataset: DatasetFiles, path: str, challenge: str, targets: Ar
         findings += (finding(code, path, message, [f"/{indices[row]}"]) for row, code, message in faults)
     if findings or challenge != "bop19":
         return merged(findings, by_file)
-    return list(_wrong_counts(path, targets, scenes, dataset.is_ours))
+    is_exact = False
+    with suppress(DataError):  # a broken description has been reported
+        is_exact = dataset.is_ours and dataset.store.splits[split].has_own_targets and not dataset.store.official
+    return list(_wrong_counts(path, targets, scenes, is_exact))
 
 
 def _absent_images(challenge: str, rows: list[Any], scene: list[StreamSummary]) -> Iterator[tuple[int, str, str]]:

@@ -175,10 +175,10 @@ class Benchmark:
 
     def doubts(self, estimated_ids: Ints) -> Iterator[str]:
         """Say why the targets may not be those that the user expects."""
-        if self.official and self.split.name.startswith("test") and not self._files:
+        is_derived = not self._files or self.split.has_own_targets
+        if self.official and self.split.name.startswith("test") and is_derived:
             title = self.official.titles[0]
-            yield f"{title}'s list of targets is missing, so all images were scored, unlike on BOP's leaderboard"
-        is_derived = self.store.info.is_ours and not self.split.manifest.has_copied_targets
+            yield f"{title}'s list of targets is missing, so the scores are not those of BOP's leaderboard"
         estimated = np.unique(estimated_ids[:, 0]).tolist()
         if is_derived and self.searched and (unlisted := [scene for scene in estimated if scene not in self.searched]):
             yield f"the targets leave out scene {some(unlisted)}; `bopkit annotate --overwrite` adds new scenes"

@@ -15,7 +15,7 @@ from bopkit import schemas
 from bopkit.bop import layout
 from bopkit.bop.conditions import as_list, matching, numbers_first
 from bopkit.bop.description import DatasetInfo, SceneEntry, SplitManifest, require_known_format
-from bopkit.bop.layout import TARGETS_FILE, targets_names, targets_suffixes
+from bopkit.bop.layout import TARGETS_FILE, targets_names
 from bopkit.bop.official import DESCRIPTION, OfficialDataset, official_named, recognise
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, located, noting, require_known, some
@@ -23,6 +23,7 @@ from bopkit.geometry.arrays import Array, Bools
 from bopkit.model import Conditions
 from bopkit.storage.documents import Document, parse_json, require_sane_length
 from bopkit.storage.files import StrPath, list_names, read_bytes
+from bopkit.store.targets import are_as_derived, find_suffixes
 
 if TYPE_CHECKING:  # a training job that only loads samples never imports the renderer
     from bopkit.geometry.render import Rendering
@@ -160,6 +161,11 @@ class StoredSplit(ABC):
         """The names that its targets have if they exist, by challenge. A training split has none."""
         suffix = self.store.targets_suffixes.get(self.name)
         return {} if suffix is None else targets_names(suffix)
+
+    @property
+    def has_own_targets(self) -> bool:
+        """Whether bopkit derived its targets. Another author's define a benchmark, and need not follow from gt_info."""
+        return (self.store.info.is_ours and not self.manifest.has_copied_targets) or bool(are_as_derived(self))
 
     def conditions_of(self, scene_id: int) -> Conditions:
         return self.scenes[scene_id].conditions if scene_id in self.scenes else {}
@@ -373,9 +379,8 @@ class Store(ABC, Generic[SplitKind]):
 
     @cached_property
     def targets_suffixes(self) -> dict[str, str]:
-        # An official dataset has no manifests, and one list for all its test splits (T-LESS has one for each sensor).
-        names = self.names()
-        return targets_suffixes(self.splits, names, share_one=layout.SPLITS not in names)
+        """What the targets files of each test and validation split add to BOP's names."""
+        return find_suffixes(self)
 
     def splits_of_targets(self, name: str) -> list[str]:
         """Return the splits that a targets file is for. Any other file is for none."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bopkit.bop import layout
 from bopkit.bop.description import SceneEntry
-from bopkit.bop.layout import SceneFolder, targets_names, targets_suffixes
+from bopkit.bop.layout import SceneFolder
 from bopkit.bop.origin import (
     DERIVED_KINDS,
     OVERWRITING,
@@ -41,7 +41,8 @@ from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneFolders
 from bopkit.writing.added_pinhole import AddedPinhole, remove_outdated
 from bopkit.writing.outdated import StoredLabels
-from bopkit.writing.root_files import add_models_info, add_targets
+from bopkit.writing.root_files import add_models_info
+from bopkit.writing.targets import add_targets, listing_splits
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,15 +183,13 @@ def annotate(
                 f"no depth for {counted(count, 'image')}: there, only annotated objects hide each other"
             )
         result.root_files += add_models_info(store, overwrite, executor)
-        # Another author's targets define a benchmark, and may not follow from gt_info: LM-O's do not.
-        redo_targets = overwrite and info.is_ours
-        if redo_targets and info.labels.visibility_delta_mm != delta_mm:
+        if overwrite and info.is_ours and info.labels.visibility_delta_mm != delta_mm:
             labels = {**info.document.get("labels", {}), "visibility_delta_mm": delta_mm}
             write_json(
                 root / layout.DATASET_INFO, {"format_version": info.format_version, **info.document, "labels": labels}
             )
-        for split, suffix in targets_suffixes(store.splits, store.names()).items():
-            result.root_files += add_targets(store.splits[split], targets_names(suffix), redo_targets, executor)
+        for split in listing_splits(store):
+            result.root_files += add_targets(split, overwrite, executor, result.warnings)
         remove(root / OVERWRITING)
     return result
 
@@ -232,13 +231,14 @@ def _follow_edits(store: SceneFolders, settings: LabelSettings, executor: Execut
     if reshaped := {obj_id for _, changes in edited for obj_id in changes.meshes}:
         result.root_files += add_models_info(store, reshaped, executor)
     splits = {labels.scene.split for labels in outdated}
-    for split, suffix in targets_suffixes(store.splits, store.names()).items():
-        names = targets_names(suffix)
-        if split in splits and store.info.is_ours:
-            add_targets(store.splits[split], names, False, executor)  # so that BOP24's file keeps the choice of images
-            remove(store.root / names["bop19"])
-        elif split in splits:
-            result.warnings.append(f"labels of {split} have changed, but the targets of another author's dataset stay")
+    for split in (split for split in listing_splits(store) if split.name in splits):
+        if split.has_own_targets:
+            add_targets(split, False, executor, result.warnings)  # so that BOP24's file keeps the choice of images
+            remove(store.root / split.targets_files["bop19"])
+        elif any(map(store.has, split.targets_files.values())):
+            result.warnings.append(
+                f"labels of {split.name} have changed, but the targets of another author's dataset stay"
+            )
     executor.run("Reading", StoredLabels.remove_outdated, outdated)
 
 

@@ -10,11 +10,10 @@ from typing import Literal
 
 from bopkit.bop import layout, models
 from bopkit.bop.description import manifest_document
-from bopkit.bop.layout import DEFAULT_DELTA_MM, SceneFolder, targets_names, targets_suffixes
+from bopkit.bop.layout import DEFAULT_DELTA_MM
 from bopkit.converters.capture.identities import IDS_FILE
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.labels.accuracy import Accuracy
-from bopkit.labels.targets import scene_targets, write_targets
 from bopkit.model import Capture, ObjectModel, Split
 from bopkit.storage.build import Job, Phase, Planner, RunningStep, build, due
 from bopkit.storage.digest import digest
@@ -28,6 +27,7 @@ from bopkit.version import FORMAT_VERSION
 from bopkit.writing import takes
 from bopkit.writing.added_pinhole import remove_added
 from bopkit.writing.takes import TakePlan, TakeSettings
+from bopkit.writing.targets import plan_targets
 
 _MODEL_INFOS = (f"models/{layout.MODELS_INFO}", f"models_eval/{layout.MODELS_INFO}")
 
@@ -48,7 +48,10 @@ def write_dataset(
     planner = Planner.of(output)
     plans = list(executor.map("Reading", partial(takes.plan_take, planner, settings), capture.takes))
     manifests = _manifests(capture, plans)
-    documents, targets = _root_documents(capture, plans, manifests), _targets_files(manifests, plans)
+    targets = plan_targets(capture, manifests, {split for plan in plans for split in plan.labelled_splits}, output)
+    for planned in targets:
+        manifests[planned.split]["targets"] = planned.record
+    documents = _root_documents(capture, plans, manifests)
     meshes = [_model_job(planner, model) for model in capture.objects]
     batches, scene_files = [job for plan in plans for job in plan.batches], [plan.scene_files for plan in plans]
 
@@ -63,15 +66,20 @@ def write_dataset(
             layout.LABEL_ACCURACY: accuracy,
         }.items():
             write_json(running.root / name, document)
-        for split, names in targets.items():
-            _write_targets(running.root, manifests[split], names, executor)
+        for planned in targets:
+            planned.write(running.root, executor)
 
-    key = digest(documents, [job.key for job in scene_files], [job.key for job in meshes])
+    key = digest(
+        documents,
+        [job.key for job in scene_files],
+        [job.key for job in meshes],
+        [planned.scenes for planned in targets],
+    )
     paths = [
         *documents,
         *_MODEL_INFOS,
         layout.LABEL_ACCURACY,
-        *(name for names in targets.values() for name in names.values()),
+        *(path for planned in targets for path in planned.paths),
     ]
     root = planner.job(Step.of("root", key, paths), write_root, force=bool(due(meshes + batches + scene_files)))
     terms, notices = _license_jobs(planner, sources)
@@ -173,19 +181,3 @@ def _root_documents(capture: Capture, plans: list[TakePlan], manifests: Mapping[
         **cameras,
         **{layout.manifest_file(split): manifest for split, manifest in manifests.items()},
     }
-
-
-def _targets_files(splits: Iterable[str], plans: list[TakePlan]) -> dict[str, dict[str, str]]:
-    """BOP19's targets come from the ground truth, so a split without any has only BOP24's."""
-    labelled = {split for plan in plans for split in plan.labelled_splits}
-    return {
-        split: {kind: name for kind, name in targets_names(suffix).items() if kind == "bop24" or split in labelled}
-        for split, suffix in targets_suffixes(splits).items()
-    }
-
-
-def _write_targets(root: Path, manifest: Document, names: Mapping[str, str], executor: Executor) -> None:
-    split, scene_ids = manifest["name"], [scene["scene_id"] for scene in manifest["scenes"]]
-    scenes = [SceneFolder(split, scene_id, root / layout.scene_path(split, scene_id)) for scene_id in scene_ids]
-    paths = {challenge: root / name for challenge, name in names.items()}
-    write_targets(paths, executor.map("Targets", scene_targets, scenes))

@@ -1,17 +1,14 @@
-"""Deriving models_info.json and the targets of a dataset that lacks them."""
+"""Deriving the models_info.json of a dataset that lacks it."""
 
-from collections import defaultdict
 from pathlib import Path
 
 from bopkit.bop import layout
 from bopkit.bop.description import read_models_info
-from bopkit.bop.layout import SceneFolder
 from bopkit.bop.models import model_info
 from bopkit.codecs.meshes.ply import read_ply
-from bopkit.labels.targets import scene_targets, write_targets
-from bopkit.storage.documents import Document, read_json_list, write_json
+from bopkit.storage.documents import Document, write_json
 from bopkit.storage.executor import Executor
-from bopkit.store.scenes import SceneFolders, SceneSplit
+from bopkit.store.scenes import SceneFolders
 
 
 def _measure_model(path: Path) -> Document:
@@ -47,26 +44,3 @@ def add_models_info(store: SceneFolders, overwrite: bool | set[int], executor: E
             written.append(f"{folder}/{layout.MODELS_INFO}")
         main = main or infos
     return written
-
-
-def add_targets(split: SceneSplit, names: dict[str, str], overwrite: bool, executor: Executor) -> list[str]:
-    """Official targets are a choice of images, so the files that exist decide which images count."""
-    root, scenes = split.store.root, [scene for scene in split.folders if scene.sensors()]
-    wanted = {challenge: root / name for challenge, name in names.items() if overwrite or not (root / name).exists()}
-    if not all((scene.path / layout.scene_file("gt_info", scene.sensors()[0])).exists() for scene in scenes):
-        wanted.pop("bop19", None)
-    if not wanted:
-        return []
-    chosen: dict[int, set[int]] = defaultdict(set)
-    for challenge, name in names.items():
-        for target in read_json_list(root / name, f"targets_{challenge}") if (root / name).exists() else ():
-            chosen[target["scene_id"]].add(target["im_id"])
-    if chosen.keys() - {scene.scene_id for scene in scenes}:
-        return []  # they are for scenes that are not here, and rewriting them would lose those
-    tasks = [(scene, chosen.get(scene.scene_id, set()) if chosen else None) for scene in scenes]
-    write_targets(wanted, executor.map("Targets", _chosen_targets, tasks))
-    return [path.name for path in wanted.values()]
-
-
-def _chosen_targets(task: tuple[SceneFolder, set[int] | None]) -> dict[str, bytes]:
-    return scene_targets(*task)

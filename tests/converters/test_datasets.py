@@ -55,8 +55,8 @@ def test_official_labels_and_model_frames_are_kept(shared, tmp_path):
     source = writable_copy(shared / "bop/lmo", tmp_path / "lmo")
     shutil.rmtree(source / "test/000002/depth")
     result = bopkit.convert(source, tmp_path / "out", workers=1)
-    assert result.report.ok and "its targets were derived again" in result.warnings[0]
-    for name in ("test/000002/scene_gt.json", "test/000002/scene_gt_info.json"):
+    assert result.report.ok
+    for name in ("test/000002/scene_gt.json", "test/000002/scene_gt_info.json", "test_targets_bop19.json"):
         assert read_json(tmp_path / "out" / name) == read_json(source / name)
     infos = (read_json(root / "models/models_info.json")["10"] for root in (source, tmp_path / "out"))
     official, ours = infos

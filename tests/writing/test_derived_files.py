@@ -73,12 +73,11 @@ def test_labels_and_targets_follow_a_pose_that_is_edited_after_convert(tmp_path)
 def test_masks_follow_reordered_and_removed_instances(tmp_path, overwrite):
     scene = write_dataset(tmp_path, [LEFT, RIGHT])
     bopkit.annotate(tmp_path, workers=1)
-    targets = (tmp_path / "test_targets_bop19_val_odd.json").read_bytes()
     edit_json(scene / "scene_gt.json", lambda poses: poses["5"].pop(0))
     bopkit.annotate(tmp_path, overwrite=overwrite, workers=1)
     np.testing.assert_array_equal(visible_mask(scene, 0), box_depth(BOXES["brick"], RIGHT) > 0)
     assert not list(scene.glob("mask*/*_000001.png")) and not stale(tmp_path)
-    assert (tmp_path / "test_targets_bop19_val_odd.json").read_bytes() == targets
+    assert [target["inst_count"] for target in read_json(tmp_path / "test_targets_bop19_val_odd.json")] == [1]
 
 
 @pytest.mark.parametrize("is_redrawn", [False, True])

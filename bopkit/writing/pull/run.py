@@ -38,7 +38,7 @@ _SceneIds = Mapping[str, Collection[int]]  # by split
 
 
 class _TargetScene(Struct):
-    scene_id: int
+    scene_id: int | float  # 2.0 is an id too
 
 
 def pull(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from bopkit.bop import layout
 from bopkit.bop.conditions import matching, require_some
 from bopkit.bop.description import DatasetInfo, SceneEntry
-from bopkit.bop.layout import TARGETS_FILE, SceneFolder
+from bopkit.bop.layout import SceneFolder
 from bopkit.bop.origin import require_current_labels
 from bopkit.bop.places import Place, PlacesByImage
 from bopkit.bop.view import View
@@ -20,9 +20,23 @@ from bopkit.converters.layouts import published
 from bopkit.converters.layouts.bop.drops import is_emptied, kept_readers, plan_drops
 from bopkit.converters.layouts.bop.objects import join_objects, read_objects
 from bopkit.converters.layouts.bop.repairs import Fix, factors_at, parse_fixes, repaired_pose
+from bopkit.converters.layouts.bop.targets import carried_targets, targets_warnings
 from bopkit.errors import BopkitError, DataError, located, some
 from bopkit.geometry.cameras import Camera
-from bopkit.model import Capture, Conditions, Frame, Image, Instance, ObjectModel, Options, Scene, Split, Survey, Take
+from bopkit.model import (
+    Capture,
+    Conditions,
+    Frame,
+    Image,
+    Instance,
+    ListedTargets,
+    ObjectModel,
+    Options,
+    Scene,
+    Split,
+    Survey,
+    Take,
+)
 from bopkit.storage.documents import Document
 from bopkit.storage.files import InputFile
 from bopkit.store.opening import open_dataset
@@ -157,12 +171,16 @@ def read_datasets(
     objects: dict[int, ObjectModel] = {}
     takes: list[Take] = []
     scenes: list[Scene] = []
+    targets: dict[str, dict[int, ListedTargets]] = defaultdict(dict)
     warnings = [*_warnings(sources), *drop_warnings]
     for source, name in zip(sources, names, strict=True):
         models, model_warnings = read_objects(source, repairs)
         warnings += model_warnings
         changes = FrameChanges(join_objects(objects, models, source, renumber_objects), repairs, subset.stride)
         first_id = max((scene.scene_id + 1 for scene in scenes), default=0)
+        for split in source.some_splits(subset.splits):
+            targets[split.name] |= carried_targets(split, first_id, changes.obj_ids, bool(fixes))
+        warnings += targets_warnings(source, bool(fixes))
         groups: dict[object, list[SceneToRead]] = defaultdict(list)
         for folder in source.folders:
             if folder in chosen:
@@ -172,7 +190,7 @@ def read_datasets(
                 group = groups[scenes[-1].sequence if entry.is_of_sweep else folder]
                 group.append(SceneToRead(folder, scenes[-1], drops.get(folder, ())))
         takes += (partial(read_take, changes, group) for group in groups.values())
-    splits = {split: _split(split, sources, scenes) for split in {scene.split for scene in scenes}}
+    splits = {split: _split(split, sources, scenes, targets[split]) for split in {scene.split for scene in scenes}}
     used = {source.root: [folder.path for folder in source.folders if folder in chosen] for source in sources}
     ordered = [objects[obj_id] for obj_id in sorted(objects)]
     return Capture("+".join(names), _about(sources), ordered, takes, splits, warnings, bop_sources=used)
@@ -203,14 +221,20 @@ def _renamed(folder: SceneFolder, entry: SceneEntry, first_id: int, dataset: str
     return Scene(folder.split, first_id + folder.scene_id, sequence, (), conditions, extras=entry.extras)
 
 
-def _split(name: str, sources: Sequence[SceneFolders], scenes: Sequence[Scene]) -> Split:
+def _split(
+    name: str, sources: Sequence[SceneFolders], scenes: Sequence[Scene], targets: Mapping[int, ListedTargets]
+) -> Split:
     stored = [source.splits[name] for source in sources if name in source.splits]
     grid, *others = (split.manifest.grid for split in stored)
     kept = defaultdict(list)
     for scene in scenes:
         kept[scene.split].append(SceneEntry(scene.scene_id, 0, dict(scene.conditions), scene.sequence))
     narrowed = grid.narrowed(name, kept) if grid and all(other == grid for other in others) else None
-    return Split(stored[0].manifest.title, narrowed, any(split.is_private for split in stored))
+    is_private, has_bop_targets = (
+        any(split.is_private for split in stored),
+        stored[0].store.targets_suffixes.get(name) == "",
+    )
+    return Split(stored[0].manifest.title, narrowed, is_private, targets, has_bop_targets)
 
 
 def _distinct(values: Iterable[str | None]) -> list[str | None]:
@@ -252,6 +276,3 @@ def _warnings(sources: Sequence[SceneFolders]) -> Iterator[str]:
     if len(licenses := _distinct(info.license for info in _infos(sources))) > 1:
         stated = some(name or "none stated" for name in licenses)
         yield f"the licences differ ({stated}), so the result has none until you set one in {layout.DATASET_INFO}"
-    for source in sources:
-        if not source.info.is_ours and any(map(TARGETS_FILE.fullmatch, source.names())):
-            yield f"{source.root}: its targets were derived again, so scores may differ from official ones"

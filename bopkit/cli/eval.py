@@ -157,8 +157,11 @@ def _tables(report: "bopkit.Evaluation") -> Iterator[tuple[str, Rows]]:
     yield title, [{names.get(name, name): cell for name, cell in row.items() if name not in hidden} for row in table]
     for metric, group in groupby(report.get("regimes", ()), lambda row: row["metric"]):
         *parts, whole = group
+        if report["by"] and {"object", "brightness"} <= report["by"][0]["conditions"].keys():
+            pairs = [_named(row["conditions"]) | row["scores"] for row in parts if len(row["conditions"]) > 1]
+            yield f"{metric} by brightness and object", pairs
         for condition in ("object", "brightness"):
-            columns = [(str(row["conditions"][condition]), row) for row in parts if condition in row["conditions"]]
+            columns = [(str(row["conditions"][condition]), row) for row in parts if [*row["conditions"]] == [condition]]
             rows = [
                 {"regime": regime}
                 | {name: row["scores"][regime] for name, row in columns}

@@ -102,7 +102,7 @@ def evaluate(
     }
     if has_regimes(groupings) and len(outcome.targets):
         if any(stored.conditions_of(scene_id).get("exposure") is not None for scene_id in set(outcome.targets[:, 0])):
-            report["regimes"] = regimes(outcome, rules, groupings)
+            report["regimes"] = regimes(outcome, rules, groupings, warnings)
         else:
             warnings.append("the regimes were left out, because no target has a manual setting")
     if errors and isinstance(method.results, Estimates):

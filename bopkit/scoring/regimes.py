@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, TypedDict
 
 import numpy as np
 
 from bopkit.bop.description import AUTO_EXPOSURE
+from bopkit.errors import some
 from bopkit.geometry.arrays import Bools, Floats, Ints
 from bopkit.scoring.metrics import with_means
 from bopkit.scoring.outcome import Groupings, Outcome, in_order
 from bopkit.scoring.plan import Rules
 
 BASELINE = "Baseline"
+_OVER_MODES = ("Depth-Only", "Rand-All-Modes", "Rand-With-AE")
 
 
 class RegimeRow(TypedDict):
-    """What one metric gives under each way of choosing the setting, for one object, one brightness or everything."""
+    """What one metric gives under each way of choosing the setting, for an object, a brightness, both or neither."""
 
     metric: str
     conditions: dict[str, Any]
@@ -86,18 +89,28 @@ def has_regimes(groupings: Groupings) -> bool:
     return groupings.split.is_sweep and AUTO_EXPOSURE in conditions["rgb"] and is_manual
 
 
-def regimes(outcome: Outcome, rules: Rules, groupings: Groupings) -> list[RegimeRow]:
-    """Make a row for each metric and each object, each brightness and everything."""
+def regimes(outcome: Outcome, rules: Rules, groupings: Groupings, warnings: list[str]) -> list[RegimeRow]:
+    """Make a row for each metric and each brightness and object, each object, each brightness, and everything."""
     sweep = _Sweep.of(outcome, groupings)
     costs = [sweep.table(column, np.inf) for column in outcome.proxy_costs.T] if rules.with_proxy else None
     by_metric: dict[str, Floats] = dict(zip((metric.name for metric in rules.recalls), outcome.recalls.T, strict=True))
+    is_of_other_mode = ~sweep.columns()[2][sweep.cells[1]]
+    left_out = _OVER_MODES if is_of_other_mode.any() and not outcome.answered[is_of_other_mode].any() else ()
+    if left_out:  # as for the methods that use no depth
+        warnings.append(f"only the lowest depth mode has estimates, so {some(left_out)} were left out")
     report: list[RegimeRow] = []
     for metric, recalls in with_means(by_metric).items():
         table = sweep.table(recalls, 0.0)
-        fixed = _fixed_choices(sweep, table)
-        chosen = dict(_chosen_scores(sweep, table, fixed, costs))
+        # The paper's tables by brightness choose the fixed setting again at each. Its main table chooses once.
+        choices = [
+            _fixed_choices(sweep, table, levels) for levels in (np.zeros_like(sweep.brightness), sweep.brightness)
+        ]
+        chosen = [dict(_chosen_scores(sweep, table, fixed, costs)) for fixed in choices]
         for conditions, views in _parts(sweep, groupings):
-            scores = {name: float(sweep.mean(values, views)) for name, values in chosen.items()}
+            fixed, by_regime = choices["brightness" in conditions], chosen["brightness" in conditions]
+            scores = {
+                name: float(sweep.mean(values, views)) for name, values in by_regime.items() if name not in left_out
+            }
             gains = {name: score - scores[BASELINE] for name, score in scores.items() if name != BASELINE}
             shared = {
                 name: sweep.settings[picks[views][0]] for name, picks in fixed.items() if not np.ptp(picks[views])
@@ -110,21 +123,26 @@ def regimes(outcome: Outcome, rules: Rules, groupings: Groupings) -> list[Regime
 
 
 def _parts(sweep: _Sweep, groupings: Groupings) -> Iterator[tuple[dict[str, Any], Bools]]:
-    for obj_id in np.unique(sweep.obj_ids).tolist():
-        yield {"object": groupings.shown("object", obj_id)}, sweep.obj_ids == obj_id
-    for level in np.unique(sweep.brightness).tolist():
-        yield {"brightness": level}, sweep.brightness == level
+    objects = [(groupings.shown("object", n), sweep.obj_ids == n) for n in np.unique(sweep.obj_ids).tolist()]
+    levels = [(level, sweep.brightness == level) for level in np.unique(sweep.brightness).tolist()]
+    for (level, at_level), (name, of_object) in product(levels, objects):
+        if (views := at_level & of_object).any():
+            yield {"brightness": level, "object": name}, views
+    yield from (({"object": name}, views) for name, views in objects)
+    yield from (({"brightness": level}, views) for level, views in levels)
     yield {}, np.ones(len(sweep.obj_ids), bool)
 
 
-def _fixed_choices(sweep: _Sweep, table: Floats) -> dict[str, Ints]:
-    """Choose, for each view, the column that is best for its object, and the one that is best for all."""
+def _fixed_choices(sweep: _Sweep, table: Floats, levels: Ints) -> dict[str, Ints]:
+    """Choose, among the views of each level, the column that is best for each object, and the best for all."""
     manual = np.flatnonzero(sweep.columns()[1])
-    best = np.zeros(len(table), int)
-    for obj_id in np.unique(sweep.obj_ids):
-        best[sweep.obj_ids == obj_id] = manual[sweep.mean(table, sweep.obj_ids == obj_id)[manual].argmax()]
-    common = manual[sweep.mean(table, np.ones(len(table), bool))[manual].argmax()]
-    return {"Oracle-Fixed": best, "Oracle-Fixed-All": np.full(len(table), common)}
+    best, common = np.zeros((2, len(table)), int)
+    for level in np.unique(levels):
+        common[levels == level] = manual[sweep.mean(table, levels == level)[manual].argmax()]
+        for obj_id in np.unique(sweep.obj_ids[levels == level]):
+            views = (levels == level) & (sweep.obj_ids == obj_id)
+            best[views] = manual[sweep.mean(table, views)[manual].argmax()]
+    return {"Oracle-Fixed": best, "Oracle-Fixed-All": common}
 
 
 def _chosen_scores(
@@ -136,7 +154,8 @@ def _chosen_scores(
     yield BASELINE, table[:, is_auto & is_default].max(axis=1, initial=0)
     yield "Depth-Only", table[:, is_auto].max(axis=1, initial=0)
     yield "RGB-Only", table[:, is_manual & is_default].max(axis=1, initial=0)
-    yield "Rand", sweep.mean_over(table, is_manual)
+    yield "Rand", sweep.mean_over(table, is_manual & is_default)
+    yield "Rand-All-Modes", sweep.mean_over(table, is_manual)
     yield "Rand-With-AE", sweep.mean_over(table, is_manual | is_auto)
     for name, columns in fixed.items():
         yield name, table[views, columns]

@@ -11,7 +11,7 @@ from PIL import Image
 
 import bopkit
 from tests.support import read_json, run_cli
-from tests.support.estimates import at, write_results, write_truth
+from tests.support.estimates import HALF_TURN, MESHES, at, write_results, write_truth
 from tests.support.handmade import write_json
 
 SETTINGS = list(itertools.product(["AE", "E9G16", "E39G16"], [0, 1]))
@@ -43,7 +43,8 @@ def sweep(tmp_path):
 
 
 def regime_rows(report, metric="add@0.05"):
-    return {next(iter(row["conditions"].values()), None): row for row in report["regimes"] if row["metric"] == metric}
+    rows = {tuple(row["conditions"].values()): row for row in report["regimes"] if row["metric"] == metric}
+    return {key if len(key) > 1 else next(iter(key), None): row for key, row in rows.items()}
 
 
 def test_senseshift_regimes(sweep):
@@ -54,7 +55,8 @@ def test_senseshift_regimes(sweep):
         "Baseline": (2 / 4, 0),
         "Depth-Only": (3 / 4, 1 / 2),
         "RGB-Only": (3 / 4, 0),
-        "Rand": (5 / 16, 3 / 8),
+        "Rand": (4 / 8, 0),
+        "Rand-All-Modes": (5 / 16, 3 / 8),
         "Rand-With-AE": (8 / 24, 4 / 12),
         "Oracle-Fixed": (3 / 4, 1),
         "Oracle-Fixed-All": (1 / 4, 1),
@@ -87,7 +89,9 @@ def test_a_setting_that_was_not_captured_is_no_miss_for_rand(sweep):
     for name in ("camera", "gt", "gt_info"):  # the box's first pose, at brightness 5 and E39G16 in mode 1
         path = root / f"test_var/000005/scene_{name}.json"
         write_json(path, {"1": read_json(path)["1"]})
-    assert regime_rows(bopkit.evaluate(root, results))["box"]["scores"]["Rand"] == pytest.approx((2 / 3 + 3 / 4) / 4)
+    assert regime_rows(bopkit.evaluate(root, results))["box"]["scores"]["Rand-All-Modes"] == pytest.approx(
+        (2 / 3 + 3 / 4) / 4
+    )
 
 
 def test_the_proxy_follows_the_depth_and_not_the_truth(sweep):
@@ -114,9 +118,11 @@ def test_the_command_prints_every_table_and_plots(sweep, tmp_path):
     lines = run_cli("eval", *sweep, "--plot", tmp_path / "grid.png").stdout.splitlines()
     assert {"add@0.05 by object", "add@0.05 by brightness", "auc_add@[0:0.1d] by object"} <= set(lines)
     assert ["Oracle-Fixed-All", "0.2500", "1.0000", "0.6250", "+0.3750", "E39G16", "mode", "1"] in map(str.split, lines)
+    lines = run_cli("eval", *sweep, "--by", "object,brightness", "--format", "markdown").stdout
+    assert "| 50 | box | 1.0000 | 1.0000 | 0.5000 | 0.2500 |" in lines
     assert Image.open(tmp_path / "grid.png").width > 400
     rows = list(csv.DictReader(io.StringIO(run_cli("eval", *sweep, "--format", "csv").stdout)))
-    wanted = {"metric": "add@0.05", "object": "tin", "brightness": "all", "regime": "Rand"}
+    wanted = {"metric": "add@0.05", "object": "tin", "brightness": "all", "regime": "Rand-All-Modes"}
     assert [row["score"] for row in rows if wanted.items() <= row.items()] == ["0.375"]
 
 
@@ -157,3 +163,79 @@ def test_names_stay_text_in_csv_and_markdown(ego, tmp_path):
     assert "| =brick\\| | 3 | 0.3333 |" in run_cli("eval", *ego, *options, "markdown").stdout
     errors = list(csv.DictReader((tmp_path / "errors.csv").read_text().splitlines()))
     assert [float(row["add"]) for row in errors] == pytest.approx([0.03, 0, 0.12, 0.27])
+
+
+def write_grid(root, brightnesses, right):
+    """Write the published grid's shape for one pose, and return estimates that are right where `right` says."""
+    scenes, entries, rows = {}, {}, []
+    for brightness, exposure, mode in itertools.product(brightnesses, [None, *range(1, 21)], range(4)):
+        rgb, scene_id = f"E{exposure}G16" if exposure else "AE", len(scenes)
+        scenes[scene_id] = {0: [(1, at())]}
+        conditions = {"brightness": brightness, "rgb": rgb, "exposure": exposure, "gain": exposure and 16}
+        entries[scene_id] = {"sequence": "test/000000", "conditions": conditions | {"depth_mode": mode}}
+        if (is_right := right(brightness, exposure, mode)) is not None:
+            estimate = {"scene_id": 0, "im_id": 0, "obj_id": 1, "score": 1, "cam_R_m2c": np.eye(3)}
+            setting = {"brightness": f"B{brightness}", "rgb_sensor": rgb, "depth_sensor": mode}
+            rows.append(estimate | setting | {"cam_t_m2c": [0 if is_right else 20, 0, 500]})
+    write_truth(root, scenes, entries, split="test_var", protocol="senseshift6d")
+    return rows
+
+
+@pytest.mark.slow
+def test_rand_of_a_method_without_depth_is_not_a_quarter_of_itself(tmp_path):
+    rows = write_grid(tmp_path, [5], lambda _, exposure, mode: None if mode else (exposure or 0) > 6)
+    report = bopkit.evaluate(tmp_path, rows, workers=1)
+    scores = regime_rows(report)[None]["scores"]
+    assert scores["Rand"] == pytest.approx(14 / 20) and not {"Depth-Only", "Rand-With-AE"} & scores.keys()
+    assert "only the lowest depth mode has estimates" in report["warnings"][-1]
+
+
+@pytest.mark.slow
+def test_oracle_fixed_chooses_again_at_each_brightness(tmp_path):
+    best = {5: (20, 1), 50: (3, 2)}
+    rows = write_grid(tmp_path, best, lambda level, *setting: setting in (best[level], (None, 0)))
+    rows = regime_rows(bopkit.evaluate(tmp_path, rows, workers=1))
+    expected = {None: 0.5, "box": 0.5, 5: 1, 50: 1, (5, "box"): 1, (50, "box"): 1}
+    assert {key: row["scores"]["Oracle-Fixed"] for key, row in rows.items()} == expected
+    assert rows[50, "box"]["settings"]["Oracle-Fixed"] == {"rgb": "E3G16", "depth_mode": 2}
+
+
+@pytest.mark.slow
+def test_the_authors_columns_find_the_scenes(tmp_path, sweep):
+    rows = write_grid(root := tmp_path / "published", [5, 25], lambda level, exposure, mode: level == 25)
+    bopkit.write_results(results := tmp_path / "theirs.csv", [*rows, rows[0] | {"rgb_sensor": "AEG16"}])
+    report = bopkit.evaluate(root, results, workers=1)
+    assert [regime_rows(report)[level]["scores"]["Baseline"] for level in (5, 25, None)] == [0, 1, 0.5]
+    assert report["estimates"] == len(rows) and "passed over 1 estimate of scenes or settings" in report["warnings"][0]
+    with pytest.raises(bopkit.DataError, match="test_var was not converted from that"):
+        bopkit.evaluate(sweep[0], results)
+
+
+def test_a_part_of_a_sweep_takes_the_whole_results(sweep):
+    root, results = sweep
+    manifest = read_json(root / "splits/test_var.json")
+    for scene in [scene for scene in manifest["scenes"] if scene["conditions"]["brightness"] == 5]:
+        shutil.rmtree(root / f"test_var/{scene['scene_id']:06d}")
+        manifest["scenes"].remove(scene)
+    write_json(root / "splits/test_var.json", manifest)
+    assert regime_rows(bopkit.evaluate(root, results))[None]["scores"]["Baseline"] == 0.5
+
+
+@pytest.mark.parametrize("protocol", ["senseshift6d", "egoxtreme"])
+def test_the_papers_measure_add_on_the_full_meshes(tmp_path, protocol):
+    root = write_truth(tmp_path / "data", {0: {0: [(1, at())]}}, protocol=protocol)
+    shutil.copytree(root / "models", root / "models_eval")
+    MESHES[1].copy().apply_scale(0.5).export(root / "models_eval/obj_000001.ply")
+    results = write_results(tmp_path / "results.csv", [(0, 0, 1, 1, at() @ HALF_TURN)])
+    [row] = bopkit.evaluate(root, results, metrics="add,mssd", errors=True)["errors"]
+    assert (row["add"], row["mssd"]) == pytest.approx((np.hypot(80, 48) / 100, np.hypot(40, 24) / 100))
+
+
+def test_egoxtremes_symmetric_objects_need_no_declared_symmetry(tmp_path):
+    objects = [{"id": n, "name": name} for n, name in {1: "pingpong", 2: "tennis", 3: "bat", 6: "brick"}.items()]
+    root = write_truth(
+        tmp_path / "data", {0: {0: [(n, at()) for n in (1, 2, 3)]}}, protocol="egoxtreme", objects=objects
+    )
+    write_json(root / "models/models_info.json", {n: {"diameter": 100} for n in (1, 2, 3)})
+    results = write_results(tmp_path / "results.csv", [(0, 0, n, 1, at() @ HALF_TURN) for n in (1, 2, 3)])
+    assert [row["scores"]["add(-s)@0.1"] for row in bopkit.evaluate(root, results, by="object")["by"]] == [0, 1, 1]

@@ -24,6 +24,8 @@ MIN_VISIB_FRACT = 0.1  # below it, an instance is no target and COCO ignores it
 _SCENE_FILE = re.compile(r"scene_(camera|gt_info|gt_coco_modal|gt_coco|gt)(?:_([\w-]+))?\.json")
 _IMAGE_FOLDER = re.compile(rf"(mask_visib|mask|{'|'.join(MODALITIES)})(?:_([\w-]+))?")
 _LICENSE_FILE = re.compile(r"licen[cs]e(\.txt|\.md)*", re.IGNORECASE)
+_ONBOARDING_SCENE = re.compile(r"obj_00([0-9]{4})(_up|_down)?")
+_ONBOARDING_IDS, _SIDES = range(900_000, 1_000_000), ("", "_up", "_down")
 _MODEL_FILE = re.compile(r"obj_([0-9]+)\.ply")
 
 
@@ -58,7 +60,27 @@ def in_field_order(fields: Iterable[str]) -> list[str]:
     return sorted(set(fields), key=FIELDS.index)
 
 
+def is_onboarding(split: str) -> bool:
+    """Whether a split shows each object alone, for methods that have no model. HOT3D has its own name for those."""
+    return split.startswith(("onboarding", "object_ref"))
+
+
+def scene_number(split: str, name: str) -> int | None:
+    """Return the id of a scene folder, if it is one. The onboarding folder obj_000012_down is scene 900122."""
+    if is_onboarding(split) and (match := _ONBOARDING_SCENE.fullmatch(name)):
+        return _ONBOARDING_IDS.start + 10 * int(match[1]) + _SIDES.index(match[2] or "")
+    return int(name) if is_number(name) else None
+
+
+def onboarded_object(split: str, scene_id: int) -> int | None:
+    """Return the object that an onboarding scene is named after."""
+    is_named = is_onboarding(split) and scene_id in _ONBOARDING_IDS and scene_id % 10 < len(_SIDES)
+    return (scene_id - _ONBOARDING_IDS.start) // 10 if is_named else None
+
+
 def scene_path(split: str, scene_id: int) -> str:
+    if (obj_id := onboarded_object(split, scene_id)) is not None:
+        return f"{split}/{model_file(obj_id, _SIDES[scene_id % 10])}"
     return f"{split}/{scene_id:06d}"
 
 
@@ -130,17 +152,19 @@ class SceneFolder:
 
 
 def find_scenes(root: Path) -> dict[str, list[SceneFolder]]:
-    """Return every split's scenes, in order. A split is a folder of numbered folders."""
-    splits = {
-        split: [SceneFolder(split, int(name), root / split / name) for name in names]
-        for split in list_folders(root)
-        if (names := sorted(filter(is_number, list_folders(root / split)), key=int))
-    }
+    """Return every split's scenes, in order. A split is a folder of numbered folders, or of onboarding ones."""
+    splits = {split: _scenes_in(root, split) for split in list_folders(root)}
     return {
         split: scenes
         for split, scenes in splits.items()
         if any(scene.sensors() or scene.image_folders() for scene in scenes)
     }
+
+
+def _scenes_in(root: Path, split: str) -> list[SceneFolder]:
+    numbers = ((scene_number(split, name), name) for name in list_folders(root / split))
+    scenes = (SceneFolder(split, number, root / split / name) for number, name in numbers if number is not None)
+    return sorted(scenes, key=lambda scene: scene.scene_id)
 
 
 def model_folders(folders: Iterable[str]) -> list[str]:

@@ -99,7 +99,11 @@ class SensorReader:
         parsed = {}
         for kind, table in self.tables.items():
             with noting(problems):
-                parsed[kind] = table.parse(im_ids)
+                if kind != "camera" and layout.is_onboarding(self.scene.split):  # often only one frame has poses
+                    labelled = [im_id for im_id in im_ids if im_id in table.entries]
+                    parsed[kind] = list(map(dict(zip(labelled, table.parse(labelled), strict=True)).get, im_ids))
+                else:
+                    parsed[kind] = table.parse(im_ids)
         columns = (parsed.get(kind, [None] * len(im_ids)) for kind in ("camera", "gt", "gt_info"))
         origin = str(self.scene.path)
         for im_id, camera, gt, gt_info in zip(im_ids, *columns, strict=True):

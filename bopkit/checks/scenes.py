@@ -35,7 +35,10 @@ def scene_files_exist(labels: SceneLabels) -> Findings:
 @stream_check
 def image_ids_agree(labels: SceneLabels) -> Findings:
     for table in labels.tables:
-        if absent := sorted(labels.named_ids - table.count_of.keys()):
+        named_ids = labels.named_ids
+        if layout.is_onboarding(labels.stream.scene.split) and labels.gt and table is not labels.camera:
+            named_ids = {*labels.gt.count_of, *table.count_of}  # often only one frame has poses
+        if absent := sorted(named_ids - table.count_of.keys()):
             other = next(other for other in labels.tables if absent[0] in other.count_of)
             message = f"image {absent[0]} has no entry here, but has one in {other.path.rpartition('/')[2]}"
             yield finding("image-ids-disagree", table.path, message, [f"/{im_id}" for im_id in absent])

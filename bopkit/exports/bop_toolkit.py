@@ -39,6 +39,8 @@ def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
         "delta_mm": selection.store.info.labels.delta_mm,
         "splits": splits,
     }
+    if official := selection.store.official:
+        parameters |= {"symmetric_obj_ids": list(official.symmetric_ids), "delta_mm": official.delta_mm}
     runner = files("bopkit.exports").joinpath("toolkit_runner.py").read_bytes()
     usage = f"With the toolkit's Python: run.py SCRIPT [OPTIONS]. The dataset's name there is {parameters['name']}."
     return ExportPlan({"all": partial(dict, {"dataset_params.json": dumps(parameters), "run.py": runner})}, usage)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
+from bopkit.bop.official import OfficialDataset
 from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, DataError
 from bopkit.exports.contents import Files, Original
-from bopkit.store.base import choose_camera
+from bopkit.store.cameras import choose_camera
 from bopkit.store.scenes import SceneFolders
 
 Part = Callable[[], Files]  # called in a worker process
@@ -107,8 +108,10 @@ class Export(NamedTuple):
     takes_unlabelled: bool = False  # otherwise scenes without ground truth are left out
 
 
-def choose_stream(camera: str | None, needs_pinhole: bool, scene: SceneFolder) -> ExportedScene:
-    sensor = choose_camera(scene.cameras(), camera, scene.path)
+def choose_stream(
+    camera: str | None, official: OfficialDataset | None, needs_pinhole: bool, scene: SceneFolder
+) -> ExportedScene:
+    sensor = choose_camera(scene.cameras(), camera, scene.path, official.camera_of(scene.scene_id) if official else "")
     if needs_pinhole and "cam_K" not in ExportedScene(scene, sensor, {}).first_view().camera:
         sensor = layout.undistorted_sensor(sensor)
         if sensor not in scene.cameras():

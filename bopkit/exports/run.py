@@ -88,9 +88,14 @@ def _select(
             warnings.append(f"left out the ground truth of {split}, which is private; --split {split} exports it")
             if not exporter.takes_unlabelled:
                 continue
+        if not exporter.takes_unlabelled and any(
+            layout.onboarded_object(split, n) is not None for n in stored.scene_ids
+        ):
+            warnings.append(f"left out {split}, since this tool reads only numbered scenes with poses in every frame")
+            continue
         require_portable(root, [f"{split}/{layout.scene_file('gt', '')}"])
         stored.require_distinct()
-        choose = partial(choose_stream, camera, not exporter.takes_fisheyes)
+        choose = partial(choose_stream, camera, store.official, not exporter.takes_fisheyes)
         chosen = list(executor.map(f"listing {split}", choose, stored.folders))
         usable = [stream for stream in chosen if exporter.takes_unlabelled or "gt" in stream.tables]
         if len(usable) < len(chosen):

@@ -23,7 +23,7 @@ class ImageEntries(NamedTuple):
     sensor: str
     im_id: int
     camera: str
-    gt: str
+    gt: str  # empty for a frame without poses in an onboarding scene, which then has no other labels either
     gt_info: str = ""
     coco_image: str = ""
     coco_annotations: Sequence[str] = ()
@@ -33,7 +33,8 @@ class ImageEntries(NamedTuple):
     def of(cls, scene_path: str, frame: Frame) -> "ImageEntries":
         """Make the entries that need no rendering: the camera and the poses."""
         camera, gt = records.camera_entry(frame), list(map(records.gt_entry, frame.instances or ()))
-        return cls(scene_path, frame.sensor, frame.im_id, dumps(camera).decode(), dumps(gt).decode())
+        poses = "" if frame.instances is None and layout.is_onboarding(scene_path) else dumps(gt).decode()
+        return cls(scene_path, frame.sensor, frame.im_id, dumps(camera).decode(), poses)
 
 
 class SceneFiles:
@@ -48,17 +49,18 @@ class SceneFiles:
             opening = dumps(coco_header).decode().removesuffix("}") + ',"annotations":['
             self._coco = GrowingFile(f"{folder}/{layout.scene_file('gt_coco', sensor)}", opening)
         self._coco_images: list[str] = []
-        self._images = self._annotations = 0
+        self._begun: set[str] = set()
+        self._annotations = 0
         self.masks = MaskFingerprints()
 
     def add(self, entries: ImageEntries) -> None:
-        comma = "," if self._images else ""
-        self._images += 1
         if entries.masks:
             self.masks[entries.im_id] = list(entries.masks)
         for kind, file in self._tables.items():
-            file.write(f'{comma}\n  "{entries.im_id}": {getattr(entries, kind)}')
-        if self._coco is None:
+            if entries.gt or kind == "camera":
+                file.write(f'{"," if kind in self._begun else ""}\n  "{entries.im_id}": {getattr(entries, kind)}')
+                self._begun.add(kind)
+        if self._coco is None or not entries.gt:
             return
         self._coco_images.append(entries.coco_image)
         for annotation in entries.coco_annotations:

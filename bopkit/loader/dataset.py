@@ -18,7 +18,8 @@ from bopkit.loader.decoder import Decoder, ItemRef
 from bopkit.loader.items import Items
 from bopkit.loader.order import Position, read_state
 from bopkit.loader.sample import Sample
-from bopkit.store.base import Mixing, StoredSplit
+from bopkit.store.base import StoredSplit
+from bopkit.store.refs import Mixing
 
 Item = TypeVar("Item", covariant=True, default=Sample)
 

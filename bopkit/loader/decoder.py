@@ -15,7 +15,7 @@ import numpy as np
 from bopkit.bop.layout import MODALITIES
 from bopkit.loader.sample import Crop, build_sample, cut_instance
 from bopkit.model import Conditions
-from bopkit.store.base import ViewRef
+from bopkit.store.refs import ViewRef
 
 
 class ItemRef(NamedTuple):

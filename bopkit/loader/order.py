@@ -12,7 +12,7 @@ import numpy as np
 
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array
-from bopkit.store.base import Mixing
+from bopkit.store.refs import Mixing
 
 
 def shuffled(count: int, mixing: Mixing, seed: int, epoch: int) -> Array:

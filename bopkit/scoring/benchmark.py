@@ -20,7 +20,8 @@ from bopkit.scoring.results import Estimates
 from bopkit.scoring.sources import FolderScene, ImageShape, TarScene, no_ground_truth, read_labels, stored_shape
 from bopkit.shards.index import NO_GROUND_TRUTH
 from bopkit.storage.files import StrPath
-from bopkit.store.base import Store, choose_camera
+from bopkit.store.base import Store
+from bopkit.store.cameras import choose_camera
 from bopkit.store.opening import open_store
 from bopkit.store.scenes import SceneFolders, SceneSplit
 from bopkit.store.targets import Targets, read_targets
@@ -67,11 +68,9 @@ class Benchmark:
         if isinstance(self.split, SceneSplit):
             self.split.require_distinct()
         for scene_id, cameras in self.split.scene_cameras().items():
-            usual = self.official.camera_of(scene_id) if self.official and wanted is None else ""
-            # Only a scene without named cameras, such as a rendered one, does without the official camera.
-            chosen = usual if usual and cameras != [""] else wanted
+            official = self.official.camera_of(scene_id) if self.official else ""
             place = f"{self.store.location}/{layout.scene_path(self.split.name, scene_id)}"
-            sensors[scene_id] = choose_camera(cameras, chosen, place)
+            sensors[scene_id] = choose_camera(cameras, wanted, place, official)
         return sensors
 
     def _listed(self, challenge: str) -> dict[int, Targets] | None:

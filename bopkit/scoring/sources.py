@@ -20,7 +20,8 @@ from bopkit.geometry.arrays import Ints
 from bopkit.shards.manifest import index_file
 from bopkit.storage.digest import digest
 from bopkit.storage.files import StrPath, list_names
-from bopkit.store.base import StoredSplit, ViewRef
+from bopkit.store.base import StoredSplit
+from bopkit.store.refs import ViewRef
 from bopkit.store.shards import ShardSplit
 
 ImageShape = tuple[int, int]  # height and width

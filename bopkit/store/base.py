@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, SupportsIndex
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,7 +22,8 @@ from bopkit.errors import BopkitError, located, noting, require_known, some
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.model import Conditions
 from bopkit.storage.documents import Document, parse_json, require_sane_length
-from bopkit.storage.files import StrPath, list_names, read_bytes
+from bopkit.storage.files import list_names, read_bytes
+from bopkit.store.refs import Mixing, ViewRef
 from bopkit.store.targets import are_as_derived, find_suffixes
 
 if TYPE_CHECKING:  # a training job that only loads samples never imports the renderer
@@ -30,35 +31,6 @@ if TYPE_CHECKING:  # a training job that only loads samples never imports the re
     from bopkit.store.objects import StoredObjects
 
 _INFO_NAMES = (layout.MODELS_INFO, "modles_info.json")  # the second as EgoXtreme's README has it
-
-
-class Mixing(NamedTuple):
-    """How to shuffle a split: stored neighbours stay in runs, which are quick to read, and a few runs are mixed."""
-
-    run: int  # samples
-    window: int  # runs
-    keeps_cuts: bool = False  # for runs that are units of the file, and must not be cut elsewhere
-
-
-class ViewRef(Protocol):
-    """All that it takes to read one view, in any process."""
-
-    @property
-    def scene_id(self) -> int: ...
-
-    def open(self) -> View: ...
-
-
-def choose_camera(cameras: Collection[str], wanted: str | None, location: StrPath) -> str:
-    """Choose one camera. By default it is the only one that is no undistorted copy, or the one without a suffix."""
-    if wanted is None and len(recorded := layout.recorded_sensors(cameras)) == 1:
-        return recorded[0]
-    if (wanted or "") in cameras:
-        return wanted or ""
-    if not cameras:
-        raise BopkitError("this scene is empty", "Fill or remove it.", location)
-    cause = "there are several cameras" if wanted is None else f"there is no camera {wanted!r}"
-    raise BopkitError(cause, f"Choose one with --camera: {some(map(repr, cameras), 20)}.", location)
 
 
 class StoredSplit(ABC):

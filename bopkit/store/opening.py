@@ -24,19 +24,26 @@ def open(source: StrPath, *, cache: StrPath | None = None, cache_gb: float = 50)
 
     Args:
         source: A BOP dataset, a shard folder, another tool's BOP-webdataset tars, or the hf://datasets/ or http(s)
-            address of a shard folder.
+            address of a shard folder. A dataset may have only its models.
         cache: A folder that keeps what is downloaded, for later runs.
         cache_gb: The most that samples may take in `cache`, in gigabytes.
 
     Raises:
         BopkitError: If `source` is none of these, or a command has not finished writing it.
     """
-    store = open_store(source if is_remote(source) else Path(source).absolute(), cache, cache_gb)
+    path = source if is_remote(source) else Path(source).absolute()
+    store = open_store(path, cache, cache_gb, needs_scenes=False)
     _ = store.splits  # a damaged manifest is named now, and not on some later use
     return store
 
 
-def open_store(source: StrPath, cache: StrPath | None = None, cache_gb: float = 50, commit: str | None = None) -> Store:
+def open_store(
+    source: StrPath,
+    cache: StrPath | None = None,
+    cache_gb: float = 50,
+    commit: str | None = None,
+    needs_scenes: bool = True,
+) -> Store:
     """Tell the kind of store, and read no file of a local one yet. A Hub repo is opened at `commit`, if given."""
     if is_remote(source):
         from bopkit.store.prefetch import RemoteShards  # local paths never pay for HTTP
@@ -56,6 +63,8 @@ def open_store(source: StrPath, cache: StrPath | None = None, cache_gb: float = 
     hint = "Give the folder that holds the splits, such as test/000001/scene_gt.json."
     if (root / "capture.toml").exists():
         hint = "It is a raw capture: run `bopkit convert` on it first."
+    elif not needs_scenes and ((store := SceneFolders(root)).model_files or store.models_info_file):
+        return store  # a download of the models alone
     raise BopkitError("this is not a BOP dataset: it has no scene folders", hint, root)
 
 

@@ -1,7 +1,7 @@
 """A BOP dataset's scene folders as a store."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -17,14 +17,15 @@ from msgspec import Struct
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.origin import require_current_labels
-from bopkit.bop.scenes import SensorReader
+from bopkit.bop.scenes import SceneTable, SensorReader
 from bopkit.bop.view import View
-from bopkit.errors import BopkitError, DataError, some
+from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.shards.index import instance_tables
 from bopkit.storage.files import is_clutter
-from bopkit.store.base import Mixing, Store, StoredSplit, ViewRef
+from bopkit.store.base import Store, StoredSplit
 from bopkit.store.privacy import PoseSet, other_origins
+from bopkit.store.refs import Mixing, ViewRef
 from bopkit.store.shared_files import require_no_spread_edit
 from bopkit.store.undistorted import require_current_undistortion
 
@@ -82,6 +83,16 @@ class SceneSplit(StoredSplit):
     def is_known_public(self) -> bool:
         return not (self.is_private or self.store.suspicion(self))
 
+    def masks_without_poses(self) -> Iterator[str]:
+        """Warn of an onboarding split's masks that cannot be passed on, since a mask goes with its instance's pose."""
+        count = 0
+        for stream in self._streams if layout.is_onboarding(self.name) else ():
+            reader = SensorReader(*stream, ("gt",))
+            posed = reader.tables["gt"].entries if "gt" in reader.tables else {}
+            count += sum(key[0] not in posed for kind in layout.MASK_KINDS for key in reader.names.get(kind, ()))
+        if count:
+            yield f"left out {counted(count, 'mask')} of {self.name} whose frames have no pose"
+
     def require_distinct(self) -> None:
         for first, second in pairwise(self.folders):
             if first.scene_id == second.scene_id:
@@ -103,6 +114,13 @@ class SceneSplit(StoredSplit):
     def index(self) -> Array:
         self.require_distinct()
         return np.concatenate([self._rows(scene, sensor) for scene, sensor in self._streams])
+
+    @property
+    def size(self) -> int:
+        """The number of samples. A download of the poses alone has no index, so there the poses tell."""
+        if all((scene.path / layout.scene_file("camera", sensor)).exists() for scene, sensor in self._streams):
+            return len(self.index)
+        return sum(_image_count(scene, sensor) for scene, sensor in self._streams)
 
     def _rows(self, scene: SceneFolder, sensor: str) -> Array:
         im_ids = SensorReader(scene, sensor, ("gt",), with_files=False).im_ids
@@ -137,6 +155,13 @@ class SceneSplit(StoredSplit):
         if scene is None or sensor not in ("", *scene.sensors(), *scene.image_folders()):
             raise BopkitError(f"{self.name} has no scene {scene_id} with this camera")
         return _lenient_reader(scene, sensor, self._opening)
+
+
+def _image_count(scene: SceneFolder, sensor: str) -> int:
+    camera, gt = (scene.path / layout.scene_file(kind, sensor) for kind in ("camera", "gt"))
+    if gt.exists() and not camera.exists():
+        return len(SceneTable(gt, "gt").entries)
+    return len(SensorReader(scene, sensor, ("gt",), with_files=False).im_ids)
 
 
 def images_showing(reader: SensorReader, obj_id: int) -> list[int]:

@@ -17,7 +17,8 @@ from bopkit.geometry.arrays import Array
 from bopkit.shards import tar
 from bopkit.shards.index import read_index
 from bopkit.shards.manifest import RESTORE, ShardManifest, SplitEntry, index_file, read_manifest
-from bopkit.store.base import Mixing, Store, StoredSplit
+from bopkit.store.base import Store, StoredSplit
+from bopkit.store.refs import Mixing
 
 if TYPE_CHECKING:
     from bopkit.remote.folder import RemoteFolder

@@ -35,10 +35,10 @@ class AddedPinhole:
 
     @classmethod
     def find(cls, root: Path) -> list["AddedPinhole"]:
-        notes = (path for path in sorted(root.glob(f"*/*/{PINHOLE_NOTE}*")) if layout.is_number(path.parent.name))
         return [
-            cls(SceneFolder(path.parts[-3], int(path.parent.name), path.parent), path.name[len(PINHOLE_NOTE) + 1 :])
-            for path in notes
+            cls(SceneFolder(path.parts[-3], scene_id, path.parent), path.name[len(PINHOLE_NOTE) + 1 :])
+            for path in sorted(root.glob(f"*/*/{PINHOLE_NOTE}*"))
+            if (scene_id := layout.scene_number(path.parts[-3], path.parent.name)) is not None
         ]
 
     @property

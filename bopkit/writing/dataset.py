@@ -50,7 +50,7 @@ def write_dataset(
     manifests = _manifests(capture, plans)
     targets = plan_targets(capture, manifests, {split for plan in plans for split in plan.labelled_splits}, output)
     for planned in targets:
-        manifests[planned.split]["targets"] = planned.record
+        manifests[planned.split] = {**manifests[planned.split], "targets": planned.record}
     documents = _root_documents(capture, plans, manifests)
     meshes = [_model_job(planner, model) for model in capture.objects]
     batches, scene_files = [job for plan in plans for job in plan.batches], [plan.scene_files for plan in plans]

@@ -75,7 +75,9 @@ def plan_take(planner: Planner, settings: TakeSettings, take: Take) -> TakePlan:
         scene_path = layout.scene_path(scene.split, scene.scene_id)
         for frame in scene.frames:
             moments[frame.im_id].append((scene_path, frame))
-            annotated[scene_path, frame.sensor] = frame.instances is not None
+            annotated[scene_path, frame.sensor] = (
+                annotated.get((scene_path, frame.sensor)) or frame.instances is not None
+            )
             streams[scene_path, frame.sensor].append(frame)
             first_frames.setdefault(frame.sensor, frame)
 

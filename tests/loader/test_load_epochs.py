@@ -10,7 +10,7 @@ import pytest
 
 import bopkit
 from bopkit.loader.order import shuffled
-from bopkit.store.base import Mixing
+from bopkit.store.refs import Mixing
 from tests.support import fisheye_truth, read_json
 from tests.support.loading import assert_same_samples, keys, load
 

@@ -29,7 +29,7 @@ from bopkit.shards.members import as_tiff
 from bopkit.storage.build import RunningStep
 from bopkit.storage.documents import Document, dumps
 from bopkit.storage.files import replacing, write_bytes, write_shared
-from bopkit.store.base import ViewRef
+from bopkit.store.refs import ViewRef
 
 _HOT3D_CAMERAS = ("rgb", "gray1", "gray2")  # their image folders have just these names
 
@@ -127,6 +127,8 @@ def write_scene_files(
     present = {
         (True, bool(image.gt), bool(image.gt_info), bool(image.coco_image)) for image in _spooled(spools, places)
     }
+    if layout.is_onboarding(path):  # where often only one frame has poses
+        present = {flags for flags in present if flags[1]} or present
     kinds = [kind for kind, flags in zip(KINDS, zip(*present, strict=True), strict=True) if all(flags)]
     if len({flags[:3] for flags in present}) > 1:
         raise DataError("only some images of this scene have labels", RESTORE, path)

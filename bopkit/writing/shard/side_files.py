@@ -48,6 +48,7 @@ def choose_side_files(store: SceneFolders, broken: set[str]) -> SideFiles:
     rewritten = _without_private_masks(store) if layout.LABEL_ACCURACY in known.intersection(present) else {}
     manifests, warnings = _public_manifests(store)
     rewritten |= manifests
+    warnings += (line for split in store.splits.values() for line in split.masks_without_poses())
     if store.official and "official" not in store.info.document:  # shards lack the name and files that tell it
         rewritten[layout.DATASET_INFO] = dumps({**store.info.document, "official": store.official.name})
     copied = [path for path in present if path in known and path not in rewritten]

@@ -177,15 +177,23 @@ def read_datasets(
         models, model_warnings = read_objects(source, repairs)
         warnings += model_warnings
         changes = FrameChanges(join_objects(objects, models, source, renumber_objects), repairs, subset.stride)
-        first_id = max((scene.scene_id + 1 for scene in scenes), default=0)
+        first_id = max(
+            (scene.scene_id + 1 for scene in scenes if layout.onboarded_object(scene.split, scene.scene_id) is None),
+            default=0,
+        )
         for split in source.some_splits(subset.splits):
             targets[split.name] |= carried_targets(split, first_id, changes.obj_ids, bool(fixes))
+            warnings += split.masks_without_poses()
         warnings += targets_warnings(source, bool(fixes))
         groups: dict[object, list[SceneToRead]] = defaultdict(list)
         for folder in source.folders:
             if folder in chosen:
                 entry = _entry(source, folder)
-                scenes.append(_renamed(folder, entry, first_id, name if len(sources) > 1 else None))
+                scenes.append(
+                    _renamed(
+                        folder, entry, _new_id(folder, first_id, changes.obj_ids), name if len(sources) > 1 else None
+                    )
+                )
                 # The scenes of a sweep's sequence share files.
                 group = groups[scenes[-1].sequence if entry.is_of_sweep else folder]
                 group.append(SceneToRead(folder, scenes[-1], drops.get(folder, ())))
@@ -213,12 +221,19 @@ def _chosen_scenes(sources: Sequence[SceneFolders], subset: Subset) -> set[Scene
     return require_some(matching(conditions, subset.where) & wanted)
 
 
-def _renamed(folder: SceneFolder, entry: SceneEntry, first_id: int, dataset: str | None) -> Scene:
+def _new_id(folder: SceneFolder, first_id: int, obj_ids: Mapping[int, int]) -> int:
+    """An onboarding scene is named after its object, so it follows that."""
+    if (obj_id := layout.onboarded_object(folder.split, folder.scene_id)) is None:
+        return first_id + folder.scene_id
+    return folder.scene_id + 10 * (obj_ids.get(obj_id, obj_id) - obj_id)
+
+
+def _renamed(folder: SceneFolder, entry: SceneEntry, scene_id: int, dataset: str | None) -> Scene:
     sequence = layout.scene_path(folder.split, folder.scene_id) if entry.sequence is None else entry.sequence
     conditions: Conditions = entry.conditions
     if dataset:
         sequence, conditions = f"{dataset}/{sequence}", {"dataset": dataset, **conditions}
-    return Scene(folder.split, first_id + folder.scene_id, sequence, (), conditions, extras=entry.extras)
+    return Scene(folder.split, scene_id, sequence, (), conditions, extras=entry.extras)
 
 
 def _split(

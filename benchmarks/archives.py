@@ -53,7 +53,7 @@ def afresh(outputs: list[Path], env: dict[str, str], *commands: Command) -> Timi
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--scenes", type=int, nargs="+", default=[1, 6], help=f"of {FRAMES} frames each")
+    arguments.add_argument("--scenes", type=int, nargs="+", default=[1, 5], help=f"of {FRAMES} frames each")
     options = arguments.parse_args()
     with table(options.scratch) as scratch:
         dataset, out, downloads = scratch / "dataset", scratch / "out", scratch / "downloads"

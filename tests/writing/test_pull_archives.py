@@ -78,9 +78,10 @@ def test_one_command_gives_lmo_checked_and_ready_to_score(hub, lmo, tmp_path):
     assert theirs(out) == others | challenge
     assert fetched(hub) == {"lmo_base.zip", "lmo_models.zip", "lmo_test_bop19.zip"}
     assert all(text in shown for text in (commit, "test: 1 sample", "--split adds more: test_all (5 MB)", "Checked:"))
-    assert read_json(out / "dataset_info.json") == {"name": "lmo", "bop_dataset": "lmo"}
+    assert read_json(out / "dataset_info.json") == {"name": "lmo", "official": "lmo"}
     rows = [(2, 3, entry["obj_id"], 1, gt_pose(entry)) for entry in read_json(out / SCENE / "scene_gt.json")["3"]]
-    assert bopkit.evaluate(out, write_results(tmp_path / "r.csv", rows), workers=1)["overall"]["ar"] == 1
+    scores = bopkit.evaluate(out, write_results(tmp_path / "r.csv", rows), workers=1)
+    assert (scores["overall"]["ar"], scores["settings"]["dataset"]) == (1, "lmo")
 
     summary = bopkit.pull(LMO, out, splits="test_all", workers=2)
     assert theirs(out) == others | whole

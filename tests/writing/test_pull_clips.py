@@ -57,6 +57,7 @@ def test_clips_become_scenes(hub, hot3d, tmp_path):
     assert bopkit.evaluate(out, results, split="train", metrics="bop24", workers=1)["overall"]["map"] == 1
 
 
+@pytest.mark.slow
 def test_a_clip_is_checked_against_the_hubs_checksum(hub, hot3d, tmp_path):
     hub.put_folder("bop-benchmark/hot3d", hot3d)
     hub.fault("blobs.*clip-003365", corrupt_at=3000)

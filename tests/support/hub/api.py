@@ -307,7 +307,7 @@ def _is_private(settings, default):
 
 
 def _is_large(path):
-    return path.endswith(LARGE_SUFFIXES)
+    return path.endswith(LARGE_SUFFIXES) or bool(re.search(r"\.z[0-9]+$", path))  # a zip's volumes are large
 
 
 def _large_blob(repo, value):

@@ -137,7 +137,7 @@ def _info_job(dataset: str, planner: Planner) -> Job:
 
 
 def _write_info(dataset: str, running: RunningStep) -> None:
-    write_json(running.root / layout.DATASET_INFO, {"name": dataset, "bop_dataset": dataset})
+    write_json(running.root / layout.DATASET_INFO, {"name": dataset, "official": dataset})
 
 
 def _warnings(catalogue: Catalogue, unpacked: Mapping[str, _Unpacked], borrows: bool) -> list[str]:

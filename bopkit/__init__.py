@@ -26,6 +26,8 @@ if _typing.TYPE_CHECKING:
     from bopkit.loader.loading import load as load
     from bopkit.loader.sample import Sample as Sample
     from bopkit.loader.webdataset import decode as decode
+    from bopkit.scoring.comparison.run import MethodComparison as MethodComparison
+    from bopkit.scoring.comparison.run import compare as compare
     from bopkit.scoring.evaluate import Evaluation as Evaluation
     from bopkit.scoring.evaluate import evaluate as evaluate
     from bopkit.scoring.results import write_results as write_results
@@ -66,6 +68,7 @@ else:
         "loader.loading": "load",
         "loader.sample": "Sample",
         "loader.webdataset": "decode",
+        "scoring.comparison.run": "MethodComparison compare",
         "scoring.evaluate": "Evaluation evaluate",
         "scoring.results": "write_results",
         "store.base": "Store StoredSplit",

@@ -11,7 +11,7 @@ import typer
 
 import bopkit
 from bopkit.cli.common import AsJson, ProgressBar, Scheduler, Workers, show_warnings
-from bopkit.cli.tables import Rows, as_csv, as_markdown, show_table
+from bopkit.cli.tables import Rows, as_csv, as_markdown, plain_text, show_table
 from bopkit.errors import BopkitError, counted
 
 
@@ -22,32 +22,38 @@ class Form(str, Enum):
     json = "json"
 
 
+ScoredDataset = Annotated[
+    str, typer.Argument(metavar="DATASET", help="A dataset, shards or their address, with ground truth.")
+]
+ScoredSplit = Annotated[str | None, typer.Option(metavar="NAME", show_default="the test split")]
+MetricNames = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="A,B",
+        help="Such as bop19, bop24, bop25, mssd, add@0.05, ad, auc, auc_add-s_10cm, 5deg5cm, bbox or segm.",
+        show_default="the protocol's, or bop19",
+    ),
+]
+By = Annotated[list[str] | None, typer.Option(metavar="COND", help="Conditions, object, scene or visibility.")]
+CameraSuffix = Annotated[str | None, typer.Option(metavar="SUFFIX", help="Such as undist.")]
+ModelsFolder = Annotated[Path | None, typer.Option(metavar="DIR", show_default="the dataset's models_eval")]
+Delta = Annotated[
+    float | None, typer.Option(min=0, metavar="MM", help="VSD's tolerance for visibility.", show_default="15; ITODD: 5")
+]
+
+
 def eval(
-    dataset: Annotated[
-        str, typer.Argument(metavar="DATASET", help="A dataset, shards or their address, with ground truth.")
-    ],
+    dataset: ScoredDataset,
     results: Annotated[
         list[Path],
         typer.Argument(metavar="RESULTS...", help="One submission: BOP's CSV of poses, or JSON of detections."),
     ],
-    split: Annotated[str | None, typer.Option(metavar="NAME", show_default="the test split")] = None,
-    metrics: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="A,B",
-            help="Such as bop19, bop24, bop25, mssd, add@0.05, ad, auc, auc_add-s_10cm, 5deg5cm, bbox or segm.",
-            show_default="the protocol's, or bop19",
-        ),
-    ] = None,
-    by: Annotated[
-        list[str] | None, typer.Option(metavar="COND", help="Conditions, object, scene or visibility.")
-    ] = None,
-    camera: Annotated[str | None, typer.Option(metavar="SUFFIX", help="Such as undist.")] = None,
-    models: Annotated[Path | None, typer.Option(metavar="DIR", show_default="the dataset's models_eval")] = None,
-    delta: Annotated[
-        float | None,
-        typer.Option(min=0, metavar="MM", help="VSD's tolerance for visibility.", show_default="15; ITODD: 5"),
-    ] = None,
+    split: ScoredSplit = None,
+    metrics: MetricNames = None,
+    by: By = None,
+    camera: CameraSuffix = None,
+    models: ModelsFolder = None,
+    delta: Delta = None,
     proxy: Annotated[
         bool, typer.Option("--proxy", help="Add the regime that picks a sweep's setting by depth.")
     ] = False,
@@ -96,16 +102,19 @@ def eval(
                 show_table(rows, title)
             else:
                 typer.echo(as_markdown(rows, title))
-        if "dataset" in report["settings"] or "symmetric_objects" in report["settings"]:
-            typer.echo(_settings_line(report))
+        show_settings(report)
 
 
-def _settings_line(report: "bopkit.Evaluation") -> str:
+def show_settings(report: "bopkit.Evaluation | bopkit.MethodComparison", prefix: str = "") -> None:
+    """Say which settings were used, if the dataset has any of its own."""
     settings: dict[str, Any] = {**report["settings"], "camera": report["camera"]}
     texts = {
         name: " ".join(map(str, value)) if isinstance(value, list) else str(value) for name, value in settings.items()
     }
-    return "Settings: " + ", ".join(f"{name} {text}" for name, text in texts.items() if text)
+    if "dataset" in settings or "symmetric_objects" in settings:
+        typer.echo(
+            plain_text(f"{prefix}Settings: " + ", ".join(f"{name} {text}" for name, text in texts.items() if text))
+        )
 
 
 def _score_rows(report: "bopkit.Evaluation", as_text: Callable[[Any], str] = str) -> Rows:
@@ -159,7 +168,7 @@ def _tables(report: "bopkit.Evaluation") -> Iterator[tuple[str, Rows]]:
         *parts, whole = group
         if report["by"] and {"object", "brightness"} <= report["by"][0]["conditions"].keys():
             pairs = [_named(row["conditions"]) | row["scores"] for row in parts if len(row["conditions"]) > 1]
-            yield f"{metric} by brightness and object", pairs
+            yield f"{label(metric)} by brightness and object", pairs
         for condition in ("object", "brightness"):
             columns = [(str(row["conditions"][condition]), row) for row in parts if [*row["conditions"]] == [condition]]
             rows = [

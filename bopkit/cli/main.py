@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from bopkit.cli.compare import compare
 from bopkit.cli.demo import demo
 from bopkit.cli.eval import eval
 from bopkit.cli.inspecting import info, validate, view
@@ -25,7 +26,7 @@ _OS_HINTS = {
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 _MAKING = (demo, init, refine, convert, merge, annotate, undistort)
-for command in (*_MAKING, validate, info, view, shard, card, diff, publish, pull, eval, export):
+for command in (*_MAKING, validate, info, view, shard, card, diff, publish, pull, eval, compare, export):
     app.command()(command)
 
 

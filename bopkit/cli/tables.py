@@ -2,10 +2,22 @@
 
 import csv
 import io
+from dataclasses import dataclass
 from typing import Any
 
 Rows = list[dict[str, Any]]
 _FORMULA_SIGNS = ("=", "+", "-", "@")
+
+
+@dataclass(frozen=True, slots=True)
+class Percent:
+    """A figure that is already written out, perhaps with its interval."""
+
+    text: str
+    is_best: bool = False
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def plain_text(value: object) -> str:
@@ -14,10 +26,10 @@ def plain_text(value: object) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def _columns(rows: Rows) -> dict[str, bool]:
-    """Whether each holds numbers."""
+def number_columns(rows: Rows) -> dict[str, bool]:
+    """Tell for each column whether it holds numbers."""
     names = dict.fromkeys(name for row in rows for name in row)
-    return {name: any(isinstance(row.get(name), int | float) for row in rows) for name in names}
+    return {name: any(isinstance(row.get(name), int | float | Percent) for row in rows) for name in names}
 
 
 def show_table(rows: Rows, title: str = "") -> None:
@@ -25,7 +37,7 @@ def show_table(rows: Rows, title: str = "") -> None:
     from rich.console import Console
     from rich.table import Table
 
-    table, columns = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), _columns(rows)
+    table, columns = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), number_columns(rows)
     for name, is_number in columns.items():
         table.add_column(plain_text(name), justify="right" if is_number else "left", overflow="fold")
     for row in rows:
@@ -42,13 +54,13 @@ def show_table(rows: Rows, title: str = "") -> None:
 def as_markdown(rows: Rows, title: str) -> str:
     from bopkit.cards.markdown import as_text, table
 
-    columns = _columns(rows)
+    columns = number_columns(rows)
     cells = [[plain_text(row.get(name, "")) for name in columns] for row in rows]
     return f"**{as_text(title)}**\n\n{table(list(columns), cells, list(columns.values()).index(True))}\n"
 
 
 def as_csv(rows: Rows) -> str:
-    text, columns = io.StringIO(), list(_columns(rows))
+    text, columns = io.StringIO(), list(number_columns(rows))
     lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
     return text.getvalue()

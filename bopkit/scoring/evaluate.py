@@ -100,11 +100,8 @@ def evaluate(
         "by": breakdown(outcome, rules, groupings, groups) if groups else [],
         "warnings": warnings,
     }
-    if has_regimes(groupings) and len(outcome.targets):
-        if any(stored.conditions_of(scene_id).get("exposure") is not None for scene_id in set(outcome.targets[:, 0])):
-            report["regimes"] = regimes(outcome, rules, groupings, warnings)
-        else:
-            warnings.append("the regimes were left out, because no target has a manual setting")
+    if has_regimes(groupings) and (rows := regimes(outcome, rules, groupings, warnings)):
+        report["regimes"] = rows
     if errors and isinstance(method.results, Estimates):
         report["errors"] = list(_error_rows(outcome, rules, method.results))
     if plot:

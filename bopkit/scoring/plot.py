@@ -17,10 +17,15 @@ _FORMATS = (".png", ".svg", ".pdf")
 
 def new_figure(path: Path, conditions: Sequence[str]) -> Any:
     """Made before scoring, so that nothing is found lacking after it."""
-    if path.suffix.lower() not in _FORMATS:
-        raise BopkitError("cannot draw this kind of file", f"End its name with one of {', '.join(_FORMATS)}.", path)
+    figure = empty_figure(path)
     if not set(AXES) <= set(conditions):
         raise BopkitError("only a sweep can be plotted", "The split needs brightness, exposure and gain as conditions.")
+    return figure
+
+
+def empty_figure(path: Path) -> Any:
+    if path.suffix.lower() not in _FORMATS:
+        raise BopkitError("cannot draw this kind of file", f"End its name with one of {', '.join(_FORMATS)}.", path)
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -52,5 +57,9 @@ def draw(figure: Any, rows: Sequence[Document], path: Path) -> None:
             panel.set(yticks=range(len(exposures)), yticklabels=exposures)
         panels[0].set_ylabel("exposure")
         figure.colorbar(image, ax=panels, label=label(metric))
+    save(figure, path)
+
+
+def save(figure: Any, path: Path) -> None:
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix.lower()[1:], dpi=150)

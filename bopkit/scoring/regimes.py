@@ -25,6 +25,7 @@ class RegimeRow(TypedDict):
     conditions: dict[str, Any]
     scores: dict[str, float]  # by regime
     gains: dict[str, float]  # over the baseline
+    spreads: dict[str, float]  # the standard deviation of the single views' scores, as the mean over objects
     settings: dict[str, dict[str, Any]]  # a fixed regime's choice, where all these views share it
 
 
@@ -81,6 +82,10 @@ class _Sweep:
         )
         return mean
 
+    def spread(self, values: Floats, views: Bools) -> float:
+        obj_ids = self.obj_ids[views]
+        return float(np.mean([values[views][obj_ids == obj_id].std() for obj_id in np.unique(obj_ids)]))
+
 
 def has_regimes(groupings: Groupings) -> bool:
     """Whether the split is a sweep with both auto-exposure and manual settings."""
@@ -91,6 +96,11 @@ def has_regimes(groupings: Groupings) -> bool:
 
 def regimes(outcome: Outcome, rules: Rules, groupings: Groupings, warnings: list[str]) -> list[RegimeRow]:
     """Make a row for each metric and each brightness and object, each object, each brightness, and everything."""
+    if not len(outcome.targets):
+        return []
+    if all(groupings.value("exposure", scene_id, 0) is None for scene_id in set(outcome.targets[:, 0].tolist())):
+        warnings.append("the regimes were left out, because no target has a manual setting")
+        return []
     sweep = _Sweep.of(outcome, groupings)
     costs = [sweep.table(column, np.inf) for column in outcome.proxy_costs.T] if rules.with_proxy else None
     by_metric: dict[str, Floats] = dict(zip((metric.name for metric in rules.recalls), outcome.recalls.T, strict=True))
@@ -116,8 +126,11 @@ def regimes(outcome: Outcome, rules: Rules, groupings: Groupings, warnings: list
                 name: sweep.settings[picks[views][0]] for name, picks in fixed.items() if not np.ptp(picks[views])
             }
             settings = {name: {"rgb": rgb, "depth_mode": mode} for name, (rgb, _, mode) in shared.items()}
+            spreads = {name: sweep.spread(by_regime[name], views) for name in scores}
             report.append(
-                RegimeRow(metric=metric, conditions=conditions, scores=scores, gains=gains, settings=settings)
+                RegimeRow(
+                    metric=metric, conditions=conditions, scores=scores, gains=gains, spreads=spreads, settings=settings
+                )
             )
     return report
 

@@ -135,6 +135,7 @@ class ObjectModel:
     symmetries_continuous: tuple[ContinuousSymmetry, ...] = ()
     shift_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)  # what centring added to the source's vertices
     eval_mesh: Mesh | None = None  # for scoring; resampled from `mesh` if there is none
+    is_transparent: bool = False  # so that depth is no evidence of its pose
 
 
 @dataclass(frozen=True, slots=True)

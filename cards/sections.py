@@ -15,7 +15,7 @@ from bopkit.cards.facts import Facts
 from bopkit.cards.markdown import as_code, as_paragraphs, as_text, condition_text, fill, joined, section, table
 from bopkit.cards.metadata import hub_splits, tar_pattern
 from bopkit.errors import counted, some
-from bopkit.shards.manifest import PREVIEW, QuickCheck
+from bopkit.shards.manifest import PREVIEW, CheckResult
 from bopkit.storage.documents import Document
 
 _TOTALS: Final = ("samples", "instances", "size_bytes")
@@ -193,16 +193,21 @@ def _parts(facts: Facts, measured: Document) -> list[tuple[str, Document]]:
 def _depth_fit(facts: Facts) -> str:
     modes = facts.accuracy.get("depth_by_mode") or filter(None, [facts.accuracy.get("depth")])
     rows = [
-        [name, mode["depth_mode"], int(part["pixels"]), *(f"{part[key]:.2f}" for key in _DIFFERENCES)]
+        [name, mode["depth_mode"], int(part["pixels"]), _left_out(part), *(f"{part[key]:.2f}" for key in _DIFFERENCES)]
         for mode in modes
         for name, part in _parts(facts, mode)
     ]
     text = (
         "Captured minus rendered depth, in millimetres, over the pixels that have both and differ by at most 50 mm. "
+        "The share that differs by more is left out; occluders cause that, but so do wrong poses. "
         "The figures include the sensor's own noise and bias."
     )
-    header = ["object", "depth mode", "pixels", *_DIFFERENCES.values()]
+    header = ["object", "depth mode", "pixels", "left out", *_DIFFERENCES.values()]
     return section("### Fit to the depth images", text, table(header, rows)) if rows else ""
+
+
+def _left_out(part: Document) -> str:
+    return f"{part['share_left_out']:.1%}" if "share_left_out" in part else "not recorded"
 
 
 def _mask_fit(facts: Facts) -> str:
@@ -213,7 +218,7 @@ def _mask_fit(facts: Facts) -> str:
     return section("### Fit to the supplied masks", text, table(["object", "masks", "mean IoU"], rows))
 
 
-def _validation(result: QuickCheck | None) -> str:
+def _validation(result: CheckResult | None) -> str:
     if result is None:
         return ""
     found = [
@@ -222,12 +227,13 @@ def _validation(result: QuickCheck | None) -> str:
         if codes
     ]
     outcome = " and ".join(found) or "no errors or warnings"
-    return section(
-        "## Validation",
-        f"When the shards were written, `bopkit validate --quick` found {outcome} in the dataset. That check covers "
-        "the annotations and the file listings. It does not open the images or the meshes, or test whether the "
-        "poses fit them.",
+    scope = "That check covers the annotations and the file listings"
+    scope += (
+        f", and holds rendered poses against the images. {result.poses}"
+        if result.poses
+        else ", but not whether the poses fit the images."
     )
+    return section("## Validation", f"When the shards were written, bopkit found {outcome} in the dataset. {scope}")
 
 
 _RESIDUALS = {"residual_mm": "position (mm)", "residual_deg": "rotation (degrees)"}

@@ -103,7 +103,7 @@ class Correction:
         source = cam_T_model @ self._model_T_source(shift_mm)
         rotation = source[:3, :3]
         if self.normalised:
-            rotation = rotation / np.cbrt(np.linalg.det(rotation))
+            rotation = rotation / np.linalg.norm(rotation, axis=0)  # each axis may have its own
         if self.wxyz or self.xyzw:
             from scipy.spatial.transform import Rotation
 

@@ -5,7 +5,7 @@ A hidden note in the scene folder says so, and moves with it. Labels without a n
 
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,7 +19,7 @@ from msgspec import Meta, Struct
 from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.models import cached_mesh
-from bopkit.bop.scenes import SceneTable, image_names
+from bopkit.bop.scenes import SceneTable
 from bopkit.codecs.images import decode_mask
 from bopkit.errors import DataError
 from bopkit.geometry.masks import Mask
@@ -60,7 +60,7 @@ class LabelOrigin(OriginSummary):
     has_supplied_info: bool
     masks: MaskFingerprints  # of the images whose masks are all written
 
-    def has_rendered(self, kind: str, im_id: int, index: int, path: Path) -> bool:
+    def has_rendered(self, kind: str, im_id: int, index: int, mask: Mask | Path) -> bool:
         """Tell whether bopkit rendered this mask, and nobody has redrawn it since."""
         if im_id not in self.poses or index in self.supplied_masks.get(kind, {}).get(im_id, ()):
             return False
@@ -68,7 +68,7 @@ class LabelOrigin(OriginSummary):
             return True  # a run was interrupted after writing it
         noted = [pair[layout.MASK_KINDS.index(kind)] for pair in self.masks[im_id][index : index + 1]]
         with suppress(DataError):  # it is no longer an image
-            return noted == [mask_fingerprint(decode_mask(read_bytes(path), path))]
+            return noted == [mask_fingerprint(mask if isinstance(mask, Mask) else decode_mask(read_bytes(mask), mask))]
         return False
 
 
@@ -196,7 +196,7 @@ class OriginWriter:
         write_scene_note(f"{scene}/{origin_file(sensor)}", self._last)
 
 
-class Changes(NamedTuple):
+class StaleImages(NamedTuple):
     """The images whose labels are older than what they were derived from, by what has been edited."""
 
     poses: list[int]
@@ -208,9 +208,9 @@ class Changes(NamedTuple):
         return sorted({*self.poses, *self.cameras}.union(*self.meshes.values()))
 
 
-def find_changes(scene: SceneFolder, sensor: str) -> Changes:
+def find_changes(scene: SceneFolder, sensor: str) -> StaleImages:
     """Compare a camera's scene files and meshes with its note. A file that is missing has not changed."""
-    changes = Changes([], [], {})
+    changes = StaleImages([], [], {})
     if not (summary := read_scene_note(f"{scene.path}/{origin_file(sensor)}", OriginSummary)):
         return changes
     checksums, root = _table_checksums(scene.path, sensor), _root(scene)
@@ -275,22 +275,3 @@ def staleness(scene: SceneFolder, sensor: str) -> Staleness | None:
 def require_current_labels(scene: SceneFolder, sensor: str) -> None:
     if stale := staleness(scene, sensor):
         raise DataError(stale.cause, stale.hint, scene.path / layout.scene_file("gt", sensor))
-
-
-def rendered_images(scene: SceneFolder, sensor: str, im_ids: Iterable[int], kind: str = "mask_visib") -> set[int]:
-    """Pick the images whose masks of this kind bopkit rendered from the poses, camera and meshes that they have now.
-
-    Such masks are no evidence for the poses. Those of the other images are supplied, redrawn, stale or missing.
-    """
-    if not (origin := read_origin(scene, sensor)):
-        return set()
-    folder = scene.path / layout.with_sensor(kind, sensor)
-    names = image_names(folder)
-    return {
-        im_id
-        for im_id in (origin.poses.keys() & im_ids).difference(find_changes(scene, sensor).images)
-        if all(
-            (name := names.get((im_id, index))) and origin.has_rendered(kind, im_id, index, folder / name)
-            for index in range(len(origin.poses[im_id]))
-        )
-    }

@@ -146,6 +146,7 @@ CODES = {
     ),
     # Geometry. Where the cause has been measured, the hint gives the numbers.
     "mesh-units": Code("error", "A mesh is not in millimetres.", "Scale the mesh and its models_info to millimetres."),
+    "mesh-scale": Code("error", "A mesh is larger or smaller than its object.", "Scale it."),
     "mesh-axes": Code("error", "A mesh's axes are swapped or flipped against its poses.", "Export it again unturned."),
     "mesh-origin": Code("error", "A mesh's origin is not the one that its poses refer to.", "Move the mesh back."),
     "translation-units": Code(
@@ -164,18 +165,33 @@ CODES = {
     "intrinsics-size": Code("error", "The intrinsics are for images of another size.", "Scale them with the images."),
     "depth-scale": Code("error", "The depth's unit is not the one that depth_scale gives.", "Correct depth_scale."),
     "depth-is-distance": Code("error", "Depth holds distance along the ray, not z.", "Convert it to z."),
-    "frame-offset": Code("error", "Poses belong to the image before or after.", "Pair images and labels by name."),
+    "depth-not-metric": Code("error", "Depth holds a renderer's z-buffer, not millimetres.", "Convert it to z."),
+    "wrapped-depth": Code("error", "Depth has overflowed its 16 bits.", "Store it with a larger depth_scale."),
+    "quaternion-order": Code("error", "Quaternions were read with w at the wrong end.", "Read them in their order."),
+    "pose-offset": Code("error", "The poses are all off alike in the camera's frame.", "Check the calibration."),
+    "swapped-objects": Code("error", "Two objects' labels have each other's id.", "Exchange the ids."),
+    "frame-offset": Code("error", "Poses belong to an earlier or later image.", "Pair images and labels by name."),
     "label-order": Code("error", "Masks or gt_info are in another order than the poses.", _ANNOTATE),
     "poses-miss-masks": Code(
         "error",
-        "Many poses miss their masks or boxes, and no usual mistake explains it.",
+        "Many poses of a scene or an object miss their masks or boxes, and no usual mistake explains it.",
         "Look at them with `bopkit view`. If the poses are right, run `bopkit annotate --overwrite`.",
     ),
-    "stray-pose": Code("warning", "A few poses miss their masks or boxes.", "Look at them with `bopkit view`."),
     "poses-miss-depth": Code(
+        "error",
+        "Many poses of a scene or an object miss the depth, and no usual mistake explains it.",
+        "Look at the residual in `bopkit view`, and check that the depth is aligned to the colour images. "
+        "Declare an object that the sensor sees through as `transparent`.",
+    ),
+    "poses-miss-edges": Code(
+        "error",
+        "Many poses of a scene or an object miss the images' edges, and no usual mistake explains it.",
+        "Look at them with `bopkit view`.",
+    ),
+    "stray-pose": Code(
         "warning",
-        "Most poses miss the depth, and no usual mistake explains it.",
-        "Look at the residual in `bopkit view`. Transparent objects do this, and so does depth that is not aligned.",
+        "A few poses do not fit their images.",
+        "Look at them with `bopkit view`, which can also make the `bopkit convert --drop` that leaves them out.",
     ),
     "pose-jump": Code(
         "warning",

@@ -8,8 +8,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from bopkit.bop.pose_check import PoseCheck
 from bopkit.checks.codes import CODES, Severity
-from bopkit.errors import BopkitError
+from bopkit.errors import BopkitError, counted
 from bopkit.geometry.arrays import Array
 
 _MORE_PLACES = 4
@@ -144,6 +145,7 @@ class Report:
         not_checked: Phrases that say what was not, and how to have it checked.
         strict: Whether warnings fail too.
         left_out: For each code that `select` or `ignore` has hidden, the number of places at which it was found.
+        poses: How far the poses were held against the images, or None if they were not.
         misfits: The misfit of every instance that was rendered, for each camera of each scene.
     """
 
@@ -152,6 +154,7 @@ class Report:
     not_checked: Sequence[str]
     strict: bool = False
     left_out: Mapping[str, int] = field(default_factory=dict)
+    poses: PoseCheck | None = None
     misfits: Sequence[Misfits] = field(default=(), repr=False, compare=False)
 
     @property
@@ -159,6 +162,16 @@ class Report:
         """Whether there is no error and, if the report is strict, no warning."""
         failing = ("error", "warning") if self.strict else ("error",)
         return not any(found.severity in failing for found in self.findings)
+
+    @property
+    def verdict(self) -> str:
+        """The line that a report ends with, which also says how far the poses were held against the images."""
+        totals: Counter[str] = Counter()
+        for found in self.findings:
+            totals[found.severity] += found.count
+        tally = ", ".join(counted(count, severity) for severity, count in totals.items()) or "no findings"
+        poses = self.poses or "The poses were not held against the images."
+        return f"{'Valid' if self.ok else 'Not valid'}: {tally}. {poses}"
 
     def as_json(self) -> dict[str, Any]:
         """Return what `--json` prints, as schemas/validation_report.json describes it."""
@@ -168,6 +181,7 @@ class Report:
             "checked": list(self.checked),
             "not_checked": list(self.not_checked),
             "left_out": dict(self.left_out),
+            "poses": self.poses and asdict(self.poses) | {"evidence": list(self.poses.evidence)},
         }
 
     def narrowed(self, select: Sequence[str], ignore: Sequence[str]) -> "Report":

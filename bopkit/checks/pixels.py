@@ -43,7 +43,7 @@ depth_check = Checks[DecodedDepth]()
 
 
 @dataclass(frozen=True, slots=True)
-class Pixels:
+class DecodedFiles:
     """One image's masks and depth, without the files that a check has found fault with."""
 
     masks: list[dict[str, Mask]]  # of each instance, by kind
@@ -52,7 +52,7 @@ class Pixels:
     findings: list[Finding]
 
 
-def read_pixels(stored: View, shape: tuple[int, int]) -> Pixels:
+def read_pixels(stored: View, shape: tuple[int, int]) -> DecodedFiles:
     """Decode and check an image's masks and depth. The checks of image files report those that cannot be read."""
     findings: list[Finding] = []
     masks: list[dict[str, Mask]] = [{} for _ in stored.gt or ()]
@@ -72,7 +72,7 @@ def read_pixels(stored: View, shape: tuple[int, int]) -> Pixels:
                 findings += (faults := depth_check.run(DecodedDepth(path, steps, masks, stored.gt_info or []), path))
                 depth = None if faults else steps
     findings += _overlapping_masks(stored, masks, depth)
-    return Pixels(masks, depth, decoded, findings)
+    return DecodedFiles(masks, depth, decoded, findings)
 
 
 def _overlapping_masks(stored: View, masks: list[dict[str, Mask]], depth: Array | None) -> Findings:

@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from bopkit.checks import models, scenes, splits, targets  # noqa: F401  (they register checks)
 from bopkit.checks.continuity.run import check_continuity, what_was_compared
 from bopkit.checks.documents import TolerantReader
-from bopkit.checks.findings import Finding, Misfits, Report, finding, in_order, merged, parse_codes
+from bopkit.checks.findings import Finding, Report, finding, in_order, merged, parse_codes
 from bopkit.checks.registry import guarded
 from bopkit.checks.subjects import CameraStream, DatasetFiles, SceneLabels, StreamSummary, dataset_check, stream_check
 from bopkit.errors import BopkitError, DataError, counted
@@ -23,10 +24,21 @@ from bopkit.store.opening import open_store
 from bopkit.store.scenes import SceneFolders
 from bopkit.store.shards import ShardFolder
 
+if TYPE_CHECKING:
+    from bopkit.checks.poses.run import PoseReport
+
+# "poses" adds to the quick checks those of the poses in a sample of a bounded size, and no other.
+Depth = Literal["quick", "poses", "default", "full"]
+_NOT_CHECKED = {
+    "quick": ["meshes, image content and whether poses fit them (run `bopkit validate`, without --quick)"],
+    "poses": ["meshes, image files, and the poses of other images (run `bopkit validate`)"],
+    "default": ["damage inside image files, and the poses of the other images (add --full)"],
+    "full": [],
+}
 _SHARED_BY_SCENES = ("translation-units", "behind-camera")
 _IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
-_UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "stray-pose", "nothing-in-view")
-_SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-labels", "cameras-disagree", "pose-jump")
+_UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "poses-miss-edges", "stray-pose", "nothing-in-view")
+_SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-labels", "scaled-rotation", "cameras-disagree", "pose-jump")
 _WRONG_GT_INFO = ("label-order", "frame-offset", "stale-gt-info")
 _BROKEN_JSON = ("invalid-json", "not-finite", "json-lines", "schema-violation", "duplicate-key")
 UNREAD = (*_BROKEN_JSON, "unreadable-file", "broken-mesh")
@@ -79,7 +91,7 @@ def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report
         findings = [finding("bad-shard-manifest", f"{parse_address(path).shown}/{MANIFEST}", error.cause)]
         return Report(findings, [MANIFEST], ["everything else (repeat once the folder is mended)"])
     if isinstance(store, SceneFolders):
-        return check_dataset(store, executor, quick=quick, full=full)
+        return check_dataset(store, executor, "quick" if quick else "full" if full else "default")
     from bopkit.checks.shards.folders import check_foreign_tars, check_shard_folder
     from bopkit.store.foreign import ForeignTars
 
@@ -89,7 +101,7 @@ def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report
     return check_foreign_tars(store, executor, quick, full)
 
 
-def check_dataset(store: SceneFolders, executor: Executor, *, quick: bool, full: bool = False) -> Report:
+def check_dataset(store: SceneFolders, executor: Executor, depth: Depth) -> Report:
     """Check scene folders: each stream, then the dataset as a whole, then the content of its files."""
     dataset = DatasetFiles(store)
     findings: list[Finding] = []
@@ -105,17 +117,15 @@ def check_dataset(store: SceneFolders, executor: Executor, *, quick: bool, full:
     scene_count = counted(sum(map(len, dataset.splits.values())), "scene")
     image_count = counted(sum(len(summary.im_ids) for summary in summaries if summary.im_ids is not None), "image")
     checked = [f"annotations and file listings of {image_count} in {scene_count}", *what_was_compared(summaries)]
-    misfits: list[Misfits] = []
-    if quick:
-        not_checked = ["meshes, image content and whether poses fit them (run `bopkit validate`, without --quick)"]
-    else:
-        findings, content, misfits = _check_content(dataset, summaries, findings, executor, full)
+    poses, not_checked = None, list(_NOT_CHECKED[depth])
+    if depth != "quick":
+        findings, content, poses = _check_content(dataset, summaries, findings, executor, depth)
         checked += content
-        not_checked = [] if full else ["damage inside image files, and the poses of the other images (add --full)"]
     findings = merged(findings, lambda found: found.code if found.code in _SHARED_BY_SCENES else id(found))
     if any(found.code in UNREAD for found in findings):
         not_checked.append("what depends on the broken files (repeat once they are mended)")
-    return Report(in_order(findings), checked, not_checked, misfits=misfits)
+    report = Report(in_order(findings), checked, not_checked)
+    return replace(report, poses=poses.check, misfits=poses.misfits) if poses else report
 
 
 def _is_long(stream: CameraStream) -> bool:
@@ -148,22 +158,27 @@ def _without_collector() -> Iterator[None]:
 
 
 def _check_content(
-    dataset: DatasetFiles, summaries: list[StreamSummary], earlier: list[Finding], executor: Executor, full: bool
-) -> tuple[list[Finding], list[str], list[Misfits]]:
-    """Check images, meshes and poses. Return all findings but the symptoms of others, and what was checked."""
+    dataset: DatasetFiles, summaries: list[StreamSummary], earlier: list[Finding], executor: Executor, depth: Depth
+) -> tuple[list[Finding], list[str], "PoseReport"]:
+    """Check poses, images and meshes. Return all findings but the symptoms of others, and what was checked."""
     from bopkit.checks import images, leaks, meshes  # with the codecs, which --quick never needs
     from bopkit.checks.poses.run import check_poses
 
-    poses = check_poses(dataset, summaries, executor, full)
-    findings = earlier + images.check_images(summaries, executor, full, poses.decoded)
-    files = counted(sum(summary.file_count for summary in summaries), "image file")
-    checked = [f"size, bit depth and {'all pixel data' if full else 'truncation'} of {files}"]
-    if folders := leaks.colour_folders(dataset):
-        findings += leaks.check_leaks(folders, executor)
-        checked.append("that no training image is a test or validation image too")
-    if objects := meshes.check_objects(dataset, executor):
-        checked.append(f"the meshes, models_info and symmetries of {counted(len(objects), 'object')}")
-    what = "poses against masks, gt_info and depth" if objects else "masks and depth"
+    full = depth == "full"
+    poses = check_poses(
+        dataset, summaries, executor, "every image" if full else "some scenes" if depth == "poses" else "every scene"
+    )
+    findings, checked, objects = earlier, [], []
+    if depth != "poses":
+        findings = earlier + images.check_images(summaries, executor, full, poses.decoded)
+        files = counted(sum(summary.file_count for summary in summaries), "image file")
+        checked.append(f"size, bit depth and {'all pixel data' if full else 'truncation'} of {files}")
+        if folders := leaks.colour_folders(dataset):
+            findings += leaks.check_leaks(folders, executor)
+            checked.append("that no training image is a test or validation image too")
+        if objects := meshes.check_objects(dataset, executor):
+            checked.append(f"the meshes, models_info and symmetries of {counted(len(objects), 'object')}")
+    what = "poses, masks, gt_info and depth" if dataset.models else "masks and depth"
     checked.append(f"{what} in {'all' if full else 'a sample of'} {counted(poses.images, 'image')}")
 
     misdescribed = {model.path for model in objects if model.has_wrong_info}  # so its stated size says nothing
@@ -176,5 +191,12 @@ def _check_content(
         and not (found.code == "target-count" and doubts_gt_info)
     ] + meshes.conclude(objects, poses.explained)
     has_cause = any(found.code in (*_IMPLAUSIBLE, "duplicate-mesh") for found in findings)
-    findings += (found for found in poses.findings if not (has_cause and found.code in _UNEXPLAINED))
-    return findings, checked, poses.misfits
+    shown = {frame for found in poses.findings if found.code in _UNEXPLAINED for frame in found.pictures}
+    findings = [found for found in findings if not (found.code == "pose-jump" and shown.issuperset(found.pictures))]
+    findings += (
+        found
+        for found in poses.findings
+        if not (has_cause and found.code in _UNEXPLAINED)
+        and not (found.code == "empty-mask" and poses.explains(found.path))
+    )
+    return findings, checked, poses

@@ -230,8 +230,14 @@ class DatasetFiles:
         self.findings = reader.findings
         info = (layout.DATASET_INFO in names and reader.document(layout.DATASET_INFO, "dataset_info")) or {}
         require_known_format(info, root / layout.DATASET_INFO)
-        about = DatasetInfo.of({key: info[key] for key in ("format_version", "protocol") if key in info}, "")
+        about = DatasetInfo.of(
+            {key: info[key] for key in ("format_version", "protocol", "rig", "objects") if key in info}, ""
+        )
         self.is_ours, self.protocol = about.is_ours, about.protocol if about.is_ours else None
+        self.objects, self.is_converted = (
+            {entry.id: entry for entry in about.objects},
+            about.is_ours and bool(about.rig),
+        )
         if layout.LABEL_ACCURACY in names:
             reader.document(layout.LABEL_ACCURACY, "label_accuracy")
         self.cameras = {name: reader.document(name, "camera") for name in filter(layout.CAMERA_FILE.fullmatch, names)}
@@ -254,9 +260,7 @@ class DatasetFiles:
         entries = self.models_info.get(self.main_models) or {}
         self.infos: dict[int, Document] = {int(key): entry for key, entry in entries.items()}
         self.diameters_mm: dict[int, float] = {obj_id: entry["diameter"] for obj_id, entry in self.infos.items()}
-        self.object_names: dict[int, str] = {
-            entry["id"]: entry["name"] for entry in info.get("objects", ()) if self.is_ours
-        }
+        self.object_names = {obj_id: entry.name for obj_id, entry in self.objects.items()}
 
         self.streams: list[CameraStream] = []
         self.summaries: dict[str, dict[int, list[StreamSummary]]] = {}  # by split and scene id

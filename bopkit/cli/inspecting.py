@@ -1,7 +1,6 @@
 """The commands that look into a dataset: validate, info and view."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
@@ -68,19 +67,15 @@ def validate(
 
 def show_report(report: "bopkit.Report") -> None:
     """Print each code with a few examples, then what was checked and the verdict."""
-    totals: Counter[str] = Counter()
     for _, group in groupby(report.findings, key=lambda found: found.code):
-        findings = list(group)
-        totals[findings[0].severity] += sum(found.count for found in findings)
-        _show_group(findings)
+        _show_group(list(group))
     typer.echo(f"Checked: {'; '.join(report.checked)}.")
     if report.not_checked:
         typer.echo(f"Not checked: {'; '.join(report.not_checked)}.")
     if report.left_out:
         hidden = (f"{code} ({counted(count, 'place')})" for code, count in report.left_out.items())
         typer.echo(f"Found but left out: {', '.join(hidden)}.")
-    tally = ", ".join(counted(count, severity) for severity, count in totals.items()) or "no findings"
-    typer.secho(f"{'Valid' if report.ok else 'Not valid'}: {tally}.", fg="green" if report.ok else "red")
+    typer.secho(report.verdict, fg="green" if report.ok else "red")
 
 
 def _show_group(findings: list["bopkit.Finding"]) -> None:

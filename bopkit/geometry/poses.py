@@ -38,15 +38,6 @@ def invert(dst_T_src: Floats) -> Floats:
     return np.linalg.inv(dst_T_src)
 
 
-def corrected_pose(
-    written: Floats, translation_scale: float, transposes: bool, inverts: bool, from_opengl: bool
-) -> Floats:
-    """Return cam_T_model for a pose that was written with these mistakes."""
-    pose = rigid(written[:3, :3].T if transposes else written[:3, :3], written[:3, 3] * translation_scale)
-    pose = invert(pose) if inverts else pose
-    return OPENCV_T_OPENGL @ pose if from_opengl else pose
-
-
 def is_out_of_view(cam_T_model: Floats) -> bool:
     """Tell whether a pose is HOT3D's mark for an object that the camera does not see."""
     return bool((cam_T_model[:3] == -1).all())

@@ -114,13 +114,14 @@ def render_silhouette(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> Silhou
     return Silhouette(_in_picture(inside, camera), area, bounds)
 
 
-def nearest_surface(patches: Sequence[DepthPatch]) -> DepthPatch:
-    """Return the depth of several objects together, with infinity where there is none."""
-    window = reduce(Window.hull, (patch.window for patch in patches), NO_PIXELS)
+def nearest_surface(patches: Sequence[DepthPatch], window: Window | None = None) -> DepthPatch:
+    """Return the depth of several objects together, in a window or wherever they are, with infinity for none."""
+    window = window or reduce(Window.hull, (patch.window for patch in patches), NO_PIXELS)
     nearest_mm = np.full(window.shape, np.inf, np.float32)
     for patch in patches:
-        part = nearest_mm[patch.window.slices_in(window)]
-        np.minimum(part, patch.depth_mm, out=part, where=patch.depth_mm > 0)
+        if not (shared := window.intersection(patch.window)).is_empty:
+            part, depth_mm = nearest_mm[shared.slices_in(window)], patch.depth_mm[shared.slices_in(patch.window)]
+            np.minimum(part, depth_mm, out=part, where=depth_mm > 0)
     return DepthPatch(window, nearest_mm)
 
 

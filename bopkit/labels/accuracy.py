@@ -24,15 +24,17 @@ _WORST_KEPT = 10
 
 @dataclass(slots=True)
 class _Differences:
-    sums: Array = field(default_factory=lambda: np.zeros(3))  # of d, d squared and |d|
+    sums: Array = field(default_factory=lambda: np.zeros(4))  # of d, d squared and |d|, and the pixels left out
     histogram: Array = field(default_factory=lambda: np.zeros(int(LARGEST_DIFFERENCE_MM * _BINS_PER_MM) + 1, np.int64))
 
     def summary(self) -> Document:
         pixels = int(self.histogram.sum())
-        mean, square, absolute = (self.sums / pixels).tolist()
+        mean, square, absolute = (self.sums[:3] / pixels).tolist()
         median = int(np.searchsorted(self.histogram.cumsum(), pixels / 2)) / _BINS_PER_MM
         deviation = math.sqrt(max(0.0, square - mean * mean))
         figures = {"mean_mm": mean, "std_mm": deviation, "mean_abs_mm": absolute, "median_abs_mm": median}
+        if (left_out := float(self.sums[3])) >= 0:
+            figures["share_left_out"] = left_out / (left_out + pixels)
         return {"pixels": pixels, **{name: round(value, 3) for name, value in figures.items()}}
 
 
@@ -52,9 +54,14 @@ class Accuracy:
         both = (patch.depth_mm > 0) & (steps > 0)
         differences_mm = steps[both] * np.float32(depth_scale) - patch.depth_mm[both]
         differences_mm = differences_mm[np.abs(differences_mm) <= LARGEST_DIFFERENCE_MM].astype(np.float64)
-        if len(differences_mm):
+        if both.any():
             tally, sizes_mm = self._depth["" if mode is None else str(mode), obj_id], np.abs(differences_mm)
-            tally.sums += differences_mm.sum(), np.square(sizes_mm).sum(), sizes_mm.sum()
+            tally.sums += (
+                differences_mm.sum(),
+                np.square(sizes_mm).sum(),
+                sizes_mm.sum(),
+                np.count_nonzero(both) - len(sizes_mm),
+            )
             tally.histogram += np.bincount((sizes_mm * _BINS_PER_MM + 0.5).astype(int), minlength=len(tally.histogram))
 
     def add_mask(self, obj_id: int, supplied: Mask, rendered: Mask, path: str) -> None:
@@ -89,8 +96,8 @@ class Accuracy:
     def add_state(self, state: Document) -> Self:
         for mode, obj_id, sums, histogram in state["depth"]:
             tally = self._depth[mode, obj_id]
-            tally.sums += sums
-            tally.histogram[: len(histogram)] += histogram
+            tally.sums += np.array([*sums, None][:4], float)  # format 1's journals may lack the fourth
+            tally.histogram[: len(histogram)] += np.array(histogram, np.int64)
         self._add_masks(*state["masks"])
         self._contradictions += state["contradictions"]
         return self
@@ -98,7 +105,10 @@ class Accuracy:
     def report(self) -> Document:
         """Return the content of label_accuracy.json."""
         report: dict[str, Any] = {}
-        by_mode = {mode: self._depth_report(mode) for mode in sorted({mode for mode, _ in self._depth})}
+        by_mode = {
+            mode: self._depth_report(mode)
+            for mode in sorted({mode for (mode, _), tally in self._depth.items() if tally.histogram.any()})
+        }
         if by_mode:
             main = HIGH_ACCURACY_MODE if HIGH_ACCURACY_MODE in by_mode else min(by_mode)
             report["depth"] = by_mode[main]
@@ -130,7 +140,7 @@ class Accuracy:
         return {
             "depth_mode": int(mode) if mode else None,
             "overall": overall.summary(),
-            "objects": {str(obj_id): tally.summary() for obj_id, tally in objects.items()},
+            "objects": {str(obj_id): tally.summary() for obj_id, tally in objects.items() if tally.histogram.any()},
         }
 
     def _mask_summary(self, obj_ids: Iterable[int]) -> Document:

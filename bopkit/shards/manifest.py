@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from bopkit import schemas
 from bopkit.bop.description import require_known_format
+from bopkit.bop.pose_check import PoseCheck
 from bopkit.errors import DataError, located
 from bopkit.storage.documents import as_struct, parse_json, read_json_bytes
 
@@ -74,11 +75,12 @@ class SplitEntry(Struct, frozen=True, omit_defaults=True, kw_only=True):
     shards: list[TarEntry]
 
 
-class QuickCheck(Struct, frozen=True):
-    """The codes that `validate --quick` gave the dataset when it was sharded."""
+class CheckResult(Struct, frozen=True):
+    """The codes that the dataset got when it was sharded. Without `poses`, only the quick checks were run."""
 
     errors: list[str]
     warnings: list[str]
+    poses: PoseCheck | None = None
 
 
 class ShardManifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -86,7 +88,7 @@ class ShardManifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     format_version: int
     seed: int | None = None
-    validation: QuickCheck | None = None
+    validation: CheckResult | None = None
     splits: dict[str, SplitEntry]
     files: dict[str, FileEntry]
 

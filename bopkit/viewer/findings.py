@@ -1,13 +1,11 @@
 """Findings as both pages show them: grouped by code, each with the frames that show it."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from bopkit.checks.findings import Finding, FrameId, Report, command_line
-from bopkit.errors import counted
 from bopkit.storage.documents import Document
 from bopkit.viewer.frames import relative
 
@@ -64,17 +62,9 @@ def describe_report(report: Report, root: Path, *, is_local: bool) -> Document:
         for code, findings in by_code.items()
     ]
     scope = {"checked": report.checked, "not_checked": report.not_checked}
-    return {"ok": report.ok, "verdict": _verdict(report), "groups": groups} | {
+    return {"ok": report.ok, "verdict": report.verdict, "groups": groups} | {
         name: [relative(line, root) for line in lines] for name, lines in scope.items()
     }
-
-
-def _verdict(report: Report) -> str:
-    totals: Counter[str] = Counter()
-    for found in report.findings:
-        totals[found.severity] += found.count
-    tally = ", ".join(counted(count, severity) for severity, count in totals.items()) or "no findings"
-    return f"{'Valid' if report.ok else 'Not valid'}: {tally}."
 
 
 def _describe(found: Finding, root: Path, is_local: bool) -> Document:

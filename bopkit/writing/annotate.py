@@ -16,8 +16,8 @@ from bopkit.bop.origin import (
     DERIVED_KINDS,
     OVERWRITING,
     UNFINISHED,
-    Changes,
     OriginSummary,
+    StaleImages,
     origin_file,
     read_scene_note,
 )
@@ -242,7 +242,7 @@ def _follow_edits(store: SceneFolders, settings: LabelSettings, executor: Execut
     executor.run("Reading", StoredLabels.remove_outdated, outdated)
 
 
-def _edited(stored: list[StoredLabels], executor: Executor) -> list[tuple[StoredLabels, Changes]]:
+def _edited(stored: list[StoredLabels], executor: Executor) -> list[tuple[StoredLabels, StaleImages]]:
     every = zip(stored, executor.map("Reading", StoredLabels.changes, stored), strict=True)
     return [(labels, changes) for labels, changes in every if changes.images]
 

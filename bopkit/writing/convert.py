@@ -9,7 +9,6 @@ from typing import Any
 from bopkit.bop.conditions import as_list
 from bopkit.checks.findings import Report
 from bopkit.checks.inputs import check_before_converting
-from bopkit.checks.run import check_dataset
 from bopkit.converters.capture.config import find_config
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.converters.listing import require_live_links
@@ -22,6 +21,7 @@ from bopkit.storage.files import StrPath, list_folders
 from bopkit.storage.output import claim_output, require_folder
 from bopkit.store.opening import holds_tars, open_dataset
 from bopkit.writing.dataset import write_dataset
+from bopkit.writing.last_check import check_and_note
 from bopkit.writing.pull.archives.catalogue import find_archives
 from bopkit.writing.pull.archives.sources import offer_of
 
@@ -33,7 +33,7 @@ class Conversion:
     samples: Mapping[str, int]  # by split
     frames_written: int  # the others were up to date
     warnings: list[str]  # about the capture
-    report: Report  # of `validate --quick` on the result
+    report: Report  # of the quick checks, and of the poses in a sample
 
 
 def convert(
@@ -78,7 +78,7 @@ def _write_checked(
         capture = read(survey)
         hidden = [line for part in capture.bop_sources.items() for line in check_before_converting(*part, executor)]
         written = write_dataset(capture, output, executor, survey.step_names, sources)
-        report = check_dataset(open_dataset(out), executor, quick=True)
+        report = check_and_note(open_dataset(out), executor)
     samples = {split: manifest["samples"] for split, manifest in written.manifests.items()}
     return Conversion(samples, written.frames_written, written.warnings + hidden + output.warnings(), report)
 

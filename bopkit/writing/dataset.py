@@ -141,7 +141,8 @@ def _model_job(planner: Planner, model: ObjectModel) -> Job:
 def _write_model(model: ObjectModel, running: RunningStep) -> Document:
     for path, data in models.encode_model(model).items():
         write_bytes(running.root / path, data)
-    return models.model_info(model.mesh, model.symmetries_discrete, model.symmetries_continuous)
+    info = models.model_info(model.mesh, model.symmetries_discrete, model.symmetries_continuous)
+    return info | {"transparent": True} if model.is_transparent else info
 
 
 def _manifests(capture: Capture, plans: list[TakePlan]) -> dict[str, Document]:

@@ -8,11 +8,11 @@ from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.origin import (
     DERIVED_KINDS,
-    Changes,
     LabelOrigin,
     MaskFingerprints,
     MaskIndices,
     OriginWriter,
+    StaleImages,
     find_changes,
     fingerprints,
     object_of,
@@ -55,7 +55,7 @@ class StoredLabels:
     def _origin(self) -> LabelOrigin | None:
         return read_origin(self.scene, self.sensor)
 
-    def changes(self) -> Changes:
+    def changes(self) -> StaleImages:
         return find_changes(self.scene, self.sensor)
 
     def _supplied(self) -> MaskIndices:

@@ -77,7 +77,8 @@ def _read_object(config: Config, name: str, values: Document) -> tuple[ObjectMod
     ]
     if not all(symmetry.axis.any() for symmetry in continuous):
         raise config.error(f"{key} symmetries_continuous", "an axis is zero", "Give its direction, such as [0, 0, 1].")
-    return ObjectModel(int(values["id"]), name, mesh, tuple(discrete), tuple(continuous)), warnings
+    symmetries, is_transparent = (tuple(discrete), tuple(continuous)), values.get("transparent", False)
+    return ObjectModel(int(values["id"]), name, mesh, *symmetries, is_transparent=is_transparent), warnings
 
 
 def read_transform(config: Config, key: str, numbers: Sequence[Any]) -> Floats:

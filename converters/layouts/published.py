@@ -1,6 +1,7 @@
 """Reading the BOP-like parts of a published dataset, whose models and labels are kept as they are."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +32,8 @@ def read_models(store: Store, names: Mapping[int, str]) -> tuple[list[ObjectMode
         warnings += mesh_warnings
         discrete, continuous = symmetries(infos.get(obj_id, {}))
         eval_mesh = read_ply(eval_meshes[obj_id]) if obj_id in eval_meshes else None
-        models.append(
-            ObjectModel(obj_id, names.get(obj_id, mesh_path.stem), mesh, discrete, continuous, eval_mesh=eval_mesh)
-        )
+        model = ObjectModel(obj_id, names.get(obj_id, mesh_path.stem), mesh, discrete, continuous, eval_mesh=eval_mesh)
+        models.append(replace(model, is_transparent=infos.get(obj_id, {}).get("transparent", False)))
     return models, warnings
 
 

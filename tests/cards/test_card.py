@@ -46,7 +46,10 @@ def test_the_numbers_come_from_the_data(tmp_path):
     assert f"| 4 | 18 | {len(obj_ids)} | 4 |" in card and "| 1 | 2 | none | 1 |" in card
     assert "| light | high | 8 |\n| light | low | 10 |" in card
     assert f"| 123.4 | {(obj_ids == 1).sum()} |" in card and "| 7 | saw |  | 0 |" in card
-    assert "| all objects | 12,345 | -0.25 | 1.50 | 0.75 | 0.50 |" in card and "| all objects | 7 | 0.931 |" in card
+    assert (
+        "| all objects | 12,345 | not recorded | -0.25 | 1.50 | 0.75 | 0.50 |" in card
+        and "| all objects | 7 | 0.931 |" in card
+    )
     errors = {
         found.code for found in bopkit.validate(tmp_path / "bop", quick=True).findings if found.severity == "error"
     }

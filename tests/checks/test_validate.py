@@ -22,7 +22,6 @@ from bopkit.storage import documents, executor
 from bopkit.store.opening import open_dataset
 from tests.support import edit_json, read_json, run_cli, tree_hashes
 from tests.support.handmade import HEIGHT, IM_IDS, WIDTH, write_dataset, write_image, write_json, write_scene
-from tests.support.planting import put
 
 DOCS = Path(__file__).parents[2] / "docs/validate.md"
 
@@ -267,8 +266,7 @@ SUBJECTS = [
     ("leaks", "leak_check", "dataset"),
     ("pixels", "mask_check", "dataset"),
     ("pixels", "depth_check", "dataset"),
-    ("poses.comparison", "render_check", "dataset"),
-    ("poses.verdicts", "misfit_check", "misfits"),
+    ("poses.label_order", "render_check", "dataset"),
     ("shards.folders", "shard_folder_check", "shards"),
     ("shards.tars", "sample_check", "shards"),
     ("shards.tars", "tar_check", "shards"),
@@ -284,8 +282,6 @@ def test_a_new_check_is_a_code_and_one_function(root, tmp_path, monkeypatch, mod
     monkeypatch.setitem(CODES, "new-code", Code("warning", "Something is new.", "Look at it."))
     if store == "shards":
         shard(root, root := tmp_path / "shards", workers=1)
-    elif store == "misfits":
-        put("test/000001/scene_gt.json", "3", 0, "cam_t_m2c", 0, value=150)(root)
 
     @register
     def finds_something(subject):

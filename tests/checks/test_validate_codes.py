@@ -180,6 +180,8 @@ TESTED_ELSEWHERE = {
 }
 TESTED_ELSEWHERE |= {code for codes, _ in ALL.values() for code in codes}
 TESTED_ELSEWHERE |= {"behind-camera", "frame-offset", "stray-pose", "poses-miss-masks", "poses-miss-depth"}
+TESTED_ELSEWHERE |= {"quaternion-order", "mesh-scale", "pose-offset", "swapped-objects", "poses-miss-edges"}
+TESTED_ELSEWHERE |= {"depth-not-metric", "wrapped-depth"}
 TESTED_ELSEWHERE |= {"duplicate-mesh", "false-symmetry", "target-count", "shard-count", "shard-index", "broken-tar"}
 TESTED_ELSEWHERE |= {"duplicate-sample", "dotted-key", "scattered-sample", "incomplete-sample"}
 TESTED_ELSEWHERE |= {"bad-run-lengths", "inverted-run-lengths"}

@@ -15,13 +15,20 @@ from tests.support.truth import read_image
 LMO_SCENE = "test/000002"
 
 
+def as_supplied(root):
+    """Without their notes, the masks are another tool's, and so they count as evidence."""
+    for note in root.glob("*/*/.bopkit-labels*"):
+        note.unlink()
+    return root
+
+
 @pytest.fixture(scope="module")
 def generated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("generated")
     write_capture(folder / "raw", frames=12)
     bopkit.convert(folder / "raw", folder / "out", workers=1)
     shutil.rmtree(folder / "out/.bopkit")
-    return folder / "out"
+    return as_supplied(folder / "out")
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +43,7 @@ def real(shared, tmp_path_factory):
         if path.stem != "000003":
             path.unlink()
     bopkit.annotate(root, workers=1)
-    return root
+    return as_supplied(root)
 
 
 def codes_after(original, tmp_path, plant, *remove, **options):
@@ -97,7 +104,9 @@ def test_labels_one_frame_late(generated, tmp_path, remove):
 )
 @pytest.mark.parametrize("quick", [True, False])
 def test_the_numbers_alone_show_some(generated, tmp_path, name, code, quick):
-    assert codes_after(generated, tmp_path, ALL[name][1], "mask*", "scene_gt_*", "depth", quick=quick)[0] == [code]
+    assert codes_after(generated, tmp_path, ALL[name][1], "mask*", "scene_gt_*", "depth", quick=quick)[0] == [
+        "opengl-axes" if name == "opengl" and not quick else code  # which the images' edges confirm
+    ]
 
 
 def test_the_fix_and_the_worst_frames_are_given(generated, tmp_path):
@@ -107,7 +116,7 @@ def test_the_fix_and_the_worst_frames_are_given(generated, tmp_path):
     (found,) = codes_after(generated, tmp_path / "other", mistakes.depth_scale(4))[1]
     assert found.hint.startswith("Multiply depth_scale by 0.25.") and found.hint.endswith("--fix depth=0.25")
     assert found.count == 3 and found.repair[:2] + found.repair[4:] == ("bopkit", "convert", "--fix", "depth=0.25")
-    assert found.as_json()["repair"] == list(found.repair) and "repair" not in moved.as_json()
+    assert found.as_json()["repair"] == list(found.repair) and moved.repair[-1].startswith("mesh-origin=")
 
 
 @pytest.mark.slow
@@ -115,11 +124,13 @@ def test_full_finds_the_one_bad_pose_and_an_unknown_mistake_gets_no_name(generat
     def nudge(root, rng):
         edit_json(root / "train/000001/scene_gt.json", lambda gt: gt["7"][1]["cam_t_m2c"].__setitem__(1, -150))
 
-    stale, found = sorted(codes_after(generated, tmp_path, nudge, full=True)[1], key=lambda found: found.code)
-    assert (stale.code, stale.pointer) == ("stale-labels", "/7")
+    (found,) = codes_after(generated, tmp_path, nudge, full=True)[1]
+    assert "in image 7 " in found.message and [frame.instances for frame in found.pictures] == [(1,)]
     assert (found.code, found.pointer, found.pictures[0].im_id) == ("stray-pose", "/7/1", 7)
-    sideways = mistakes.poses(lambda pose: pose + np.outer([80, -45, 0, 0], [0, 0, 0, 1]))
-    assert set(codes_after(generated, tmp_path / "other", sideways)[0]) == {"poses-miss-masks", "stale-labels"}
+    rng = np.random.default_rng(0)
+    scattered = mistakes.poses(lambda pose: pose + np.outer([*rng.normal(0, 50, 2), 0, 0], [0, 0, 0, 1]))
+    assert "poses-miss-masks" in (codes := codes_after(generated, tmp_path / "other", scattered, "depth")[0])
+    assert set(codes) <= {"poses-miss-masks", "pose-jump"}
 
 
 @pytest.mark.slow
@@ -131,7 +142,7 @@ def test_occlusion_and_sensor_noise_are_no_mistakes(generated, tmp_path, seed):
         for path in root.glob("*/*/depth/*.png"):
             depth = read_image(path) * rng.uniform(0.992, 1.008) + rng.normal(0, 4, (240, 320))
             left, width = rng.integers(40, 200), rng.integers(40, 120)
-            depth[:, left : left + width] = rng.uniform(200, 430)
+            depth[:, left : left + width] = depth[:, left : left + width].clip(max=rng.uniform(200, 430))
             PIL.Image.fromarray((depth.clip(0) * (rng.random(depth.shape) > 0.2)).astype(np.uint16)).save(path)
         bopkit.annotate(root, overwrite=True, workers=1)
 
@@ -166,7 +177,7 @@ def test_fisheye_poses_are_checked_too(tmp_path):
     bopkit.convert(tmp_path / "raw", tmp_path / "out", undistort=False, workers=1)
     bopkit.annotate(tmp_path / "out", overwrite=True, workers=1)
     edit_json(tmp_path / "out/models/models_info.json", lambda infos: infos["6"].pop("symmetries_discrete"))
-    assert codes_after(tmp_path / "out", tmp_path, ALL["opengl"][1])[0] == ["opengl-axes"]
+    assert codes_after(as_supplied(tmp_path / "out"), tmp_path, ALL["opengl"][1])[0] == ["opengl-axes"]
 
 
 @pytest.mark.slow

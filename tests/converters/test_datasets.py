@@ -130,7 +130,7 @@ def test_a_mistake_in_one_scene_is_repaired_only_there(right, tmp_path):
         ({"fixes": ["mesh"]}, "cannot read --fix 'mesh'"),
         ({"fixes": ["depth=0"]}, "cannot read --fix"),
         ({"fixes": ["opengl=2"]}, "cannot read --fix"),
-        ({"fixes": ["inverted@test/9"]}, "names test/9"),
+        ({"fixes": ["inverted@test/9"]}, "test/000009: there is no such scene"),
         ({"splits": "tset"}, "there is no split 'tset'"),
         ({"where": {"colour": "red"}}, "there is no condition 'colour'"),
         ({"stride": 0}, "the stride is 0"),

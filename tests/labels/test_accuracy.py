@@ -10,8 +10,10 @@ from tests.support.truth import BOXES, IDS, box_depth, write_raw
 def figures(differences):
     kept = differences[np.abs(differences) <= 50]
     sizes = np.abs(kept)
-    values = len(kept), kept.mean(), kept.std(), sizes.mean(), np.median(sizes)
-    return dict(zip(("pixels", "mean_mm", "std_mm", "mean_abs_mm", "median_abs_mm"), values, strict=True))
+    values = len(kept), kept.mean(), kept.std(), sizes.mean(), np.median(sizes), 1 - len(kept) / len(differences)
+    return dict(
+        zip(("pixels", "mean_mm", "std_mm", "mean_abs_mm", "median_abs_mm", "share_left_out"), values, strict=True)
+    )
 
 
 def test_convert_and_annotate_give_numpys_figures(tmp_path):

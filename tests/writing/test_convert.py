@@ -38,10 +38,10 @@ def raw(tmp_path):
     return tmp_path / "raw"
 
 
-def convert(raw):
-    """Return the first scene's folder."""
+def convert(raw, *errors):
+    """Return the first scene's folder. Images that do not show the objects give `errors`."""
     result = bopkit.convert(raw, raw.parent / "out", workers=1)
-    assert result.report.ok, result.report.findings
+    assert [found.code for found in result.report.findings if found.severity == "error"] == list(errors)
     return raw.parent / "out/train/000000"
 
 
@@ -187,7 +187,7 @@ def test_distorted_images_are_undistorted(raw):
     PIL.Image.fromarray(np.rint(ideal[..., [0, 1, 0]] * 2 + 20).astype(np.uint8)).save(raw / "a/rgb/0.png")
     PIL.Image.fromarray(np.where(ideal[..., 0] < 15, 400, 900).astype(np.uint16)).save(raw / "a/depth/0.png")
     edit_text(raw / "capture.toml", "[camera]", f"[camera]\ndistortion = {distortion}")
-    scene = convert(raw)
+    scene = convert(raw, "poses-miss-depth")
     assert np.abs(ideal - pixels).max() > 4
     assert np.abs((read_image(scene / "rgb/000000.png")[..., :2] - 20.0) / 2 - pixels).max() <= 0.5
     depth = read_image(scene / "depth/000000.png")
@@ -208,7 +208,7 @@ def test_float_depth_gets_one_scale_that_never_clips(raw, suffix, farthest_m, sc
         np.save(path, depth) if suffix == "npy" else PIL.Image.fromarray(depth).save(path)
         depth[0, :4] = 0
     edit_text(raw / "capture.toml", 'depth = "mm"', 'depth = "m"')
-    scene = convert(raw)
+    scene = convert(raw, "poses-miss-depth")
     assert [camera["depth_scale"] for camera in read_json(scene / "scene_camera.json").values()] == [scale, scale]
     for im_id, depth in enumerate(depths):
         assert np.abs(read_image(scene / f"depth/{im_id:06d}.png") * scale - depth * 1000).max() <= scale * 0.51
@@ -223,7 +223,7 @@ def test_supplied_masks_are_kept_in_each_form(raw):
     (raw / "a/masks").mkdir()
     for name, pixels in {"0": first * 2 + second * 7, "1_0": first, "1_000001": second * 255, "2": first * 9}.items():
         PIL.Image.fromarray(pixels).save(raw / f"a/masks/{name}.png")
-    scene = convert(raw)
+    scene = convert(raw, "poses-miss-masks")
     for im_id, infos in read_json(scene / "scene_gt_info.json").items():
         for index, (info, expected) in enumerate(zip(infos, (first, second), strict=False)):
             np.testing.assert_array_equal(

@@ -1,151 +1,122 @@
-"""Finding the correction that makes a few views fit, if there is one."""
+"""Searching for the mistakes behind misfits: first those that a scene's objects share, then those of each mesh."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import combinations
 
 import numpy as np
 
-from bopkit.checks.poses.corrections import (
-    Remedy,
-    depth_corrections,
-    depth_ratios,
-    mesh_corrections,
-    scene_corrections,
-    shift_corrections,
-)
-from bopkit.checks.poses.evidence import (
-    CHANNELS,
-    CONFIRMED,
-    DEPTH,
-    OUTLINE,
-    SEEN_THROUGH,
-    VISIBLE,
-    Evidence,
-    Sighting,
-    misfits,
-    pooled,
-)
-from bopkit.geometry.arrays import Floats
+from bopkit.bop.corrections import Correction
+from bopkit.checks.findings import Finding
+from bopkit.checks.poses import candidates
+from bopkit.checks.poses.comparison import RenderTask, read_views
+from bopkit.checks.poses.confirmation import Mistake, confirm
+from bopkit.checks.poses.measured import MeasuredStream
+from bopkit.checks.poses.trial import Trial
+from bopkit.checks.registry import guarded
+from bopkit.geometry.arrays import Bools
+from bopkit.storage.executor import Executor
 
-# Above the first, causes are tried. A cause has to bring the misfit below the second, and lower it this many times.
-SUSPECT = {OUTLINE: 0.1, VISIBLE: 0.12, DEPTH: 0.3}
-_GOOD = {OUTLINE: 0.2, VISIBLE: 0.1, DEPTH: 0.35}
-_GAIN = 2.5
-_FIRST_LOOK = 3  # instances, after which a hopeless correction is dropped
-_MOST_OBJECTS = 16
-
-Case = tuple[Evidence, Sighting]
+_IMAGES, _MOST_INSTANCES = 6, 24  # of one trial
+_ROUNDS = (2, 8)  # streams that are searched at first, and from then on for as long as that finds something
+_MOST_OBJECTS = 16  # whose meshes are searched in vain
 
 
-@dataclass(frozen=True, slots=True)
-class Cause:
-    """A correction that makes these objects fit, and words for the evidence of that."""
+def diagnose(streams: Sequence[MeasuredStream], executor: Executor, failures: list[Finding]) -> Iterator[Mistake]:
+    """Yield each mistake whose correction has been tried, and mark the instances that it explains."""
 
-    correction: Remedy
-    obj_ids: tuple[int, ...]
-    evidence: str
+    def search(
+        stage: str, function: Callable[[Trial], Iterable[Correction]], tasks: list[list[RenderTask]]
+    ) -> list[list[Correction]]:
+        results = list(executor.map(stage, partial(_search, function), tasks))
+        failures.extend(failure for _, failed in results for failure in failed)
+        return [found for found, _ in results]
 
+    tried: set[Correction] = set()
+    waiting = sorted(streams, key=lambda measured: -np.mean(~measured.fits * (1 + measured.at_fault)))
+    count, most = _ROUNDS
+    while waiting := [measured for measured in waiting if _suspects(measured, measured.im_ids >= 0).any()]:
+        tasks = [[_task(measured, _suspects(measured, measured.im_ids >= 0), _IMAGES)] for measured in waiting[:count]]
+        new = [correction for found in search("Diagnosing", _shared_causes, tasks) for correction in found]
+        mistakes = [
+            confirm(found, None, streams, executor, failures) for found in dict.fromkeys(new) if found not in tried
+        ]
+        yield from filter(None, mistakes)
+        if count == most and not any(mistakes):
+            break
+        waiting, count, tried = waiting[count:], most, tried.union(new)
 
-def suspect_channels(table: Floats) -> list[int]:
-    return [channel for channel in CHANNELS if pooled(table, channel) > SUSPECT[channel]]
-
-
-def _table(cases: Sequence[Case], correction: Remedy) -> Floats:
-    parts = []
-    for _, group in groupby(cases, key=lambda case: id(case[0])):
-        (view, *_), sightings = zip(*group, strict=True)
-        patches = [correction.render(view, sighting) for sighting in sightings]
-        parts.append(misfits(view, sightings, patches))
-    return np.concatenate(parts)
-
-
-class _Trial:
-    """Some instances that do not fit, and the evidence that they do not fit."""
-
-    def __init__(self, cases: Sequence[Case]) -> None:
-        self.cases, self.before = cases, _table(cases, Remedy())
-        has_depth = np.array([view.depth is not None for view, _ in cases])
-        if np.isnan(self.before[:, DEPTH]).mean() > 0.5:  # hardly anything is in view, which does not fit either
-            self.before[has_depth & np.isnan(self.before[:, DEPTH]), DEPTH] = 1
-        # Labels that were rendered from a wrong pose fit it, so evidence that fits counts for nothing.
-        self.channels = suspect_channels(self.before)
-
-    def best(self, corrections: Iterable[Remedy]) -> Cause | None:
-        judged = list(filter(None, map(self._judge, corrections))) if self.channels else []
-        if not judged:
-            return None
-        least = min(score for score, _ in judged)
-        return next(cause for score, cause in judged if score <= least + 0.03)  # the likelier of those as good
-
-    def _after(self, correction: Remedy, count: int) -> Floats:
-        after = _table(self.cases[:count], correction)
-        return np.where(np.isnan(after) & ~np.isnan(self.before[:count]), 1.0, after)
-
-    def _judge(self, correction: Remedy) -> tuple[float, Cause] | None:
-        if len(self.cases) > _FIRST_LOOK:
-            first = self._after(correction, _FIRST_LOOK)[:, self.channels]
-            if not np.isnan(first).all(axis=0).any() and not (first < 0.5).any():
-                return None
-        table = self._after(correction, len(self.cases))
-        before, after = ({kind: pooled(rows, kind) for kind in CHANNELS} for rows in (self.before, table))
-        mended = [kind for kind in self.channels if after[kind] <= min(_GOOD[kind], before[kind] / _GAIN)]
-        if VISIBLE in mended and pooled(table, CONFIRMED) < 0.15:  # a large enough model covers any mask
-            return None
-        # Depth is measured, so a cause may not spoil it. But labels can be a frame away from poses that are right.
-        if not mended or (before[DEPTH] <= SUSPECT[DEPTH] and after[DEPTH] > 0.6 and not correction.frame_step):
-            return None
-        size_mm, distance_mm = self._scale(correction)
-        # Images cannot tell a small, near object from a large, far one. What people capture can.
-        oddness = 0.1 * (not 20 < size_mm < 600) + 0.1 * (not 150 < distance_mm < 3000)
-        evidence = " and ".join(f"{CHANNELS[kind]} from {before[kind]:.2f} to {after[kind]:.2f}" for kind in mended)
-        obj_ids = tuple(sorted({sighting.obj_id for _, sighting in self.cases}))
-        cause = Cause(correction, obj_ids, f"correcting that lowers the misfit with {evidence}")
-        return sum(after[kind] for kind in self.channels) + oddness, cause
-
-    def _scale(self, correction: Remedy) -> tuple[float, float]:
-        """Give the objects' median size and distance in millimetres, once corrected."""
-        meshes = [sighting.mesh for _, sighting in self.cases if sighting.mesh is not None]
-        sizes_mm = [np.ptp(mesh.vertices_mm[:: 1 + len(mesh.vertices_mm) // 500], axis=0).max() for mesh in meshes]
-        distances_mm = [np.linalg.norm(correction.pose(sighting)[:3, 3]) for _, sighting in self.cases]
-        return float(np.median(sizes_mm)) * correction.mesh_scale, float(np.median(distances_mm))
+    suspects = list(_suspect_objects(streams).items())
+    for start in range(0, len(suspects), _MOST_OBJECTS):
+        obj_ids, tasks = map(list, zip(*suspects[start : start + _MOST_OBJECTS], strict=True))
+        causes = zip(obj_ids, search("Diagnosing meshes", _mesh_cause, tasks), strict=True)
+        mistakes = [confirm(found[0], obj_id, streams, executor, failures) for obj_id, found in causes if found]
+        yield from filter(None, mistakes)
+        if not any(mistakes):
+            break
 
 
-def diagnose(
-    views: Sequence[Evidence], suspects: Collection[int], known: Sequence[Remedy] | None
-) -> tuple[list[Cause], list[int]]:
-    """Find one cause for all objects, or one for each of `suspects` whose mesh is at fault.
-
-    `known` limits what is tried. Also returns the objects that are left for `search_mesh`, which takes long.
-    """
-    if not (cases := [(view, sighting) for view in views for sighting in view.posed]):
-        return [], []
-    shared = chain(scene_corrections(views), depth_corrections(views)) if known is None else known
-    cause = _Trial(cases).best(shared)
-    if cause and cause.correction.from_distance:  # a sensor that reads 1% long fits that too, but less well than itself
-        rival = Remedy(depth_factor=1 / float(np.median(depth_ratios(views) or [1])))
-        if not pooled(_table(cases, cause.correction), DEPTH) < 0.7 * pooled(_table(cases, rival), DEPTH):
-            cause = None
-    if cause and (not cause.correction.changes_mesh or cause.correction.translation_scale != 1):
-        return [cause], []
-    obj_ids = sorted({sighting.obj_id for _, sighting in cases}.intersection(suspects))[:_MOST_OBJECTS]
-    if cause:
-        return [replace(cause, obj_ids=(obj_id,)) for obj_id in obj_ids if _object_trial(views, obj_id).channels], []
-    if known is None:
-        return [], obj_ids
-    of_meshes = [correction for correction in known if correction.changes_mesh]
-    return list(filter(None, (_object_trial(views, obj_id).best(of_meshes) for obj_id in obj_ids))), []
+def _suspects(measured: MeasuredStream, among: Bools) -> Bools:
+    """Choose the instances to diagnose by. One that is hidden or out of view is suspect only if most are."""
+    among = among & ~measured.explained
+    at_fault, doubtful = measured.at_fault & among, measured.is_doubtful & among
+    if at_fault.sum() >= min(_IMAGES, doubtful.sum() / 2) or doubtful.sum() <= among.sum() / 2:
+        return at_fault
+    return doubtful
 
 
-def search_mesh(views: Sequence[Evidence], obj_id: int) -> Cause | None:
-    trial = _object_trial(views, obj_id)
-    return trial.best(chain(shift_corrections(trial.cases), mesh_corrections() if _is_contradicted(trial) else ()))
+def _task(measured: MeasuredStream, rows: Bools, images: int) -> RenderTask:
+    return measured.task_for(rows, measured.images_of(rows, images))
 
 
-def _object_trial(views: Sequence[Evidence], obj_id: int) -> _Trial:
-    return _Trial([(view, sighting) for view in views for sighting in view.posed if sighting.obj_id == obj_id])
+def _suspect_objects(streams: Sequence[MeasuredStream]) -> dict[int, list[RenderTask]]:
+    """Find the objects that are in doubt wherever they are seen, the worst first, with some views of each."""
+    obj_ids = np.concatenate([measured.obj_ids for measured in streams])
+    doubtful, at_fault = (
+        np.concatenate(rows) for rows in zip(*((m.is_doubtful, m.at_fault) for m in streams), strict=True)
+    )
+    found = {}
+    for obj_id in sorted(np.unique(obj_ids[doubtful]).tolist(), key=lambda obj_id: -at_fault[obj_ids == obj_id].mean()):
+        if doubtful[obj_ids == obj_id].mean() >= 0.5:
+            shown = [
+                (measured, rows)
+                for measured in streams
+                if (rows := _suspects(measured, measured.obj_ids == obj_id)).any()
+            ]
+            shown = shown[:: 1 + len(shown) // (_IMAGES + 1)]
+            found[obj_id] = [_task(measured, rows, -(-(_IMAGES + 2) // len(shown))) for measured, rows in shown]
+    return {obj_id: tasks for obj_id, tasks in found.items() if tasks}
 
 
-def _is_contradicted(trial: _Trial) -> bool:
-    """Among so many corrections one fits a hidden object by chance, so depth alone has to say more."""
-    return trial.channels != [DEPTH] or (len(trial.cases) >= 3 and not pooled(trial.before, SEEN_THROUGH) < 0.15)
+def _search(
+    function: Callable[[Trial], Iterable[Correction]], tasks: Sequence[RenderTask]
+) -> tuple[list[Correction], list[Finding]]:
+    failures: list[Finding] = []
+    with guarded("diagnosing", tasks[0].stream.path, failures), np.errstate(all="ignore"):
+        cases = [
+            (view, seen)
+            for task in tasks
+            for view in read_views(task)
+            for seen in view.posed
+            if (view.stored.im_id, seen.index) in task.chosen and (view.stored.images or seen.supplied)
+        ]
+        return list(function(Trial(cases[:: -(-len(cases) // _MOST_INSTANCES)]))) if cases else [], failures
+    return [], failures
+
+
+def _shared_causes(trial: Trial) -> Iterator[Correction]:
+    if best := trial.best(candidates.of_scenes(trial)):
+        # What one object shows may as well be the fault of its mesh, and then the search of meshes names it.
+        is_alone = len(trial.obj_ids) == 1 and (best.correction.offset or best.correction.delay or best.doubt > 0.3)
+        rival = trial.best(candidates.of_mesh(trial)) if is_alone else None
+        if not rival or best.doubt <= rival.doubt:
+            yield best.correction
+    elif len(trial.obj_ids) > 2:
+        for pair in combinations(trial.obj_ids[:8], 2):
+            if swap := (of_pair := trial.of_objects(pair)).best(candidates.swaps(of_pair)):
+                yield swap.correction
+
+
+def _mesh_cause(trial: Trial) -> Iterator[Correction]:
+    if best := trial.best(candidates.of_mesh(trial)):
+        yield best.correction

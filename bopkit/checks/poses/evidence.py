@@ -1,36 +1,45 @@
-"""What one image offers to hold its poses against, and how badly a rendered pose fits each kind of evidence.
+"""What one image offers to hold its poses against, and its poses as a correction would have them."""
 
-A misfit is 0 for a perfect fit and 1 for none at all, and NaN where there is no evidence.
-"""
-
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bopkit.bop import records
+from bopkit.bop.corrections import DEPTH_STEPS, Correction
 from bopkit.bop.models import cached_mesh
+from bopkit.bop.origin import LabelOrigin
+from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
 from bopkit.checks.findings import Finding
-from bopkit.checks.pixels import FEWEST_PIXELS, read_pixels, whole_box
-from bopkit.errors import DataError
+from bopkit.checks.pixels import read_pixels
+from bopkit.checks.subjects import COLOUR
+from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Camera
-from bopkit.geometry.masks import Mask, Window
+from bopkit.geometry.masks import NO_PIXELS, Mask
 from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.poses import is_rotation
-from bopkit.geometry.render import DepthPatch, nearest_surface
+from bopkit.geometry.render import DepthPatch, render_depth
+from bopkit.model import Instance
 from bopkit.storage.documents import Document
 
-# The columns of a table of misfits. The last two are shares of the rendered pixels: those at which the sensor
-# saw through the model, and those that the visible mask confirms.
-COLUMNS = OUTLINE, VISIBLE, DEPTH, SEEN_THROUGH, CONFIRMED = range(5)
-CHANNELS = {OUTLINE: "the masks and boxes", VISIBLE: "the visible masks", DEPTH: "the depth"}
-_FAR_SHARE = 0.03  # of the distance; several times any sensor's noise
-_UNHIDDEN_SHARE = 0.3  # how much of an object has to show for its depth to fit
-_MOST_PIXELS = 2000
+if TYPE_CHECKING:
+    from bopkit.checks.poses.edges import Picture
+
+UNCHANGED = Correction()
+_NOTHING = DepthPatch(NO_PIXELS, np.zeros((0, 0), np.float32))
+
+
+class KnownObject(NamedTuple):
+    path: Path  # of the mesh that labels are rendered from
+    shift_mm: tuple[float, ...]  # what centring added to its source's vertices
+    is_transparent: bool  # so that depth says nothing about it
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,113 +48,127 @@ class Sighting:
 
     index: int
     obj_id: int
-    mesh: Mesh | None
     cam_T_model: Floats
     info: Document | None
     masks: dict[str, Mask]  # by kind
-    neighbours: dict[int, Floats] = field(default_factory=dict)  # its poses one frame before (-1) and after (1)
+    supplied: frozenset[str]  # the kinds of mask, and gt_info, that bopkit did not derive from a pose
 
     @property
-    def box(self) -> Window | None:
-        """The window of bbox_obj, unless that is one of the forms of "nothing"."""
-        return whole_box(self.info)
+    def scale(self) -> float:
+        """The factor in its rotation matrix, which should be 1."""
+        return float(np.cbrt(np.linalg.det(self.cam_T_model[:3, :3])))
+
+    def supplied_mask(self, kind: str) -> Mask | None:
+        return self.masks.get(kind) if kind in self.supplied else None
 
 
-@dataclass(frozen=True, slots=True)
+class DepthSteps(NamedTuple):
+    steps: Array  # uint16, with 0 where nothing was measured
+    scale: float
+    range_mm: float = np.inf  # beyond which the stored steps would overflow
+
+
+@dataclass(frozen=True)
 class Evidence:
     """One image's instances and depth, without the files that are unusable."""
 
-    im_id: int
+    stored: View
+    reader: SensorReader
+    objects: Mapping[int, KnownObject]
     camera: Camera
     sightings: list[Sighting]
-    depth: Array | None
-    depth_scale: float
+    depth: Array | None  # as stored
     decoded: int  # how many masks and depth images could be decoded
+    _neighbours: dict[int, list[Instance]] = field(default_factory=dict)
 
     @property
+    def depth_scale(self) -> float:
+        return float(self.stored.camera.get("depth_scale", 1.0))
+
+    def mesh(self, obj_id: int) -> Mesh | None:
+        with suppress(DataError, KeyError):
+            return cached_mesh(self.objects[obj_id].path)
+        return None
+
+    @cached_property
     def posed(self) -> list[Sighting]:
         """The instances that can be rendered."""
-        return [sighting for sighting in self.sightings if sighting.mesh is not None]
+        turned = (
+            seen for seen in self.sightings if seen.scale > 0 and is_rotation(seen.cam_T_model[:3, :3] / seen.scale)
+        )
+        return [seen for seen in turned if self.mesh(seen.obj_id) is not None]
+
+    @cached_property
+    def patches(self) -> dict[int, DepthPatch]:
+        """The renders of those instances as they are labelled, by index."""
+        return {seen.index: self.render(seen, seen.cam_T_model, UNCHANGED) for seen in self.posed}
+
+    @cached_property
+    def picture(self) -> "Picture | None":
+        from bopkit.checks.poses.edges import Picture  # with OpenCV, which depth spares
+
+        with suppress(DataError, OSError, StopIteration):
+            return Picture(self.stored.image(next(kind for kind in COLOUR if kind in self.stored.images)))
+        return None
+
+    def pose(self, sighting: Sighting, correction: Correction) -> Floats | None:
+        """Return where a correction puts the stored mesh, or None if it takes the pose from an image that has none."""
+        pose = self._delayed(sighting, correction.delay) if correction.delay else sighting.cam_T_model
+        if pose is None or correction is UNCHANGED:
+            return pose
+        old, new = (self.objects[obj_id].shift_mm for obj_id in (sighting.obj_id, correction.obj_id(sighting.obj_id)))
+        pose = correction.pose(pose, old, new)
+        return pose @ correction.new_T_old(new) if correction.changes_mesh else pose
+
+    def render(self, sighting: Sighting, pose: Floats | None, correction: Correction) -> DepthPatch:
+        mesh = self.mesh(correction.obj_id(sighting.obj_id))
+        return _NOTHING if mesh is None or pose is None else render_depth(mesh, pose, correction.camera(self.camera))
+
+    def depth_steps(self, correction: Correction) -> DepthSteps | None:
+        if self.depth is None:
+            return None
+        if correction.changes_depth:
+            return _as_steps(correction.depth_mm(self.depth, self.depth_scale, self.camera))
+        range_mm = DEPTH_STEPS * self.depth_scale * correction.depth if self.depth.dtype == np.uint16 else np.inf
+        return DepthSteps(self._stored_steps.steps, self._stored_steps.scale * correction.depth, range_mm)
+
+    @cached_property
+    def _stored_steps(self) -> DepthSteps:
+        assert self.depth is not None
+        if self.depth.dtype == np.uint16 and self.depth.flags.writeable and self.depth.max() < DEPTH_STEPS - 1:
+            return DepthSteps(self.depth, self.depth_scale)
+        return _as_steps(UNCHANGED.depth_mm(self.depth, self.depth_scale, self.camera))
+
+    def _delayed(self, sighting: Sighting, delay: int) -> Floats | None:
+        if delay not in self._neighbours:
+            im_ids, self._neighbours[delay] = self.reader.im_ids, []
+            position = bisect_left(im_ids, self.stored.im_id) + delay
+            with suppress(BopkitError):
+                for other in self.reader.read(im_ids[position : position + 1] if position >= 0 else []):
+                    self._neighbours[delay] = list(map(records.instance_from_entry, other.gt or ()))
+        here = (seen.index for seen in self.sightings if seen.obj_id == sighting.obj_id)
+        there = (other.cam_T_model for other in self._neighbours[delay] if other.obj_id == sighting.obj_id)
+        return dict(zip(here, there, strict=False)).get(sighting.index)
 
 
-def read_evidence(stored: View, models: Mapping[int, Path]) -> tuple[Evidence, list[Finding]]:
+def _as_steps(depth_mm: Floats) -> DepthSteps:
+    """Give every kind of depth image the one type that the loops are compiled for."""
+    depth_mm = np.nan_to_num(depth_mm, posinf=0).clip(0)
+    scale = float(depth_mm.max()) / (DEPTH_STEPS - 2) or 1.0
+    return DepthSteps((depth_mm / scale + 0.5).astype(np.uint16), scale)
+
+
+def read_evidence(
+    stored: View, reader: SensorReader, origin: LabelOrigin | None, objects: Mapping[int, KnownObject]
+) -> tuple[Evidence, list[Finding]]:
     """Decode and check an image's masks and depth. A file with a finding is no evidence."""
     camera = records.camera_from_entry(stored.camera, stored.shape())
     pixels, sightings = read_pixels(stored, camera.shape), []
     for index, instance in enumerate(map(records.instance_from_entry, stored.gt or ())):
-        mesh, info = None, stored.gt_info[index] if stored.gt_info else None
-        if instance.obj_id in models and is_rotation(instance.cam_T_model[:3, :3]):
-            with suppress(DataError):
-                mesh = cached_mesh(models[instance.obj_id])
-        sightings.append(Sighting(index, instance.obj_id, mesh, instance.cam_T_model, info, pixels.masks[index]))
-    depth_scale = stored.camera.get("depth_scale", 1.0)
-    return Evidence(stored.im_id, camera, sightings, pixels.depth, depth_scale, pixels.decoded), pixels.findings
-
-
-def misfits(view: Evidence, sightings: Sequence[Sighting], patches: Sequence[DepthPatch]) -> Floats:
-    """Make a table of misfits, with a row for each of the given instances of a view."""
-    table = np.full((len(sightings), len(COLUMNS)), np.nan)
-    nearest = nearest_surface(patches) if view.depth is not None else None
-    for row, sighting, patch in zip(table, sightings, patches, strict=True):
-        rendered = as_mask(patch, view.camera)
-        row[OUTLINE], row[VISIBLE] = outline_misfit(sighting, rendered), visible_misfit(sighting, rendered)
-        if not np.isnan(row[VISIBLE]):
-            row[CONFIRMED] = (1 - row[VISIBLE]) * sighting.masks["mask_visib"].area / max(1, rendered.area)
-        if nearest is not None and len(shares := depth_shares(view, patch, nearest)) >= FEWEST_PIXELS:
-            # Whatever is in front may be an occluder, so the best fitting part decides. Nothing may be behind.
-            rank = int(len(shares) * _UNHIDDEN_SHARE)
-            row[SEEN_THROUGH] = np.mean(shares > _FAR_SHARE)
-            row[DEPTH] = min(1.0, np.partition(np.abs(shares), rank)[rank] / _FAR_SHARE + row[SEEN_THROUGH])
-    return table
-
-
-def as_mask(patch: DepthPatch, camera: Camera) -> Mask:
-    return Mask.from_crop(camera.shape, patch.depth_mm > 0, patch.window.left, patch.window.top)
-
-
-def depth_shares(view: Evidence, patch: DepthPatch, nearest: DepthPatch) -> Floats:
-    """Give measured minus rendered depth, as a share of the rendered, where no other annotated object is in front."""
-    assert view.depth is not None
-    stride = max(1, int(np.sqrt(patch.depth_mm.size / _MOST_PIXELS)))
-    rendered_mm, steps = patch.depth_mm[::stride, ::stride], view.depth[patch.window.slices][::stride, ::stride]
-    in_front = rendered_mm == nearest.depth_mm[patch.window.slices_in(nearest.window)][::stride, ::stride]
-    compared = in_front & (steps > 0)
-    shares: Floats = steps[compared] * np.float32(view.depth_scale) / rendered_mm[compared] - 1
-    return shares
-
-
-def outline_misfit(sighting: Sighting, rendered: Mask) -> float:
-    """Give one less the IoU with the whole mask, or else with the box."""
-    if (mask := sighting.masks.get("mask")) is not None:
-        shared = mask.overlap(rendered)
-        return _unshared(shared, mask.area + rendered.area - shared)
-    return box_misfit(sighting, rendered)
-
-
-def box_misfit(sighting: Sighting, rendered: Mask) -> float:
-    image = Window(0, 0, *rendered.shape[::-1])
-    if (box := sighting.box) is None or _area(box.intersection(image)) < _area(box) * 0.9:
-        return np.nan  # what is left of a box at the border says little about the pixels in it
-    shared = _area(box.intersection(rendered.window))
-    return _unshared(shared, _area(box.intersection(image)) + _area(rendered.window) - shared)
-
-
-def visible_misfit(sighting: Sighting, rendered: Mask) -> float:
-    """Give the share of the visible mask that lies off the model."""
-    mask = sighting.masks.get("mask_visib")
-    return np.nan if mask is None else _unshared(mask.overlap(rendered), mask.area)
-
-
-def _area(window: Window) -> int:
-    return window.shape[0] * window.shape[1]
-
-
-def _unshared(shared: int, whole: int) -> float:
-    return 1 - shared / whole if whole >= FEWEST_PIXELS else np.nan
-
-
-def pooled(table: Floats, channel: int) -> float:
-    """Average a column. For depth only the better two thirds count, since an object can be hidden entirely."""
-    values = np.sort(table[:, channel][~np.isnan(table[:, channel])])
-    kept = values[: -(-2 * len(values) // 3)] if channel == DEPTH else values
-    return float(kept.mean()) if len(kept) else np.nan
+        masks, info = pixels.masks[index], stored.gt_info[index] if stored.gt_info else None
+        supplied = {
+            kind for kind in masks if not (origin and origin.has_rendered(kind, stored.im_id, index, masks[kind]))
+        }
+        supplied |= {"gt_info"} if info and (not origin or origin.has_supplied_info) else set()
+        sightings.append(Sighting(index, instance.obj_id, instance.cam_T_model, info, masks, frozenset(supplied)))
+    return Evidence(stored, reader, objects, camera, sightings, pixels.depth, pixels.decoded), pixels.findings

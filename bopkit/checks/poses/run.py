@@ -1,25 +1,32 @@
-"""Running the checks that render: compare every stream, then diagnose those that do not fit."""
+"""Running the checks that render: measure every stream, look for the mistakes behind misfits, and report the rest."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
+from typing import Literal
 from uuid import uuid4
 
+import numpy as np
+
+from bopkit.bop.pose_check import PoseCheck
 from bopkit.checks.findings import Finding, Misfits, merged
-from bopkit.checks.poses.comparison import RenderTask, compare, find_causes, find_mesh_cause, seeded_sample
-from bopkit.checks.poses.corrections import Remedy
-from bopkit.checks.poses.diagnosis import Cause
-from bopkit.checks.poses.verdicts import SuspectStream, name_mistakes, repair_command, review, stream_misfits
+from bopkit.checks.poses.advice import name_mistakes, repair_command
+from bopkit.checks.poses.comparison import RenderTask, compare, seeded_sample
+from bopkit.checks.poses.diagnosis import diagnose
+from bopkit.checks.poses.evidence import KnownObject
+from bopkit.checks.poses.limits import Limits, set_edge_limits
+from bopkit.checks.poses.measured import MeasuredStream
+from bopkit.checks.poses.misfits import blank_table
+from bopkit.checks.poses.verdicts import report_misfits, summarise
 from bopkit.checks.subjects import CameraStream, DatasetFiles, StreamSummary
 from bopkit.storage.executor import Executor
 
+Extent = Literal["some scenes", "every scene", "every image"]
 _SAMPLE_IMAGES = 240  # in all, with from 2 to 16 for each stream
 _BATCH_IMAGES = 16
 _MANY_FILES = 10_000  # for which the image checks would start workers in any case
-_SEARCHES = 8  # streams in a round that are tried against every cause; the others only against those found
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +34,11 @@ class PoseReport:
     """What rendering has found, and what it spares the other checks."""
 
     findings: list[Finding]
-    images: int
+    images: int  # that were read, with or without poses
+    check: PoseCheck
+    misfits: list[Misfits]
     explained: frozenset[str]  # the scenes and meshes whose mistake has been named
     decoded: Counter[CameraStream]  # how many masks and depth images were decoded without fault
-    misfits: list[Misfits]
 
     def explains(self, path: str) -> bool:
         """Tell whether a mistake has been named in this mesh, or in this file's scene."""
@@ -38,69 +46,80 @@ class PoseReport:
 
 
 def check_poses(
-    dataset: DatasetFiles, summaries: Sequence[StreamSummary], executor: Executor, full: bool
+    dataset: DatasetFiles, summaries: Sequence[StreamSummary], executor: Executor, extent: Extent
 ) -> PoseReport:
-    models, run = dataset.models, uuid4()
-    named = {summary.stream: summary.im_ids.tolist() for summary in summaries if summary.im_ids is not None}
-    readable = {stream: im_ids for stream, im_ids in named.items() if im_ids}
-    count = min(16, max(2, _SAMPLE_IMAGES // max(1, len(readable))))
-    chosen = [(stream, sorted(ids) if full else seeded_sample(stream, ids, count)) for stream, ids in readable.items()]
+    objects, run = _known_objects(dataset), uuid4()
+    im_ids = {
+        summary.stream: summary.im_ids for summary in summaries if summary.im_ids is not None and len(summary.im_ids)
+    }
+    chosen = _choose_images({stream: ids.tolist() for stream, ids in im_ids.items()}, extent)
     tasks = [
-        RenderTask(stream, im_ids[start : start + _BATCH_IMAGES], models, run)
-        for stream, im_ids in chosen
-        for start in range(0, len(im_ids), _BATCH_IMAGES)
+        RenderTask(stream, ids[start : start + _BATCH_IMAGES], objects, run)
+        for stream, ids in chosen.items()
+        for start in range(0, len(ids), _BATCH_IMAGES)
     ]
     findings: list[Finding] = []
-    suspects: list[SuspectStream] = []
-    misfits = []
     decoded: Counter[CameraStream] = Counter()
-    is_heavy = len(tasks) > 3 or sum(summary.file_count for summary in summaries) > _MANY_FILES
+    compared = []
+    is_heavy = extent != "some scenes" and (
+        len(tasks) > 3 or sum(summary.file_count for summary in summaries) > _MANY_FILES
+    )
     results = executor.map("Rendering", compare, tasks, size=lambda task: len(task.im_ids), heavy=is_heavy)
     for stream, group in groupby(zip(tasks, results, strict=True), key=lambda pair: pair[0].stream):
         (task, *_), parts = zip(*group, strict=True)
         findings = merged([*findings, *(found for part in parts for found in part.findings)], attrgetter("code"))
         decoded[stream] = sum(part.decoded for part in parts)
-        misfits.append(stream_misfits(stream, parts))
-        suspects += filter(None, [review(task, parts)])
+        if len(places := np.concatenate([part.places for part in parts])):
+            compared.append((task, places, np.concatenate([part.table for part in parts])))
 
-    causes = list(_diagnose(suspects, executor, findings))
-    paths = {obj_id: f"{dataset.main_models}/{path.name}" for obj_id, path in models.items()}
-    blamed = {obj_id for _, cause in causes if cause.correction.changes_mesh for obj_id in cause.obj_ids}
-    solved = {suspect.task.stream for suspect, _ in causes}
-    solved |= {suspect.task.stream for suspect in suspects if (ids := suspect.task.suspects) and ids <= blamed}
-    findings += (found for suspect in suspects if suspect.task.stream not in solved for found in suspect.fallback)
-    repair = repair_command(dataset.root, causes, list(readable), len(models))
-    findings = [*merged(findings, attrgetter("code")), *name_mistakes(causes, paths, repair)]
-    explained = frozenset((*(stream.path for stream in solved), *(paths[obj_id] for obj_id in blamed)))
-    return PoseReport(findings, sum(len(task.im_ids) for task in tasks), explained, decoded, misfits)
+    with np.errstate(all="ignore"):
+        if compared:
+            set_edge_limits([table for *_, table in compared], [places[:, 2] for _, places, _ in compared])
+        limits = Limits.of(
+            np.concatenate([blank_table(0), *(table[:: 1 + len(table) // 1000] for *_, table in compared)])
+        )
+        streams = [
+            MeasuredStream(task, places, table, limits, len(chosen[task.stream]) == len(im_ids[task.stream]))
+            for task, places, table in compared
+        ]
+        mistakes = list(diagnose(streams, executor, findings)) if streams else []
+        labelled = [stream for stream in im_ids if "gt" in stream.files]
+        repair = repair_command(dataset, mistakes, labelled) if set(labelled) <= set(chosen) else ()
+        findings = merged([*findings, *report_misfits(streams)], attrgetter("code"))
+        findings += name_mistakes(dataset, mistakes, repair)
+        counts = (sum(len(ids.get(stream, ())) for stream in labelled) for ids in (chosen, im_ids))
+        check = summarise(streams, *counts)
+    meshes = (
+        f"{dataset.main_models}/{objects[obj_id].path.name}" for mistake in mistakes for obj_id in mistake.obj_ids
+    )
+    scenes = (part.measured.stream.path for mistake in mistakes for part in mistake.blamed)
+    return PoseReport(
+        findings,
+        sum(map(len, chosen.values())),
+        check,
+        [measured.misfits() for measured in streams],
+        frozenset((*meshes, *scenes)),
+        decoded,
+    )
 
 
-def _diagnose(
-    suspects: list[SuspectStream], executor: Executor, failures: list[Finding]
-) -> Iterator[tuple[SuspectStream, Cause]]:
-    """Search a few streams, try what that finds on the rest, and go on for as long as it finds something."""
-    waiting = sorted(suspects, key=lambda suspect: not suspect.fallback)
-    while waiting:
-        searched, rest = waiting[:_SEARCHES], waiting[_SEARCHES:]
-        found = list(_round(searched, None, executor, failures))
-        if not found:
-            return
-        known = list(dict.fromkeys(cause.correction for _, cause in found))
-        confirmed = list(_round(rest, known, executor, failures))
-        yield from found + confirmed
-        solved = {suspect.task.stream for suspect, _ in confirmed}
-        waiting = [suspect for suspect in rest if suspect.task.stream not in solved]
+def _known_objects(dataset: DatasetFiles) -> dict[int, KnownObject]:
+    shifts_mm = {obj_id: entry.shift_mm for obj_id, entry in dataset.objects.items()}
+    return {
+        obj_id: KnownObject(
+            path, shifts_mm.get(obj_id) or (0, 0, 0), bool(dataset.infos.get(obj_id, {}).get("transparent"))
+        )
+        for obj_id, path in dataset.models.items()
+    }
 
 
-def _round(
-    suspects: list[SuspectStream], known: list[Remedy] | None, executor: Executor, failures: list[Finding]
-) -> Iterator[tuple[SuspectStream, Cause]]:
-    results = executor.map("Diagnosing", partial(find_causes, known), [suspect.task for suspect in suspects])
-    diagnosed = list(zip(suspects, results, strict=True))
-    left = [(suspect, obj_id) for suspect, result in diagnosed for obj_id in result.unsearched]
-    tasks = [replace(suspect.task, suspects=frozenset([obj_id])) for suspect, obj_id in left]
-    results = executor.map("Diagnosing meshes", find_mesh_cause, tasks)
-    diagnosed += zip((suspect for suspect, _ in left), results, strict=True)
-    for suspect, result in diagnosed:
-        failures += result.failures
-        yield from ((suspect, cause) for cause in result.causes)
+def _choose_images(im_ids: dict[CameraStream, list[int]], extent: Extent) -> dict[CameraStream, list[int]]:
+    if extent == "every image":
+        return {stream: sorted(ids) for stream, ids in im_ids.items()}
+    streams = list(im_ids)
+    if extent == "some scenes" and len(streams) > _SAMPLE_IMAGES // 2:
+        # Not every nth, since a sweep's scenes repeat its conditions in order.
+        picked = np.random.default_rng(0).choice(len(streams), _SAMPLE_IMAGES // 2, replace=False)
+        streams = [streams[place] for place in sorted(picked)]
+    count = min(16, max(2, _SAMPLE_IMAGES // max(1, len(streams))))
+    return {stream: seeded_sample(stream, im_ids[stream], count) for stream in streams}

@@ -1,153 +1,127 @@
-"""From misfits and causes to findings: one for each cause, however many scenes it touches, with its repair."""
+"""Reporting the misfits that no mistake explains, and saying what the poses were held against."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from bopkit.checks.findings import Finding, FrameId, Misfits, command_line, finding, finding_in_files
-from bopkit.checks.poses.comparison import Comparison, RenderTask, seeded_sample
-from bopkit.checks.poses.diagnosis import SUSPECT, Cause, suspect_channels
-from bopkit.checks.poses.evidence import DEPTH, OUTLINE, SEEN_THROUGH, VISIBLE, pooled
-from bopkit.checks.registry import Checks, Findings
-from bopkit.checks.subjects import CameraStream
-from bopkit.errors import counted
-from bopkit.geometry.arrays import Array, Floats
+from bopkit.bop.pose_check import EVIDENCE, PoseCheck
+from bopkit.checks.findings import Finding, finding
+from bopkit.checks.poses.limits import is_echo
+from bopkit.checks.poses.measured import MeasuredStream
+from bopkit.checks.registry import Findings
+from bopkit.errors import counted, some
+from bopkit.geometry.arrays import Bools
 
-_DIAGNOSED_IMAGES = 6
-_WORST_IMAGES = 4
-_ASTRAY = 0.5
-_ENOUGH_INSTANCES = 8
-_MOST_PLACES = 50  # in a repair command
+_ENOUGH_INSTANCES = 8  # to say that they cannot all be hidden
+_SEVERAL = 3
 
 
-@dataclass(frozen=True, slots=True)
-class SuspectStream:
-    """A stream whose poses may not fit."""
-
-    task: RenderTask  # with the images to diagnose it by
-    pictures: tuple[FrameId, ...]  # the worst
-    fallback: list[Finding]  # what to say if no cause is found
-
-
-@dataclass(frozen=True, slots=True)
-class StreamMisfits:
-    """The misfits of all the instances that were rendered from one scene_gt file, the worst first."""
-
-    path: str
-    pointers: Array
-    table: Floats
-    is_unseen: bool  # most of them are outside the image
-
-
-misfit_check = Checks[StreamMisfits](first_only=True)  # its findings stand only if no usual mistake explains them
-
-
-def stream_misfits(stream: CameraStream, parts: Sequence[Comparison]) -> Misfits:
-    places, table = np.concatenate([part.places for part in parts]), np.concatenate([part.misfits for part in parts])
-    values = np.fmax.reduce(table[:, list(SUSPECT)], axis=1)
-    at_fault = (table[:, [OUTLINE, VISIBLE, SEEN_THROUGH]] > _ASTRAY).any(axis=1)
-    im_ids, indices, obj_ids = places.T
-    return Misfits(stream.scene.split, stream.scene.scene_id, stream.sensor, im_ids, indices, obj_ids, values, at_fault)
-
-
-def review(task: RenderTask, parts: Sequence[Comparison]) -> SuspectStream | None:
-    """Decide from all that was compared in a stream whether it needs a diagnosis."""
-    places, table = np.concatenate([part.places for part in parts]), np.concatenate([part.misfits for part in parts])
-    if not len(places):
-        return None
-    stream, im_ids, obj_ids = task.stream, places[:, 0], places[:, 2]
-    is_off = (table[:, list(SUSPECT)] > list(SUSPECT.values())).any(axis=1) | np.isnan(table).all(axis=1)
-    suspects = frozenset(obj_id for obj_id in np.unique(obj_ids).tolist() if is_off[obj_ids == obj_id].mean() >= 0.5)
-    off_masks = np.fmax(table[:, OUTLINE], table[:, VISIBLE])
-    if not (suspects or suspect_channels(table) or (off_masks > _ASTRAY).any()):
-        return None
-    badness = np.where(np.isnan(off_masks), table[:, DEPTH], off_masks + 0.1 * np.nan_to_num(table[:, DEPTH]))
-    order = np.argsort(-np.nan_to_num(badness), kind="stable")
-    pictures = tuple(
-        stream.frame(im_id, places[is_off & (im_ids == im_id), 1].tolist())
-        for im_id in list(dict.fromkeys(im_ids[order][is_off[order]].tolist()))[:_WORST_IMAGES]
+def report_misfits(streams: Sequence[MeasuredStream]) -> Findings:
+    """Many misfits in a scene, or of one object, are an error. Others are named one by one."""
+    judged: Counter[int] = Counter()
+    faults: Counter[int] = Counter()
+    for measured in streams:
+        judged.update(measured.obj_ids[measured.fits | measured.at_fault].tolist())
+        faults.update(measured.obj_ids[measured.at_fault & ~measured.explained].tolist())
+    everywhere = [obj_id for obj_id in faults if _are_many(faults[obj_id], judged[obj_id])]
+    all_hidden = _is_nearly_all(
+        [measured.is_hidden[~measured.explained & ~np.isnan(measured.table["depth"])] for measured in streams], _SEVERAL
     )
-    pointers = np.array([f"/{im_id}/{index}" for im_id, index, _ in places[order].tolist()])
-    is_unseen = sum(part.unseen for part in parts) > len(places) / 2
-    findings = misfit_check.run(StreamMisfits(stream.file("gt"), pointers, table[order], is_unseen), stream.path)
-    # Images that miss their masks are no accident of occlusion, so those may be chosen. Otherwise, none in particular.
-    candidates = np.unique(im_ids[off_masks > _ASTRAY]).tolist() or np.unique(im_ids).tolist()
-    task = replace(task, im_ids=seeded_sample(stream, candidates, _DIAGNOSED_IMAGES), suspects=suspects)
-    return SuspectStream(task, pictures, [replace(found, pictures=pictures) for found in findings])
+    for measured in streams:
+        yield from _of_stream(measured, everywhere, all_hidden)
 
 
-@misfit_check
-def poses_meet_their_masks(misfits: StreamMisfits) -> Findings:
-    off_masks = np.fmax(misfits.table[:, OUTLINE], misfits.table[:, VISIBLE])
-    if astray := misfits.pointers[off_masks > _ASTRAY].tolist():
-        compared = int((~np.isnan(off_masks)).sum())
-        message = f"{len(astray):,} of {counted(compared, 'rendered pose')} miss their mask or box by over half"
-        yield finding("poses-miss-masks" if len(astray) > compared / 4 else "stray-pose", misfits.path, message, astray)
+def _are_many(faults: int, judged: int) -> bool:
+    return faults >= _SEVERAL and faults >= judged / 2
 
 
-@misfit_check
-def poses_meet_the_depth(misfits: StreamMisfits) -> Findings:
-    path, table = misfits.path, misfits.table
-    measured = int((~np.isnan(table[:, DEPTH])).sum())
-    if len(floating := misfits.pointers[table[:, SEEN_THROUGH] > _ASTRAY].tolist()) > measured / 2:
-        message = f"the depth lies well behind {len(floating):,} of {counted(measured, 'rendered pose')}"
-        yield finding("poses-miss-depth", path, message, floating)
-    elif measured >= _ENOUGH_INSTANCES and pooled(table, DEPTH) > 0.8:
-        message = f"the depth touches hardly any of {counted(measured, 'rendered pose')}"
-        yield finding("poses-miss-depth", path, message, misfits.pointers[table[:, DEPTH] > 0.8].tolist())
-    elif np.isnan(table).all() and misfits.is_unseen and len(table) >= _ENOUGH_INSTANCES:
-        yield finding("nothing-in-view", path, f"most of {counted(len(table), 'rendered pose')} are outside the image")
+def _is_nearly_all(parts: Sequence[Bools], fewest: int) -> bool:
+    return sum(map(len, parts)) >= fewest and bool(np.concatenate(parts).mean() > 0.85)
 
 
-Causes = Sequence[tuple[SuspectStream, Cause]]
+def _of_stream(measured: MeasuredStream, everywhere: Sequence[int], all_hidden: bool) -> Findings:
+    left, table, obj_ids = ~measured.explained & ~measured.table["is_scaled"], measured.table, measured.obj_ids
+    faults, judged = measured.at_fault & left, measured.fits | measured.at_fault
+    seen = left & ~np.isnan(table["depth"])
+    if (measured.is_hidden & seen).any() and (
+        all_hidden or _is_nearly_all([(measured.is_hidden | faults)[seen]], _ENOUGH_INSTANCES)
+    ):
+        measured.at_fault |= measured.is_hidden & seen
+        yield _found(
+            "poses-miss-depth",
+            measured,
+            measured.at_fault & left,
+            f"the depth touches hardly any of {counted(int(seen.sum()), 'rendered pose')}",
+        )
+        return
+    if not faults.any():
+        if left.sum() >= _ENOUGH_INSTANCES and not judged.any() and table["is_unseen"][left].mean() > 0.5:
+            yield finding(
+                "nothing-in-view",
+                measured.stream.file("gt"),
+                f"most of {counted(int(left.sum()), 'rendered pose')} are outside the image",
+            )
+        return
+    here = (
+        obj_id
+        for obj_id in np.unique(obj_ids[faults]).tolist()
+        if _are_many(faults[obj_ids == obj_id].sum(), judged[obj_ids == obj_id].sum())
+    )
+    is_of_scene = faults.sum() >= 2 and faults.sum() > judged.sum() / 3
+    grouped = faults & (is_of_scene | np.isin(obj_ids, [*everywhere, *here]))
+    for rows in filter(np.any, (grouped, faults & ~grouped)):
+        by_kind = measured.limits.faults(table[rows])
+        kind = max(by_kind, key=lambda kind: by_kind[kind].sum())
+        if rows is grouped:
+            among = judged & (is_of_scene | np.isin(obj_ids, obj_ids[rows]))
+            names = some(
+                [measured.stream.object_name(obj_id) for obj_id in np.unique(obj_ids[rows]).tolist()], _SEVERAL
+            )
+            message = f"{rows.sum():,} of {counted(int(among.sum()), 'pose')} do not fit {EVIDENCE[kind]}, of {names}"
+            yield _found(f"poses-miss-{kind}", measured, rows, f"{message}; worst is {_describe(measured, rows)}")
+        else:
+            yield _found("stray-pose", measured, rows, _describe(measured, rows))
 
 
-def name_mistakes(causes: Causes, model_paths: Mapping[int, str], repair: tuple[str, ...]) -> Findings:
-    """A mistake in a mesh is found at that mesh, and any other at the scene file that has to change."""
-    groups: dict[tuple[str, str], tuple[Finding, dict[str, None]]] = {}
-    for suspect, cause in causes:
-        for code, what, advice, fix in cause.correction.verdicts():
-            paths = [suspect.task.stream.file("camera" if code.startswith(("depth-", "intrinsics-")) else "gt")]
-            paths = [model_paths[obj_id] for obj_id in cause.obj_ids] if code.startswith("mesh-") else paths
-            first = replace(finding(code, "", f"{what}: {cause.evidence}"), hint=advice, pictures=suspect.pictures)
-            if fix and repair:
-                hint = f"{advice} For a corrected copy, run: {command_line(repair)}"
-                first = replace(first, hint=hint, repair=repair)
-            # Each mesh has a shift of its own, and symmetries allow several turns; the mistake is still one.
-            key = code, "" if code in ("mesh-origin", "mesh-axes") else advice
-            groups.setdefault(key, (first, {}))[1].update(dict.fromkeys(paths))
-    for first, files in groups.values():
-        found = finding_in_files(first.code, list(files), first.message)
-        yield replace(first, path=found.path, count=found.count, also=found.also)
+def _found(code: str, measured: MeasuredStream, rows: Bools, message: str) -> Finding:
+    found = finding(code, measured.stream.file("gt"), message, measured.pointers(rows))
+    return replace(found, pictures=measured.pictures(rows))
 
 
-def repair_command(root: Path, causes: Causes, streams: Sequence[CameraStream], object_count: int) -> tuple[str, ...]:
-    """Give the words of the `convert` command that undoes the mistakes.
-
-    There are none if a mistake is in only some cameras of a scene, or in too many scenes to list but not in all.
-    """
-    meshes: dict[str, set[int]] = defaultdict(set)
-    scenes: dict[str, set[CameraStream]] = defaultdict(set)
-    for suspect, cause in causes:
-        for code, _, _, fix in cause.correction.verdicts():
-            if fix and code.startswith("mesh-"):
-                meshes[fix].update(cause.obj_ids)
-            elif fix:
-                scenes[fix].add(suspect.task.stream)
-    fixes = [_scoped(fix, blamed, object_count) for fix, blamed in meshes.items()]
-    scene_count = len({stream.path for stream in streams})
-    for fix, blamed in scenes.items():
-        paths = {stream.path for stream in blamed}
-        is_partial = any(stream.path in paths and stream not in blamed for stream in streams)
-        if is_partial or scene_count > len(paths) > _MOST_PLACES:
-            return ()
-        fixes.append(_scoped(fix, paths, scene_count))
-    out = f"{root.resolve()}-fixed"
-    return ("bopkit", "convert", str(root), out, *(word for fix in fixes for word in ("--fix", fix)))
+def _describe(measured: MeasuredStream, rows: Bools) -> str:
+    """Say what is wrong with the worst of some instances."""
+    worst = measured.worst_first(rows)[0]
+    row, faults = measured.table[worst], measured.limits.faults(measured.table[worst : worst + 1])
+    if row["is_impossible"]:
+        what = "is at the lens itself"
+    elif faults["depth"][0]:
+        shift_mm = float(np.linalg.norm(row["shift_mm"].astype(float)))
+        is_beside = row["snapped_agreeing"] > 0.6 and shift_mm > 10
+        what = f"fits the depth about {shift_mm:.0f} mm from its pose" if is_beside else "does not fit the depth"
+    else:
+        what = "misses its mask or box" if faults["masks"][0] else "does not fit the image's edges"
+    return f"{measured.stream.object_name(measured.obj_ids[worst])} in image {measured.im_ids[worst]} {what}"
 
 
-def _scoped(fix: str, places: Collection[int] | Collection[str], total: int) -> str:
-    return fix if len(places) == total else f"{fix}@{','.join(map(str, sorted(places)))}"
+def summarise(streams: Sequence[MeasuredStream], images: int, all_images: int) -> PoseCheck:
+    """Count the instances that each kind of evidence has judged."""
+    kinds: Counter[str] = Counter()
+    instances = judged = misfits = 0
+    for measured in streams:
+        table, support, faults = (
+            measured.table,
+            measured.limits.support(measured.table),
+            measured.limits.faults(measured.table),
+        )
+        by_kind = {kind: support[kind] | faults[kind] for kind in EVIDENCE}
+        echoes = by_kind["masks"] & is_echo(table)
+        by_kind["masks"] &= ~echoes
+        kinds.update({kind: int(rows.sum()) for kind, rows in by_kind.items()} | {"echoes": int(echoes.sum())})
+        instances += len(table)
+        is_misfit = measured.at_fault | (measured.explained & ~measured.fits)
+        judged += int(np.logical_or.reduce([is_misfit, *by_kind.values()]).sum())
+        misfits += int(is_misfit.sum())
+    evidence = tuple(kind for kind in EVIDENCE if kinds[kind] > judged / 20)
+    return PoseCheck(images, all_images, instances, judged, misfits, evidence, kinds["echoes"] > 0)

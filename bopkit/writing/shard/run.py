@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -15,16 +15,16 @@ from msgspec import structs
 from bopkit.bop import layout
 from bopkit.cards.metadata import croissant
 from bopkit.cards.write import card
-from bopkit.checks.run import UNREAD, check_dataset
+from bopkit.checks.run import UNREAD
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import (
     CROISSANT,
     MANIFEST,
     PREVIEW,
+    CheckResult,
     FileEntry,
     JsonType,
-    QuickCheck,
     ShardManifest,
     SplitEntry,
     TarEntry,
@@ -46,6 +46,7 @@ from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneFolders, SceneSplit
 from bopkit.store.shards import ShardFolder
 from bopkit.version import FORMAT_VERSION
+from bopkit.writing.last_check import check_again, codes_of
 from bopkit.writing.shard import tars
 from bopkit.writing.shard.plan import SHARD_BYTES, ShardPlan, plan_scene, plan_shards
 from bopkit.writing.shard.side_files import SideFiles, choose_side_files
@@ -62,7 +63,7 @@ class ShardSummary:
     written: int  # the shards that were missing or out of date
     size_bytes: int
     warnings: list[str]
-    dataset_errors: list[str]  # the codes that `validate --quick` gives the dataset
+    dataset_errors: list[str]  # the codes that the quick checks and a sample of the poses give the dataset
 
 
 class _TarOptions(NamedTuple):
@@ -172,16 +173,17 @@ def _plan_split(
     )
 
 
-def _validate(store: SceneFolders, executor: Executor) -> tuple[QuickCheck, SideFiles]:
+def _validate(store: SceneFolders, executor: Executor) -> tuple[CheckResult, SideFiles]:
     """Only the codes get published: a finding's message could quote private ground truth."""
-    findings = check_dataset(store, executor, quick=True).findings
+    report, earlier_warnings = check_again(store, executor)
+    findings = report.findings
     side = choose_side_files(store, {found.path for found in findings if found.code in UNREAD})
     # A stray file that is only named like a camera's is no fault of the release.
     cameras = {layout.camera_file(sensor) for split in store.splits.values() for sensor in split.cameras}
     strays = set(filter(layout.CAMERA_FILE.fullmatch, side.left_out)) - cameras
-    findings = [found for found in findings if found.path not in strays]
-    errors, warnings = ({found.code for found in findings if found.severity == kind} for kind in ("error", "warning"))
-    return QuickCheck(sorted(errors), sorted(warnings)), side
+    report = replace(report, findings=[found for found in findings if found.path not in strays])
+    warnings = sorted({*codes_of(report, "warning"), *earlier_warnings})
+    return CheckResult(codes_of(report, "error"), warnings, report.poses), side
 
 
 def _phases(
@@ -189,7 +191,7 @@ def _phases(
     splits: list[_PlannedSplit],
     side: SideFiles,
     seed: int,
-    validation: QuickCheck,
+    validation: CheckResult,
     planner: Planner,
     executor: Executor,
 ) -> list[Phase]:

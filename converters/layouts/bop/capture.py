@@ -2,131 +2,26 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from bopkit.bop import layout
 from bopkit.bop.conditions import matching, require_some
 from bopkit.bop.description import DatasetInfo, SceneEntry
 from bopkit.bop.layout import SceneFolder
-from bopkit.bop.origin import require_current_labels
-from bopkit.bop.places import Place, PlacesByImage
-from bopkit.bop.view import View
-from bopkit.codecs.images import StoredImage, read_header
-from bopkit.converters.formats.images import RawImage
-from bopkit.converters.layouts import published
-from bopkit.converters.layouts.bop.drops import is_emptied, kept_readers, plan_drops
+from bopkit.bop.places import PlacesByScene
+from bopkit.converters.layouts.bop.drops import is_emptied, plan_drops
+from bopkit.converters.layouts.bop.frames import SceneToRead, SourceChanges, read_take
 from bopkit.converters.layouts.bop.objects import join_objects, read_objects
-from bopkit.converters.layouts.bop.repairs import Fix, factors_at, parse_fixes, repaired_pose
+from bopkit.converters.layouts.bop.repairs import parse_fixes
 from bopkit.converters.layouts.bop.targets import carried_targets, targets_warnings
-from bopkit.errors import BopkitError, DataError, located, some
-from bopkit.geometry.cameras import Camera
-from bopkit.model import (
-    Capture,
-    Conditions,
-    Frame,
-    Image,
-    Instance,
-    ListedTargets,
-    ObjectModel,
-    Options,
-    Scene,
-    Split,
-    Survey,
-    Take,
-)
+from bopkit.errors import BopkitError, some
+from bopkit.model import Capture, Conditions, ListedTargets, ObjectModel, Options, Scene, Split, Survey, Take
 from bopkit.storage.documents import Document
-from bopkit.storage.files import InputFile
 from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneFolders
-
-
-@dataclass(frozen=True, slots=True)
-class FrameChanges:
-    """What happens to one source's frames."""
-
-    obj_ids: Mapping[int, int]
-    fixes: Sequence[Fix]
-    stride: int
-
-
-class SceneToRead(NamedTuple):
-    folder: SceneFolder
-    scene: Scene  # that it becomes, still without frames
-    drops: Sequence[Place]
-
-
-def read_take(changes: FrameChanges, scenes: Sequence[SceneToRead]) -> list[Scene]:
-    return [replace(wanted.scene, frames=_SceneRewriter(changes, *wanted).frames()) for wanted in scenes]
-
-
-class _SceneRewriter:
-    """Makes the frames of one scene folder."""
-
-    def __init__(self, changes: FrameChanges, folder: SceneFolder, scene: Scene, drops: Sequence[Place]) -> None:
-        self._drops, self._dropped = drops, PlacesByImage(drops)
-        self._changes, self._folder, self._obj_ids = changes, folder, frozenset(changes.obj_ids)
-        self._factors = factors_at(changes.fixes, layout.scene_path(folder.split, folder.scene_id))
-        self._rescaled = {obj_id for obj_id in self._obj_ids if factors_at(changes.fixes, str(obj_id), of_mesh=True)}
-        self._depth_mode = mode if isinstance(mode := scene.conditions.get("depth_mode"), int) else None
-        self._cameras: dict[Camera, Camera] = {}  # so that a long scene holds each once
-
-    def frames(self) -> list[Frame]:
-        if not (self._factors or self._rescaled):  # a repair may well bring the poses back to their labels
-            for sensor in self._folder.sensors():
-                require_current_labels(self._folder, sensor)
-        readers = kept_readers(self._folder, self._changes.stride, self._drops)
-        return [self._frame(view) for reader in readers for view in reader]
-
-    def _frame(self, view: View) -> Frame:
-        path = self._folder.path
-        if not view.images:
-            raise DataError("it has no image file", "Restore it, or remove its entries.", path, f"image {view.im_id}")
-        view.require_depth_scale()
-        images, shape = _read_images(view)
-        with located(path, f"image {view.im_id}"):
-            frame = view.frame(shape)
-        instances = frame.instances
-        if instances and (dropped := self._dropped.of(view.sensor, view.im_id)):
-            instances = tuple(
-                instance
-                for index, instance in enumerate(instances)
-                if not any(place.has_instance(index, instance.obj_id) for place in dropped)
-            )
-        if instances:
-            published.require_models(instances, self._obj_ids, path, view.im_id)
-            is_repaired = bool(self._factors) or any(instance.obj_id in self._rescaled for instance in instances)
-            if is_repaired and "depth" in images:  # its labels may have been rendered from the mistake
-                instances = tuple(replace(instance, mask=None, mask_visib=None, info=None) for instance in instances)
-            instances = tuple(map(self._changed, instances))
-        return replace(
-            frame,
-            camera=self._cameras.setdefault(frame.camera, frame.camera),
-            images=images,
-            instances=instances,
-            depth_scale=frame.depth_scale * self._factors.get("depth", 1),
-            depth_mode=self._depth_mode,
-        )
-
-    def _changed(self, instance: Instance) -> Instance:
-        if self._factors:
-            instance = replace(instance, cam_T_model=repaired_pose(instance.cam_T_model, self._factors))
-        obj_id = self._changes.obj_ids[instance.obj_id]
-        return instance if obj_id == instance.obj_id else replace(instance, obj_id=obj_id)
-
-
-def _read_images(view: View) -> tuple[dict[str, Image], tuple[int, int]]:
-    """Hard links to one file are equal images, so the writer links them again."""
-    images: dict[str, Image] = {
-        modality: (RawImage.of if modality == "rgb" else StoredImage)(InputFile.at(path))
-        for modality, path in view.images.items()
-    }
-    picture = images[modality := layout.picture_modality(images)]
-    header = picture.header if isinstance(picture, RawImage) else read_header(view.images[modality])
-    return images, (header.height, header.width)
-
 
 LOOKS_FOR = "BOP's test/000001/scene_camera.json"
 
@@ -166,17 +61,20 @@ def read_datasets(
     chosen -= {folder for folder in chosen & drops.keys() if is_emptied(folder, subset.stride, drops[folder])}
     if not chosen:
         raise BopkitError("no frame is left", "Drop fewer.", roots[0])
-    paths = [layout.scene_path(scene.split, scene.scene_id) for scene in sources[0].folders]
-    repairs = parse_fixes(fixes, paths, sources[0].model_files)
+    repairs = parse_fixes(fixes, sources[0])
+    fixed, about = PlacesByScene(repairs), _about(sources)
+    delta_mm = about["labels"].get("visibility_delta_mm", layout.DEFAULT_DELTA_MM)
     objects: dict[int, ObjectModel] = {}
     takes: list[Take] = []
     scenes: list[Scene] = []
     targets: dict[str, dict[int, ListedTargets]] = defaultdict(dict)
     warnings = [*_warnings(sources), *drop_warnings]
     for source, name in zip(sources, names, strict=True):
-        models, model_warnings = read_objects(source, repairs)
+        models, meshes, model_warnings = read_objects(source, repairs)
         warnings += model_warnings
-        changes = FrameChanges(join_objects(objects, models, source, renumber_objects), repairs, subset.stride)
+        changes = SourceChanges(
+            join_objects(objects, models, source, renumber_objects), meshes, subset.stride, delta_mm
+        )
         first_id = max(
             (scene.scene_id + 1 for scene in scenes if layout.onboarded_object(scene.split, scene.scene_id) is None),
             default=0,
@@ -196,12 +94,13 @@ def read_datasets(
                 )
                 # The scenes of a sweep's sequence share files.
                 group = groups[scenes[-1].sequence if entry.is_of_sweep else folder]
-                group.append(SceneToRead(folder, scenes[-1], drops.get(folder, ())))
+                its_fixes = {place: repairs[place] for place in fixed.of(folder.split, folder.scene_id)}
+                group.append(SceneToRead(folder, scenes[-1], drops.get(folder, ()), its_fixes))
         takes += (partial(read_take, changes, group) for group in groups.values())
     splits = {split: _split(split, sources, scenes, targets[split]) for split in {scene.split for scene in scenes}}
     used = {source.root: [folder.path for folder in source.folders if folder in chosen] for source in sources}
     ordered = [objects[obj_id] for obj_id in sorted(objects)]
-    return Capture("+".join(names), _about(sources), ordered, takes, splits, warnings, bop_sources=used)
+    return Capture("+".join(names), about, ordered, takes, splits, warnings, bop_sources=used)
 
 
 def _distinct_names(sources: Sequence[SceneFolders]) -> list[str]:

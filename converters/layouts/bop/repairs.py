@@ -1,79 +1,75 @@
-"""The corrections that `convert --fix` makes."""
+"""Which `Correction` the words of `convert --fix` make for each mesh, frame and instance."""
 
-import math
 import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 
-import numpy as np
+from bopkit.bop.corrections import Correction
+from bopkit.bop.places import Place, PlacesByImage, read_places
+from bopkit.converters.layouts.bop.places import existing_places
+from bopkit.errors import BopkitError
+from bopkit.store.scenes import SceneFolders
 
-from bopkit.codecs.text import parse_number
-from bopkit.errors import BopkitError, some
-from bopkit.geometry.arrays import Floats
-from bopkit.geometry.mesh import Mesh
-from bopkit.geometry.poses import corrected_pose, rigid
-from bopkit.model import ObjectModel
-
-_FACTORS, _FLAGS = ("mesh", "translation", "depth"), ("transposed", "inverted", "opengl")
-_FIX = re.compile(r"(?P<name>[a-zA-Z]+)(?:=(?P<factor>[^@]*))?(?:@(?P<places>.+))?")
-
-
-@dataclass(frozen=True, slots=True)
-class Fix:
-    name: str
-    factor: float
-    places: frozenset[str]  # object ids for a mesh, else scene paths; none: everywhere
+NO_CORRECTION = Correction()
+Fixes = Mapping[Place, Sequence[Correction]]  # each correction is one word
+_OBJECT_IDS = re.compile(r"[0-9]{1,18}(?: *, *[0-9]{1,18})*")
 
 
-def parse_fixes(texts: Iterable[str], scene_paths: Collection[str], obj_ids: Collection[int]) -> tuple[Fix, ...]:
-    fixes = []
+def parse_fixes(texts: Iterable[str], source: SceneFolders) -> Fixes:
+    """Read texts such as `opengl`, `mesh=1000@3,5` and `transposed@test/2/17`, and refuse what the dataset lacks."""
+    pairs = []
     for text in texts:
-        match = _FIX.fullmatch(text.strip())
-        name = match["name"].lower() if match else ""
-        factor = parse_number(match["factor"] or "", False) if match and name in _FACTORS else 1.0
-        if not match or not (0 < factor < math.inf if name in _FACTORS else name in _FLAGS and not match["factor"]):
-            hint = f"Give {some(_FLAGS)}, or a factor as in {some(f'{name}=1000' for name in _FACTORS)}."
-            raise BopkitError(f"cannot read --fix {text!r}", hint)
-        places = frozenset(match["places"].split(",") if match["places"] else ())
-        known = list(map(str, obj_ids)) if name == "mesh" else scene_paths
-        if unknown := sorted(places.difference(known)):
-            raise BopkitError(f"--fix {name} names {some(unknown)}", f"The dataset has {some(known)}.")
-        fixes.append(Fix(name, factor, places))
-    return tuple(fixes)
+        word, has_places, where = map(str.strip, text.partition("@"))
+        fix = Correction.parse([word])
+        if _OBJECT_IDS.fullmatch(where):
+            where = ",".join(f"obj_{obj_id.strip()}" for obj_id in where.split(","))
+        for place in read_places(where) if has_places else [Place()]:
+            if fix.changes_mesh and replace(place, obj_id=None) != Place():
+                raise place.error(f"{word} changes a mesh for all of its frames", "Name objects, as in @3,5.")
+            if (fix.changes_depth or fix.depth != 1 or fix.intrinsics) and place.is_of_instances:
+                raise place.error(f"{word} changes whole frames", "Name splits, scenes, cameras or frames.")
+            pairs.append((place, fix))
+        existing_places([Place(obj_id=obj_id) for obj_id in fix.swap], source)
+    fixes: dict[Place, list[Correction]] = {}
+    for place, (_, fix) in zip(existing_places((place for place, _ in pairs), source), pairs, strict=True):
+        fixes.setdefault(place, []).append(fix)
+    return fixes
 
 
-def factors_at(fixes: Sequence[Fix], place: str, of_mesh: bool = False) -> dict[str, float]:
-    """Return the fixes of a scene, or of an object."""
-    of_kind = (fix for fix in fixes if (fix.name == "mesh") == of_mesh)
-    return {fix.name: fix.factor for fix in of_kind if not fix.places or place in fix.places}
+@lru_cache(maxsize=1024)
+def _joined(fixes: tuple[Correction, ...]) -> Correction:
+    joined = NO_CORRECTION
+    for fix in dict.fromkeys(fixes):
+        if joined.parts().keys() & fix.parts().keys():
+            cause = f"--fix {next(fix.words())} meets another value of that fix in one place"
+            raise BopkitError(cause, "Give each its own places after @.")
+        joined = replace(joined, **fix.parts())
+    return joined
 
 
-def repaired_pose(cam_T_model: Floats, factors: dict[str, float]) -> Floats:
-    transposes, inverts, from_opengl = (name in factors for name in _FLAGS)
-    return corrected_pose(cam_T_model, factors.get("translation", 1.0), transposes, inverts, from_opengl)
+def mesh_correction(fixes: Fixes, obj_id: int) -> Correction:
+    named = (*fixes.get(Place(), ()), *fixes.get(Place(obj_id=obj_id), ()))
+    return _joined(tuple(fix for fix in named if fix.changes_mesh or fix.centred))
 
 
-def rescaled(model: ObjectModel, factor: float, stated_diameter: float | None) -> ObjectModel:
-    """The mesh for scoring and the symmetries follow only if they are in the same wrong unit."""
+class ImageFixes:
+    """The fixes of one camera's image. Those of meshes are not among them."""
 
-    def size(mesh: Mesh) -> float:
-        return float(np.linalg.norm(np.ptp(mesh.vertices_mm, axis=0)))
+    def __init__(self, fixes: Fixes, places: PlacesByImage, sensor: str, im_id: int) -> None:
+        self._pairs = [
+            (place, fix) for place in places.of(sensor, im_id) for fix in fixes[place] if not fix.changes_mesh
+        ]
 
-    def factor_for(length: float) -> float:
-        return min((1.0, factor), key=lambda choice: abs(choice * length - factor * size(model.mesh)))
+    @property
+    def of_frame(self) -> Correction:
+        """What applies to the whole frame, and so to its camera."""
+        return _joined(tuple(fix for place, fix in self._pairs if not (place.is_of_instances or fix.swap)))
 
-    def scaled(mesh: Mesh) -> Mesh:
-        return replace(mesh, vertices_mm=mesh.vertices_mm * np.float32(factor_for(size(mesh))))
+    def of_instance(self, index: int, obj_id: int) -> Correction:
+        named = (fix for place, fix in self._pairs if place.has_instance(index, obj_id))
+        return _joined(tuple(fix for fix in named if not fix.swap or obj_id in fix.swap))
 
-    stated = factor_for(stated_diameter) if stated_diameter else factor
-    return replace(
-        model,
-        mesh=scaled(model.mesh),
-        eval_mesh=model.eval_mesh and scaled(model.eval_mesh),
-        symmetries_discrete=tuple(
-            rigid(symmetry[:3, :3], symmetry[:3, 3] * stated) for symmetry in model.symmetries_discrete
-        ),
-        symmetries_continuous=tuple(
-            replace(symmetry, offset_mm=symmetry.offset_mm * stated) for symmetry in model.symmetries_continuous
-        ),
-    )
+    @property
+    def delays(self) -> set[int]:
+        return {fix.delay for _, fix in self._pairs if fix.delay}

@@ -1,0 +1,143 @@
+"""Trying corrections on a few instances that do not fit."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from bopkit.bop.corrections import Correction
+from bopkit.checks.poses.evidence import UNCHANGED, Evidence, Sighting
+from bopkit.checks.poses.limits import LEAST_EDGES_LIMIT, Limits, costs, is_echo, median
+from bopkit.checks.poses.misfits import SNAP_ABOVE, measure
+from bopkit.geometry.arrays import Array, Bools, Floats
+from bopkit.geometry.depth_fit import tolerance_mm
+
+Case = tuple[Evidence, Sighting]
+FIRST_LOOK = 3  # instances, after which a hopeless correction is dropped
+_HOPELESS, _LEAST_GAIN = 0.8, 0.12
+
+
+class Candidate(NamedTuple):
+    correction: Correction
+    doubt: float = 0.0  # is added to its cost, so that it has to fit clearly better than a likelier one
+
+
+def without_echoes(before: Array, after: Array) -> Array:
+    """Leave out the masks that may have been rendered from poses which other evidence does not bear out."""
+    after = after.copy()
+    echoes = is_echo(before) & ~Limits().fitting(before)
+    for name in ("outline", "visible", "confirmed", "covered"):
+        after[name][echoes] = np.nan
+    has_masks = ~np.isnan(np.fmax(after["outline"], after["visible"])) & ~is_echo(before)
+    after["edges"][has_masks] = np.nan  # as masks tell more
+    return after
+
+
+def mended_rows(before: Array, after: Array, limits: Limits) -> Bools:
+    """Tell which rows a correction makes fit, and clearly better than they did. `after` is without echoes."""
+    gains = costs(without_echoes(before, before)) - costs(after)
+    mended: Bools = limits.fitting(after, is_corrected=True) & (gains > _LEAST_GAIN / 2)
+    return mended
+
+
+class Trial:
+    """Some instances, with their misfits as they are labelled."""
+
+    def __init__(self, cases: Sequence[Case], before: Array | None = None) -> None:
+        self.cases, self.obj_ids = cases, sorted({seen.obj_id for _, seen in cases})
+        self.before = self.measure(UNCHANGED, reach=2) if before is None else before
+        self.before["edges_limit"] = LEAST_EDGES_LIMIT
+
+    def of_objects(self, obj_ids: Collection[int]) -> "Trial":
+        rows = [row for row, (_, seen) in enumerate(self.cases) if seen.obj_id in obj_ids]
+        return Trial([self.cases[row] for row in rows], self.before[rows])
+
+    @cached_property
+    def has_masks(self) -> bool:
+        """Whether supplied masks or boxes tell where the instances are."""
+        table = without_echoes(self.before, self.before)
+        return not np.isnan(np.fmax(table["outline"], table["visible"])).all()
+
+    def measure(
+        self, correction: Correction, count: int | None = None, reach: int = 0, snap_above: float = SNAP_ABOVE
+    ) -> Array:
+        """Measure all the instances, or the first `count`."""
+        groups = (list(group) for _, group in groupby(self.cases[:count], key=lambda case: id(case[0])))
+        tables = [measure(group[0][0], [seen for _, seen in group], correction, reach, snap_above) for group in groups]
+        return np.concatenate(tables)
+
+    def after(self, correction: Correction, count: int | None = None) -> Array:
+        return without_echoes(self.before[:count], self.measure(correction, count))
+
+    def cost(self, correction: Correction, count: int | None = None) -> float:
+        return float(costs(self.after(correction, count)).mean())
+
+    @cached_property
+    def is_mild(self) -> bool:
+        """Whether most of the instances fit after a fashion, so that only a large correction means anything."""
+        return bool(Limits.of(self.before).fitting(self.before).mean() > 0.5)
+
+    def poses(self, correction: Correction = UNCHANGED) -> Floats:
+        found = (view.pose(seen, correction) for view, seen in self.cases)
+        return np.array([pose for pose in found if pose is not None]).reshape(-1, 4, 4)
+
+    @cached_property
+    def size_mm(self) -> float:
+        """The median length of the instances' meshes."""
+        meshes = filter(None, (view.mesh(seen.obj_id) for view, seen in self.cases))
+        samples = (mesh.vertices_mm[:: 1 + len(mesh.vertices_mm) // 500] for mesh in meshes)
+        return float(np.median([np.ptp(vertices_mm, axis=0).max() for vertices_mm in samples]))
+
+    def best(self, candidates: Iterable[Candidate]) -> Candidate | None:
+        """Return the correction that makes the instances fit best, with its whole cost as the doubt."""
+        judged = []
+        for place, (correction, doubt) in enumerate(candidates):
+            if (cost := self._judge(correction, doubt)) is not None:
+                judged.append(Candidate(correction, cost + doubt + 2e-4 * place))
+        return min(judged, key=lambda candidate: candidate.doubt, default=None)
+
+    def _judge(self, correction: Correction, doubt: float) -> float | None:
+        size_mm = self.size_mm
+        if _is_likely_size(size_mm) and not _is_likely_size(size_mm * correction.mesh) and not self.has_masks:
+            return None
+        if len(self.cases) > FIRST_LOOK and costs(self.after(correction, FIRST_LOOK)).min() > _HOPELESS:
+            return None
+        after = self.after(correction)
+        mended, cost = mended_rows(self.before, after, Limits()), costs(after)
+        if mended.mean() < 0.5 or Limits().at_fault(after).mean() > 0.2:
+            return None
+        if np.median((costs(without_echoes(self.before, self.before)) - cost)[mended]) < _LEAST_GAIN:
+            return None
+        distance_mm = float(np.median(np.linalg.norm(self.poses(correction)[:, :3, 3], axis=1)))
+        if not self._is_convincing(Candidate(correction, doubt), after[mended], self.before[mended], distance_mm):
+            return None
+        # Images cannot tell a small, near object from a large, far one. What people capture can.
+        oddness = (not _is_likely_size(size_mm * correction.mesh)) + (not 150 < distance_mm < 3000)
+        return float(cost.mean()) + 0.1 * oddness
+
+    def _is_convincing(self, candidate: Candidate, after: Array, before: Array, distance_mm: float) -> bool:
+        """Tell a true fit from one by chance."""
+        correction, size_mm, is_few = candidate.correction, self.size_mm, len(after) < FIRST_LOOK
+        if median(after["depth"]) > 0.45:
+            return False
+        if self.has_masks:  # of which a large enough mesh covers any
+            if np.isnan(after["outline"]).all():
+                return median(after["confirmed"]) > 0.3
+            return not is_few or median(after["outline"]) < 0.08
+        if np.isnan(after["depth"]).all():  # edges are everywhere, and most of all for a shape that is scaled to suit
+            return len(after) >= FIRST_LOOK + 1 and (correction.mesh == 1 or not _is_likely_size(size_mm))
+        # A small enough mesh lies on any surface, and may fit a part of the object better than a wrong pose does.
+        is_shrunk = correction.mesh < 1 and _is_likely_size(size_mm)
+        slack = 0.02 if is_shrunk and is_few else 0.1 if is_shrunk else 0.2
+        return (
+            median(after["agreeing"]) > (0.35 if candidate.doubt > 0 or is_shrunk else 0.1)
+            and median(after["rim"]) > (0.55 if is_shrunk else 0.35)
+            and size_mm * correction.mesh > (3 if is_shrunk else 1) * tolerance_mm(distance_mm)
+            and median(after["depth"] - before["snapped_depth"]) < slack
+        )
+
+
+def _is_likely_size(size_mm: float) -> bool:
+    return 20 < size_mm < 1000

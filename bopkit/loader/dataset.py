@@ -1,142 +1,157 @@
 """A dataset's passes: which items come next on this rank, and how far the loop has come."""
 
 import operator
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import tee
-from typing import Any, Generic
+from typing import Any, Generic, Protocol
 
 import numpy as np
 from typing_extensions import TypeVar
 
 from bopkit.geometry.arrays import Array
 from bopkit.loader import order
-from bopkit.loader.decoder import Decoder, ItemRef
-from bopkit.loader.items import Items
-from bopkit.loader.order import Position, read_state
+from bopkit.loader.progress import Progress, Start, read_state
+from bopkit.loader.ranks import Ranks
 from bopkit.loader.sample import Sample
-from bopkit.store.base import StoredSplit
-from bopkit.store.refs import Mixing
 
 Item = TypeVar("Item", covariant=True, default=Sample)
 
 
-class Dataset(Generic[Item]):
-    """One rank's share of the chosen samples of a split. Over all ranks, a pass yields each of them once."""
+class Decodes(Protocol):
+    """What a worker process needs to turn references into items."""
 
-    def __init__(
-        self, split: StoredSplit, items: Items, decoder: Decoder, shuffle: bool, seed: int, rank: int, world_size: int
-    ) -> None:
-        self._split, self._items, self._decoder = split, items, decoder
-        self.shuffle, self.seed, self.rank, self.world_size = shuffle, seed, rank, world_size
-        self.epoch, self.revision = 0, split.store.revision
-        self._start = self._reached = Position()  # of the next pass, and of the latest
-        self._dealt: tuple[tuple[int, Position], list[Array]] | None = None
+    def decode(self, refs: Iterable[Any]) -> Iterator[Any]: ...
 
-    def __repr__(self) -> str:
-        return f"<bopkit dataset of {len(self):,} items with {self._decoder.fields}>"
+
+class Dataset(ABC, Generic[Item]):
+    """One rank's share of the samples that `bopkit.load` or `bopkit.mix` chose. All ranks together yield an epoch."""
+
+    revision = ""  # the commit, on the Hub
+    _kind: str  # "samples", "crops" or "groups"
+    _mixes_crops: bool  # whether the items of one image lie apart in the order
+
+    def __init__(self, shuffle: bool, seed: int, ranks: Ranks) -> None:
+        self.shuffle, self.seed, self._ranks, self._progress = shuffle, seed, ranks, Progress()
+        self._dealt: tuple[Start, list[Array]] | None = None
+
+    @property
+    def rank(self) -> int:
+        """This process's place among those that share the epoch."""
+        return self._ranks.now()[0]
+
+    @property
+    def world_size(self) -> int:
+        """The number of processes that share the epoch."""
+        return self._ranks.now()[1]
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next pass, from `set_epoch` or a loaded state."""
+        return self._progress.start.epoch
 
     def __len__(self) -> int:
         """Count the items that the next pass yields on this rank."""
+        self._ranks.refuse_second_sharing()
         return len(self._shares()[self.rank])
 
     def __iter__(self) -> Iterator[Item]:
-        with self._one_pass() as (share, advance):
-            for item in self._decoder.decode(self._refs(share)):
+        self._join_ranks()
+        share = self._shares()[self.rank]
+        with self._progress.one_pass(len(share), is_batched=False) as advance:
+            for item in self._decoded(share, self.epoch, self._decoding()):
                 advance(1)
                 yield item
 
     def __getitem__(self, which: int | str) -> Item:
         """Return an item by its place in this rank's pass, or any chosen item by its key."""
-        return self.__getitems__([which])[0]
+        return self._pick([which])[0]
 
     def __getitems__(self, several: Iterable[int | str]) -> list[Item]:
         """Return a batch, as a plain DataLoader asks for it. Its samples are downloaded side by side."""
-        items = (
-            self._find(which) if isinstance(which, str) else int(self._shares()[self.rank][operator.index(which)])
-            for which in several
-        )
-        return list(replace(self._decoder, threads=1).decode(self._refs(items)))
+        self._progress.note_uncounted()
+        return self._pick(several)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the passes that follow. A state that was loaded for this very epoch still holds."""
-        if epoch != self.epoch:
-            self.epoch, self._start, self._reached = operator.index(epoch), Position(), Position()
+        self._progress.set_epoch(operator.index(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Return what the training loop has been given so far, as a few JSON values."""
-        return {**self._settings, "epoch": self.epoch, "taken": self._reached.as_state(self.world_size)}
+        epoch, stages = self._progress.reached(self.world_size)
+        return {**self._settings, "epoch": epoch, "taken": list(map(list, stages))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass yield what was still to come, with any number of ranks and workers."""
-        self.epoch, self._start = read_state(state, self._settings, self.world_size)
-        self._reached = self._start
+        """Make passes yield what was still to come, with any number of ranks and workers, until one reaches the end."""
+        self._progress.go_to(read_state(state, self._settings))
 
     def webdataset(self) -> Any:
-        """Return a `webdataset.DataPipeline` of the same items, which a `WebLoader`'s workers share evenly.
-
-        It follows `set_epoch`, but `state_dict` does not count what it yields.
-        """
+        """Return a `webdataset.DataPipeline` of the same items, which a `WebLoader`'s workers share evenly."""
         from webdataset import FluidWrapper  # which imports torch, if that is installed
 
         from bopkit.loader.webdataset import WorkerShare
 
         return FluidWrapper(WorkerShare(self))
 
-    def _shares(self) -> list[Array]:
-        """Deal out every rank's items for the next pass."""
-        if self._dealt is None or self._dealt[0] != (self.epoch, self._start):
-            count, mixing = self._items.units, self._split.mixing
-            if self._items.are_groups:
-                mixing = Mixing(1, 1)
-            units = order.shuffled(count, mixing, self.seed, self.epoch) if self.shuffle else np.arange(count)
-            left = order.remainder(self._items.in_order(units), self._start.earlier)
-            dealt = [share[self._start.taken :] for share in order.shares(left, self.world_size)]
-            self._dealt = (self.epoch, self._start), dealt
+    # Each kind of dataset numbers its items, and says what the numbers stand for.
+
+    @property
+    @abstractmethod
+    def _count(self) -> int:
+        """The number of items in an epoch, over all ranks."""
+
+    @property
+    @abstractmethod
+    def _selection(self) -> int:
+        """A checksum of what decides the items and their order, apart from `shuffle` and `seed`."""
+
+    @abstractmethod
+    def _order(self, epoch: int) -> Array:
+        """Return the items of an epoch, over all ranks."""
+
+    @abstractmethod
+    def _images(self, items: Array) -> Array:
+        """Return a number for each item, which is the same for those that one decoding gives."""
+
+    @abstractmethod
+    def _find(self, key: str, epoch: int) -> int: ...
+
+    @abstractmethod
+    def _refs(self, items: Array, epoch: int) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def _decoding(self, has_threads: bool = True, packs_masks: bool = False) -> Decodes: ...
+
+    @abstractmethod
+    def _join_ranks(self) -> None:
+        """Make sure that all ranks read the same data, though they may have loaded it before they met."""
+
+    def _shares(self, start: Start | None = None) -> list[Array]:
+        """Deal out every rank's items, by default for the next pass."""
+        start = (start or self._progress.start).after(self.world_size, 0)
+        if self._dealt is None or self._dealt[0] != start:
+            *earlier, (world_size, taken) = start.stages
+            left = order.remainder(self._order(start.epoch), earlier)
+            self._dealt = start, [share[taken:] for share in order.shares(left, world_size)]
         return self._dealt[1]
 
-    @contextmanager
-    def _one_pass(self) -> Iterator[tuple[Array, Callable[[int], None]]]:
-        """Give this rank's items, and a function to call as they are handed over. The next pass is whole again."""
-        start = self._reached = self._start
-        whole = Position()  # made now, since an unfinished pass may end while Python shuts down
+    def _decoded(self, items: Array, epoch: int, decoder: Decodes) -> Iterator[Any]:
+        """Yield these items in their order, while decoding those of one image together."""
+        if not self._mixes_crops:
+            return decoder.decode(self._refs(items, epoch))
+        places = order.by_image(self._images(items))
+        return order.restored(places, decoder.decode(self._refs(items[places], epoch)))
 
-        def advance(count: int) -> None:
-            self._reached = replace(self._reached, taken=self._reached.taken + count)
-
-        try:
-            yield self._shares()[self.rank], advance
-        finally:
-            if self._start is start:  # unless a state has been loaded meanwhile
-                self._start = whole
-
-    def _refs(self, items: Iterable[int]) -> Iterator[ItemRef]:
-        split, instances = self._split, self._items.instances
-        ahead, behind = tee(items)
-        stored = split.prefetched(tuple(map(split.ref, self._items.rows_of(item))) for item in ahead)
-        for views, item in zip(stored, behind, strict=True):
-            conditions = tuple(split.conditions_of(view.scene_id) for view in views)
-            instance = None if instances is None else int(instances[item])
-            yield ItemRef(views, conditions, instance, self.seed, self.epoch)
-
-    def _find(self, key: str) -> int:
-        items, (image_key, _, instance) = self._items, key.partition("/")
-        found: list[int] = np.flatnonzero(np.isin(items.rows, self._split.rows_with_key(image_key))).tolist()
-        found = [item for item in found if instance == ("" if items.instances is None else str(items.instances[item]))]
-        if not found:
-            raise KeyError(key)
-        if items.are_groups and items.starts is not None:
-            return int(np.searchsorted(items.starts, found[0], "right")) - 1
-        return found[0]
+    def _pick(self, several: Iterable[int | str]) -> list[Item]:
+        epoch = self.epoch
+        items = [
+            self._find(which, epoch) if isinstance(which, str) else self._shares()[self.rank][operator.index(which)]
+            for which in several
+        ]
+        return list(self._decoded(np.array(items, np.int64), epoch, self._decoding(has_threads=False)))
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
         """What has to be the same for a state to mean the same."""
-        table, items = self._split.index, self._items
-        checksum = zlib.crc32(repr((len(items), self._split.mixing)).encode())
-        for column in (table["scene_id"][items.rows], table["im_id"][items.rows], table["sensor"][items.rows]):
-            checksum = zlib.crc32(column.tobytes(), checksum)
-        return {"revision": self.revision, "selection": f"{checksum:08x}", "shuffle": self.shuffle, "seed": self.seed}
+        settings = {"selection": f"{self._selection:08x}", "shuffle": self.shuffle, "seed": self.seed}
+        return {"revision": self.revision, **settings} | ({"mixes_crops": True} if self._mixes_crops else {})

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bopkit.bop.layout import MODALITIES
+from bopkit.bop.layout import FIELDS, MODALITIES
 from bopkit.loader.sample import Crop, build_sample, cut_instance
 from bopkit.model import Conditions
 from bopkit.store.refs import ViewRef
@@ -54,10 +54,6 @@ class Decoder:
             for item in items:
                 yield self.transform(item) if self.transform else item
 
-    def __getitems__(self, refs: list[ItemRef]) -> list[Any]:
-        """Decode a batch, as torch asks for it."""
-        return list(self.decode(refs))
-
     def _gains_from_threads(self) -> bool:
         """A group can take a gigabyte, and a pool refuses work for a thread that outlives the main one."""
         has_images = not set(self.fields).isdisjoint(MODALITIES)
@@ -73,7 +69,16 @@ class Decoder:
         ]
         if self.crop:
             return [cut_instance(samples[0], ref.instance or 0, self.crop) for ref in refs]
-        return [samples] if self.groups else samples
+        return [guard_shared(samples)] if self.groups else samples
+
+
+def guard_shared(group: list[Any]) -> list[Any]:
+    """Make a group's images read-only. Its samples share them, so a change in place would be made many times."""
+    for sample in group:
+        for field in sample.keys() & FIELDS:
+            if isinstance(sample[field], np.ndarray):
+                sample[field].flags.writeable = False
+    return group
 
 
 def _in_threads(function: Callable[[Any], Any], tasks: Iterator[Any], threads: int) -> Iterator[Any]:

@@ -5,12 +5,15 @@ no other process has it. The kernel knows when that is: each handle that is sent
 last copy of it has gone, also after a fork or when the tensor was sent on. benchmarks/handover.py measures the gain.
 """
 
+import io
 import math
 import mmap
 import os
+import pickle
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing import reduction
 from typing import Any
 
@@ -26,6 +29,8 @@ if _HAS_BLOCKS:
 
 _SMALL_BYTES = 1 << 16  # quicker through the pipe
 _MOST_BLOCKS = 8  # for one column; a loop that keeps its batches must not use up a worker's file handles
+_PARCELS, _MOST_PARCELS = "<parcels>", 48  # a parcel is kept until the last of its crops is in a batch
+_PARCEL_BYTES, _ALIGNMENT = 1 << 10, 64
 
 
 class OnArrival:
@@ -64,6 +69,7 @@ class _Block:
 
 
 _blocks: defaultdict[str, deque[_Block]] = defaultdict(lambda: deque(maxlen=_MOST_BLOCKS))
+_blocks[_PARCELS] = deque(maxlen=_MOST_PARCELS)
 
 
 def reserve(column: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, torch.Tensor | OnArrival]:
@@ -75,6 +81,39 @@ def reserve(column: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[
         return (array := np.empty(shape, dtype)), torch.from_numpy(array)  # torch copies it into fresh shared memory
     block = _free_block(_blocks[column], size)
     return np.ndarray(shape, dtype, block.memory), OnArrival(_tensor_in, block.lend(), shape, dtype)
+
+
+def parcel(items: list[Any]) -> OnArrival:
+    """Return what arrives as these items, with all their large arrays and tensors in one block."""
+    large: list[memoryview] = []
+
+    def is_inline(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes >= _PARCEL_BYTES:
+            large.append(buffer.raw())
+        return buffer.raw().nbytes < _PARCEL_BYTES
+
+    _TensorsAsArrays(stream := io.BytesIO(), protocol=5, buffer_callback=is_inline).dump(items)
+    spans, end = [], 0
+    for data in large:
+        spans.append(slice(end, end + len(data)))
+        end += len(data) + -len(data) % _ALIGNMENT
+    block, sent = reserve(_PARCELS, (end,), np.dtype(np.uint8))
+    for span, data in zip(spans, large, strict=True):
+        block[span] = data
+    return OnArrival(_unpacked, stream.getvalue(), sent, spans)
+
+
+class _TensorsAsArrays(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:
+            with suppress(TypeError, RuntimeError):  # NumPy has no such type
+                return torch.from_numpy, (value.contiguous().numpy(),)
+        return NotImplemented
+
+
+def _unpacked(stream: bytes, block: torch.Tensor, spans: list[slice]) -> Any:
+    data = block.numpy()
+    return pickle.loads(stream, buffers=[data[span] for span in spans])
 
 
 def _free_block(blocks: deque[_Block], size: int) -> _Block:

@@ -1,7 +1,6 @@
 """`bopkit.load`: its options, checked and turned into a dataset."""
 
 import operator
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, overload
 
@@ -13,8 +12,9 @@ from bopkit.errors import BopkitError, require_known
 from bopkit.loader.dataset import Dataset
 from bopkit.loader.decoder import Decoder
 from bopkit.loader.items import choose_items
+from bopkit.loader.ranks import Ranks, agreed_commit
 from bopkit.loader.sample import Crop, Sample
-from bopkit.remote.address import parse_address
+from bopkit.loader.split_dataset import SplitDataset
 from bopkit.storage.executor import usable_threads
 from bopkit.storage.files import StrPath
 from bopkit.store import opening
@@ -24,31 +24,11 @@ from bopkit.store.shards import ShardSplit
 Transformed = TypeVar("Transformed")
 
 
-def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    if world_size is None and (distributed := running_distributed()):
-        return distributed.get_rank() if rank is None else rank, distributed.get_world_size()
-    world_size = 1 if world_size is None else world_size
-    if not (0 <= (rank or 0) < world_size) or (rank is None and world_size > 1):
-        raise BopkitError(f"rank {rank} is not one of {world_size}", "Give both rank and world_size, or neither.")
-    return rank or 0, world_size
-
-
 def _open_on_all_ranks(source: StrPath, cache: StrPath | None, cache_gb: float) -> Store:
     """Keep all ranks of torch.distributed, if it is initialised, to one commit of a Hub repo."""
     store = opening.open(source, cache=cache, cache_gb=cache_gb)
-    if store.revision and (distributed := running_distributed()):
-        # The branch may move between one rank's look and the next. The first to look decides, and none waits:
-        # torch's public collectives would hang a job whose ranks load one after another.
-        address, shared = parse_address(source), distributed.distributed_c10d._get_default_store()
-        commit = shared.compare_set(f"bopkit/{address.repo}@{address.revision}", "", store.revision).decode()
-        if commit != store.revision:
-            return opening.open_store(source, cache, cache_gb, commit)
-    return store
-
-
-def running_distributed() -> Any:
-    module = sys.modules.get("torch.distributed")  # only a program that has imported it can be using it
-    return module if module and module.is_available() and module.is_initialized() else None
+    commit = agreed_commit(source, store.revision)
+    return store if commit == store.revision else opening.open_store(source, cache, cache_gb, commit)
 
 
 class _LoadOptions(TypedDict, total=False):
@@ -126,7 +106,7 @@ def load(
         objects, min_visibility: Keep the samples that show one of these (ids or names) at least this much, from 0 to 1.
         camera: One or more camera suffixes. By default, all but undistorted copies.
         shuffle, seed: Give each epoch another order, which depends on the seed and the epoch alone.
-        rank, world_size: This process's share. By default those of torch.distributed, if it is initialised.
+        rank, world_size: This process's share. By default those of torch.distributed or torchrun.
         crop, crop_margin: Yield each visible instance instead, as a square of `crop` pixels that shows `crop_margin`
             times its visible box.
         groups: Yield a list of all of a sweep's samples of one pose and brightness instead.
@@ -149,4 +129,4 @@ def load(
     items = choose_items(stored, stored.chosen(where, camera), objects, min_visibility, crop is not None, groups)
     cut = None if crop is None else Crop(int(crop), crop_margin)
     decoder = Decoder(wanted, cut, groups, transform, usable_threads() if threads is None else threads)
-    return Dataset(stored, items, decoder, bool(shuffle), operator.index(seed), *_rank_and_world_size(rank, world_size))
+    return SplitDataset(stored, items, decoder, bool(shuffle), operator.index(seed), Ranks(rank, world_size))

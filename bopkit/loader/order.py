@@ -1,18 +1,19 @@
-"""The order of an epoch, who takes which part, and how far they have come.
+"""The order of an epoch, and who takes which part of it.
 
 The order comes from a hash, so no version of NumPy changes it.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from bopkit.errors import BopkitError
-from bopkit.geometry.arrays import Array
+from bopkit.geometry.arrays import Array, Bools
 from bopkit.store.refs import Mixing
+
+CROP_GAP = 32  # between the crops of one image, so that a batch of this size has about one of each
+_MOST_WAITING = 1024  # crops that are cut before their turn; an image with more than 32 is decoded again
 
 
 def shuffled(count: int, mixing: Mixing, seed: int, epoch: int) -> Array:
@@ -44,34 +45,37 @@ def remainder(order: Array, history: Iterable[tuple[int, int]]) -> Array:
     return order
 
 
-@dataclass(frozen=True, slots=True)
-class Position:
-    """How far an epoch has come. Ranks move in step, so what one has taken tells what all have."""
+def spread(images: Array) -> Array:
+    """Return an order in which the crops of each image, given side by side, lie about `CROP_GAP` places apart.
 
-    earlier: tuple[tuple[int, int], ...] = ()  # the world size and the items each rank took, before it changed
-    taken: int = 0  # by each rank since then
-
-    def as_state(self, world_size: int) -> list[list[int]]:
-        return [*map(list, self.earlier), [world_size, self.taken]]
-
-    @classmethod
-    def from_state(cls, stages: Any, world_size: int) -> "Position":
-        *earlier, (last_size, taken) = ((int(size), int(count)) for size, count in stages)
-        if any(size < 1 or count < 0 for size, count in (*earlier, (last_size, taken))):
-            raise ValueError("its counts are impossible")
-        if last_size == world_size:
-            return cls(tuple(earlier), taken)
-        return cls((*earlier, (last_size, taken)) if taken else tuple(earlier))
+    Images begin one after another, so that decoding is steady and few are open at a time. What would fall past the end
+    comes first, so that the ends are mixed as well as the middle.
+    """
+    firsts = _run_starts(images[1:] != images[:-1])
+    gap = min(CROP_GAP, np.count_nonzero(firsts == np.arange(len(firsts))))
+    return np.argsort((firsts + (np.arange(len(firsts)) - firsts) * gap) % len(firsts), kind="stable")
 
 
-def read_state(state: Mapping[str, Any], settings: Mapping[str, Any], world_size: int) -> tuple[int, Position]:
-    """Return the epoch and the position in a state, which has to be of a dataset with the same `settings`."""
-    try:
-        # A later commit with the very same samples will do, and so will a local copy.
-        if other := [name for name, value in settings.items() if state[name] != value and name != "revision"]:
-            pinned = f" (those of @{state['revision']})" if state["revision"] else ""
-            what = {"selection": f"other samples{pinned}"}.get(other[0], f"{other[0]}={state[other[0]]}")
-            raise BopkitError(f"this state was saved with {what}", "Give `load` the same data and arguments as then.")
-        return int(state["epoch"]), Position.from_state(state["taken"], world_size)
-    except (KeyError, TypeError, ValueError) as error:
-        raise BopkitError(f"this is not a loader's state ({error})", "Give what `state_dict()` returned.") from None
+def by_image(images: Array) -> Array:
+    """Return the order in which to decode: with each item, those of its image that are needed soon after it."""
+    places = np.argsort(images, kind="stable")
+    is_new = np.diff(images[places]) != 0
+    stretches = (places - places[_run_starts(is_new)[: len(places)]]) // _MOST_WAITING
+    due = places[_run_starts(is_new | (np.diff(stretches) != 0))[: len(places)]]
+    return places[np.argsort(due, kind="stable")]
+
+
+def restored(places: Array, items: Iterable[Any]) -> Iterator[Any]:
+    """Yield items that arrive for these places in the order of their places."""
+    waiting, wanted = {}, 0
+    for place, item in zip(map(int, places), items, strict=True):
+        waiting[place] = item
+        while wanted in waiting:
+            yield waiting.pop(wanted)
+            wanted += 1
+
+
+def _run_starts(is_new: Bools) -> Array:
+    """Return where each element's run starts. `is_new` tells for all but the first whether they start one."""
+    starts: Array = np.maximum.accumulate(np.arange(len(is_new) + 1) * np.append(True, is_new))
+    return starts

@@ -4,7 +4,6 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from copy import copy
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +15,8 @@ from bopkit.bop.conditions import as_list
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, DataError, require_known
 from bopkit.loader import order
+from bopkit.loader.decoder import guard_shared
+from bopkit.loader.progress import Start
 from bopkit.loader.sample import Sample, build_sample
 from bopkit.model import Conditions
 from bopkit.remote.address import is_remote
@@ -62,7 +63,7 @@ def decode(sample: Mapping[str, Any], fields: str | Iterable[str] | None = None)
         conditions = split.conditions.get(view.scene_id, stated) if split else stated
         view = view if split or is_group else replace(view, foreign_key=key)
         samples.append(build_sample(view, wanted, conditions, shared))
-    return samples if is_group else samples[0]
+    return guard_shared(samples) if is_group else samples[0]
 
 
 def _fields_of(members: Iterable[str]) -> list[str]:
@@ -115,25 +116,25 @@ class WorkerShare:
     """The first stage of a pipeline. It yields one worker's part of its rank's items, an epoch for each call."""
 
     def __init__(self, data: "Dataset[Any]") -> None:
-        self._data, self._first_epoch, self._passes, self._owner_id = data, data.epoch, 0, os.getpid()
+        self._data, self._changes, self._passes, self._owner_id = data, data._progress.changes, 0, os.getpid()
 
     def __call__(self) -> Iterator[Any]:
         from webdataset.utils import pytorch_worker_info
 
         *_, worker, workers = pytorch_worker_info()
-        data = copy(self._data)
-        if data.epoch != self._first_epoch:
-            self._first_epoch, self._passes = data.epoch, 0
-        data.set_epoch(data.epoch + self._passes)
-        # A look at the first sample must not put one rank an epoch ahead. But `set_epoch` never reaches a
-        # persistent worker, so there a pass counts even if it is cut short.
+        data, progress = self._data, self._data._progress
+        progress.note_uncounted()
+        if progress.changes != self._changes:
+            self._changes, self._passes = progress.changes, 0
+        start = Start(data.epoch + self._passes) if self._passes else progress.start
+        # A look at the first sample must not put one rank an epoch ahead. But persistent workers have to agree on
+        # the epoch, though only some of them may reach the end of a pass that is cut short.
         is_worker = os.getpid() != self._owner_id
         self._passes += is_worker
-        shares = data._shares()
+        shares = data._shares(start)
         items = shares[data.rank]
         if data.shuffle and len(items) < len(shares[0]):  # a rank that ends early would leave the others waiting
             items = np.append(items, shares[0][0])
-        decoder = replace(data._decoder, threads=1) if is_worker else data._decoder
-        for item in decoder.decode(data._refs(order.shares(items, workers)[worker])):
+        for item in data._decoded(order.shares(items, workers)[worker], start.epoch, data._decoding(not is_worker)):
             yield {**item, "__key__": item["key"]} if isinstance(item, dict) and "key" in item else item
         self._passes += not is_worker

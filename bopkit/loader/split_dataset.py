@@ -1,0 +1,81 @@
+"""The dataset of one split."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import tee
+
+import numpy as np
+
+from bopkit.errors import BopkitError
+from bopkit.geometry.arrays import Array
+from bopkit.loader import order
+from bopkit.loader.dataset import Dataset, Item
+from bopkit.loader.decoder import Decoder, ItemRef
+from bopkit.loader.items import Items
+from bopkit.loader.ranks import Ranks, agreed_commit
+from bopkit.store.base import StoredSplit
+from bopkit.store.refs import Mixing
+
+
+class SplitDataset(Dataset[Item]):
+    """The chosen items of one split. An epoch has each of them once."""
+
+    def __init__(
+        self, split: StoredSplit, items: Items, decoder: Decoder, shuffle: bool, seed: int, ranks: Ranks
+    ) -> None:
+        super().__init__(shuffle, seed, ranks)
+        self._split, self._items, self._decoder, self.revision = split, items, decoder, split.store.revision
+        self._kind = "crops" if decoder.crop else "groups" if items.are_groups else "samples"
+        self._mixes_crops = shuffle and len(items) > max(items.units, order.CROP_GAP)
+
+    def __repr__(self) -> str:
+        return f"<bopkit dataset of {len(self):,} items with {self._decoder.fields}>"
+
+    @property
+    def _count(self) -> int:
+        return len(self._items)
+
+    @property
+    def _selection(self) -> int:
+        table, items = self._split.index, self._items
+        checksum = zlib.crc32(repr((len(items), self._split.mixing)).encode())
+        for column in (table["scene_id"][items.rows], table["im_id"][items.rows], table["sensor"][items.rows]):
+            checksum = zlib.crc32(column.tobytes(), checksum)
+        return checksum
+
+    def _order(self, epoch: int) -> Array:
+        count, mixing = self._items.units, Mixing(1, 1) if self._items.are_groups else self._split.mixing
+        units = order.shuffled(count, mixing, self.seed, epoch) if self.shuffle else np.arange(count)
+        items = self._items.in_order(units)
+        return items[order.spread(self._images(items))] if self._mixes_crops else items
+
+    def _images(self, items: Array) -> Array:
+        return items if self._items.are_groups else self._items.rows[items]
+
+    def _refs(self, items: Array, epoch: int) -> Iterator[ItemRef]:
+        split, instances = self._split, self._items.instances
+        ahead, behind = tee(map(int, items))
+        stored = split.prefetched(tuple(map(split.ref, self._items.rows_of(item))) for item in ahead)
+        for views, item in zip(stored, behind, strict=True):
+            conditions = tuple(split.conditions_of(view.scene_id) for view in views)
+            instance = None if instances is None else int(instances[item])
+            yield ItemRef(views, conditions, instance, self.seed, epoch)
+
+    def _find(self, key: str, epoch: int) -> int:
+        items, (image_key, _, instance) = self._items, key.partition("/")
+        found: list[int] = np.flatnonzero(np.isin(items.rows, self._split.rows_with_key(image_key))).tolist()
+        found = [item for item in found if instance == ("" if items.instances is None else str(items.instances[item]))]
+        if not found:
+            raise KeyError(key)
+        if items.are_groups and items.starts is not None:
+            return int(np.searchsorted(items.starts, found[0], "right")) - 1
+        return found[0]
+
+    def _decoding(self, has_threads: bool = True, packs_masks: bool = False) -> Decoder:
+        return replace(self._decoder, threads=self._decoder.threads if has_threads else 1, packs_masks=packs_masks)
+
+    def _join_ranks(self) -> None:
+        if (commit := agreed_commit(self._split.store.location, self.revision)) != self.revision:
+            cause = f"this rank opened commit {self.revision}, and another one {commit}"
+            raise BopkitError(cause, "Start the job again, or put a commit in the address.", self._split.store.location)

@@ -1,7 +1,11 @@
 """eval on the LM-O benchmark set beside bop_toolkit's eval_bop19_pose, and on all of SenseShift6D's Test-Var."""
 
+import csv
 import json
 import shutil
+import timeit
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -61,10 +65,28 @@ def time_test_var(data: Path, folder: Path) -> str:
     return f"test_var: {len(rows) - 1:,} estimates"
 
 
+def time_loop(data: Path, folder: Path) -> str:
+    """Time `evaluate` as a training loop calls it: again and again in one process, with the estimates in memory."""
+    write_lmo(data, root := folder / "loop")
+    bopkit.shard(root, shards := folder / "loop-shards")
+    with (data / "bop/lmo-all-annotations" / SUBMISSION).open() as file:
+        estimates = [
+            {name: float(row[name]) for name in ("scene_id", "im_id", "obj_id", "score")}
+            | {f"cam_{name}_m2c": np.array(row[name].split(), float) for name in ("R", "t")}
+            for row in csv.DictReader(file)
+        ]
+    notes = []
+    for source, metrics, count in product((root, shards), ("mssd,mspd", "bop19"), (8, len(estimates))):
+        call = partial(bopkit.evaluate, source, estimates[:count], metrics=metrics)
+        first, *later = timeit.repeat(call, number=1, repeat=3)
+        notes.append(f"{source.name}, {metrics}, {count:,} estimates: {first:.2f} s, then {min(later):.2f} s")
+    return "\n".join(notes)
+
+
 def main() -> None:
     arguments = parser(__doc__)
     Toolkit.add_arguments(arguments)
-    arguments.add_argument("--sets", nargs="+", choices=("lmo", "test_var"), default=("lmo", "test_var"))
+    arguments.add_argument("--sets", nargs="+", choices=("lmo", "test_var", "loop"), default=("lmo", "test_var"))
     options = arguments.parse_args()
     toolkit, notes = Toolkit(options.toolkit.resolve(), options.toolkit_python), []
     with table(options.scratch) as scratch:
@@ -72,6 +94,8 @@ def main() -> None:
             notes.append(time_lmo(options.data, scratch, toolkit))
         if "test_var" in options.sets:
             notes.append(time_test_var(options.data, scratch))
+        if "loop" in options.sets:
+            notes.append(time_loop(options.data, scratch))
     print("", *notes, sep="\n")
 
 

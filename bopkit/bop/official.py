@@ -11,6 +11,7 @@ DESCRIPTION = "dataset_info.md"
 _HEADING = re.compile(r"# *BOP DATASET:([^\[(\n]+)", re.IGNORECASE)
 _FIRST_ARIA_SCENE = 1849  # HOT3D's earlier clips are from the Quest 3
 _WITHOUT_VSD = ("mssd", "mspd", "bop24")
+_INDUSTRIAL = (*_WITHOUT_VSD, "bop25")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ _TABLE = (
         (8, 14, 18, 19, 20),
         (1544, 2064),
         camera="photoneo",
-        metrics=_WITHOUT_VSD,
+        metrics=_INDUSTRIAL,
         telling_ids=(0, 1, 4, 8, 10, 11, 14, 18, 19, 20),
     ),
     OfficialDataset(
@@ -69,11 +70,11 @@ _TABLE = (
         (1080, 1440),
         camera="xyz",
         most_estimates=200,
-        metrics=_WITHOUT_VSD,
+        metrics=_INDUSTRIAL,
         telling_ids=(1, 2, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17),
     ),
     OfficialDataset(
-        "itoddmv", ("ITODD-MV",), _ITODD_SYMMETRIC, (960, 1280), camera="3dlong", delta_mm=5.0, metrics=_WITHOUT_VSD
+        "itoddmv", ("ITODD-MV",), _ITODD_SYMMETRIC, (960, 1280), camera="3dlong", delta_mm=5.0, metrics=_INDUSTRIAL
     ),
 )
 OFFICIAL = {dataset.name: dataset for dataset in _TABLE}

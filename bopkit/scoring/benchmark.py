@@ -1,7 +1,10 @@
 """A split as a benchmark: its cameras, targets, meshes and settings, as its publisher or the user chose them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -49,9 +52,12 @@ class ScoringSettings(TypedDict, total=False):
 class Benchmark:
     """One split, opened for scoring. What the user should know about it is added to `warnings`."""
 
-    def __init__(self, source: StrPath | Store, split: str | None, camera: str | None, warnings: list[str]) -> None:
+    def __init__(
+        self, source: StrPath | Store, split: str | None, camera: str | None, warnings: list[str], results: object = ()
+    ) -> None:
+        """Without a `split`, the names of the files among `results` may tell an official dataset's split."""
         self.store = source if isinstance(source, Store) else open_store(source)
-        self.split, self.warnings = self.store.scored_split(split), warnings
+        self.split, self.warnings = self.store.scored_split(split or _named_split(self.store, results)), warnings
         self.official, self.protocol = self.store.official, self.store.info.protocol
         self.sensors = self._choose_cameras(camera)  # by scene
         self._files: dict[str, str] = {}  # the targets that were read, by challenge
@@ -243,3 +249,23 @@ class Benchmark:
             refs = {im_id: ref(row) for im_id, row in rows.items() if self._is_scored(scene_id, im_id)}
             place = f"{self.store.location}/{layout.scene_path(self.split.name, scene_id)}"
             yield TarScene(scene_id, self.sensors[scene_id], place, list(rows), refs)
+
+
+def _named_split(store: Store, results: object) -> str | None:
+    """BOP's files are called METHOD_DATASET-SPLIT.csv, and bop_toolkit scores them on the split that they name."""
+    named = set()
+    for name in _file_names(results) if store.official else ():
+        for split in sorted(store.splits, key=len, reverse=True):
+            if re.search(rf"_[a-z0-9]+-{re.escape(split).replace('_', '[-_]')}[_.]", name.lower()):
+                named.add(split)
+                break
+    if len(named) > 1:
+        raise BopkitError(f"the results' names are of different splits: {some(sorted(named))}", "Choose with --split.")
+    return next(iter(named), None)
+
+
+def _file_names(results: object) -> Iterator[str]:
+    if isinstance(results, str | PathLike):
+        yield Path(results).name
+    elif isinstance(results, list | tuple):
+        yield from chain.from_iterable(map(_file_names, results))

@@ -73,7 +73,7 @@ def evaluate(
         progress: Called with a stage's name, how much of it is done, and its total.
     """
     warnings: list[str] = []
-    benchmark = Benchmark(dataset, split, camera, warnings)
+    benchmark = Benchmark(dataset, split, camera, warnings, results)
     stored = benchmark.split
     split, groupings = stored.name, Groupings(stored)
     groups = groupings.require(words(by) or benchmark.usual_groups())

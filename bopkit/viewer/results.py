@@ -36,7 +36,7 @@ class RankedEstimates:
         self._root, self._paths, self.watch = root, paths, Watch(paths)
         self.stamp = self.watch.stamp()
         self.warnings: list[str] = []
-        benchmark = Benchmark(open_dataset(root), split, camera, self.warnings)
+        benchmark = Benchmark(open_dataset(root), split, camera, self.warnings, paths)
         stored, rules = benchmark.split, benchmark.rules(parse_metrics(["mssd"]), with_errors=True)
         self._split, self._camera, self._sensors = stored.name, camera, benchmark.sensors
         self._shown_camera = benchmark.camera

@@ -55,6 +55,21 @@ def test_ad_follows_the_toolkits_list_and_not_the_symmetries(tmp_path):
     ] == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [
+        ("r", "test_primesense"),
+        ("m_hb-test", "test_primesense"),
+        ("m_hb-test-kinect", "test_kinect"),
+        ("m_hb-val_kinect_7", "val_kinect"),
+    ],
+)
+def test_the_name_of_the_results_tells_the_split(tmp_path, name, split):
+    for folder in ("test_kinect", "test_primesense", "val_kinect"):
+        root = foreign(tmp_path / "hb", {1: {0: [(1, at())]}}, folder)
+    assert bopkit.evaluate(root, write_results(tmp_path / f"{name}.csv", [(1, 0, 1, 1, at())]))["split"] == split
+
+
 def test_real_downloads_are_known_under_any_name(shared, tmp_path):
     assert bopkit.open(shared / "bop/ipd-multicam").official.name == "ipd"
     assert bopkit.open(shared / "bop/tudl-render").official is None

@@ -101,7 +101,7 @@ def compare(
     if seed < 0:
         raise BopkitError(f"the seed is {seed}", "Give 0 or more.")
     figure, warnings = plots.empty_figure(Path(plot)) if plot else None, list[str]()
-    benchmark = Benchmark(dataset, split, camera, warnings)
+    benchmark = Benchmark(dataset, split, camera, warnings, list(named.values()))
     groupings, methods = Groupings(benchmark.split), Methods(benchmark, named.values())
     groups = groupings.require(words(by) or benchmark.usual_groups())
     rules = benchmark.rules(methods.metrics(metrics), models, delta_mm)

@@ -17,7 +17,7 @@ import numpy as np
 from bopkit.codecs import png, tiff
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
-from bopkit.geometry.masks import Mask
+from bopkit.geometry.masks import Mask, Window
 from bopkit.model import Image
 from bopkit.storage.files import InputFile, StrPath
 
@@ -103,6 +103,39 @@ def decode_image(data: bytes, path: StrPath) -> Array:
         return imageio.v3.imread(data, plugin="pillow", index=0, mode="RGB" if header.mode == "CMYK" else None)
 
 
+class Region(NamedTuple):
+    """Some of an image's pixels."""
+
+    image: Window  # all of the image
+    window: Window
+    pixels: Array
+
+
+def decode_region(data: bytes, path: StrPath, window: Window) -> Region:
+    """Decode the part of `window` that lies in the image. A usual PNG or JPEG is read only as far down as that."""
+    with reading_image(path):
+        if png.plain_mode(data):
+            require_sane_size(*(size := png.declared_size(data)))
+            if not (inside := window.intersection(image := Window(0, 0, *size))).is_empty:
+                return Region(image, inside, png.decode_window(data, inside))
+    data, height = _jpeg_down_to(data, window.bottom) or (data, 0)
+    pixels = decode_image(data, path)
+    inside = window.intersection(image := Window(0, 0, pixels.shape[1], height or len(pixels)))
+    return Region(image, inside, pixels[inside.slices])
+
+
+def _jpeg_down_to(data: bytes, bottom: int) -> tuple[bytes, int] | None:
+    """Make a baseline JPEG claim fewer rows, which is how libjpeg can be stopped early. Also give its true height."""
+    position = 2
+    while data.startswith(JPEG_SIGNATURE) and (match := _JPEG_MARKER.match(data, position)):
+        if match[0][1] == _JPEG_BASELINE:
+            at, rows = match.end() + 3, max(bottom, 0) + _JPEG_BLOCK_ROWS  # colour is blended with the next block's
+            height = int.from_bytes(data[at : at + 2], "big")
+            return (b"".join((data[:at], rows.to_bytes(2, "big"), data[at + 2 :])), height) if rows < height else None
+        position = match.end() + int.from_bytes(data[match.end() : match.end() + 2], "big")
+    return None
+
+
 def without_alpha(pixels: Array) -> Array:
     if pixels.ndim == 2:
         return pixels
@@ -169,7 +202,8 @@ class ComputedImage(Image):
 _PNG_KEPT = set(b"IHDR PLTE IDAT IEND tRNS gAMA cHRM sRGB iCCP sBIT pHYs bKGD".split())
 _JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # all but those inside compressed data
 _JPEG_KEPT_APPLICATIONS = (b"JFIF\0", b"ICC_PROFILE\0", b"Adobe")
-_JPEG_END, _JPEG_FIRST_APPLICATION = 0xD9, 0xE0
+_JPEG_BASELINE, _JPEG_END, _JPEG_FIRST_APPLICATION = 0xC0, 0xD9, 0xE0
+_JPEG_BLOCK_ROWS = 16
 
 
 def without_metadata(data: bytes) -> bytes:

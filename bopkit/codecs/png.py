@@ -14,7 +14,7 @@ import numpy as np
 from isal import isal_zlib
 
 from bopkit.geometry.arrays import Array
-from bopkit.geometry.masks import Mask
+from bopkit.geometry.masks import Mask, Window
 from bopkit.storage import memory
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -90,11 +90,15 @@ def declared_size(data: bytes) -> tuple[int, int]:
     return int.from_bytes(data[16:20], "big"), int.from_bytes(data[20:24], "big")
 
 
+def _pixel_bytes(data: bytes) -> int:
+    return data[24] // 8 * (3 if data[25] == _RGB else 1)
+
+
 def _inflate(data: bytes) -> Array:
     """Return the rows of a plain PNG, each after the byte that names its filter."""
-    (width, height), pixel_bytes = declared_size(data), data[24] // 8 * (3 if data[25] == _RGB else 1)
+    width, height = declared_size(data)
     deflated = b"".join(chunk[8:-4] for kind, chunk in chunks(data) if kind == b"IDAT")
-    rows = memory.array((height, 1 + width * pixel_bytes), np.uint8)
+    rows = memory.array((height, 1 + width * _pixel_bytes(data)), np.uint8)
     if len(imagecodecs.deflate_decode(deflated, out=rows.reshape(-1).data)) != rows.size:
         raise ValueError("it has too few pixels")
     return rows
@@ -103,6 +107,29 @@ def _inflate(data: bytes) -> Array:
 def decode(data: bytes) -> Array:
     """Decode any PNG. Those without a `plain_mode` are left to libpng."""
     return _unfilter(_inflate(data), data) if plain_mode(data) else imagecodecs.png_decode(data)
+
+
+def _inflate_first(data: bytes, count: int) -> Array:
+    """Return at least the first `count` rows. The stream's checksum is at its end, so those of the chunks stand in."""
+    shape = count, 1 + declared_size(data)[0] * _pixel_bytes(data)
+    rows, stream = memory.array(shape, np.uint8), isal_zlib.decompressobj()
+    missing = rows.reshape(-1).data
+    for kind, chunk in chunks(data):
+        if kind == b"IDAT":
+            if isal_zlib.crc32(chunk[4:-4]) != int.from_bytes(chunk[-4:], "big"):
+                break
+            piece = stream.decompress(chunk[8:-4], len(missing))
+            missing[: len(piece)] = piece
+            if not (missing := missing[len(piece) :]):
+                return rows
+    return _inflate(data)
+
+
+def decode_window(data: bytes, window: Window) -> Array:
+    """Decode some of the pixels of a PNG that has a `plain_mode`. None depends on those to its right or below it."""
+    rows = _inflate_first(data, window.bottom)[: window.bottom, : 1 + window.right * _pixel_bytes(data)]
+    top = int(np.flatnonzero(rows[: window.top + 1, 0] <= _FILTER_SUB).max(initial=0))  # it needs no row above
+    return _unfilter(rows[top:], data)[window.top - top :, window.left :]
 
 
 def decode_mask(data: bytes) -> Mask:
@@ -121,7 +148,7 @@ def decode_mask(data: bytes) -> Mask:
 
 def _unfilter(rows: Array, data: bytes) -> Array:
     """Return the pixels of some of the file's inflated rows, taking the row above them to be empty."""
-    width, bits, colour_type = declared_size(data)[0], data[24], data[25]
+    width, bits, colour_type = (rows.shape[1] - 1) // _pixel_bytes(data), data[24], data[25]
     filters, pixel_bytes = set(rows[:, 0].tobytes()), rows[:, 1:].reshape(len(rows), width, -1)
     if filters == {_FILTER_SUB}:  # as OpenCV writes
         values = imagecodecs.delta_decode(pixel_bytes, axis=1, out=memory.array(pixel_bytes.shape, np.uint8))

@@ -46,6 +46,9 @@ class Window(NamedTuple):
         )
         return NO_PIXELS if shared.is_empty else shared
 
+    def holds(self, other: "Window") -> bool:
+        return other.is_empty or self.intersection(other) == other
+
     def hull(self, other: "Window") -> "Window":
         if self.is_empty or other.is_empty:
             return other if self.is_empty else self

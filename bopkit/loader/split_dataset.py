@@ -15,7 +15,7 @@ from bopkit.loader.decoder import Decoder, ItemRef
 from bopkit.loader.items import Items
 from bopkit.loader.ranks import Ranks, agreed_commit
 from bopkit.store.base import StoredSplit
-from bopkit.store.refs import Mixing
+from bopkit.store.refs import Mixing, ViewRef
 
 
 class SplitDataset(Dataset[Item]):
@@ -56,7 +56,7 @@ class SplitDataset(Dataset[Item]):
     def _refs(self, items: Array, epoch: int) -> Iterator[ItemRef]:
         split, instances = self._split, self._items.instances
         ahead, behind = tee(map(int, items))
-        stored = split.prefetched(tuple(map(split.ref, self._items.rows_of(item))) for item in ahead)
+        stored = split.prefetched(map(self._views, ahead))
         for views, item in zip(stored, behind, strict=True):
             conditions = tuple(split.conditions_of(view.scene_id) for view in views)
             instance = None if instances is None else int(instances[item])
@@ -71,6 +71,10 @@ class SplitDataset(Dataset[Item]):
         if items.are_groups and items.starts is not None:
             return int(np.searchsorted(items.starts, found[0], "right")) - 1
         return found[0]
+
+    def _views(self, item: int) -> tuple[ViewRef, ...]:
+        fields, needs_size = self._decoder.fields, self._decoder.crop is not None
+        return tuple(self._split.ref_for(row, fields, needs_size) for row in self._items.rows_of(item))
 
     def _decoding(self, has_threads: bool = True, packs_masks: bool = False) -> Decoder:
         return replace(self._decoder, threads=self._decoder.threads if has_threads else 1, packs_masks=packs_masks)

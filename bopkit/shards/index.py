@@ -1,18 +1,21 @@
-"""index.zst: a zstandard frame around .npy arrays: the samples, their instances and, if grouped, their parts."""
+"""index.zst: a zstandard frame around .npy arrays: the samples, their instances, any parts and any large images."""
 
 import io
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
 import zstandard
+from isal import isal_zlib
 from numpy.lib import format as npy
 
+from bopkit.bop.layout import MODALITIES
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array
+from bopkit.shards import tar
 from bopkit.shards.manifest import RESTORE, SplitEntry
 from bopkit.storage.files import StrPath
 
@@ -30,7 +33,20 @@ SAMPLE = np.dtype(
 )
 INSTANCE = np.dtype([("obj_id", "<u4"), ("visib_fract", "<f4")])
 PART = np.dtype([("offset", "<u8"), ("size", "<u4"), ("crc32", "<u4")])  # two for each sample: colour, depth
-TABLES = {"samples": SAMPLE, "instances": INSTANCE, "parts": PART}
+# The checksums are those of the sample or part, up to the image's member and up to its end.
+LARGE_IMAGE = np.dtype(
+    [
+        ("shard", "<u4"),
+        ("offset", "<u8"),
+        ("size", "<u4"),
+        ("modality", "u1"),
+        ("crc32_before", "<u4"),
+        ("crc32_after", "<u4"),
+    ]
+)
+LARGE_BYTES = 1 << 18  # leaving out less would not pay for the further request
+TABLES = {"samples": SAMPLE, "instances": INSTANCE, "parts": PART, "large_images": LARGE_IMAGE}
+OPTIONAL_TABLES = ("parts", "large_images")
 NO_GROUND_TRUTH = -1  # in `instances`
 MAX_TABLE_BYTES = 1 << 30  # unpacked: 25 million samples, or 134 million instances
 _PIECE = 1 << 24
@@ -58,6 +74,17 @@ def instance_tables(views: Iterable[View]) -> tuple[Array, Array]:
     return np.array(counts, int), instances
 
 
+def large_image_rows(shard: int, offset: int, members: Mapping[str, bytes], packed: bytes) -> Iterator[tuple[int, ...]]:
+    """Describe the large images among some members, which are `packed` at this offset of a tar."""
+    start = checksum = 0
+    for name, data in members.items():
+        kind, size = name.partition(".")[0], tar.packed_size(data)
+        before, checksum = checksum, isal_zlib.crc32(memoryview(packed)[start : start + size], checksum)
+        if kind in MODALITIES and size >= LARGE_BYTES:
+            yield shard, offset + start, size, MODALITIES.index(kind), before, checksum
+        start += size
+
+
 def encode_index(tables: Iterable[tuple[np.dtype[Any], int, Iterable[Array]]]) -> Iterator[bytes]:
     """Yield the file in pieces, from each array's type, length and pieces."""
     compressor = zstandard.ZstdCompressor(level=3, write_checksum=True).compressobj()
@@ -77,7 +104,7 @@ def _over_limit(count: int) -> str:
 
 
 def read_index(data: bytes, entry: SplitEntry, path: StrPath) -> Iterator[Array]:
-    """Yield the samples, the instances and any parts. A reader that stops early never unpacks the rest."""
+    """Yield the samples, instances, any parts and large images. A reader that stops early never unpacks the rest."""
     try:
         with zstandard.ZstdDecompressor().stream_reader(data) as stream:
             samples = _read_array(stream, SAMPLE, entry.samples)
@@ -89,17 +116,22 @@ def read_index(data: bytes, entry: SplitEntry, path: StrPath) -> Iterator[Array]
             yield _read_array(stream, INSTANCE, int(samples["instances"].clip(0).sum()))
             if entry.grouped:
                 yield _read_array(stream, PART, 2 * len(samples)).reshape(-1, 2)
+            rest = io.BufferedReader(stream)
+            yield _read_array(rest, LARGE_IMAGE, None) if rest.peek(1) else np.empty(0, LARGE_IMAGE)
     except (ValueError, zstandard.ZstdError) as error:
         raise DataError(f"cannot read this index: {error}", RESTORE, path) from None
 
 
-def _read_array(stream: IO[bytes], dtype: np.dtype[Any], count: int) -> Array:
-    if int(count) * dtype.itemsize > MAX_TABLE_BYTES:
+def _read_array(stream: IO[bytes], dtype: np.dtype[Any], count: int | None) -> Array:
+    """Without a `count`, the array may have any length within the limit."""
+    if count is not None and int(count) * dtype.itemsize > MAX_TABLE_BYTES:
         raise ValueError(f"it has {_over_limit(count)}")
     try:
         header = npy.read_array_header_1_0(stream) if npy.read_magic(stream) == (1, 0) else None
     except (SyntaxError, TokenError, TypeError):  # NumPy reads the header as Python
         header = None
+    if count is None:
+        count = min(abs(math.prod(header[0])), MAX_TABLE_BYTES // dtype.itemsize) if header else 0
     if header != ((count,), False, dtype):
         raise ValueError("its arrays are not those that the manifest describes")
     data = bytearray()  # grows with what is really there, whatever the header claims

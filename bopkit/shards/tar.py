@@ -22,6 +22,11 @@ def pack(key: str, members: Mapping[str, bytes]) -> bytes:
     return b"".join(pieces)
 
 
+def packed_size(data: bytes) -> int:
+    """Count the bytes that a member takes, with its header and padding."""
+    return BLOCK + len(data) + -len(data) % BLOCK
+
+
 def unpack(key: str | None, data: bytes) -> dict[str, memoryview]:
     """Undo `pack`, without copying. With no `key`, the members may have any."""
     members, view, start = {}, memoryview(data), 0

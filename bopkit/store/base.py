@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, SupportsIndex
@@ -164,6 +164,10 @@ class StoredSplit(ABC):
         """Yield the views as they are stored, with no image decoded. `where` and `camera` are `bopkit.load`'s."""
         refs = ((self.ref(row),) for row in map(int, np.flatnonzero(self.chosen(where, camera))))
         return (ref.open() for (ref,) in self.prefetched(refs))
+
+    def ref_for(self, row: int, fields: Collection[str], needs_size: bool) -> ViewRef:
+        """Refer to a view of which only these fields will be read, and perhaps its size. It may lack other images."""
+        return self.ref(row)
 
     def prefetched(self, groups: Iterable[tuple[ViewRef, ...]]) -> Iterator[tuple[ViewRef, ...]]:
         """Yield the same references, ready to be opened in any process. A remote split downloads ahead here."""

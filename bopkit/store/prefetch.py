@@ -1,24 +1,28 @@
 """A shard folder on a server as a store. The main process fetches ahead in long ranges, and workers only decode."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from isal import isal_zlib
+import numpy as np
 
 from bopkit.bop import layout
 from bopkit.errors import DataError
-from bopkit.remote.cache import SpanCache
+from bopkit.geometry.arrays import Array
 from bopkit.remote.folder import RemoteFolder
 from bopkit.shards.manifest import index_file
+from bopkit.storage.cache import DiskCache
 from bopkit.storage.files import StrPath
+from bopkit.store.downloads import SpanReader
 from bopkit.store.shards import RUN_BYTES, ShardFolder, ShardRef, ShardSplit, Span
 
-_THREADS = 16
+_THREADS = 32
+_OFFSET_BITS = 40
 _Refs = tuple[Any, ...]  # the `ShardRef`s of one item
 _Place = tuple[str, int]  # a tar and an offset
 
@@ -26,10 +30,30 @@ _Place = tuple[str, int]  # a tar and an offset
 class _RemoteSplit(ShardSplit):
     store: "RemoteShards"
 
+    @cached_property
+    def _large_images(self) -> tuple[Array, Array]:
+        """The table, and its rows' places as single numbers, which rise."""
+        *_, table = self.read_index()
+        return table, table["shard"].astype(np.int64) << _OFFSET_BITS | table["offset"].astype(np.int64)
+
+    def ref_for(self, row: int, fields: Collection[str], needs_size: bool) -> ShardRef:
+        ref = self.ref(row)
+        if all(field in fields for field in self.fields if field in layout.MODALITIES):
+            return ref
+        (table, places), stored = self._large_images, self.index[row]
+        start = int(stored["shard"]) << _OFFSET_BITS
+        bounds = [(start + span.offset, start + span.offset + span.size) for span in ref.spans]
+        images = [table[first:end].tolist() for first, end in places.searchsorted(bounds)]
+        kept = {number for number, modality in enumerate(layout.MODALITIES) if modality in fields}
+        if needs_size or stored["instances"] == 0:  # no masks have the picture's size too
+            kept.add(min((image[3] for image in chain(*images)), default=0))
+        pieces = (_without(span, inside, kept) for span, inside in zip(ref.spans, images, strict=True))
+        return ref._replace(spans=tuple(chain(*pieces)))
+
     def prefetched(self, groups: Iterable[_Refs]) -> Iterator[_Refs]:
         """A view waits a window before it is requested, so that its neighbours are known, and one more after."""
         window = self.mixing.run * self.mixing.window
-        queue = _Queue(self.store)
+        queue = _Queue(self.store.reader)
         try:
             known = _delayed(map(queue.register, groups), window, window)
             # At first fewer are requested, or the first sample would share the line with all of the next window.
@@ -48,7 +72,8 @@ class RemoteShards(ShardFolder):
         self.remote = RemoteFolder(source, cache, commit)
         super().__init__(self.remote.root, self.remote.address.shown)
         self.manifest, self.revision = self.remote.manifest, self.remote.commit
-        self._cache = None if cache is None else SpanCache(cache, int(cache_gb * 1e9))
+        tars = (self.manifest.files[tar.path].sha256 for split in self.manifest.splits.values() for tar in split.shards)
+        self.reader = SpanReader(self.remote, None if cache is None else DiskCache(cache, int(cache_gb * 1e9), tars))
 
     @cached_property
     def splits(self) -> Mapping[str, ShardSplit]:
@@ -65,27 +90,19 @@ class RemoteShards(ShardFolder):
     def path(self, name: str) -> Path:
         return self.remote.fetch([name]) / name
 
-    def read_spans(self, path: str, spans: list[Span]) -> Iterator[tuple[Span, bytes]]:
-        """Yield spans that follow one another, as they arrive. Checksums decide what is cached; readers check again."""
-        name = path.removeprefix(f"{self.location}/")
-        sha256 = self.manifest.files[name].sha256
-        missing, sound = set(), {}
-        for span in spans:
-            if self._cache and (data := self._cache.get(sha256, span.offset)) and isal_zlib.crc32(data) == span.crc32:
-                yield span, data
-            else:
-                missing.add(span)
-        if not missing:
-            return
-        run = spans[spans.index(min(missing)) : spans.index(max(missing)) + 1]
-        pieces = self.remote.read_pieces(name, run[0].offset, [span.size for span in run])
-        for span, data in zip(run, pieces, strict=True):
-            if span in missing:
-                yield span, data
-                if self._cache and isal_zlib.crc32(data) == span.crc32:
-                    sound[span.offset] = data
-        if self._cache:
-            self._cache.put(sha256, sound)
+
+def _without(whole: Span, images: list[tuple[int, ...]], kept: set[int]) -> Iterator[Span]:
+    """Yield what is left of a span without those of its large images whose modality is not kept."""
+    start, before = whole.offset, 0
+    for _, offset, size, modality, crc32_before, crc32_after in images:
+        if modality not in kept:
+            if offset > start:
+                yield Span(start, offset - start, crc32_before, before, whole)
+            start, before = offset + size, crc32_after
+    if start == whole.offset:
+        yield whole
+    elif start < whole.offset + whole.size:
+        yield Span(start, whole.offset + whole.size - start, whole.crc32, before, whole)
 
 
 def _delayed(groups: Iterable[_Refs], at_first: int, at_most: int) -> Iterator[_Refs]:
@@ -93,7 +110,7 @@ def _delayed(groups: Iterable[_Refs], at_first: int, at_most: int) -> Iterator[_
     waiting: deque[tuple[_Refs, int]] = deque()
     held, lead = 0, at_first
     for refs in groups:
-        samples = 0 if waiting and waiting[-1][0] == refs else len(refs)
+        samples = 0 if refs and waiting and waiting[-1][0] == refs else max(1, len(refs))
         waiting.append((refs, samples))
         held += samples
         while len(waiting) > 2 and held > lead:
@@ -114,8 +131,8 @@ class _Slot:
 
 
 class _Queue:
-    def __init__(self, store: RemoteShards) -> None:
-        self._store, self._threads, self._is_abandoned = store, ThreadPoolExecutor(_THREADS), False
+    def __init__(self, reader: SpanReader) -> None:
+        self._reader, self._threads, self._is_abandoned = reader, ThreadPoolExecutor(_THREADS), False
         self._by_start: dict[_Place, _Slot] = {}
         self._by_end: dict[_Place, _Slot] = {}
 
@@ -162,7 +179,7 @@ class _Queue:
 
     def _download(self, path: str, wanted: "dict[Span, Future[bytes]]") -> None:
         try:
-            for span, data in self._store.read_spans(path, list(wanted)):
+            for span, data in self._reader.read_spans(path, list(wanted)):
                 wanted.pop(span).set_result(data)
                 if self._is_abandoned:
                     return

@@ -32,6 +32,11 @@ class Span(NamedTuple):
     offset: int
     size: int
     crc32: int
+    crc32_before: int = 0  # what the checksum starts from
+    whole: "Span | None" = None  # the sample or part, if this is less
+
+    def is_sound(self, data: bytes) -> bool:
+        return isal_zlib.crc32(data, self.crc32_before) == self.crc32
 
 
 class ShardRef(NamedTuple):
@@ -41,7 +46,8 @@ class ShardRef(NamedTuple):
     im_id: int
     sensor: str
     path: str
-    spans: tuple[Span, ...]  # several in a grouped shard, where the members have the group's key
+    spans: tuple[Span, ...]  # several in a grouped shard, or where images are left out
+    is_grouped: bool = False  # then the members have the group's key
     data: tuple[bytes, ...] = ()  # the spans' bytes, if they have been fetched
 
     def open(self) -> View:
@@ -50,9 +56,9 @@ class ShardRef(NamedTuple):
             members: dict[str, memoryview] = {}
             for index, span in enumerate(self.spans):
                 data = self.data[index] if self.data else read_span(self.path, span.offset, span.size)
-                if isal_zlib.crc32(data) != span.crc32:
+                if not span.is_sound(data):
                     raise ValueError("its checksum does not match the index")
-                members |= tar.unpack(key if len(self.spans) == 1 else None, data)
+                members |= tar.unpack(None if self.is_grouped else key, data)
             return View.of_members(self.scene_id, self.im_id, self.sensor, members, self.path)
         except ValueError as error:
             raise DataError(f"this sample is damaged: {error}", RESTORE, self.path, key) from None
@@ -108,7 +114,7 @@ class ShardSplit(StoredSplit):
 
     @cached_property
     def _parts(self) -> Array | None:
-        return list(self.read_index())[2] if self.entry.grouped else None
+        return next(islice(self.read_index(), 2, None)) if self.entry.grouped else None
 
     @cached_property
     def mixing(self) -> Mixing:
@@ -122,7 +128,7 @@ class ShardSplit(StoredSplit):
         entry, parts = self.entry, [] if self._parts is None else self._parts[row].tolist()
         spans = tuple(Span(*span) for span in [(offset, size, crc32), *parts] if span[1])
         path = f"{self.store.location}/{entry.shards[shard].path}"
-        return ShardRef(scene_id, im_id, entry.sensors[sensor], path, spans)
+        return ShardRef(scene_id, im_id, entry.sensors[sensor], path, spans, entry.grouped)
 
     def instances(self) -> tuple[Array, Array]:
         self.index, instances = islice(self.read_index(), 2)  # so that the file is unpacked once for both

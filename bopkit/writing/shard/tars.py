@@ -57,6 +57,7 @@ def _write_tar(shard: ShardPlan, spools: Path, path: str, running: RunningStep) 
             for label, members in parts.items():
                 data = tar.pack(first.key, members)
                 spans[label] = offset, len(data), isal_zlib.crc32(data)
+                rows["large_images"] += index.large_image_rows(shard.number, offset, members, data)
                 names.update(members)
                 offset += len(data)
                 yield data
@@ -103,10 +104,10 @@ def index_job(planner: Planner, split: str, sensors: list[str], tars: list[Job])
 def _write_index(split: str, sensors: list[str], tars: list[str], running: RunningStep) -> Document:
     def parts(table: str) -> Iterator[Array]:
         for name in tars:
-            yield np.frombuffer(base64.b64decode(running.result(name)[table]), index.TABLES[table])
+            yield np.frombuffer(base64.b64decode(running.result(name).get(table, "")), index.TABLES[table])
 
     counts = {table: sum(map(len, parts(table))) for table in index.TABLES}
-    tables = [table for table in index.TABLES if table != "parts" or counts[table]]
+    tables = [table for table in index.TABLES if table not in index.OPTIONAL_TABLES or counts[table]]
     encoded = index.encode_index((index.TABLES[table], counts[table], parts(table)) for table in tables)
     keys = _key_to_shard(parts("samples"), sensors)
     files = _write_hashed(running.root, manifest.index_file(split), encoded)

@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 from isal import isal_zlib
+from numpy.typing import NDArray
 
-from bopkit.geometry.arrays import Array
 from bopkit.storage import memory
 from bopkit.storage.files import remove
 
@@ -53,7 +53,7 @@ class DiskCache:
         """Tell whether an entry is listed, without reading it. `pack` is a shelf, a slash and a name."""
         return self._find(pack, key) is not None
 
-    def get(self, pack: str, key: bytes) -> Array | None:
+    def get(self, pack: str, key: bytes) -> NDArray[np.uint8] | None:
         """Return an entry's bytes, in an array that is the caller's own."""
         if (record := self._find(pack, key)) is None:
             return None

@@ -164,13 +164,15 @@ def _tally_index(split: StoredSplit) -> _Tally:
 def _sample_distances(split: StoredSplit, tally: _Tally) -> bool:
     """Add the distances of a seeded sample, and return whether that was every pose."""
     from bopkit.loader.order import shuffled
+    from bopkit.loader.pixels import Pixels
     from bopkit.loader.sample import build_sample
 
     if not tally.instances:
         return True
     try:
         rows = shuffled(split.size, split.mixing, seed=0, epoch=0)[:_SAMPLED_IMAGES]
-        samples = [sample for row in rows if "obj_id" in (sample := build_sample(split.ref(row).open(), (), {}))]
+        views = (Pixels(split.ref(row).open()) for row in rows)
+        samples = [sample for view in views if "obj_id" in (sample := build_sample(view, (), {}))]
     except BopkitError:  # as in a partial download, whose counts are still worth showing
         return False
     if samples:

@@ -13,9 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bopkit.bop.layout import FIELDS, MODALITIES
-from bopkit.loader.sample import Crop, build_sample, cut_instance
+from bopkit.loader.pixels import Pixels
+from bopkit.loader.sample import build_sample
+from bopkit.loader.training.crops import Subject, build_crop
+from bopkit.loader.training.placement import Crop
+from bopkit.loader.training.recipe import TrainingRecipe
 from bopkit.model import Conditions
 from bopkit.store.refs import ViewRef
+
+_PLAIN = TrainingRecipe()
 
 
 class ItemRef(NamedTuple):
@@ -23,7 +29,7 @@ class ItemRef(NamedTuple):
 
     views: tuple[ViewRef, ...]
     conditions: tuple[Conditions, ...]  # for each view
-    instance: int | None = None
+    subject: Subject | None = None  # of a crop
     seed: int = 0
     epoch: int = 0
 
@@ -43,6 +49,12 @@ class Decoder:
     transform: Callable[[Any], Any] | None
     threads: int = 1
     packs_masks: bool = False  # leaves them as `MaskStack`s, unless a crop or a transform needs their pixels
+    recipe: TrainingRecipe = _PLAIN
+
+    @property
+    def fields_read(self) -> list[str]:
+        """The stored fields that an item is made from. Backgrounds need masks that may not be given out."""
+        return list(dict.fromkeys([*self.fields, "mask_visib"])) if self.recipe.backgrounds else self.fields
 
     def decode(self, refs: Iterable[ItemRef]) -> Iterator[Any]:
         """The transform runs in the caller's thread and in order, so that its random numbers can be repeated."""
@@ -61,14 +73,17 @@ class Decoder:
 
     def _items(self, refs: list[ItemRef]) -> list[Any]:
         """Decode the items of one image or group."""
-        shared: dict[object, Any] | None = {} if self.groups else None
-        packs = self.packs_masks and not (self.crop or self.transform)
-        pairs = zip(refs[0].views, refs[0].conditions, strict=True)
-        samples: list[Any] = [
-            build_sample(ref.open(), self.fields, conditions, shared, packs) for ref, conditions in pairs
-        ]
+        first = refs[0]
+        views = [Pixels(ref.open()) for ref in first.views]
         if self.crop:
-            return [cut_instance(samples[0], ref.instance or 0, self.crop) for ref in refs]
+            what = self.fields, first.conditions[0], self.crop, self.recipe
+            return [build_crop(views[0], ref.subject, *what, ref.generator) for ref in refs if ref.subject]
+        shared: dict[object, Any] | None = {} if self.groups else None
+        packs = self.packs_masks and not self.transform
+        samples: list[Any] = []
+        for pixels, conditions in zip(views, first.conditions, strict=True):
+            samples.append(build_sample(pixels, self.fields, conditions, shared, packs))
+            self.recipe.complete_frame(samples[-1], pixels, first.generator)
         return [guard_shared(samples)] if self.groups else samples
 
 

@@ -1,6 +1,6 @@
 """What a dataset's items are made of: one sample each, one instance each, or a pose's whole group."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,8 @@ from bopkit.bop.conditions import as_list
 from bopkit.bop.description import SceneEntry
 from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.arrays import Array, Bools
+from bopkit.loader.training.crops import Subject
+from bopkit.loader.training.detections import DetectedItems, rows_of_detections
 from bopkit.store.base import Store, StoredSplit
 
 
@@ -21,6 +23,7 @@ class Items:
     starts: Array | None = None  # of each unit in `rows`, and the end; None if every row is one
     instances: Array | None = None  # beside `rows`, where each item is an instance
     are_groups: bool = False  # each unit is one item
+    detected: DetectedItems | None = None  # if so, `instances` are places in its file
 
     @property
     def units(self) -> int:
@@ -42,6 +45,12 @@ class Items:
             return list(map(int, self.rows[self.starts[item] : self.starts[item + 1]]))
         return [int(self.rows[item])]
 
+    def subject_of(self, item: int) -> Subject | None:
+        if self.instances is None:
+            return None
+        number = int(self.instances[item])
+        return Subject(number, self.detected(number) if self.detected else None)
+
 
 def _starts(keys: Array) -> Array:
     return (
@@ -54,6 +63,20 @@ def _instance_items(owners: Array, chosen: Bools) -> Items:
     numbers = np.flatnonzero(chosen)
     rows = owners[numbers]
     return Items(rows, _starts(rows), numbers - np.searchsorted(owners, rows))
+
+
+def detection_items(
+    split: StoredSplit, detected: DetectedItems, where: Any, camera: Any, objects: Any, min_score: float | None
+) -> Items:
+    """Make an item of each chosen detection, in the order of the split's rows."""
+    found, rows = detected.detections, rows_of_detections(detected.detections, split, camera)
+    wanted = (rows >= 0) & split.chosen(where, split.cameras)[rows]
+    if min_score is not None:
+        wanted &= found.scores >= min_score
+    if objects is not None:
+        wanted &= are_of_objects(found.ids[:, 2], objects, split.store, split.store.objects)
+    numbers = np.flatnonzero(wanted)[np.argsort(rows[wanted], kind="stable")]
+    return Items(rows[numbers], _starts(rows[numbers]), numbers, detected=detected)
 
 
 def _group_items(table: Array, rows: Array, scenes: Mapping[int, SceneEntry]) -> Items:
@@ -90,6 +113,14 @@ def choose_items(
     return _group_items(split.index, np.flatnonzero(chosen), split.scenes)
 
 
+def are_of_objects(obj_ids: Array, objects: Any, store: Store, also_known: Iterable[int] = ()) -> Bools:
+    """Mark the ids that `objects` has, as an id or a name."""
+    ids: dict[Any, int] = {obj_id: obj_id for obj_id in (*np.unique(obj_ids).tolist(), *also_known)}
+    ids |= {name: obj_id for obj_id, name in store.object_names.items() if obj_id in ids}
+    require_known("object", as_list(objects), ids, store.location)
+    return np.isin(obj_ids, [ids[name] for name in as_list(objects)])
+
+
 def _wanted_instances(
     store: Store, instances: Array, objects: Any, min_visibility: float | None, must_show: bool
 ) -> Bools:
@@ -98,10 +129,7 @@ def _wanted_instances(
         raise BopkitError("this split has no poses to choose by", hint, store.location)
     wanted = np.ones(len(instances), bool)
     if objects is not None:
-        ids: dict[Any, int] = {obj_id: obj_id for obj_id in np.unique(instances["obj_id"]).tolist()}
-        ids |= {name: obj_id for obj_id, name in store.object_names.items() if obj_id in ids}
-        require_known("object", as_list(objects), ids, store.location)
-        wanted &= np.isin(instances["obj_id"], [ids[name] for name in as_list(objects)])
+        wanted &= are_of_objects(instances["obj_id"], objects, store)
     if must_show or min_visibility is not None:
         if not 0 <= (min_visibility or 0) <= 1:
             raise BopkitError(f"min_visibility is {min_visibility}", "Give a share from 0 to 1.")

@@ -4,17 +4,18 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, overload
 
-import numpy as np
 from typing_extensions import TypeVar, Unpack
 
 from bopkit.bop.conditions import as_list
-from bopkit.errors import BopkitError, require_known
+from bopkit.errors import BopkitError
 from bopkit.loader.dataset import Dataset
 from bopkit.loader.decoder import Decoder
-from bopkit.loader.items import choose_items
+from bopkit.loader.items import choose_items, detection_items
 from bopkit.loader.ranks import Ranks, agreed_commit
-from bopkit.loader.sample import Crop, Sample
+from bopkit.loader.sample import Sample
 from bopkit.loader.split_dataset import SplitDataset
+from bopkit.loader.training.detections import DetectedItems, open_detections
+from bopkit.loader.training.options import XYZ, checked_crop, checked_fields, checked_recipe, require_fitting_filters
 from bopkit.storage.executor import usable_threads
 from bopkit.storage.files import StrPath
 from bopkit.store import opening
@@ -43,6 +44,13 @@ class _LoadOptions(TypedDict, total=False):
     world_size: int | None
     crop: int | None
     crop_margin: float
+    jitter: float
+    keypoints: int | None
+    augment: str | None
+    backgrounds: StrPath | Iterable[StrPath] | None
+    background_share: float
+    detections: StrPath | None
+    min_score: float | None
     threads: int | None
     cache: StrPath | None
     cache_gb: float
@@ -90,6 +98,13 @@ def load(
     world_size: int | None = None,
     crop: int | None = None,
     crop_margin: float = 1.5,
+    jitter: float = 0,
+    keypoints: int | None = None,
+    augment: str | None = None,
+    backgrounds: StrPath | Iterable[StrPath] | None = None,
+    background_share: float = 1,
+    detections: StrPath | None = None,
+    min_score: float | None = None,
     groups: bool = False,
     transform: Callable[[Any], Any] | None = None,
     threads: int | None = None,
@@ -102,6 +117,7 @@ def load(
         source: Whatever `bopkit.open` takes.
         split: The split's name, unless there is only one.
         fields: The images to decode, such as ["rgb", "mask_visib"]. By default, all there are.
+            A crop can also have "xyz", the point of the model that each pixel shows.
         where: A value, or a list of them, for each condition that a sample's scene has to meet.
         objects, min_visibility: Keep the samples that show one of these (ids or names) at least this much, from 0 to 1.
         camera: One or more camera suffixes. By default, all but undistorted copies.
@@ -109,24 +125,32 @@ def load(
         rank, world_size: This process's share. By default those of torch.distributed or torchrun.
         crop, crop_margin: Yield each visible instance instead, as a square of `crop` pixels that shows `crop_margin`
             times its visible box.
+        jitter: Shift each crop by up to this share of its box, and change its side by up to this share.
+        keypoints: Add this many points of each object's mesh, and where the camera sees them.
+        augment: "senseshift6d" for that paper's colour augmentation.
+        backgrounds, background_share: A folder of photographs that replace all but the objects, in this share of items.
+        detections, min_score: Crop from the boxes in this BOP file that have at least this score, and give no poses.
         groups: Yield a list of all of a sweep's samples of one pose and brightness instead.
         transform: A function that is applied to each item, in the worker process if there is one.
         threads: How many decode ahead where there are no workers. By default the usable cores, up to 4.
         cache, cache_gb: A folder that keeps what is downloaded, and its limit in gigabytes.
     """
-    if crop is not None and not (isinstance(crop, int | np.integer) and 0 < crop <= 1 << 13):
-        raise BopkitError(f"crop is {crop!r}", "Give the side of a square in pixels, a whole number from 1 to 8192.")
-    if crop is not None and (groups or not crop_margin > 0):
-        raise BopkitError("cannot crop so", "Give a crop_margin above 0, and no groups.")
+    cut = checked_crop(crop, crop_margin, jitter, groups, detections is not None)
+    require_fitting_filters(detections is not None, min_visibility, min_score)
     if threads is not None and not (isinstance(threads, int) and threads > 0):
         raise BopkitError(f"threads is {threads!r}", "Give 1 or more.")
     stored = _open_on_all_ranks(source, cache, cache_gb).split(split)
     if isinstance(stored, ShardSplit):
         stored.store.fetch_descriptions([stored])
     _ = stored.scenes, stored.store.info  # a damaged description is named now, and not in the middle of a pass
-    wanted = stored.fields if fields is None else as_list(fields)
-    require_known("field", wanted, stored.fields, stored.store.location)
-    items = choose_items(stored, stored.chosen(where, camera), objects, min_visibility, crop is not None, groups)
-    cut = None if crop is None else Crop(int(crop), crop_margin)
-    decoder = Decoder(wanted, cut, groups, transform, usable_threads() if threads is None else threads)
+    found = None if detections is None else open_detections(detections, stored.store)
+    wanted = checked_fields(stored, None if fields is None else as_list(fields), cut is not None, found)
+    if found is None:
+        items = choose_items(stored, stored.chosen(where, camera), objects, min_visibility, cut is not None, groups)
+    else:
+        detected = DetectedItems(found, with_masks="mask_visib" in wanted or backgrounds is not None)
+        items = detection_items(stored, detected, where, camera, objects, min_score)
+    recipe = checked_recipe(stored, items, wanted, keypoints, augment, backgrounds, background_share)
+    stored_fields = [field for field in wanted if field != XYZ]
+    decoder = Decoder(stored_fields, cut, groups, transform, threads or usable_threads(), recipe=recipe)
     return SplitDataset(stored, items, decoder, bool(shuffle), operator.index(seed), Ranks(rank, world_size))

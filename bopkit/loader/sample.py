@@ -1,17 +1,19 @@
-"""What a sample holds, and one instance cut out of it. Every kind of store comes through `build_sample`."""
+"""What a sample holds. Every kind of store comes through `build_sample`."""
 
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from typing_extensions import NotRequired, TypedDict
 
-from bopkit.bop.layout import MASK_KINDS, MODALITIES
+from bopkit.bop.layout import MASK_KINDS
 from bopkit.bop.view import View
 from bopkit.codecs.images import as_rgb8, without_alpha
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Bools, Floats, Ints
 from bopkit.loader.mask_stacks import MaskStack
+from bopkit.loader.pixels import Pixels
 from bopkit.storage import memory
 from bopkit.storage.documents import Document
 
@@ -21,9 +23,10 @@ _VISIBILITY = {
     "bbox_visib": (np.float64, (4,)),
     "visib_fract": (np.float64, ()),
 }
-INSTANCE_KEYS = frozenset((*_POSES, *_VISIBILITY, *MASK_KINDS, "instance_id"))
-# The condition on which each image of a sweep's group depends.
+_WORLD_POSE = {"cam_R_w2c": (3, 3), "cam_t_w2c": (3,)}
+INSTANCE_KEYS = frozenset((*_POSES, *_VISIBILITY, *MASK_KINDS, "instance_id", "keypoints", "keypoints_mm"))
 _NO_SURFACE = 65535  # the step that renderers give the background
+# The condition on which each image of a sweep's group depends.
 _VARIES_WITH = {"rgb": "rgb", "depth": "depth_mode", "mask_visib": "depth_mode"}
 
 
@@ -40,6 +43,8 @@ class Sample(TypedDict):
     conditions: dict[str, Any]
     cam_K: NotRequired[Floats]  # 3x3
     cam_model: NotRequired[dict[str, Any]]
+    cam_R_w2c: NotRequired[Floats]  # 3x3, from the world to the camera
+    cam_t_w2c: NotRequired[Floats]  # 3, mm
     obj_id: NotRequired[Ints]  # N
     cam_R_m2c: NotRequired[Floats]  # Nx3x3
     cam_t_m2c: NotRequired[Floats]  # Nx3, mm
@@ -51,6 +56,12 @@ class Sample(TypedDict):
     unlabelled_obj_ids: NotRequired[list[int]]  # objects that tracking had lost
     gt_index: NotRequired[int]  # of a crop: its instance's place in the image
     crop_T_image: NotRequired[Floats]  # of a crop, 3x3
+    detection_index: NotRequired[int]  # of a detection's crop: its place in the file
+    score: NotRequired[float]  # of a detection
+    time: NotRequired[float]  # the detector's seconds for the whole image, or NaN
+    keypoints_mm: NotRequired[Floats]  # NxKx3, in the model's frame
+    keypoints: NotRequired[Floats]  # NxKx2, where the camera sees them
+    xyz: NotRequired[Array]  # of a crop: HxWx3 float32, mm in the model's frame
     rgb: NotRequired[Array]  # HxWx3 uint8
     gray: NotRequired[Array]  # HxW, as stored
     depth: NotRequired[Array]  # HxW float32, mm
@@ -61,7 +72,7 @@ class Sample(TypedDict):
 
 
 def build_sample(
-    view: View,
+    pixels: Pixels,
     fields: Collection[str],
     conditions: Document,
     group: dict[object, Any] | None = None,
@@ -69,57 +80,77 @@ def build_sample(
 ) -> Sample:
     """Decode these fields of a view. `group` keeps the images that the samples of a sweep's group share."""
     decoded = {} if group is None else group
-    sample: Any = {
+    with decoding(pixels.view):
+        sample: Any = view_labels(pixels.view, conditions) | instance_labels(pixels.view)
+        for field in fields:
+            variant = field, conditions.get(_VARIES_WITH.get(field, ""))
+            if variant not in decoded:
+                decoded[variant] = _decode(pixels, field, packs_masks)
+            if decoded[variant] is not None:
+                sample[field] = decoded[variant]
+    result: Sample = sample
+    return result
+
+
+@contextmanager
+def decoding(view: View) -> Iterator[None]:
+    """Turn what damaged labels or pixels raise into an error that names the view."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        hint = "Run `bopkit validate` to list every problem."
+        raise DataError(f"cannot decode this sample: {cause}", hint, view.origin, view.key) from None
+
+
+def _decode(pixels: Pixels, field: str, packs_masks: bool) -> Array | MaskStack | None:
+    view = pixels.view
+    if field in view.images:
+        return as_given(pixels.image(field), field, view)
+    if field in MASK_KINDS and view.gt == []:
+        return np.zeros((0, *pixels.shape), bool)
+    if field not in view.masks or not view.gt:
+        return None
+    stack = MaskStack.of(pixels.masks(field), len(view.gt))
+    return stack if packs_masks else stack.pixels()
+
+
+def view_labels(view: View, conditions: Document) -> dict[str, Any]:
+    """Return which view this is, and its camera."""
+    camera = view.camera
+    labels: dict[str, Any] = {
         "key": view.key,
         "scene_id": view.scene_id,
         "im_id": view.im_id,
         "sensor": view.sensor,
         "conditions": dict(conditions),
     }
-    try:
-        sample |= _labels(view)
-        for field in fields:
-            variant = field, conditions.get(_VARIES_WITH.get(field, ""))
-            if variant not in decoded:
-                decoded[variant] = _decode(view, field, packs_masks)
-            if decoded[variant] is not None:
-                sample[field] = decoded[variant]
-    except (ValueError, KeyError, TypeError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        hint = "Run `bopkit validate` to list every problem."
-        raise DataError(f"cannot decode this sample: {cause}", hint, view.origin, sample["key"]) from None
-    result: Sample = sample
-    return result
-
-
-def _decode(view: View, field: str, packs_masks: bool) -> Array | MaskStack | None:
-    if field in view.images:
-        return _image(view, field)
-    if field in MASK_KINDS and view.gt == []:
-        return np.zeros((0, *view.shape()), bool)
-    if field not in view.masks or not view.gt:
-        return None
-    stack = MaskStack.of(view.read_masks(field), len(view.gt))
-    return stack if packs_masks else stack.pixels()
-
-
-def _labels(view: View) -> dict[str, Any]:
-    labels: dict[str, Any] = {}
-    if "cam_model" in view.camera:
-        labels["cam_model"] = view.camera["cam_model"]
+    if "cam_model" in camera:
+        labels["cam_model"] = camera["cam_model"]
     else:
-        labels["cam_K"] = np.array(view.camera["cam_K"], np.float64).reshape(3, 3)
-    for entries, columns in ((view.gt, _POSES), (view.gt_info, _VISIBILITY)):
+        labels["cam_K"] = np.array(camera["cam_K"], np.float64).reshape(3, 3)
+    if camera.keys() >= _WORLD_POSE.keys():
+        labels |= {name: np.array(camera[name], np.float64).reshape(shape) for name, shape in _WORLD_POSE.items()}
+    return labels | {key: camera[key] for key in ("timestamp_ns", "unlabelled_obj_ids") if key in camera}
+
+
+def instance_labels(view: View, index: int | None = None) -> dict[str, Any]:
+    """Return the labels of all instances, or of one without the first axis."""
+    labels: dict[str, Any] = {}
+    has_ids = view.gt and all("instance_id" in entry for entry in view.gt)
+    poses = _POSES | ({"instance_id": (np.int64, ())} if has_ids else {})
+    for entries, columns in ((view.gt, poses), (view.gt_info, _VISIBILITY)):
         if entries is not None:
             for name, (dtype, shape) in columns.items():
-                labels[name] = np.array([e[name] for e in entries], dtype).reshape(len(entries), *shape)
-    if view.gt and all("instance_id" in entry for entry in view.gt):
-        labels["instance_id"] = np.array([entry["instance_id"] for entry in view.gt], np.int64)
-    return labels | {key: view.camera[key] for key in ("timestamp_ns", "unlabelled_obj_ids") if key in view.camera}
+                if index is None:
+                    labels[name] = np.array([e[name] for e in entries], dtype).reshape(len(entries), *shape)
+                else:
+                    labels[name] = np.array(entries[index][name], dtype).reshape(shape)[()]
+    return labels
 
 
-def _image(view: View, modality: str) -> Array:
-    pixels = view.image(modality)
+def as_given(pixels: Array, modality: str, view: View) -> Array:
+    """Turn an image, or a part of one, from how it is stored into how a sample has it."""
     if modality == "rgb":
         return as_rgb8(pixels)
     pixels = without_alpha(pixels)
@@ -130,60 +161,7 @@ def _image(view: View, modality: str) -> Array:
     if modality == "depth":
         depth_mm = memory.array(pixels.shape, np.float32)
         np.multiply(pixels, view.camera["depth_scale"], dtype=np.float32, out=depth_mm)
-        if pixels.dtype == np.uint16 and pixels.max() == _NO_SURFACE:
+        if pixels.dtype == np.uint16 and pixels.max(initial=0) == _NO_SURFACE:
             depth_mm[pixels == _NO_SURFACE] = 0
         return depth_mm
     return np.ascontiguousarray(pixels)
-
-
-class Crop(NamedTuple):
-    size_px: int
-    margin: float  # the square's side over the longer side of the visible box
-
-
-def cut_instance(sample: dict[str, Any], index: int, crop: Crop) -> dict[str, Any]:
-    """Cut out one instance. What each instance has loses its first axis, and `crop_T_image` maps the pixels."""
-    left, top, width, height = sample["bbox_visib"][index]
-    scale = crop.size_px / (crop.margin * (max(width, height) + 1))
-    middle = (crop.size_px - 1) / 2
-    crop_T_image = np.array(
-        [[scale, 0, middle - scale * (left + width / 2)], [0, scale, middle - scale * (top + height / 2)], [0, 0, 1]]
-    )
-    cut = {key: value[index] if key in INSTANCE_KEYS else value for key, value in sample.items()}
-    for key in cut.keys() & {*MODALITIES, *MASK_KINDS}:
-        cut[key] = _resample(cut[key], crop_T_image, crop.size_px, blend=key in ("rgb", "gray"))
-    for key in ("bbox_obj", "bbox_visib"):
-        cut[key] = cut[key] * scale + (*crop_T_image[:2, 2], 0, 0)
-    if "cam_K" in cut:
-        cut["cam_K"] = crop_T_image @ cut["cam_K"]
-    else:
-        cut["cam_model"] = _cut_model(cut["cam_model"], crop_T_image, crop.size_px)
-    conditions = dict(sample["conditions"])
-    return cut | {
-        "key": f"{sample['key']}/{index}",
-        "conditions": conditions,
-        "gt_index": index,
-        "crop_T_image": crop_T_image,
-    }
-
-
-def _resample(pixels: Array, crop_T_image: Floats, size_px: int, blend: bool) -> Array:
-    import cv2
-
-    values = pixels.view(np.uint8) if pixels.dtype == bool else pixels
-    flags = cv2.INTER_LINEAR if blend else cv2.INTER_NEAREST
-    return cv2.warpAffine(values, crop_T_image[:2], (size_px, size_px), flags=flags).view(pixels.dtype)
-
-
-def _cut_model(model: dict[str, Any], crop_T_image: Floats, size_px: int) -> dict[str, Any]:
-    """A fisheye's distortion is in focal lengths, so it stays as it is."""
-    params, scale = model["projection_params"], float(crop_T_image[0, 0])
-    *focal_lengths, cx, cy = params[:-12]
-    centre = (crop_T_image @ (cx, cy, 1))[:2].tolist()
-    cut = {"image_width": size_px, "image_height": size_px}
-    cut |= {"valid_radius": model["valid_radius"] * scale} if "valid_radius" in model else {}
-    return {
-        **model,
-        **cut,
-        "projection_params": [*(length * scale for length in focal_lengths), *centre, *params[-12:]],
-    }

@@ -54,13 +54,12 @@ class SplitDataset(Dataset[Item]):
         return items if self._items.are_groups else self._items.rows[items]
 
     def _refs(self, items: Array, epoch: int) -> Iterator[ItemRef]:
-        split, instances = self._split, self._items.instances
+        split = self._split
         ahead, behind = tee(map(int, items))
         stored = split.prefetched(map(self._views, ahead))
         for views, item in zip(stored, behind, strict=True):
             conditions = tuple(split.conditions_of(view.scene_id) for view in views)
-            instance = None if instances is None else int(instances[item])
-            yield ItemRef(views, conditions, instance, self.seed, epoch)
+            yield ItemRef(views, conditions, self._items.subject_of(item), self.seed, epoch)
 
     def _find(self, key: str, epoch: int) -> int:
         items, (image_key, _, instance) = self._items, key.partition("/")
@@ -73,7 +72,7 @@ class SplitDataset(Dataset[Item]):
         return found[0]
 
     def _views(self, item: int) -> tuple[ViewRef, ...]:
-        fields, needs_size = self._decoder.fields, self._decoder.crop is not None
+        fields, needs_size = self._decoder.fields_read, self._decoder.crop is not None
         return tuple(self._split.ref_for(row, fields, needs_size) for row in self._items.rows_of(item))
 
     def _decoding(self, has_threads: bool = True, packs_masks: bool = False) -> Decoder:

@@ -16,6 +16,7 @@ from bopkit.bop.view import View
 from bopkit.errors import BopkitError, DataError, require_known
 from bopkit.loader import order
 from bopkit.loader.decoder import guard_shared
+from bopkit.loader.pixels import Pixels
 from bopkit.loader.progress import Start
 from bopkit.loader.sample import Sample, build_sample
 from bopkit.model import Conditions
@@ -62,7 +63,7 @@ def decode(sample: Mapping[str, Any], fields: str | Iterable[str] | None = None)
     for view, stated in views:
         conditions = split.conditions.get(view.scene_id, stated) if split else stated
         view = view if split or is_group else replace(view, foreign_key=key)
-        samples.append(build_sample(view, wanted, conditions, shared))
+        samples.append(build_sample(Pixels(view), wanted, conditions, shared))
     return guard_shared(samples) if is_group else samples[0]
 
 

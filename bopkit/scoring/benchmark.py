@@ -24,7 +24,7 @@ from bopkit.scoring.sources import FolderScene, ImageShape, TarScene, no_ground_
 from bopkit.shards.index import NO_GROUND_TRUTH
 from bopkit.storage.files import StrPath
 from bopkit.store.base import Store
-from bopkit.store.cameras import choose_camera
+from bopkit.store.cameras import camera_of_each_scene
 from bopkit.store.opening import open_store
 from bopkit.store.scenes import SceneFolders, SceneSplit
 from bopkit.store.targets import Targets, read_targets
@@ -70,14 +70,9 @@ class Benchmark:
         return ",".join(sorted(set(self.sensors.values())))
 
     def _choose_cameras(self, wanted: str | None) -> dict[int, str]:
-        sensors = {}
         if isinstance(self.split, SceneSplit):
             self.split.require_distinct()
-        for scene_id, cameras in self.split.scene_cameras().items():
-            official = self.official.camera_of(scene_id) if self.official else ""
-            place = f"{self.store.location}/{layout.scene_path(self.split.name, scene_id)}"
-            sensors[scene_id] = choose_camera(cameras, wanted, place, official)
-        return sensors
+        return camera_of_each_scene(self.split, wanted)
 
     def _listed(self, challenge: str) -> dict[int, Targets] | None:
         name = self.split.targets_files.get(challenge)

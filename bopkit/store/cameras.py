@@ -5,6 +5,17 @@ from collections.abc import Collection
 from bopkit.bop import layout
 from bopkit.errors import BopkitError, some
 from bopkit.storage.files import StrPath
+from bopkit.store.base import StoredSplit
+
+
+def camera_of_each_scene(split: StoredSplit, wanted: str | None) -> dict[int, str]:
+    """Choose the camera that results and detections are of, by scene."""
+    store, sensors = split.store, {}
+    for scene_id, cameras in split.scene_cameras().items():
+        official = store.official.camera_of(scene_id) if store.official else ""
+        place = f"{store.location}/{layout.scene_path(split.name, scene_id)}"
+        sensors[scene_id] = choose_camera(cameras, wanted, place, official)
+    return sensors
 
 
 def choose_camera(cameras: Collection[str], wanted: str | None, location: StrPath, official: str = "") -> str:

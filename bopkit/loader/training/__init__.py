@@ -1,0 +1,1 @@
+"""What pose networks train on: crops, their targets, and augmentation."""

@@ -1,0 +1,120 @@
+"""The options of `bopkit.load` that serve training, checked against the split before any sample is read."""
+
+from collections.abc import Collection, Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from bopkit.bop.detections import Detections
+from bopkit.bop.layout import MODALITIES
+from bopkit.errors import BopkitError, require_known
+from bopkit.loader.items import Items
+from bopkit.loader.training.backgrounds import Backgrounds, find_photos
+from bopkit.loader.training.placement import Crop
+from bopkit.loader.training.recipe import TrainingRecipe
+from bopkit.storage.files import StrPath
+from bopkit.store.base import StoredSplit
+
+XYZ = "xyz"
+_AUGMENTATIONS = ("senseshift6d",)
+
+
+def checked_crop(crop: Any, margin: Any, jitter: Any, groups: bool, has_detections: bool) -> Crop | None:
+    if not (isinstance(jitter, Real) and 0 <= float(jitter) < 1):
+        raise BopkitError(f"jitter is {jitter!r}", "Give a share of the box's size from 0 to under 1, such as 0.25.")
+    if crop is None:
+        if jitter or has_detections:
+            raise BopkitError(f"{'jitter needs' if jitter else 'detections need'} crops", "Add crop=256, for example.")
+        return None
+    if not (isinstance(crop, int | np.integer) and 0 < crop <= 1 << 13):
+        raise BopkitError(f"crop is {crop!r}", "Give the side of a square in pixels, a whole number from 1 to 8192.")
+    if groups or not (isinstance(margin, Real) and 0 < float(margin) < np.inf):
+        raise BopkitError("cannot crop so", "Give a crop_margin above 0, and no groups.")
+    return Crop(int(crop), float(margin), float(jitter))
+
+
+def require_fitting_filters(has_detections: bool, min_visibility: Any, min_score: Any) -> None:
+    if has_detections and min_visibility is not None:
+        raise BopkitError("a detection has no visibility", "Choose among detections with min_score.")
+    if min_score is not None and not (
+        has_detections and isinstance(min_score, Real) and not np.isnan(float(min_score))
+    ):
+        raise BopkitError(f"min_score is {min_score!r}", "Give a number, and `detections` to choose among.")
+
+
+def checked_fields(
+    split: StoredSplit, fields: list[str] | None, is_cropped: bool, found: Detections | None
+) -> list[str]:
+    """Return the fields that were asked for, or by default all that are stored."""
+    stored = split.fields
+    if found is not None:
+        stored = [field for field in stored if field in MODALITIES] + ["mask_visib"] * bool(found.has_mask.any())
+        for field in (field for field in fields or () if field in (XYZ, "mask", "mask_visib") and field not in stored):
+            hint = "Leave it out of `fields`. A detection has no ground truth, and a mask_visib only from its file."
+            raise BopkitError(f"these detections have no {field}", hint, found.path)
+    if fields is None:
+        return stored
+    if XYZ in fields and not is_cropped:
+        raise BopkitError("xyz needs crops", "Add crop=256, for example. `store.render` gives it for a whole image.")
+    require_known("field", fields, [*stored, XYZ] if is_cropped and found is None else stored, split.store.location)
+    return fields
+
+
+def checked_recipe(
+    split: StoredSplit,
+    items: Items,
+    fields: Collection[str],
+    keypoints: int | None,
+    augment: str | None,
+    backgrounds: StrPath | Iterable[StrPath] | None,
+    background_share: float,
+) -> TrainingRecipe:
+    """Find the meshes and photographs now, so that no worker has to download or search."""
+    if augment is not None:
+        require_known("augmentation", [augment], _AUGMENTATIONS)
+    if (augment is not None or backgrounds is not None) and "rgb" not in fields:
+        cause = "augment and backgrounds change the colour image, and none is loaded"
+        raise BopkitError(cause, 'Put "rgb" in `fields`, or leave them out.', split.store.location)
+    if keypoints is not None and (
+        isinstance(keypoints, bool) or not isinstance(keypoints, int | np.integer) or keypoints < 1
+    ):
+        raise BopkitError(f"keypoints is {keypoints!r}", "Give their number, such as 8.")
+    photos = None if backgrounds is None else _checked_backgrounds(split, items, backgrounds, background_share)
+    objects = (
+        [split.store.objects[obj_id] for obj_id in _object_ids(split, items)] if keypoints or XYZ in fields else []
+    )
+    return TrainingRecipe(
+        {stored.obj_id: stored.mesh_path.absolute() for stored in objects} if XYZ in fields else None,
+        {stored.obj_id: stored.keypoints(keypoints) for stored in objects} if keypoints else None,
+        int(keypoints or 0),
+        augment is not None,
+        photos,
+    )
+
+
+def _checked_backgrounds(split: StoredSplit, items: Items, given: Any, share: Any) -> Backgrounds:
+    if not (isinstance(share, Real) and 0 <= float(share) <= 1):
+        raise BopkitError(f"background_share is {share!r}", "Give a share from 0 to 1.")
+    if items.detected:
+        found = items.detected.detections
+        for row in np.intersect1d(np.flatnonzero(~found.has_mask), np.asarray(items.instances))[:1]:
+            raise found.error(row, "it has no segmentation, which backgrounds need", "Leave `backgrounds` out.")
+    elif "mask_visib" not in split.fields:
+        raise BopkitError("backgrounds need mask_visib", "Run `bopkit annotate` first.", split.store.location)
+    return Backgrounds(find_photos(given), float(share))
+
+
+def _object_ids(split: StoredSplit, items: Items) -> list[int]:
+    """List the objects that the items show."""
+    if items.detected:
+        obj_ids = items.detected.detections.ids[items.instances, 2]
+    else:
+        counts, instances = split.instances()
+        counts = counts.clip(0).astype(np.int64)
+        if items.instances is None:
+            obj_ids = instances["obj_id"][np.repeat(np.isin(np.arange(len(counts)), items.rows), counts)]
+        else:
+            obj_ids = instances["obj_id"][(np.cumsum(counts) - counts)[items.rows] + items.instances]
+    ids: list[int] = np.unique(obj_ids).tolist()
+    return ids

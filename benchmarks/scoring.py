@@ -1,9 +1,14 @@
-"""eval on the LM-O benchmark set beside bop_toolkit's eval_bop19_pose, and on all of SenseShift6D's Test-Var."""
+"""eval and compare on LM-O and on ten copies of it, beside bop_toolkit's scripts, and on SenseShift6D's Test-Var.
+
+The toolkit's 2D figures need the fork of pycocotools that it names in its pyproject.toml.
+"""
 
 import csv
 import json
 import shutil
+import time
 import timeit
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -12,10 +17,15 @@ import numpy as np
 
 import bopkit
 from benchmarks import sets, sweep
-from benchmarks.measure import BOPKIT, median_of, parser, python_call, run, show, table
+from benchmarks.measure import BOPKIT, Timing, median_of, parser, python_call, run, show, table
 from benchmarks.toolkit import Toolkit
+from tests.support import detections, read_json
+from tests.support.handmade import write_json
 
 SUBMISSION = "megapose_lmo-test.csv"
+PAPERS_METRICS = ("auc_add_10cm", "auc_add-s_10cm", "5deg5cm")
+GUESSES = 12  # for each instance, which makes about 90 detections an image; BOP scores up to 100 of each object
+_ID_STEP = 10_000  # between an image and its copy
 
 
 def write_lmo(data: Path, root: Path) -> None:
@@ -34,19 +44,91 @@ def write_lmo(data: Path, root: Path) -> None:
     shutil.copyfile(official / "test_targets_bop19.json", root / "test_targets_bop19.json")
 
 
+def time_eval(job: str, root: Path, results: Path, metrics: str, peer: Timing | None = None) -> dict[str, float]:
+    """Time the command, a new Python, and a call in a Python that has made one before."""
+    overall = bopkit.evaluate(root, results, metrics=metrics)["overall"]  # which also compiles the loops
+    call = python_call(f"bopkit.evaluate({str(root)!r}, {str(results)!r}, metrics={metrics!r})")
+    show(f"{job}: {metrics}", median_of(3, lambda: None, (*BOPKIT, "eval", root, results, "--metrics", metrics)), peer)
+    show(f"{job}: {metrics}, Python", median_of(3, lambda: None, call), peer)
+    start = time.perf_counter()
+    bopkit.evaluate(root, results, metrics=metrics)
+    show(f"{job}: {metrics}, a later call", Timing(time.perf_counter() - start), peer)
+    return overall
+
+
 def time_lmo(data: Path, folder: Path, toolkit: Toolkit) -> str:
-    root, results = folder / "lmo", (data / "bop/lmo-all-annotations" / SUBMISSION).resolve()
+    root, results = folder / "lmo", shutil.copyfile(data / "bop/lmo-all-annotations" / SUBMISSION, folder / SUBMISSION)
     write_lmo(data, root)
-    ours = bopkit.evaluate(root, results)["overall"]  # which also compiles the loops
-    options = ("--result_filenames", SUBMISSION, "--results_path", results.parent, "--eval_path", folder / "eval")
-    script = toolkit.checkout / "scripts/eval_bop19_pose.py"
-    peer = toolkit.run((script, *options, "--renderer_type", "vispy", "--num_workers", 2), datasets=folder)
-    show("lmo: eval", median_of(3, lambda: None, (*BOPKIT, "eval", root, results)), peer)
-    call = python_call(f"bopkit.evaluate({str(root)!r}, {str(results)!r})")
-    show("lmo: eval, Python", median_of(3, lambda: None, call), peer)
-    theirs = json.loads(next((folder / "eval").rglob("scores_bop19.json")).read_text())
+    peer, theirs = run_script(toolkit, "eval_bop19_pose", results, "--renderer_type", "vispy", "--num_workers", 2)
+    ours = time_eval("lmo", root, results, "bop19", peer)
     pairs = ((kind, ours[f"ar_{kind}"], theirs[f"bop19_average_recall_{kind}"]) for kind in ("vsd", "mssd", "mspd"))
     return "; ".join(f"{kind} {own:.5f}, peer {other:.5f}" for kind, own, other in pairs)
+
+
+def copied(entries: list[dict], key: str, copies: int) -> list[dict]:
+    return [entry | {key: entry[key] + copy * _ID_STEP} for copy in range(copies) for entry in entries]
+
+
+def write_copies(source: Path, root: Path, copies: int) -> Path:
+    """Repeat LM-O's labels, targets and submission under new image ids, without images. Returns the submission."""
+    sets.copy_files(source / "models_eval", root / "models_eval")
+    for kind in ("camera", "gt", "gt_info"):
+        entries = read_json(source / sets.SCENE / f"scene_{kind}.json").items()
+        repeated = {int(im_id) + copy * _ID_STEP: entry for copy in range(copies) for im_id, entry in entries}
+        write_json(root / sets.SCENE / f"scene_{kind}.json", repeated)
+    targets = copied(read_json(source / "test_targets_bop19.json"), "im_id", copies)
+    write_json(root / "test_targets_bop19.json", targets)
+    images = dict.fromkeys(target["im_id"] for target in targets)
+    write_json(root / "test_targets_bop24.json", [{"scene_id": 2, "im_id": im_id} for im_id in images])
+    header, *rows = (line.split(",", 2) for line in (source / SUBMISSION).read_text().splitlines())
+    rows = [(scene, str(int(im_id) + copy * _ID_STEP), rest) for copy in range(copies) for scene, im_id, rest in rows]
+    (root.parent / SUBMISSION).write_text("".join(",".join(row) + "\n" for row in (header, *rows)))
+    return root.parent / SUBMISSION
+
+
+def run_script(toolkit: Toolkit, name: str, results: Path, *options: object) -> tuple[Timing, dict[str, float]]:
+    """Run a scoring script on the dataset beside `results`, and read its scores."""
+    out = results.parent / "eval"
+    shutil.rmtree(out, ignore_errors=True)
+    places = ("--result_filenames", results.name, "--results_path", results.parent, "--eval_path", out)
+    timing = toolkit.run((toolkit.checkout / f"scripts/{name}.py", *places, *options), datasets=results.parent)
+    return timing, read_json(next(out.glob("*/scores_bop*.json")))
+
+
+def time_2d(source: Path, folder: Path, toolkit: Toolkit, sizes: list[int]) -> Iterator[str]:
+    toolkit.run((toolkit.checkout / "scripts/calc_gt_coco.py", "--dataset", "lmo"), datasets=source.parent)
+    coco = read_json(source / sets.SCENE / "scene_gt_coco.json")
+    found = detections.perturbed(source / sets.SCENE, [category["id"] for category in coco["categories"]], GUESSES)
+    for copies in sizes:
+        write_copies(source, root := folder / f"2d-{copies}/lmo", copies)
+        annotations = [entry | {"id": n} for n, entry in enumerate(copied(coco["annotations"], "image_id", copies), 1)]
+        repeated = {"images": copied(coco["images"], "id", copies), "annotations": annotations}
+        (root / sets.SCENE / "scene_gt_coco.json").write_text(json.dumps(coco | repeated))
+        for kind, results in detections.write_variants(root.parent, copied(found, "image_id", copies)).items():
+            task, job = "bbox" if kind == "boxes" else "segm", f"{len(found) * copies:,} {kind}"
+            peer, theirs = run_script(toolkit, "eval_bop22_coco", results, "--ann_type", task)
+            yield f"{job}: {task} {time_eval(job, root, results, task, peer)[task]:.6f}, peer {theirs['AP']:.6f}"
+
+
+def time_bop25(source: Path, folder: Path, toolkit: Toolkit, sizes: list[int]) -> Iterator[str]:
+    for copies in sizes:
+        results = write_copies(source, root := folder / f"bop25-{copies}/lmo", copies)
+        peer, theirs = run_script(toolkit, "eval_bop24_pose", results, "--num_workers", 2)
+        ours = time_eval(f"lmo x{copies}", root, results, "bop24,bop25", peer)  # the script gives both
+        yield f"lmo x{copies}: bop25_mm {ours['bop25_mm']:.6f}, peer {theirs['bop25_mAP_mm']:.6f}"
+
+
+def time_papers(source: Path, folder: Path, sizes: list[int]) -> None:
+    """The toolkit has no script for these."""
+    for copies in sizes:
+        results = write_copies(source, root := folder / f"papers-{copies}/lmo", copies)
+        for metric in PAPERS_METRICS:
+            time_eval(f"lmo x{copies}", root, results, metric)
+        methods = [str(shutil.copyfile(results, results.with_name(f"{name}.csv"))) for name in "abc"]
+        command = (*BOPKIT, "compare", root, *methods, "--by", "object")
+        call = python_call(f"bopkit.compare({str(root)!r}, {methods!r}, by='object')")
+        show(f"lmo x{copies}: compare, 3 methods", median_of(1, lambda: None, command))
+        show(f"lmo x{copies}: compare, 3 methods, Python", median_of(1, lambda: None, call))
 
 
 def time_test_var(data: Path, folder: Path) -> str:
@@ -86,12 +168,23 @@ def time_loop(data: Path, folder: Path) -> str:
 def main() -> None:
     arguments = parser(__doc__)
     Toolkit.add_arguments(arguments)
-    arguments.add_argument("--sets", nargs="+", choices=("lmo", "test_var", "loop"), default=("lmo", "test_var"))
+    arguments.add_argument(
+        "--sets", nargs="+", choices=("lmo", "2d", "bop25", "papers", "test_var", "loop"), default=["lmo"]
+    )
+    arguments.add_argument("--copies", nargs="+", type=int, default=[1, 10], help="of LM-O, in 2d, bop25 and papers")
     options = arguments.parse_args()
     toolkit, notes = Toolkit(options.toolkit.resolve(), options.toolkit_python), []
     with table(options.scratch) as scratch:
         if "lmo" in options.sets:
             notes.append(time_lmo(options.data, scratch, toolkit))
+        if {"2d", "bop25", "papers"} & set(options.sets):
+            source = detections.write_lmo_with_ovals(options.data, scratch / "ovals/lmo", 200)
+        if "2d" in options.sets:
+            notes += time_2d(source, scratch, toolkit, options.copies)
+        if "bop25" in options.sets:
+            notes += time_bop25(source, scratch, toolkit, options.copies)
+        if "papers" in options.sets:
+            time_papers(source, scratch, options.copies)
         if "test_var" in options.sets:
             notes.append(time_test_var(options.data, scratch))
         if "loop" in options.sets:

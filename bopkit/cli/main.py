@@ -1,6 +1,7 @@
 """The `bopkit` command."""
 
 import errno
+import gc
 import io
 import signal
 import sys
@@ -17,6 +18,7 @@ from bopkit.cli.sharing import card, diff, export, publish, pull, shard
 from bopkit.errors import BopkitError
 from bopkit.version import VERSION
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # at the usual 700, collecting takes a fifth of the start-up
 _OS_HINTS = {
     errno.ENOSPC: "Free some space and repeat the command; it continues where it stopped.",
     errno.EACCES: "Check the permissions.",
@@ -53,12 +55,15 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that it cleans up
     sys.warnoptions.append("ignore:resource_tracker")  # for the process that tidies up after a kill
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         app(prog_name="bopkit")
     except BopkitError as error:
         _fail(error)
     except OSError as error:
         _fail(BopkitError(error.strerror or str(error), _OS_HINTS.get(error.errno or 0, ""), error.filename))
+    finally:
+        gc.freeze()  # or Python would search all of Numba's objects for garbage as it exits
 
 
 def _fail(error: BopkitError) -> NoReturn:

@@ -47,17 +47,15 @@ def _corner_weights(x: float, y: float, normals: tuple[Vector, Vector, Vector]) 
 def hit_depth(x: float, y: float, normals: tuple[Vector, Vector, Vector], corner_z: Vector) -> float:
     """Return the z at which the ray (x, y, 1) meets a triangle, or 0."""
     w0, w1, w2 = _corner_weights(x, y, normals)
-    total = w0 + w1 + w2
-    if (min(w0, w1, w2) < 0 and max(w0, w1, w2) > 0) or total == 0:
-        return 0.0
-    z = (w0 * corner_z[0] + w1 * corner_z[1] + w2 * corner_z[2]) / total
-    return z if z >= NEAR_MM else 0.0
+    z = (w0 * corner_z[0] + w1 * corner_z[1] + w2 * corner_z[2]) / (w0 + w1 + w2)
+    # Without branches: on a fine mesh no processor can foresee them, and they cost more than the arithmetic.
+    return z if ((min(w0, w1, w2) >= 0) | (max(w0, w1, w2) <= 0)) & (z >= NEAR_MM) else 0.0
 
 
 @njit(inline="always")
 def is_nearer(z: float, drawn_z: float) -> bool:
     """Tell whether a hit comes before what a pixel shows so far, which is 0 for nothing."""
-    return drawn_z == 0 or z < drawn_z
+    return (drawn_z == 0) | (z < drawn_z)
 
 
 @njit(error_model="numpy")
@@ -124,6 +122,16 @@ def _row_span(y: float, normals: tuple[Vector, Vector, Vector], side: float, lef
     return left, right
 
 
+@njit(inline="always")
+def _draw(z: float, face: int, row: int, column: int, depth: Floats, face_map: Ints | None) -> None:
+    place = np.uint32(row), np.uint32(column)
+    drawn_z = depth[place]
+    is_shown = (z > 0) & is_nearer(z, drawn_z)
+    depth[place] = np.float32(z) if is_shown else drawn_z
+    if face_map is not None and is_shown:  # decided when Numba compiles, so depth alone pays nothing for it
+        face_map[place] = face
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def rasterise(
     points: Floats, pixels: Ints, faces: Ints, depth_left: int, depth_top: int, depth: Floats, face_map: Ints | None
@@ -148,17 +156,20 @@ def rasterise(
             continue
         normals = edge_normal(points, b, c), edge_normal(points, c, a), edge_normal(points, a, b)
         corner_z = points[a, 2], points[b, 2], points[c, 2]
+        if right - left <= _NARROW_PX:
+            x, y = left, top
+            for _ in range((right - left) * (bottom - top)):  # one loop, since the end of each is mispredicted
+                z = hit_depth(x + 0.5, y + 0.5, normals, corner_z)
+                _draw(z, face, y - depth_top, x - depth_left, depth, face_map)
+                ends_row = x + 1 == right
+                x, y = x + 1 - ends_row * (right - left), y + ends_row
+            continue
         side = normals[0][0] * points[a, 0] + normals[0][1] * points[a, 1] + normals[0][2] * points[a, 2]
         for y in range(top, bottom):
-            start, stop = left, right
-            if right - left > _NARROW_PX:
-                start, stop = _row_span(y + 0.5, normals, side, left, right)
+            start, stop = _row_span(y + 0.5, normals, side, left, right)
             for x in range(start, stop):
                 z = hit_depth(x + 0.5, y + 0.5, normals, corner_z)
-                if z > 0 and is_nearer(z, depth[y - depth_top, x - depth_left]):
-                    depth[y - depth_top, x - depth_left] = z
-                    if face_map is not None:  # decided when Numba compiles, so depth alone pays nothing for it
-                        face_map[y - depth_top, x - depth_left] = face
+                _draw(z, face, y - depth_top, x - depth_left, depth, face_map)
 
 
 @njit(inline="always")

@@ -6,18 +6,21 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import numpy as np
 
-from bopkit.codecs.coco_masks import RunLengths, Segmentation, parse_masks
+from bopkit.codecs.coco_masks import NO_SIZE, RunLengths, RunTable, Segmentation
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Bools, Floats, Ints
 from bopkit.storage.documents import MAX_GB, parse_json, read_json_bytes
 
 _Id = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+_IDS = ("scene_id", "image_id", "category_id")
 _NO_BOX = (np.nan,) * 4
 _FAULT = re.compile(r"(?P<cause>.*) - at `\$\[(?P<index>\d+)\]\.?(?P<key>.*)`")
 _LAYOUT = (
@@ -64,12 +67,15 @@ class Detections:
 
     def masks(self, rows: Sequence[int]) -> Iterator[RunLengths]:
         """Parse the masks of these rows. `RunLengths.mask` gives the pixels."""
-        for row, runs in zip(rows, parse_masks([self._segmentations[row] for row in rows]), strict=True):
-            if runs is None:
-                cause = "the counts of its segmentation are not run lengths that fill its size"
-                hint = "Give COCO's counts, as a list or a text, and the size as height and width."
-                raise self.error(row, cause if self.has_mask[row] else "it has no segmentation", hint)
-            yield runs
+        yield from self.mask_table(rows).masks()
+
+    def mask_table(self, rows: Sequence[int]) -> RunTable:
+        table = RunTable.parsed([self._segmentations[row] for row in rows])
+        for row in (rows[place] for place in np.flatnonzero(table.areas < 0)):
+            cause = "the counts of its segmentation are not run lengths that fill its size"
+            hint = "Give COCO's counts, as a list or a text, and the size as height and width."
+            raise self.error(row, cause if self.has_mask[row] else "it has no segmentation", hint)
+        return table
 
 
 def is_detection_file(path: Path) -> bool:
@@ -87,11 +93,11 @@ def read_detections(path: Path) -> Detections:
     times_s = np.array([entry.time for entry in entries], float)
     detections = Detections(
         path,
-        np.array([(entry.scene_id, entry.image_id, entry.category_id) for entry in entries], np.int64).reshape(-1, 3),
+        np.column_stack([np.fromiter(map(attrgetter(key), entries), np.int64, len(entries)) for key in _IDS]),
         np.array([entry.score for entry in entries], float),
-        np.array([entry.bbox or _NO_BOX for entry in entries], float).reshape(-1, 4),
+        np.fromiter(chain.from_iterable([entry.bbox or _NO_BOX for entry in entries]), float).reshape(-1, 4),
         np.where(times_s >= 0, times_s, np.nan),  # BOP writes -1
-        np.array([segmentation.size is not None for segmentation in segmentations], bool),
+        np.array([segmentation.size != NO_SIZE for segmentation in segmentations], bool),
         segmentations,
     )
     is_finite = np.isfinite(detections.scores) & (np.isfinite(detections.boxes_px).all(axis=1) | ~detections.has_box)

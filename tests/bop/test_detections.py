@@ -43,6 +43,17 @@ def test_both_kinds_of_run_lengths_give_the_pixels(tmp_path):
         assert runs.area == masks[row // 2].sum()
 
 
+def test_counts_may_be_indented_or_escaped(tmp_path):
+    mask = np.random.default_rng(0).random((200, 50)) < 0.05
+    text = coco.encode(np.asfortranarray(mask, np.uint8))["counts"].decode()
+    listed = np.diff([0, *np.flatnonzero(np.diff(mask.ravel("F"), prepend=False)), mask.size]).tolist()
+    entries = [ENTRY | {"segmentation": {"counts": counts, "size": mask.shape}} for counts in (text, listed)]
+    assert "<" in text and "\\" in text
+    (tmp_path / "found.json").write_text(json.dumps(entries, indent="\t").replace("<", r"\u003c"))
+    for runs in read_detections(tmp_path / "found.json").masks([0, 1]):
+        assert np.array_equal(runs.mask().pixels(), mask)
+
+
 def test_a_file_may_be_compressed_and_loosely_typed(tmp_path):
     entries = [
         ENTRY | {"image_id": 3.0, "segmentation": {}, "time": -1, "note": "kept out"},
@@ -68,7 +79,7 @@ def test_a_file_may_be_compressed_and_loosely_typed(tmp_path):
         *(
             ({"segmentation": {"counts": counts, "size": size}}, "detection 2: the counts")
             for counts, size in [([1, 2], [2, 2]), ([5, -1], [2, 2]), ([4], [-2, -2]), ([10**30], [2, 2]), (4, [2, 2])]
-            + [(text, [2, 2]) for text in ("", "4P", "é4", "3")]
+            + [(text, [2, 2]) for text in ("", "4P", "é4", "3", "4\n", "o" * 20 + "4")]
         ),
     ],
 )

@@ -1,15 +1,17 @@
 """COCO's rules for which detections find which instances, for all images at once."""
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from bopkit.bop.detections import Detections
+from bopkit.codecs.coco_masks import RunTable
 from bopkit.geometry.arrays import Bools, Floats, Ints
 from bopkit.scoring.coco.truth import TrueRegion
 from bopkit.scoring.metrics import IOUS, MOST_DETECTIONS, Metric
+
+_MASKS_AT_ONCE = 1024
 
 
 class Pairs(NamedTuple):
@@ -17,6 +19,14 @@ class Pairs(NamedTuple):
 
     detections: Ints
     instances: Ints
+
+
+def numbered(first: Ints, second: Ints) -> tuple[Ints, Ints]:
+    """Give the rows of two tables numbers, which are equal where the rows are."""
+    rows = np.concatenate([first, second])
+    order, numbers = np.lexsort(rows.T[::-1]), np.empty(len(rows), np.int64)
+    numbers[order] = np.diff(rows[order], axis=0, prepend=-1).any(axis=1).cumsum()
+    return numbers[: len(first)], numbers[len(first) :]
 
 
 def _places(groups: Ints) -> Ints:
@@ -31,11 +41,8 @@ class RegionMatcher:
 
     def __init__(self, regions: Sequence[TrueRegion], detections: Detections, rows: Ints, task: str) -> None:
         self._regions, self._detections = regions, detections
-        numbers: dict[tuple[int, ...], int] = {}
-        true_groups, groups = (
-            np.array([numbers.setdefault(ids, len(numbers)) for ids in table], np.int64)
-            for table in ((region.ids for region in regions), zip(*detections.ids[rows].T.tolist(), strict=True))
-        )
+        true_ids = np.array([region.ids for region in regions], np.int64).reshape(-1, 3)
+        true_groups, groups = numbered(true_ids, detections.ids[rows])
         ranks = _places(groups)
         self.is_kept = ranks < MOST_DETECTIONS
         self._rows, self._groups, self._ranks = rows[self.is_kept], groups[self.is_kept], ranks[self.is_kept]
@@ -60,27 +67,24 @@ class RegionMatcher:
         return ious
 
     def _mask_ious(self, pairs: Pairs) -> Floats:
-        """Measure on the run lengths, where the sizes allow a match. Fills in the areas without a box."""
-        bare = np.setdiff1d(np.flatnonzero(np.isnan(self._areas_px)), pairs.detections)
-        self._areas_px[bare] = [runs.area for runs in self._detections.masks(self._rows[bare].tolist())]
-        masks, ious = self._detections.masks(self._rows[np.unique(pairs.detections)].tolist()), []
-        true_areas: dict[int, int] = {}
-        by_detection = groupby(np.column_stack(pairs).tolist(), lambda pair: pair[0])
-        for (detection, candidates), found in zip(by_detection, masks, strict=True):
-            area = found.area
-            if np.isnan(self._areas_px[detection]):
-                self._areas_px[detection] = area
-            for _, instance in candidates:
-                true = self._regions[instance].mask
-                assert true is not None
-                if found.shape != true.shape:
-                    cause = f"its segmentation has the size {list(found.shape)}, and its image {list(true.shape)}"
-                    raise self._detections.error(self._rows[detection], cause, "Give masks at the image's size.")
-                true_area = true_areas.get(instance) or true_areas.setdefault(instance, true.area)
-                may_match = 0 < max(area, true_area) * IOUS[0] <= min(area, true_area)
-                shared = found.overlap(true) if may_match else 0
-                ious.append(shared and shared / (area + true_area - shared))
-        return np.array(ious, float)
+        """Parse only the masks that have a partner, or no box to take the area from. Fills in those areas."""
+        true = RunTable.joined([region.mask for region in self._regions if region.mask])
+        is_wanted, ious = np.isnan(self._areas_px), np.zeros(len(pairs.detections))
+        is_wanted[pairs.detections] = True
+        wanted = np.flatnonzero(is_wanted)
+        for start in range(0, len(wanted), _MASKS_AT_ONCE):
+            batch = wanted[start : start + _MASKS_AT_ONCE]
+            found = self._detections.mask_table(self._rows[batch].tolist())
+            self._areas_px[batch] = np.where(np.isnan(self._areas_px[batch]), found.areas, self._areas_px[batch])
+            now = slice(*np.searchsorted(pairs.detections, (batch[0], batch[-1] + 1)))
+            masks, instances = np.searchsorted(batch, pairs.detections[now]), pairs.instances[now]
+            for pair in np.flatnonzero(found.shapes[masks] != true.shapes[instances])[:1] // 2:
+                size, true_size = found.shapes[masks[pair]].tolist(), true.shapes[instances[pair]].tolist()
+                cause = f"its segmentation has the size {size}, and its image {true_size}"
+                raise self._detections.error(self._rows[batch[masks[pair]]], cause, "Give masks at the image's size.")
+            shared = found.overlaps(masks, true, instances)
+            ious[now] = shared / np.maximum(found.areas[masks] + true.areas[instances] - shared, 1)
+        return ious
 
     def verdicts(self, metric: Metric, is_sought: Bools) -> Ints:
         """Return, for each kept detection and each of the metric's thresholds: 1 right, 0 wrong or -1 left out."""

@@ -10,7 +10,7 @@ from bopkit.bop.detections import Detections
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Bools
 from bopkit.scoring.benchmark import Benchmark
-from bopkit.scoring.coco.matching import RegionMatcher
+from bopkit.scoring.coco.matching import RegionMatcher, numbered
 from bopkit.scoring.coco.truth import TrueRegion, read_regions
 from bopkit.scoring.outcome import Outcome, Rows
 from bopkit.scoring.plan import Rules
@@ -32,7 +32,7 @@ class Regions:
 
     def __init__(self, benchmark: Benchmark, rules: Rules, executor: Executor) -> None:
         self._benchmark, self._rules = benchmark, rules
-        self._images: set[tuple[int, int]] = set()
+        self._images: list[tuple[int, int]] = []
         self._regions: list[TrueRegion] = []
         no_ids, no_numbers = np.zeros((0, 3), np.int64), np.zeros(0)
         jobs = benchmark.jobs(rules, Estimates(no_ids, no_numbers, no_numbers, no_numbers, no_ids))
@@ -41,14 +41,14 @@ class Regions:
             for images, regions in executor.map(
                 "Reading", read, jobs, total=scenes, size=lambda job: job.im_ids.start == 0
             ):
-                self._images.update(images)
+                self._images += images
                 self._regions += regions
 
     def score(self, detections: Detections) -> Outcome:
         metrics, regions = self._rules.precisions, self._regions
-        is_scored = [image in self._images for image in zip(*detections.ids[:, :2].T.tolist(), strict=True)]
+        is_scored = np.isin(*numbered(detections.ids[:, :2], np.array(self._images, np.int64).reshape(-1, 2)))
         rows = np.lexsort((-detections.scores, detections.ids[:, 1], detections.ids[:, 0]))
-        rows = rows[np.array(is_scored, bool)[rows]]
+        rows = rows[is_scored[rows]]
         if regions and not len(rows):
             cause = f"no detection is in an image that is scored in {self._benchmark.split.name}"
             raise DataError(cause, "Check --split, and scene_id and image_id.", detections.path)

@@ -8,7 +8,7 @@ import msgspec
 
 from bopkit.bop import layout
 from bopkit.bop.view import View
-from bopkit.codecs.coco_masks import RunLengths, Segmentation, parse_masks
+from bopkit.codecs.coco_masks import RunLengths, RunTable, Segmentation
 from bopkit.errors import DataError, located
 from bopkit.scoring.plan import Rules, ScoringRun
 from bopkit.scoring.sources import FolderScene
@@ -72,9 +72,9 @@ def _from_file(path: Path, scene_id: int, im_ids: set[int], with_masks: bool) ->
     segmentations = [entry.segmentation for entry in entries if isinstance(entry.segmentation, Segmentation)]
     if not im_ids <= {image.id for image in coco.images} or (with_masks and len(segmentations) < len(entries)):
         return None
-    masks = list(parse_masks(segmentations)) if with_masks else [None] * len(entries)
-    if with_masks and None in masks:
-        raise DataError("a segmentation is damaged", _REDO, path, f"image {entries[masks.index(None)].image_id}")
+    masks = RunTable.parsed(segmentations).masks() if with_masks else [None] * len(entries)
+    for entry in (entry for entry, mask in zip(entries, masks, strict=True) if mask and mask.area < 0):
+        raise DataError("a segmentation is damaged", _REDO, path, f"image {entry.image_id}")
     return [
         TrueRegion((scene_id, entry.image_id, entry.category_id), entry.bbox, entry.area, entry.ignore, mask)
         for entry, mask in zip(entries, masks, strict=True)
@@ -96,6 +96,8 @@ def _from_masks(view: View, with_boxes: bool, with_masks: bool) -> Iterator[True
     for pose, info, mask_visib, mask in zip(view.gt, view.gt_info, visible, whole, strict=True):
         if not (mask_visib.window.is_empty or mask.window.is_empty):
             box_px = mask.window.left, mask.window.top, *mask.window.shape[::-1]
-            runs = RunLengths(mask_visib.shape, mask_visib.run_lengths().cumsum()) if with_masks else None
+            runs = (
+                RunLengths(mask_visib.shape, mask_visib.run_lengths().cumsum(), mask_visib.area) if with_masks else None
+            )
             ids, is_ignored = (view.scene_id, view.im_id, pose["obj_id"]), info["visib_fract"] < layout.MIN_VISIB_FRACT
             yield TrueRegion(ids, box_px, mask_visib.area, is_ignored, runs)

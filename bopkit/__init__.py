@@ -24,6 +24,7 @@ if _typing.TYPE_CHECKING:
     from bopkit.hub.publish import publish as publish
     from bopkit.loader.dataset import Dataset as Dataset
     from bopkit.loader.loading import load as load
+    from bopkit.loader.mixing import mix as mix
     from bopkit.loader.sample import Sample as Sample
     from bopkit.loader.webdataset import decode as decode
     from bopkit.scoring.comparison.run import MethodComparison as MethodComparison
@@ -66,6 +67,7 @@ else:
         "hub.publish": "PublishSummary publish",
         "loader.dataset": "Dataset",
         "loader.loading": "load",
+        "loader.mixing": "mix",
         "loader.sample": "Sample",
         "loader.webdataset": "decode",
         "scoring.comparison.run": "MethodComparison compare",

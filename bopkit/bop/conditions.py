@@ -20,6 +20,8 @@ def as_list(value: Any) -> list[Any]:
 
 def matching(scenes: Mapping[Key, Conditions], where: Mapping[str, Any], location: StrPath | None = None) -> set[Key]:
     """Return the scenes that have one of the values of each condition. Every value has to occur in some scene."""
+    if not isinstance(where, Mapping):
+        raise BopkitError(f"where is {where!r}", 'Give a dict, such as {"brightness": [5, 25]}.')
     require_known("condition", where, sorted({name for conditions in scenes.values() for name in conditions}), location)
     chosen = set(scenes)
     for name, values in where.items():

@@ -66,11 +66,11 @@ def _instance_items(owners: Array, chosen: Bools) -> Items:
 
 
 def detection_items(
-    split: StoredSplit, detected: DetectedItems, where: Any, camera: Any, objects: Any, min_score: float | None
+    split: StoredSplit, detected: DetectedItems, chosen: Bools, camera: Any, objects: Any, min_score: float | None
 ) -> Items:
     """Make an item of each chosen detection, in the order of the split's rows."""
     found, rows = detected.detections, rows_of_detections(detected.detections, split, camera)
-    wanted = (rows >= 0) & split.chosen(where, split.cameras)[rows]
+    wanted = (rows >= 0) & chosen[rows]
     if min_score is not None:
         wanted &= found.scores >= min_score
     if objects is not None:
@@ -96,13 +96,21 @@ def _group_items(table: Array, rows: Array, scenes: Mapping[int, SceneEntry]) ->
 
 
 def choose_items(
-    split: StoredSplit, chosen: Bools, objects: Any, min_visibility: float | None, of_instances: bool, of_groups: bool
+    split: StoredSplit,
+    chosen: Bools,
+    objects: Any,
+    min_visibility: float | None,
+    of_instances: bool,
+    of_groups: bool,
+    also_known: Iterable[int],
 ) -> Items:
     """Make items of the `chosen` rows that show one of the objects well enough. Only the index is read."""
     if of_instances or objects is not None or min_visibility is not None:
         counts, instances = split.instances()
         owners = np.repeat(np.arange(len(counts)), counts.clip(0))
-        wanted = chosen[owners] & _wanted_instances(split.store, instances, objects, min_visibility, of_instances)
+        wanted = chosen[owners] & _wanted_instances(
+            split.store, instances, objects, min_visibility, of_instances, also_known
+        )
         if of_instances:
             return _instance_items(owners, wanted)
         chosen = np.bincount(owners[wanted], minlength=len(chosen)) > 0
@@ -122,14 +130,19 @@ def are_of_objects(obj_ids: Array, objects: Any, store: Store, also_known: Itera
 
 
 def _wanted_instances(
-    store: Store, instances: Array, objects: Any, min_visibility: float | None, must_show: bool
+    store: Store,
+    instances: Array,
+    objects: Any,
+    min_visibility: float | None,
+    must_show: bool,
+    also_known: Iterable[int],
 ) -> Bools:
     if not len(instances):
         hint = "Leave out objects, min_visibility and crop."
         raise BopkitError("this split has no poses to choose by", hint, store.location)
     wanted = np.ones(len(instances), bool)
     if objects is not None:
-        wanted &= are_of_objects(instances["obj_id"], objects, store)
+        wanted &= are_of_objects(instances["obj_id"], objects, store, also_known)
     if must_show or min_visibility is not None:
         if not 0 <= (min_visibility or 0) <= 1:
             raise BopkitError(f"min_visibility is {min_visibility}", "Give a share from 0 to 1.")

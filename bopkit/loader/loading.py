@@ -7,20 +7,22 @@ from typing import Any, Literal, TypedDict, overload
 from typing_extensions import TypeVar, Unpack
 
 from bopkit.bop.conditions import as_list
-from bopkit.errors import BopkitError
+from bopkit.errors import BopkitError, some
 from bopkit.loader.dataset import Dataset
 from bopkit.loader.decoder import Decoder
 from bopkit.loader.items import choose_items, detection_items
+from bopkit.loader.mixing import MixedDataset
 from bopkit.loader.ranks import Ranks, agreed_commit
 from bopkit.loader.sample import Sample
+from bopkit.loader.selection import choose_rows
 from bopkit.loader.split_dataset import SplitDataset
 from bopkit.loader.training.detections import DetectedItems, open_detections
 from bopkit.loader.training.options import XYZ, checked_crop, checked_fields, checked_recipe, require_fitting_filters
 from bopkit.storage.executor import usable_threads
 from bopkit.storage.files import StrPath
 from bopkit.store import opening
-from bopkit.store.base import Store
-from bopkit.store.shards import ShardSplit
+from bopkit.store.base import Store, StoredSplit
+from bopkit.store.shards import ShardFolder
 
 Transformed = TypeVar("Transformed")
 
@@ -32,9 +34,21 @@ def _open_on_all_ranks(source: StrPath, cache: StrPath | None, cache_gb: float) 
     return store if commit == store.revision else opening.open_store(source, cache, cache_gb, commit)
 
 
+def _open_splits(store: Store, names: list[str | None]) -> list[StoredSplit]:
+    if not names:
+        raise BopkitError("no split is named", f"Choose from {some(map(repr, store.splits), 60)}.", store.location)
+    splits: list[Any] = list(dict.fromkeys(map(store.split, names)))
+    if isinstance(store, ShardFolder):
+        store.fetch_descriptions(splits)
+    _ = store.info, [split.scenes for split in splits]  # a damaged description is named now, and not within a pass
+    return splits
+
+
 class _LoadOptions(TypedDict, total=False):
     fields: str | Iterable[str] | None
     where: Mapping[str, Any] | None
+    scenes: int | Iterable[int] | None
+    sequences: str | Iterable[str] | None
     objects: int | str | Iterable[int | str] | None
     min_visibility: float | None
     camera: str | Iterable[str] | None
@@ -59,7 +73,7 @@ class _LoadOptions(TypedDict, total=False):
 @overload
 def load(
     source: StrPath,
-    split: str | None = None,
+    split: str | Iterable[str] | None = None,
     *,
     groups: Literal[False] = False,
     transform: None = None,
@@ -68,7 +82,7 @@ def load(
 @overload
 def load(
     source: StrPath,
-    split: str | None = None,
+    split: str | Iterable[str] | None = None,
     *,
     groups: Literal[True],
     transform: None = None,
@@ -77,7 +91,7 @@ def load(
 @overload
 def load(
     source: StrPath,
-    split: str | None = None,
+    split: str | Iterable[str] | None = None,
     *,
     groups: bool = False,
     transform: Callable[[Any], Transformed] | None = None,
@@ -85,10 +99,12 @@ def load(
 ) -> Dataset[Transformed]: ...
 def load(
     source: StrPath,
-    split: str | None = None,
+    split: str | Iterable[str] | None = None,
     *,
     fields: str | Iterable[str] | None = None,
     where: Mapping[str, Any] | None = None,
+    scenes: int | Iterable[int] | None = None,
+    sequences: str | Iterable[str] | None = None,
     objects: int | str | Iterable[int | str] | None = None,
     min_visibility: float | None = None,
     camera: str | Iterable[str] | None = None,
@@ -111,14 +127,15 @@ def load(
     cache: StrPath | None = None,
     cache_gb: float = 50,
 ) -> Dataset[Any]:
-    """Open one split as a dataset of samples, in millimetres and OpenCV's axes.
+    """Open a split as a dataset of samples, in millimetres and OpenCV's axes.
 
     Args:
         source: Whatever `bopkit.open` takes.
-        split: The split's name, unless there is only one.
+        split: The split's name, unless there is only one. With a list of names, each sample says its `split`.
         fields: The images to decode, such as ["rgb", "mask_visib"]. By default, all there are.
             A crop can also have "xyz", the point of the model that each pixel shows.
         where: A value, or a list of them, for each condition that a sample's scene has to meet.
+        scenes, sequences: Keep the scenes with these ids, or those that were made of these sequences.
         objects, min_visibility: Keep the samples that show one of these (ids or names) at least this much, from 0 to 1.
         camera: One or more camera suffixes. By default, all but undistorted copies.
         shuffle, seed: Give each epoch another order, which depends on the seed and the epoch alone.
@@ -139,18 +156,27 @@ def load(
     require_fitting_filters(detections is not None, min_visibility, min_score)
     if threads is not None and not (isinstance(threads, int) and threads > 0):
         raise BopkitError(f"threads is {threads!r}", "Give 1 or more.")
-    stored = _open_on_all_ranks(source, cache, cache_gb).split(split)
-    if isinstance(stored, ShardSplit):
-        stored.store.fetch_descriptions([stored])
-    _ = stored.scenes, stored.store.info  # a damaged description is named now, and not in the middle of a pass
-    found = None if detections is None else open_detections(detections, stored.store)
-    wanted = checked_fields(stored, None if fields is None else as_list(fields), cut is not None, found)
-    if found is None:
-        items = choose_items(stored, stored.chosen(where, camera), objects, min_visibility, cut is not None, groups)
-    else:
-        detected = DetectedItems(found, with_masks="mask_visib" in wanted or backgrounds is not None)
-        items = detection_items(stored, detected, where, camera, objects, min_score)
-    recipe = checked_recipe(stored, items, wanted, keypoints, augment, backgrounds, background_share)
-    stored_fields = [field for field in wanted if field != XYZ]
-    decoder = Decoder(stored_fields, cut, groups, transform, threads or usable_threads(), recipe=recipe)
-    return SplitDataset(stored, items, decoder, bool(shuffle), operator.index(seed), Ranks(rank, world_size))
+    store, ranks = _open_on_all_ranks(source, cache, cache_gb), Ranks(rank, world_size)
+    splits = _open_splits(store, as_list(split))
+    if detections is not None and len(splits) > 1:
+        raise BopkitError("detections are of one split", "Load each split with its own, and join them with `mix`.")
+    found = None if detections is None else open_detections(detections, store)
+    cameras = camera if found is None else splits[0].cameras  # detections choose their camera themselves
+    named = None if fields is None else as_list(fields)
+    others = store.model_files if len(splits) > 1 else ()  # objects that only another split may show
+    datasets: dict[str, Dataset[Any]] = {}
+    for stored, rows in zip(splits, choose_rows(splits, where, cameras, scenes, sequences), strict=True):
+        lacking = {field for other in splits for field in other.fields}.difference(stored.fields)
+        wanted = checked_fields(stored, named and [name for name in named if name not in lacking], bool(cut), found)
+        if found is None:
+            items = choose_items(stored, rows, objects, min_visibility, cut is not None, groups, others)
+        else:
+            detected = DetectedItems(found, with_masks="mask_visib" in wanted or backgrounds is not None)
+            items = detection_items(stored, detected, rows, camera, objects, min_score)
+        recipe = checked_recipe(stored, items, wanted, keypoints, augment, backgrounds, background_share)
+        stored_fields = [field for field in wanted if field != XYZ]
+        decoder = Decoder(stored_fields, cut, groups, transform, threads or usable_threads(), recipe=recipe)
+        datasets[stored.name] = SplitDataset(stored, items, decoder, bool(shuffle), operator.index(seed), ranks)
+    if split is None or isinstance(split, str):
+        return datasets[splits[0].name]
+    return MixedDataset(datasets, "split", [data._count for data in datasets.values()], is_weighted=False)

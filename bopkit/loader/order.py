@@ -52,7 +52,7 @@ def spread(images: Array) -> Array:
     comes first, so that the ends are mixed as well as the middle.
     """
     firsts = _run_starts(images[1:] != images[:-1])
-    gap = min(CROP_GAP, np.count_nonzero(firsts == np.arange(len(firsts))))
+    gap = min(CROP_GAP, int(np.count_nonzero(firsts == np.arange(len(firsts)))))
     return np.argsort((firsts + (np.arange(len(firsts)) - firsts) * gap) % len(firsts), kind="stable")
 
 

@@ -41,6 +41,8 @@ class Sample(TypedDict):
     im_id: int
     sensor: str  # the camera's suffix, or ""
     conditions: dict[str, Any]
+    split: NotRequired[str]  # if several were loaded
+    source: NotRequired[int | str]  # in a mix: its place in the list, or its name
     cam_K: NotRequired[Floats]  # 3x3
     cam_model: NotRequired[dict[str, Any]]
     cam_R_w2c: NotRequired[Floats]  # 3x3, from the world to the camera

@@ -144,8 +144,6 @@ class StoredSplit(ABC):
 
     def chosen(self, where: Mapping[str, Any] | None = None, camera: str | Iterable[str] | None = None) -> Bools:
         """Mark the rows of the index that meet the conditions and are of these cameras, as `bopkit.load` does."""
-        if not isinstance(where or {}, Mapping):
-            raise BopkitError(f"where is {where!r}", 'Give a dict, such as {"brightness": [5, 25]}.')
         scene_ids, sensors, chosen = self.index["scene_id"], self.index["sensor"], np.ones(len(self.index), bool)
         if camera is not None:
             require_known("camera", wanted := as_list(camera), self.cameras, self.store.location)

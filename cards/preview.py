@@ -14,7 +14,7 @@ from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.overlay import Posed, draw_overlay, object_colour
 from bopkit.storage.executor import Executor
-from bopkit.store.base import ViewRef
+from bopkit.store.refs import ViewRef
 from bopkit.store.shards import ShardFolder
 
 _COLUMNS, _TILES, _TILE_PX, _GAP_PX = 3, 6, 400, 4

@@ -41,7 +41,7 @@ from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneFolders
 from bopkit.writing.added_pinhole import AddedPinhole, remove_outdated
 from bopkit.writing.outdated import StoredLabels
-from bopkit.writing.root_files import add_models_info
+from bopkit.writing.root_files import add_models_info, resample_eval_meshes
 from bopkit.writing.targets import add_targets, listing_splits
 
 
@@ -224,11 +224,14 @@ def _follow_edits(store: SceneFolders, settings: LabelSettings, executor: Execut
     executor.run("Reading", StoredLabels.pass_poses_on, fisheyes)
     if pinholes or fisheyes:
         edited = _edited(list(map(settings.stored, _streams(store))), executor)
-    if settings.overwrite or not (outdated := [labels for labels, _ in edited]):
-        return
+    outdated = [] if settings.overwrite else [labels for labels, _ in edited]
     executor.run("Reading", StoredLabels.require_able_to_follow, outdated)
+    reshaped = {obj_id for _, changes in edited for obj_id in changes.meshes}
+    result.root_files += resample_eval_meshes(store, reshaped)
+    if not outdated:
+        return
     remove(store.root / layout.LABEL_ACCURACY)
-    if reshaped := {obj_id for _, changes in edited for obj_id in changes.meshes}:
+    if reshaped:
         result.root_files += add_models_info(store, reshaped, executor)
     splits = {labels.scene.split for labels in outdated}
     for split in (split for split in listing_splits(store) if split.name in splits):

@@ -1,18 +1,32 @@
-"""Deriving the models_info.json of a dataset that lacks it."""
+"""Deriving what follows from a dataset's meshes: models_info.json, and the meshes for scoring."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from bopkit.bop import layout
 from bopkit.bop.description import read_models_info
-from bopkit.bop.models import model_info
-from bopkit.codecs.meshes.ply import read_ply
+from bopkit.bop.models import model_info, resample
+from bopkit.codecs.meshes.ply import encode_ply, read_ply
+from bopkit.geometry.mesh import with_normals
 from bopkit.storage.documents import Document, write_json
 from bopkit.storage.executor import Executor
+from bopkit.storage.files import write_bytes
 from bopkit.store.scenes import SceneFolders
 
 
 def _measure_model(path: Path) -> Document:
     return model_info(read_ply(path))
+
+
+def resample_eval_meshes(store: SceneFolders, obj_ids: Iterable[int]) -> list[str]:
+    """Make the scoring meshes of reshaped objects again, where bopkit made them and they were not replaced too."""
+    written, eval_meshes = [], layout.find_models(store.root / "models_eval") if store.info.is_ours else {}
+    for obj_id in sorted(eval_meshes.keys() & obj_ids):
+        source, path = store.models[obj_id], eval_meshes[obj_id]
+        if path.stat().st_mtime_ns < source.stat().st_mtime_ns:
+            write_bytes(path, encode_ply(with_normals(resample(read_ply(source))), binary=True))
+            written.append(f"models_eval/{path.name}")
+    return written
 
 
 def add_models_info(store: SceneFolders, overwrite: bool | set[int], executor: Executor) -> list[str]:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -83,12 +83,20 @@ def find_folders(raw: Path, is_sequence: Callable[[Path], bool]) -> list[Path]:
     return [raw.resolve()] * is_sequence(raw) + list(filter(is_sequence, folders))
 
 
+def _colour_stems(folder: Path) -> Collection[str]:
+    return files_by_stem(child(folder, "rgb"), COLOUR_SUFFIXES)
+
+
 def read_sequences(
-    config: Config, is_sequence: Callable[[Path], bool], expected: str, dataset: Path | None = None
+    config: Config,
+    is_sequence: Callable[[Path], bool],
+    expected: str,
+    dataset: Path | None = None,
+    stems_in: Callable[[Path], Collection[str]] = _colour_stems,
 ) -> Roster:
     """Read the sequences, with their ids, splits and conditions, keeping those that they have in `dataset`.
 
-    `expected` tells the user what a sequence holds.
+    `expected` tells the user what a sequence holds, and `stems_in` lists the names of its frames.
     """
     folders = find_folders(config.folder, is_sequence)
     if not folders:
@@ -107,7 +115,8 @@ def read_sequences(
         raise config.error("[cameras]", f"there is no sequence {some(sorted(unknown))}", "Use the folder's name.")
     _require_exclusions_in_place(config.folder, [row.folder for row in rows if row.split != SKIP])
     marks = {fold(folder.name): fingerprint(folder) for folder in folders}
-    place = partial(_place, config, rows, pins, marks, path or config.folder)
+    stems = {row.name: stems_in(row.folder) for row in rows if row.split != SKIP}
+    place = partial(_place, config, rows, pins, marks, stems, path or config.folder)
     earlier, carried = read_identities(config.folder, dataset), read_identities(config.folder, None)
     roster = place(earlier)
     elsewhere = roster.identities
@@ -128,6 +137,7 @@ def _place(
     rows: list[RawSequence],
     pins: list[int | None],
     marks: Mapping[str, str],
+    stems: Mapping[str, Collection[str]],
     path: Path,
     record: Identities,
 ) -> Roster:
@@ -164,8 +174,8 @@ def _place(
         if key in marks or key in earlier:
             identities[key] = structs.replace(known, pseudonyms=public.pseudonyms[key] or known.pseudonyms)
     for row in sequences:
-        key, stems = fold(row.name), files_by_stem(child(row.folder, "rgb"), COLOUR_SUFFIXES)
-        im_ids = number_frames(stems, read_excluded(row.folder), earlier.get(key))
+        key = fold(row.name)
+        im_ids = number_frames(stems[row.name], read_excluded(row.folder), earlier.get(key))
         identities[key] = structs.replace(identities[key], im_ids=im_ids)
     shown = {row.number: row for row in public.rows}
     sequences = [

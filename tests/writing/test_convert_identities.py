@@ -8,6 +8,7 @@ import bopkit
 from bopkit.converters.capture.dealing import deal_in_turn
 from bopkit.converters.capture.personal import personal_columns
 from tests.support import edit_json, read_json, run_cli, tree_hashes
+from tests.support.sweeps import write_sweep
 from tests.support.truth import CONFIG, edit_text, write_raw
 
 pytestmark = pytest.mark.slow
@@ -251,3 +252,19 @@ def test_an_image_keeps_its_id_as_others_come_and_go(tmp_path, before, after, ex
     assert im_ids(after, "out") == (expected, 1)
     bopkit.init(tmp_path / "raw", ids_from=tmp_path / "out")
     assert im_ids(after, "fresh") == (expected, 0)
+
+
+@pytest.mark.slow
+def test_a_sweeps_pose_keeps_its_id_as_another_goes_and_a_sequence_may_be_called_b1(tmp_path):
+    write_sweep(raw := tmp_path / "raw", stems=("back", "front", "left"))
+    (raw / "b").rename(raw / "b1")
+    edit_text(raw / "sequences.csv", "b,test", "b1,test")
+    bopkit.convert(raw, out := tmp_path / "out", workers=1)
+    (scene,) = (out / "test_def").iterdir()
+    before = read_json(scene / "scene_gt.json")
+    for path in list(raw.glob("b1/B*/*/*/back.png")):
+        path.unlink()
+    rows = (raw / "b1/poses.csv").read_text().splitlines()
+    (raw / "b1/poses.csv").write_text("\n".join(row for row in rows if not row.startswith("back")))
+    bopkit.convert(raw, out, workers=1)
+    assert read_json(scene / "scene_gt.json") == {"1": before["1"], "2": before["2"]}

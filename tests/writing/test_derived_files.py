@@ -330,3 +330,16 @@ def test_a_blurred_fisheye_image_is_not_shipped_beside_its_sharp_undistorted_ver
         result.unlink()
     bopkit.undistort(out, workers=1)
     assert bopkit.shard(out, tmp_path / "shards", workers=1).samples and not read_image(result).any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_replaced_too", [False, True])
+def test_the_mesh_for_scoring_follows_a_reshaped_one_unless_it_was_replaced_too(tmp_path, is_replaced_too):
+    write_raw(tmp_path / "raw")
+    bopkit.convert(tmp_path / "raw", out := tmp_path / "out", workers=1)
+    mesh = trimesh.load(path := min(out.glob("models/*.ply")), process=False)
+    mesh.apply_scale(0.5).export(path)
+    if is_replaced_too:
+        mesh.apply_scale(1.01).export(out / "models_eval" / path.name)
+    bopkit.annotate(out, workers=1)
+    assert trimesh.load(out / "models_eval" / path.name).extents == pytest.approx(mesh.extents, rel=1e-3)

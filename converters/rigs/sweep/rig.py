@@ -49,7 +49,15 @@ _HIGH_ACCURACY_MODE = 1
 
 
 def is_sequence(folder: Path) -> bool:
-    return bool(scenes.brightness_folders(folder))
+    # Sequences that are called b1 or B2 do not make the capture itself one.
+    return any(not scenes.brightness_folders(light) for light in scenes.brightness_folders(folder).values())
+
+
+def _stems_in(folder: Path) -> list[str]:
+    """List a sequence's poses, without the strays in a setting that no grid takes."""
+    counts, excluded = SweepFolders.find(folder, scenes.brightness_folders(folder)).stems(), read_excluded(folder)
+    most = max(counts.values(), default=0)
+    return [stem for stem, count in counts.items() if count > most / 2 or stem in excluded]
 
 
 def recognises(raw: Path) -> bool:
@@ -89,7 +97,9 @@ def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSeque
     """Yield for each pose the image in which the board is sought, and its most accurate depth."""
     for sweep in _read_sweeps(config, None)[0]:
         modes = sorted({mode for _, mode in sweep.folders.depths}, key=lambda mode: (mode != _HIGH_ACCURACY_MODE, mode))
-        poses = sweep.folders.poses([_reference(sweep, modes[0] if modes else None)], sweep.excluded)
+        poses = sweep.folders.poses(
+            [_reference(sweep, modes[0] if modes else None)], sweep.excluded, sweep.sequence.im_ids
+        )
         sensor = _sensor(config, sweep, poses, survey)
         shape = sensor.lens.camera.shape
         frames = []
@@ -101,7 +111,7 @@ def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSeque
 
 
 def _read_sweeps(config: Config, dataset: Path | None) -> tuple[list[SweepSequence], Roster]:
-    roster = read_sequences(config, is_sequence, LOOKS_FOR, dataset)
+    roster = read_sequences(config, is_sequence, LOOKS_FOR, dataset, _stems_in)
     sequences, identities = roster.sequences, dict(roster.identities)
     elsewhere = dict(roster.elsewhere)
     if taken := sorted(sequences[0].conditions.keys() & CONDITIONS):

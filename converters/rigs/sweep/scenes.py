@@ -1,6 +1,7 @@
 """From a sweep's folders, B<percent>/rgb/<setting>/ and B<percent>/depth/<mode>/, to a scene for each combination."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -107,8 +108,9 @@ class SweepFolders:
         """The colour settings, with auto-exposure shots counted as the AE that they make."""
         return in_order(AUTO if setting.is_auto_shot else setting for _, setting in self.colours)
 
-    def stems(self) -> set[str]:
-        return set().union(*(files_by_stem(folder, COLOUR_SUFFIXES) for folder in self.colours.values()))
+    def stems(self) -> Counter[str]:
+        """Count the settings that have an image of each pose."""
+        return Counter(stem for folder in self.colours.values() for stem in files_by_stem(folder, COLOUR_SUFFIXES))
 
     def overlooked(self) -> list[str]:
         """Return a warning about what lies among the folders of a raw sequence, but has no name that they go by."""
@@ -136,7 +138,11 @@ class SweepFolders:
         return folders[key]
 
     def poses(
-        self, combinations: Iterable[Combination], excluded: Collection[str], expected: Iterable[str] = ()
+        self,
+        combinations: Iterable[Combination],
+        excluded: Collection[str],
+        im_ids: Mapping[str, int],
+        expected: Iterable[str] = (),
     ) -> list[PoseFiles]:
         """List the files that the combinations need. Every pose that is seen or `expected` must have them all."""
         combinations = list(combinations)
@@ -147,7 +153,7 @@ class SweepFolders:
         depths = {key: self._require(self.depths, key, f"depth/{key[1]}") for key in modes}
         listings = {folder: files_by_stem(folder, COLOUR_SUFFIXES) for shots in colours.values() for folder in shots}
         listings |= {folder: files_by_stem(folder, DEPTH_SUFFIXES) for folder in depths.values()}
-        numbers = number_names(set(expected).union(*listings.values()), excluded)
+        numbers = number_names(set(expected).union(*listings.values()), excluded, im_ids)
         if not numbers:
             raise DataError("there is no pose left to convert", "Add images, or shorten exclude.txt.", self.path)
         if missing := [(stem, folder) for stem in numbers for folder, files in listings.items() if stem not in files]:
@@ -197,7 +203,7 @@ class SweepSequence:
 
     def poses(self, *also: Combination) -> list[PoseFiles]:
         combinations = [combination for grid in self.grids for combination in grid.combinations()]
-        return self.folders.poses([*combinations, *also], self.excluded, self.expected)
+        return self.folders.poses([*combinations, *also], self.excluded, self.sequence.im_ids, self.expected)
 
 
 @dataclass(frozen=True, slots=True)

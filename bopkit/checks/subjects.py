@@ -230,14 +230,12 @@ class DatasetFiles:
         self.findings = reader.findings
         info = (layout.DATASET_INFO in names and reader.document(layout.DATASET_INFO, "dataset_info")) or {}
         require_known_format(info, root / layout.DATASET_INFO)
-        about = DatasetInfo.of(
-            {key: info[key] for key in ("format_version", "protocol", "rig", "objects") if key in info}, ""
-        )
+        about = DatasetInfo.of({key: info[key] for key in ("format_version", "protocol", "rig") if key in info}, "")
         self.is_ours, self.protocol = about.is_ours, about.protocol if about.is_ours else None
-        self.objects, self.is_converted = (
-            {entry.id: entry for entry in about.objects},
-            about.is_ours and bool(about.rig),
-        )
+        self.is_converted = about.is_ours and bool(about.rig)
+        objects = {int(entry["id"]): entry for entry in info.get("objects", ())} if about.is_ours else {}
+        self.object_names: dict[int, str] = {obj_id: entry["name"] for obj_id, entry in objects.items()}
+        self.shifts_mm = {obj_id: tuple(entry.get("shift_mm") or (0, 0, 0)) for obj_id, entry in objects.items()}
         if layout.LABEL_ACCURACY in names:
             reader.document(layout.LABEL_ACCURACY, "label_accuracy")
         self.cameras = {name: reader.document(name, "camera") for name in filter(layout.CAMERA_FILE.fullmatch, names)}
@@ -260,7 +258,6 @@ class DatasetFiles:
         entries = self.models_info.get(self.main_models) or {}
         self.infos: dict[int, Document] = {int(key): entry for key, entry in entries.items()}
         self.diameters_mm: dict[int, float] = {obj_id: entry["diameter"] for obj_id, entry in self.infos.items()}
-        self.object_names = {obj_id: entry.name for obj_id, entry in self.objects.items()}
 
         self.streams: list[CameraStream] = []
         self.summaries: dict[str, dict[int, list[StreamSummary]]] = {}  # by split and scene id

@@ -254,6 +254,9 @@ def _named_split(store: Store, results: object) -> str | None:
             if re.search(rf"_[a-z0-9]+-{re.escape(split).replace('_', '[-_]')}[_.]", name.lower()):
                 named.add(split)
                 break
+        else:
+            if sensor := re.search(r"_[a-z0-9]+-(test|val)[-_](kinect|canon)[_.]", name.lower()):
+                named.add("_".join(sensor.groups()))  # which the store refuses, as another sensor has the same scenes
     if len(named) > 1:
         raise BopkitError(f"the results' names are of different splits: {some(sorted(named))}", "Choose with --split.")
     return next(iter(named), None)

@@ -70,6 +70,12 @@ def test_the_name_of_the_results_tells_the_split(tmp_path, name, split):
     assert bopkit.evaluate(root, write_results(tmp_path / f"{name}.csv", [(1, 0, 1, 1, at())]))["split"] == split
 
 
+def test_results_for_a_sensor_that_was_not_downloaded_are_refused(tmp_path):
+    root = foreign(tmp_path / "hb", {1: {0: [(1, at())]}}, "test_primesense")
+    with pytest.raises(bopkit.BopkitError, match="no split 'test_kinect'"):
+        bopkit.evaluate(root, write_results(tmp_path / "m_hb-test-kinect.csv", [(1, 0, 1, 1, at())]))
+
+
 def test_real_downloads_are_known_under_any_name(shared, tmp_path):
     assert bopkit.open(shared / "bop/ipd-multicam").official.name == "ipd"
     assert bopkit.open(shared / "bop/tudl-render").official is None

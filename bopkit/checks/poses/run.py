@@ -104,10 +104,9 @@ def check_poses(
 
 
 def _known_objects(dataset: DatasetFiles) -> dict[int, KnownObject]:
-    shifts_mm = {obj_id: entry.shift_mm for obj_id, entry in dataset.objects.items()}
     return {
         obj_id: KnownObject(
-            path, shifts_mm.get(obj_id) or (0, 0, 0), bool(dataset.infos.get(obj_id, {}).get("transparent"))
+            path, dataset.shifts_mm.get(obj_id, (0, 0, 0)), bool(dataset.infos.get(obj_id, {}).get("transparent"))
         )
         for obj_id, path in dataset.models.items()
     }

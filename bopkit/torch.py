@@ -67,7 +67,7 @@ class Loader:
     ) -> None:
         self.dataset, self.batch_size, self.num_workers, self.drop_last = data, batch_size, num_workers, drop_last
         self.collate_fn, self._options = collate_fn, options
-        self.sampler = data  # where training frameworks look for `set_epoch`
+        self.sampler, self.batch_sampler = data, None  # where training frameworks look for `set_epoch`
         self._counts_whole_epochs = False
         self._idle = [self._new_workers()]
 
@@ -83,7 +83,7 @@ class Loader:
         count = self._count(shares)
         items = shares[data.rank][: count * self.batch_size]
         if len(items) <= (count - 1) * self.batch_size:  # one sample short of the others' last batch
-            items = np.append(items, shares[0][:1])
+            items = np.append(items, shares[0][-1:])
         workers = self._idle.pop() if self._idle else self._new_workers()  # persistent ones serve one pass at a time
         try:
             with data._progress.one_pass(count * self.batch_size, is_batched=True) as advance:

@@ -62,7 +62,7 @@ def noise(rgb: Array, rng: np.random.Generator) -> Array:
 
 
 def add(levels: Array, amounts: Any) -> Array:
-    return _levels(levels + np.rint(amounts).astype(np.int16))
+    return _levels(levels.astype(np.int16) + np.rint(amounts))
 
 
 def invert(levels: Array, channels: Any) -> Array:

@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
+import bopkit
 from tests.support.loading import keys, load
 from tests.support.streaming import HF, publish_another_release, stored_bytes, tar_bytes
 
@@ -68,6 +69,33 @@ def test_a_rank_takes_the_commit_that_the_first_one_saw(hub, shards, tmp_path, m
         finally:
             torch.distributed.destroy_process_group()
     assert len(first) == 41 and first + second == keys(load(shards))
+
+
+def test_a_rank_that_loaded_another_commit_before_it_joined_is_stopped(hub, shards, tmp_path, monkeypatch):
+    if sys.platform == "linux":
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    early = load(HF)
+    publish_another_release(hub, shards, tmp_path)
+    late = load(HF)
+    torch.distributed.init_process_group("gloo", (tmp_path / "meeting").as_uri(), world_size=1, rank=0)
+    try:
+        assert keys(early) == keys(load(shards))
+        with pytest.raises(
+            bopkit.BopkitError, match=f"opened commit {late.revision}, and another one {early.revision}"
+        ):
+            next(iter(dataloader(late)))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_mixed_crops_of_a_streamed_and_a_local_source_are_fetched_once(hub, shards):
+    def batches(source, workers):
+        sources = [load(each, fields=["rgb"], crop=16, seed=seed) for seed, each in enumerate((source, shards))]
+        return dataloader(bopkit.mix(sources), 32, workers)
+
+    for ours, true in zip(batches(HF, 2), batches(shards, 0), strict=True):
+        assert ours["key"] == true["key"] and ours["source"].equal(true["source"]) and ours["rgb"].equal(true["rgb"])
+    assert 0 < tar_bytes(hub) <= stored_bytes(shards)
 
 
 def test_processes_share_a_small_cache(hub, shards, tmp_path):

@@ -67,7 +67,8 @@ def _coefficients(pair: Floats) -> tuple[float, float]:
     from scipy.stats import rankdata
 
     scaled = pair / pair.max(axis=1, keepdims=True)  # the square of a diverged estimate's error would overflow
-    return np.corrcoef(scaled).item(1), np.corrcoef(rankdata(pair, axis=1)).item(1)
+    pearson, spearman = (np.asarray(np.corrcoef(values))[0, 1] for values in (scaled, rankdata(pair, axis=1)))
+    return pearson, spearman
 
 
 def _groups(keys: Ints) -> Sequence[Ints]:

@@ -7,6 +7,10 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import bopkit
+from bopkit.geometry.cameras import Pinhole
+from bopkit.geometry.mesh import Mesh
+from bopkit.scoring.errors import Observation, are_out_of_reach, vsd
+from bopkit.scoring.objects import Shape
 from tests.support import edit_json, read_json, run_cli
 from tests.support.estimates import HALF_TURN, MESHES, at, write_results, write_truth
 from tests.support.released import unpack
@@ -84,6 +88,20 @@ def test_degrees_and_millimetres(tmp_path, obj_id, estimate, angle_deg, distance
     assert (row["rotation_deg"], row["translation_mm"]) == pytest.approx((angle_deg, distance_mm), abs=1e-5)
     assert row["add_mm"] == pytest.approx(100 * row["add"])
     assert report["overall"]["5deg5cm"] == (angle_deg < 5 and distance_mm < 50)
+
+
+@pytest.mark.slow
+def test_vsd_is_skipped_only_where_rendering_gives_1():
+    rng, camera = np.random.default_rng(0), Pinhole(320, 240, 250, 250, 160, 120)
+    box = MESHES[1].copy().apply_translation((200, 0, 0))  # far from its origin, so that turning also moves it
+    shape = Shape(Mesh(np.array(box.vertices, np.float32), np.array(box.faces, np.int32)), {"diameter": 100})
+    observation, skipped = Observation(camera, np.zeros(camera.shape, np.uint16), 1.0, 15.0), 0
+    for _ in range(100):
+        poses = at(*rng.normal((-200, 0, 600), (20, 20, 130)), rng.normal(0, 0.2, 3)), at(-200, 0, 600)
+        if are_out_of_reach(shape, *poses):
+            skipped += 1
+            assert vsd(*(observation.rendered(shape, pose) for pose in poses), camera, 100).min() == 1
+    assert 10 < skipped < 60
 
 
 def test_a_diverged_estimate_is_a_miss(tmp_path):

@@ -240,6 +240,8 @@ def run_eval(store, out):
     report = bopkit.evaluate(store.path, store.results, models=models, workers=1)
     assert (report["split"], report["targets"]) == ("test_var", COUNTS["test_var"])
     assert report["overall"] == pytest.approx(dict.fromkeys(("ar_vsd", "ar_mssd", "ar_mspd", "ar"), 0.5))
+    compared = bopkit.compare(store.path, [store.results], models=models, workers=1)
+    assert compared["overall"]["methods"]["results"]["scores"] == report["overall"]
 
 
 def run_diff(store, out):

@@ -71,7 +71,7 @@ class Detections:
 
     def mask_table(self, rows: Sequence[int]) -> RunTable:
         table = RunTable.parsed([self._segmentations[row] for row in rows])
-        for row in (rows[place] for place in np.flatnonzero(table.areas < 0)):
+        for row in (rows[place] for place in np.flatnonzero(table.areas < 0).tolist()):
             cause = "the counts of its segmentation are not run lengths that fill its size"
             hint = "Give COCO's counts, as a list or a text, and the size as height and width."
             raise self.error(row, cause if self.has_mask[row] else "it has no segmentation", hint)

@@ -12,13 +12,13 @@ _MOST_BITS = 35
 @njit(inline="always")
 def _list_lengths(text: Array, lengths: Ints) -> int:
     """Parse a JSON list of whole numbers, and return how many there are, or 0 if it holds anything else."""
-    count, number = 0, 0
+    count, number = 0, np.int64(0)
     for letter in text[1:-1]:
         digit = np.int64(letter) - _ZERO
         if 0 <= digit <= 9 and number >> _MOST_BITS == 0:
             number = 10 * number + digit
         elif letter == _COMMA:
-            lengths[count], count, number = number, count + 1, 0
+            lengths[count], count, number = number, count + 1, np.int64(0)
         elif letter > _SPACE:
             return 0
     lengths[count] = number
@@ -28,7 +28,7 @@ def _list_lengths(text: Array, lengths: Ints) -> int:
 @njit(inline="always")
 def _text_lengths(text: Array, lengths: Ints) -> int:
     """Do the same for a JSON string. A letter has five bits of a signed number, and a sixth if more letters follow."""
-    count, number, bits, place = 0, 0, 0, 1
+    count, number, bits, place = 0, np.int64(0), 0, 1
     while place < len(text) - 1:
         letter, place = np.int64(text[place]), place + 1
         if letter == _BACKSLASH:
@@ -46,7 +46,7 @@ def _text_lengths(text: Array, lengths: Ints) -> int:
         if code < 32:
             # From the fourth on, a number is the difference from the last but one.
             lengths[count] = number - ((code >> 4) << bits) + (lengths[count - 2] if count > 2 else 0)
-            count, number, bits = count + 1, 0, 0
+            count, number, bits = count + 1, np.int64(0), 0
     return 0 if bits else count
 
 

@@ -114,8 +114,13 @@ class Observation:
 
 def are_out_of_reach(shape: Shape, cam_T_estimate: Floats, cam_T_truth: Floats) -> bool:
     """Whether no two points of the models are within the largest tau, so that VSD is 1 and needs no rendering."""
+    return are_apart(shape, cam_T_estimate, cam_T_truth, SHARES[-1] * shape.diameter_mm)
+
+
+def are_apart(shape: Shape, cam_T_estimate: Floats, cam_T_truth: Floats, gap_mm: float) -> bool:
+    """Whether the models are sure to have more than this gap between them."""
     centre_mm, radius_mm = shape.ball_mm
-    reach_mm = 1.05 * (2 * radius_mm + SHARES[-1] * shape.diameter_mm)  # rotations are rounded, and so are rays
+    reach_mm = 1.05 * (2 * radius_mm + gap_mm)  # rotations are rounded, and so are rays
     return math.dist(cam_T_estimate[:3] @ centre_mm, cam_T_truth[:3] @ centre_mm) > reach_mm
 
 

@@ -19,7 +19,7 @@ from bopkit.geometry.cameras import Camera
 from bopkit.geometry.masks import Mask
 from bopkit.scoring import errors
 from bopkit.scoring.kernels import found_shares, match
-from bopkit.scoring.metrics import SHARES, Metric
+from bopkit.scoring.metrics import AUC_MM, SHARES, Metric
 from bopkit.scoring.outcome import Outcome, Rows
 from bopkit.scoring.plan import Rules, ScoringRun
 
@@ -87,6 +87,9 @@ class ScoredImage:
         obj_id = self.obj_ids[index]
         models = self.rules.add_models if kind.startswith("add") else self.rules.models
         shape, poses = models[obj_id], (self.job.estimates.cam_T_model[row], self.true_poses[index])
+        is_only_scored = not (self.rules.with_errors or self.rules.traced)
+        if kind == "add-s_mm" and is_only_scored and errors.are_apart(shape, *poses, max(AUC_MM, shape.diameter_mm)):
+            return math.inf  # past every threshold, and the search for neighbours is slowest from afar
         if kind in _ERRORS_MM:
             return _ERRORS_MM[kind](shape, *poses)
         if kind == "vsd":

@@ -18,7 +18,7 @@ IOUS = tuple(np.linspace(0.5, 0.95, 10))
 TASKS_2D = ("bbox", "segm")
 MOST_DETECTIONS = 100  # of an object in an image, in the 2D tasks
 AUC_DIAMETERS = 0.1
-_AUC_MM = 100.0
+AUC_MM = 100.0
 CURVE_POINTS = 51
 _THRESHOLDS = {"vsd": SHARES, "mssd": SHARES, "mspd": tuple(np.arange(5.0, 51.0, 5.0))}
 _AREAS_PX = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, math.inf)}
@@ -95,7 +95,7 @@ def _metric(name: str) -> Metric:
         return metric
     if (match := _AUC.fullmatch(name.removesuffix(_AUC_RANGE))) and (error := _ERRORS.get(match["error"], "")):
         if match["in_mm"]:
-            return Metric(f"auc_{error.replace('add(-s)', 'ad')}_10cm", f"{error}_mm", (_AUC_MM,), "area")
+            return Metric(f"auc_{error.replace('add(-s)', 'ad')}_10cm", f"{error}_mm", (AUC_MM,), "area")
         return Metric(f"auc_{error}", error, tuple(np.linspace(0, AUC_DIAMETERS, 100)))
     if (match := _RECALL.fullmatch(name)) and (error := (_ERRORS | {"mssd": "mssd"}).get(match["error"], "")):
         if not 0 < (share := float(match["share"] or 0.1)) <= 1:

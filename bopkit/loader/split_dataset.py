@@ -27,6 +27,7 @@ class SplitDataset(Dataset[Item]):
         super().__init__(shuffle, seed, ranks)
         self._split, self._items, self._decoder, self.revision = split, items, decoder, split.store.revision
         self._kind = "crops" if decoder.crop else "groups" if items.are_groups else "samples"
+        # There is nothing to mix if each image gives one item, or if all fit into one batch.
         self._mixes_crops = shuffle and len(items) > max(items.units, order.CROP_GAP)
 
     def __repr__(self) -> str:

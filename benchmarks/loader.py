@@ -92,6 +92,10 @@ def hd720(data: Path, root: Path) -> None:
         cv2.imwrite(str(path), cv2.resize(cv2.imread(str(path), cv2.IMREAD_UNCHANGED), (1280, 720), interpolation=how))
     gt = json.loads((root / sets.SCENE / "scene_gt.json").read_text())
     (root / sets.SCENE / "scene_gt.json").write_text(json.dumps({key: entries[:1] for key, entries in gt.items()}))
+    cameras = json.loads((root / sets.SCENE / "scene_camera.json").read_text())
+    for camera in cameras.values():
+        camera["cam_K"] = [value * (2, 1.5, 1)[place // 3] for place, value in enumerate(camera["cam_K"])]
+    (root / sets.SCENE / "scene_camera.json").write_text(json.dumps(cameras))
 
 
 def fisheye(data: Path, root: Path) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 from threading import current_thread, main_thread
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from bopkit.loader.training.recipe import TrainingRecipe
 from bopkit.model import Conditions
 from bopkit.store.refs import ViewRef
 
+if TYPE_CHECKING:
+    from bopkit.loader.cache.views import ViewCache
+
 _PLAIN = TrainingRecipe()
 
 
@@ -32,6 +35,8 @@ class ItemRef(NamedTuple):
     subject: Subject | None = None  # of a crop
     seed: int = 0
     epoch: int = 0
+    unit: int = 0  # the place of its image or group among those chosen
+    siblings: tuple[Subject, ...] = ()  # with a cache: what all of the image's crops show
 
     def generator(self, key: str, purpose: str = "") -> np.random.Generator:
         """Return random numbers that depend on the seed, the epoch, the item's key and the purpose, and no more."""
@@ -50,6 +55,7 @@ class Decoder:
     threads: int = 1
     packs_masks: bool = False  # leaves them as `MaskStack`s, unless a crop or a transform needs their pixels
     recipe: TrainingRecipe = _PLAIN
+    cache: "ViewCache | None" = None
 
     @property
     def fields_read(self) -> list[str]:
@@ -74,8 +80,10 @@ class Decoder:
     def _items(self, refs: list[ItemRef]) -> list[Any]:
         """Decode the items of one image or group."""
         first = refs[0]
-        views = [Pixels(ref.open()) for ref in first.views]
+        views = [self.cache.pixels(ref, first.unit) if self.cache else Pixels(ref.open()) for ref in first.views]
         if self.crop:
+            subjects = first.siblings or [ref.subject for ref in refs if ref.subject]
+            views[0].reaches = [self.crop.reach(subject.box_px(views[0].view)) for subject in subjects]
             what = self.fields, first.conditions[0], self.crop, self.recipe
             return [build_crop(views[0], ref.subject, *what, ref.generator) for ref in refs if ref.subject]
         shared: dict[object, Any] | None = {} if self.groups else None

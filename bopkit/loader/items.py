@@ -45,6 +45,13 @@ class Items:
             return list(map(int, self.rows[self.starts[item] : self.starts[item + 1]]))
         return [int(self.rows[item])]
 
+    def unit_of(self, item: int) -> int:
+        return item if self.starts is None or self.are_groups else int(self.starts.searchsorted(item, "right")) - 1
+
+    def subjects_in(self, unit: int) -> tuple[Subject, ...]:
+        items = () if self.starts is None or self.are_groups else range(*self.starts[unit : unit + 2])
+        return tuple(filter(None, map(self.subject_of, items)))
+
     def subject_of(self, item: int) -> Subject | None:
         if self.instances is None:
             return None

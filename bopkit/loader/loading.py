@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal, TypedDict, overload
 
 from typing_extensions import TypeVar, Unpack
@@ -150,7 +151,7 @@ def load(
         groups: Yield a list of all of a sweep's samples of one pose and brightness instead.
         transform: A function that is applied to each item, in the worker process if there is one.
         threads: How many decode ahead where there are no workers. By default the usable cores, up to 4.
-        cache, cache_gb: A folder that keeps what is downloaded, and its limit in gigabytes.
+        cache, cache_gb: A folder that keeps what is downloaded and decoded, and its limit in gigabytes.
     """
     cut = checked_crop(crop, crop_margin, jitter, groups, detections is not None)
     require_fitting_filters(detections is not None, min_visibility, min_score)
@@ -176,6 +177,10 @@ def load(
         recipe = checked_recipe(stored, items, wanted, keypoints, augment, backgrounds, background_share)
         stored_fields = [field for field in wanted if field != XYZ]
         decoder = Decoder(stored_fields, cut, groups, transform, threads or usable_threads(), recipe=recipe)
+        if cache is not None:
+            from bopkit.loader.cache.views import open_view_cache
+
+            decoder = replace(decoder, cache=open_view_cache(cache, cache_gb, stored, items, decoder.fields_read, cut))
         datasets[stored.name] = SplitDataset(stored, items, decoder, bool(shuffle), operator.index(seed), ranks)
     if split is None or isinstance(split, str):
         return datasets[splits[0].name]

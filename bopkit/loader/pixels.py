@@ -1,10 +1,12 @@
 """Where a sample's pixels come from. Samples ask for no more than they show, so that less is decoded and cached."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, reduce
 
 from bopkit.bop.view import View
+from bopkit.codecs.images import Region, decode_region
 from bopkit.geometry.arrays import Array
-from bopkit.geometry.masks import Mask, Window
+from bopkit.geometry.masks import NO_PIXELS, Mask, Window
 
 
 class Pixels:
@@ -12,35 +14,47 @@ class Pixels:
 
     def __init__(self, view: View) -> None:
         self.view = view
-        self._images: dict[str, Array] = {}
-        self._masks: dict[str, list[Mask]] = {}
+        self.reaches: Sequence[Window] = ()  # for each of the view's crops, where it may lie in any epoch
+        self._regions: dict[str, list[Region]] = {}
+        self._masks: dict[str, Sequence[Mask]] = {}
 
     @cached_property
     def shape(self) -> tuple[int, int]:
         """The height and width of the view's picture."""
-        return self.view.shape()
+        return self._read_shape()
 
     def image(self, modality: str) -> Array:
         """Return a whole image as it is stored. It is the caller's own."""
-        return self.view.image(modality)
+        return self._stored().image(modality)
 
-    def region(self, modality: str, window: Window, reach: Window) -> tuple[Window, Array]:
-        """Return the part of `window` that lies in the image, and its pixels as stored, which must not be changed.
+    def region(self, modality: str, window: Window) -> Region:
+        """Return the part of `window` that lies in the image, with its pixels as stored, which must not be changed."""
+        if modality not in self._regions:
+            self._regions[modality] = self._read_regions(modality)
+        for image, outer, pixels in self._regions[modality]:
+            if outer.holds(inside := window.intersection(image)):
+                return Region(image, inside, pixels[inside.slices_in(outer)])
+        return self._decode_region(modality, window)
 
-        `reach` holds every window that this item may ask for in any epoch.
-        """
-        if modality not in self._images:
-            self._images[modality] = self.view.image(modality)
-        image = self._images[modality]
-        inside = window.intersection(Window(0, 0, image.shape[1], image.shape[0]))
-        return inside, image[inside.slices]
-
-    def masks(self, kind: str) -> list[Mask]:
+    def masks(self, kind: str) -> Sequence[Mask]:
         """Return each pose's mask."""
         if kind not in self._masks:
-            self._masks[kind] = list(self.view.read_masks(kind))
+            self._masks[kind] = self._read_masks(kind)
         return self._masks[kind]
 
-    def mask(self, kind: str, index: int) -> Mask:
-        """Return one pose's mask."""
-        return self.masks(kind)[index]
+    def _stored(self) -> View:
+        """Return the view with its files."""
+        return self.view
+
+    def _read_shape(self) -> tuple[int, int]:
+        return self._stored().shape()
+
+    def _read_regions(self, modality: str) -> list[Region]:
+        return [self._decode_region(modality, reduce(Window.hull, self.reaches, NO_PIXELS))]
+
+    def _read_masks(self, kind: str) -> Sequence[Mask]:
+        return list(self._stored().read_masks(kind))
+
+    def _decode_region(self, modality: str, window: Window) -> Region:
+        view = self._stored()
+        return decode_region(view.read(modality), view.images[modality], window)

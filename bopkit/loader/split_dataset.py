@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import tee
 
 import numpy as np
@@ -55,12 +56,16 @@ class SplitDataset(Dataset[Item]):
         return items if self._items.are_groups else self._items.rows[items]
 
     def _refs(self, items: Array, epoch: int) -> Iterator[ItemRef]:
-        split = self._split
-        ahead, behind = tee(map(int, items))
-        stored = split.prefetched(map(self._views, ahead))
-        for views, item in zip(stored, behind, strict=True):
+        split, cache = self._split, self._decoder.cache
+        ahead, behind = tee((item, self._views(item), self._items.unit_of(item)) for item in map(int, items))
+        fetched = split.prefetched(
+            () if cache and cache.spares_download(views, unit) else views for _, views, unit in ahead
+        )
+        subjects_in = lru_cache(1)(self._items.subjects_in)
+        for filled, (item, views, unit) in zip(fetched, behind, strict=True):
             conditions = tuple(split.conditions_of(view.scene_id) for view in views)
-            yield ItemRef(views, conditions, self._items.subject_of(item), self.seed, epoch)
+            siblings = subjects_in(unit) if cache else ()
+            yield ItemRef(filled or views, conditions, self._items.subject_of(item), self.seed, epoch, unit, siblings)
 
     def _find(self, key: str, epoch: int) -> int:
         items, (image_key, _, instance) = self._items, key.partition("/")

@@ -7,6 +7,7 @@ Files only grow or vanish, and every entry is checked as it is read. So readers 
 full disk or another process does to an entry merely makes it absent.
 """
 
+import errno
 import hashlib
 import os
 import shutil
@@ -14,6 +15,7 @@ import struct
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,9 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
+from bopkit.errors import BopkitError
 from bopkit.storage import memory
-from bopkit.storage.files import remove
+from bopkit.storage.files import StrPath, remove
 
 _RECORD = struct.Struct("<16sQQI")  # the key's hash, and the entry's offset, size and checksum
 _KEPT_SHARE = 0.9  # of the limit, after making room
@@ -30,6 +33,18 @@ _SPARED_BYTES = 1 << 29  # of the disk, so that a checkpoint can still be saved
 _LOCK_WAIT_S = 10
 _FULL_FOR_S = 60  # before looking for room again
 _FORGOTTEN_AFTER_S = 24 * 3600
+
+
+def checked_cache(cache: StrPath, cache_gb: float) -> tuple[Path, int]:
+    """Return the folder that a user has named, which is made if need be, and its limit in bytes."""
+    if not (isinstance(cache_gb, Real) and float(cache_gb) >= 0):
+        raise BopkitError(f"cache_gb is {cache_gb!r}", "Give a number of gigabytes, 0 or more.")
+    try:
+        (folder := Path(cache).expanduser().absolute()).mkdir(parents=True, exist_ok=True)
+    except (OSError, TypeError) as error:
+        if getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):  # a full disk costs only time
+            raise BopkitError(f"cannot use this as a cache: {error}", "Give a folder's path.", str(cache)) from None
+    return folder, int(min(cache_gb * 1e9, 1 << 62))
 
 
 class DiskCache:

@@ -82,6 +82,11 @@ class StoredSplit(ABC):
         """The size of each of its tars in bytes, if it has any."""
         return []
 
+    @property
+    def tar_versions(self) -> list[str]:
+        """For each of its tars, a name that changes with the content."""
+        return []
+
     @cached_property
     def manifest(self) -> SplitManifest:
         document = self.store.document(name := layout.manifest_file(self.name), "split")

@@ -143,6 +143,10 @@ class ForeignSplit(StoredSplit):
     def tar_sizes(self) -> list[int]:
         return [path.stat().st_size for path in self.tars]
 
+    @property
+    def tar_versions(self) -> list[str]:
+        return [digest(InputFile.at(path)) for path in self.tars]
+
     @cached_property
     def mixing(self) -> Mixing:
         return mixing_for(self.index["size"].mean())

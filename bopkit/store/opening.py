@@ -48,7 +48,7 @@ def open_store(
     if is_remote(source):
         from bopkit.store.prefetch import RemoteShards  # local paths never pay for HTTP
 
-        return RemoteShards(source, None if cache is None else Path(cache).expanduser().absolute(), cache_gb, commit)
+        return RemoteShards(source, cache, cache_gb, commit)
     root = Path(source)
     if not (root.suffix == ".tar" and root.is_file()):
         require_finished(root)

@@ -16,7 +16,7 @@ from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.remote.folder import RemoteFolder
 from bopkit.shards.manifest import index_file
-from bopkit.storage.cache import DiskCache
+from bopkit.storage.cache import DiskCache, checked_cache
 from bopkit.storage.files import StrPath
 from bopkit.store.downloads import SpanReader
 from bopkit.store.shards import RUN_BYTES, ShardFolder, ShardRef, ShardSplit, Span
@@ -67,13 +67,15 @@ class RemoteShards(ShardFolder):
     """A shard folder on the Hub or a web server, with a cache if one is given."""
 
     remote: RemoteFolder
+    reader: SpanReader
 
-    def __init__(self, source: StrPath, cache: Path | None, cache_gb: float, commit: str | None) -> None:
-        self.remote = RemoteFolder(source, cache, commit)
+    def __init__(self, source: StrPath, cache: StrPath | None, cache_gb: float, commit: str | None) -> None:
+        folder, limit_bytes = (None, 0) if cache is None else checked_cache(cache, cache_gb)
+        self.remote = RemoteFolder(source, folder, commit)
         super().__init__(self.remote.root, self.remote.address.shown)
         self.manifest, self.revision = self.remote.manifest, self.remote.commit
-        tars = (self.manifest.files[tar.path].sha256 for split in self.manifest.splits.values() for tar in split.shards)
-        self.reader = SpanReader(self.remote, None if cache is None else DiskCache(cache, int(cache_gb * 1e9), tars))
+        tars = (version for split in self.splits.values() for version in split.tar_versions)
+        self.reader = SpanReader(self.remote, DiskCache(folder, limit_bytes, tars) if folder else None)
 
     @cached_property
     def splits(self) -> Mapping[str, ShardSplit]:

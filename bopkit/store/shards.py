@@ -22,6 +22,7 @@ from bopkit.store.refs import Mixing
 
 if TYPE_CHECKING:
     from bopkit.remote.folder import RemoteFolder
+    from bopkit.store.downloads import SpanReader
 
 RUN_BYTES, _WINDOW_RUNS = 12 << 20, 6
 
@@ -104,6 +105,10 @@ class ShardSplit(StoredSplit):
     def tar_sizes(self) -> list[int]:
         return [self.store.manifest.files[shard.path].size for shard in self.entry.shards]
 
+    @property
+    def tar_versions(self) -> list[str]:
+        return [self.store.manifest.files[shard.path].sha256 for shard in self.entry.shards]
+
     def read_index(self) -> Iterator[Array]:
         name = index_file(self.name)
         return read_index(self.store.read(name), self.entry, f"{self.store.location}/{name}")
@@ -140,6 +145,7 @@ class ShardFolder(Store[ShardSplit]):
 
     kind = "shards"
     remote: "RemoteFolder | None" = None
+    reader: "SpanReader | None" = None
 
     @cached_property
     def manifest(self) -> ShardManifest:

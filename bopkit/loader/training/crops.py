@@ -74,7 +74,7 @@ def build_crop(
             sample[name] = placement.box(sample[name])
         for field in fields:
             if field in view.images:
-                *_, window, stored = pixels.region(field, placement.window, crop.reach(box_px))
+                _, window, stored = pixels.region(field, placement.window)
                 part = as_given(stored, field, view)
                 if field == "rgb":
                     part = recipe.colours(part, window, kept_masks, key, generator)

@@ -124,7 +124,8 @@ def test_a_cache_stays_within_its_limit(hub, shards, tmp_path):
 
 def test_damage_in_a_cache_is_fetched_again(hub, shards, tmp_path):
     list(load(HF, cache=tmp_path))
-    for path in (next(tmp_path.glob("pieces/*/*")), *tmp_path.glob("folders/*/train/index.zst")):
+    downloaded, decoded = next(tmp_path.glob("pieces/*/from-0")), tmp_path.glob("pieces/*/0*")
+    for path in (downloaded, *decoded, *tmp_path.glob("folders/*/train/index.zst")):
         path.write_bytes(path.read_bytes()[::-1])
     hub.requests.clear()
     np.testing.assert_equal(list(load(HF, cache=tmp_path)), list(load(shards)))

@@ -64,8 +64,11 @@ def find_photos(given: StrPath | Iterable[StrPath]) -> list[str]:
 
 
 def _files_below(folder: str) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = (name for name in folders if not is_clutter(name))
+    seen = {os.path.realpath(folder)}  # so that a link cannot lead round in a circle
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        inner = {os.path.realpath(os.path.join(parent, name)): name for name in sorted(folders) if not is_clutter(name)}
+        folders[:] = (name for target, name in inner.items() if target not in seen)
+        seen.update(inner)
         yield from (os.path.join(parent, name) for name in names if not is_clutter(name))
 
 

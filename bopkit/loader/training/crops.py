@@ -7,6 +7,7 @@ import numpy as np
 
 from bopkit.bop.layout import MASK_KINDS
 from bopkit.bop.view import View
+from bopkit.errors import DataError
 from bopkit.geometry.masks import Mask
 from bopkit.loader.pixels import Pixels
 from bopkit.loader.sample import as_given, decoding, instance_labels, view_labels
@@ -44,7 +45,8 @@ class Subject(NamedTuple):
         if not self.detected:
             return pixels.masks(kind)[self.number] if kind in pixels.view.masks else None
         if (runs := self.detected.runs) and runs.shape != pixels.shape:
-            raise ValueError(f"detection {self.number + 1} has a mask of {runs.shape}, but its image is {pixels.shape}")
+            cause = f"detection {self.number + 1} has a mask of {runs.shape}, but its image is {pixels.shape}"
+            raise DataError(cause, "Give detections of these very images, at their own size.", pixels.view.origin)
         return runs.mask() if runs else None
 
 

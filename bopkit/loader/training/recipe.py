@@ -11,7 +11,7 @@ import numpy as np
 from bopkit.bop.layout import MASK_KINDS
 from bopkit.bop.records import camera_from_entry
 from bopkit.geometry.arrays import Array, Floats
-from bopkit.geometry.cameras import Camera
+from bopkit.geometry.cameras import Camera, Pinhole
 from bopkit.geometry.masks import Mask, Window
 from bopkit.geometry.poses import is_out_of_view, rigid, transform_points
 from bopkit.loader.pixels import Pixels
@@ -71,15 +71,20 @@ class TrainingRecipe:
         if self.mesh_paths is None:
             return
         from bopkit.bop.models import cached_mesh
+        from bopkit.geometry.coordinates import render_xyz
         from bopkit.geometry.render import Rendering
         from bopkit.store.objects import appearance
 
         path, cam_T_model = self.mesh_paths[crop["obj_id"]], rigid(crop["cam_R_m2c"], crop["cam_t_m2c"])
-        drawn = Rendering(cached_mesh(path), cam_T_model, _camera(crop, (size_px, size_px)), partial(appearance, path))
-        crop["xyz"] = drawn.xyz
+        camera = _camera(crop, (size_px, size_px))
+        if isinstance(camera, Pinhole):
+            crop["xyz"], mask = render_xyz(cached_mesh(path), cam_T_model, camera)
+        else:
+            drawn = Rendering(cached_mesh(path), cam_T_model, camera, partial(appearance, path))
+            crop["xyz"], mask = drawn.xyz, drawn.mask
         # A stored mask has coarser edges, and a loss over it would take the zeros beside the object for targets.
         for kind in crop.keys() & MASK_KINDS:
-            crop[kind] &= drawn.mask
+            crop[kind] &= mask
 
 
 def visible_masks(pixels: Pixels) -> Sequence[Mask]:

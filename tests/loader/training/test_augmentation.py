@@ -29,6 +29,7 @@ def photos(tmp_path):
     PIL.Image.new("RGB", (1500, 3), (0, 255, 0)).save(tmp_path / "photos/more/wide.bmp")
     (tmp_path / "photos/notes.txt").write_text("green")
     (tmp_path / "photos/._dot.png").write_text("left by macOS")
+    (tmp_path / "photos/more/back").symlink_to(tmp_path / "photos")
     return tmp_path / "photos"
 
 

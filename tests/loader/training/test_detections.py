@@ -10,6 +10,7 @@ import PIL.Image
 import pytest
 
 import bopkit
+from tests.support import fisheye_truth
 from tests.support.detections import listed_runs
 
 pytestmark = pytest.mark.slow
@@ -114,3 +115,14 @@ def test_a_real_detectors_file_on_a_part_of_its_split(shared, tmp_path):
         assert (crop["obj_id"], crop["score"], crop["time"]) == (entry["category_id"], entry["score"], entry["time"])
         np.testing.assert_allclose(crop["rgb"][32, 32, :2], ((left + width / 2) / 3, (top + height / 2) / 2), atol=1.2)
         assert crop["crop_T_image"][0, 0] == pytest.approx(65 / 1.5 / max(width, height))
+
+
+def test_detections_are_of_one_camera(tmp_path):
+    fisheye_truth.write_published(tmp_path / "raw", [("val", 41)])
+    bopkit.convert(tmp_path / "raw", tmp_path / "out", workers=1)
+    bopkit.undistort(tmp_path / "out", workers=1)
+    entries = [{"scene_id": 41, "image_id": 7, "category_id": 6, "score": 1, "bbox": [50, 60, 40, 30]}]
+    (recorded,), (copy,) = (load(tmp_path / "out", tmp_path, entries, camera=camera) for camera in (None, "undist"))
+    assert "cam_model" in recorded and "cam_K" in copy and recorded["im_id"] == copy["im_id"] == 7
+    with pytest.raises(bopkit.BopkitError, match="of one camera"):
+        load(tmp_path / "out", tmp_path, entries, camera=["", "undist"])

@@ -20,7 +20,7 @@ try:
     from torch.utils.data import DataLoader
 
     from bopkit.loader.collation import LoaderCollate, collate
-    from bopkit.loader.handover import parcel
+    from bopkit.loader.handover import parcel, task
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("bopkit.torch needs PyTorch: pip install torch", name="torch") from error
 
@@ -43,10 +43,11 @@ class _Decoding:
 class _Tasks:
     """To torch, a batch sampler. It runs in the main process, so workers hold no state."""
 
+    are_sent: bool = False
     lists: Iterable[list[Any]] = ()
 
     def __iter__(self) -> Iterator[list[Any]]:
-        return iter(self.lists)
+        return map(task, self.lists) if self.are_sent else iter(self.lists)
 
 
 class Loader:
@@ -118,7 +119,7 @@ class Loader:
         decoding: Any = _Decoding(decoder if self.num_workers else None)
         options = {**self._options, "num_workers": self.num_workers, "collate_fn": self.collate_fn}
         options |= {"collate_fn": parcel, "pin_memory": False} if is_regrouped else {}
-        return DataLoader(decoding, batch_sampler=_Tasks(), **options), decoder
+        return DataLoader(decoding, batch_sampler=_Tasks(self.num_workers > 0), **options), decoder
 
     def _batches(self, workers: Any, items: Array, epoch: int) -> Iterator[Any]:
         data, (loader, decoder) = self.dataset, workers

@@ -14,6 +14,7 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from multiprocessing import reduction
 from typing import Any
 
@@ -101,6 +102,45 @@ def parcel(items: list[Any]) -> OnArrival:
     for span, data in zip(spans, large, strict=True):
         block[span] = data
     return OnArrival(_unpacked, stream.getvalue(), sent, spans)
+
+
+def task(refs: list[Any]) -> Any:
+    """Return what arrives in a worker as these references. Downloaded bytes go in one block, not by the pipe."""
+    (pickler := _BytesApart(stream := io.BytesIO())).dump(refs)
+    if not pickler.spans:
+        return refs
+    block, sent = reserve("<tasks>", (pickler.end,), np.dtype(np.uint8))
+    for data, (start, end) in pickler.spans.values():
+        block.data[start:end] = data
+    return OnArrival(_with_bytes, stream.getvalue(), sent)
+
+
+class _BytesApart(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream)
+        self.spans: dict[int, tuple[bytes, tuple[int, int]]] = {}  # by identity: the crops of an image share theirs
+        self.end = 0
+
+    def persistent_id(self, value: Any) -> tuple[int, int] | None:
+        if type(value) is not bytes or len(value) < _SMALL_BYTES:
+            return None
+        if id(value) not in self.spans:
+            self.spans[id(value)] = value, (self.end, self.end + len(value))
+            self.end += len(value)
+        return self.spans[id(value)][1]
+
+
+def _with_bytes(stream: bytes, block: torch.Tensor) -> Any:
+    unpickler = _BytesRestored(io.BytesIO(stream))
+    unpickler.read = cache(lambda start, end: block.numpy()[start:end].tobytes())
+    return unpickler.load()
+
+
+class _BytesRestored(pickle.Unpickler):
+    read: Callable[[int, int], bytes]
+
+    def persistent_load(self, span: Any) -> bytes:
+        return self.read(*span)
 
 
 class _TensorsAsArrays(pickle.Pickler):

@@ -108,3 +108,15 @@ def test_processes_share_a_small_cache(hub, shards, tmp_path):
 
 def streamed_keys(**options):
     return keys(load(HF, **options))
+
+
+@pytest.mark.parametrize("options", [{}, {"crop": 16}])
+def test_workers_get_large_samples_whole_and_later_epochs_from_the_cache(hub, shards, tmp_path, monkeypatch, options):
+    monkeypatch.setattr("bopkit.loader.handover._SMALL_BYTES", 1000)
+    data, local = load(HF, fields=["rgb"], cache=tmp_path, **options), load(shards, fields=["rgb"], **options)
+    for epoch in range(2):
+        data.set_epoch(epoch), local.set_epoch(epoch)
+        hub.requests.clear()
+        for ours, true in zip(dataloader(data, 4, 2), dataloader(local, 4), strict=True):
+            assert ours["key"] == true["key"] and ours["rgb"].equal(true["rgb"])
+    assert tar_bytes(hub) == 0

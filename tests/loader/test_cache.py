@@ -187,3 +187,21 @@ def test_streamed_regions_fit_where_the_shards_do_not(hub, shards, tmp_path):
 def test_an_unusable_cache_is_refused(shards, tmp_path, options):
     with pytest.raises(bopkit.BopkitError, match="cache"):
         load(shards, **{"cache": tmp_path} | options)
+
+
+def test_detections_and_backgrounds(folder, shards, tmp_path):
+    views = list(bopkit.open(shards).split("test").views())[:3]
+    for shift in (0, 30):  # the second file takes the place of the first
+        boxes = [[20 + shift, 30, 50, 40], [290, 200 + shift, 60, 60], [900, 900, 9, 9]]
+        rows = [
+            {"scene_id": view.scene_id, "image_id": view.im_id, "category_id": 1, "score": 1, "time": 1, "bbox": box}
+            for view in views
+            for box in boxes
+        ]
+        (tmp_path / "found.json").write_text(json.dumps(rows))
+        for cache_gb in (50, 1e-4):
+            options = {"fields": "rgb", "crop": 24, "detections": tmp_path / "found.json"}
+            assert_as_without(shards, tmp_path / str(cache_gb), 2, cache_gb, "test", **options)
+    photos = min(folder.glob("out/train/*/rgb"))
+    options = {"fields": ["rgb", "xyz"], "backgrounds": photos, "background_share": 0.5}
+    assert_as_without(shards, tmp_path / "cache", 3, split="test", **CROPS | options)

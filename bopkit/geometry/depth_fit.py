@@ -16,6 +16,9 @@ Lens4 = tuple[float, float, float, float]
 _HIDDEN, _SEEN_THROUGH, _UNMEASURED, _NO_EDGE = 0.8, 1.3, 0.6, 0.8
 _STEPS = (0.6, 0.3, 0.15, 0.07)  # of the search, in tolerances
 _SWEEPS = 6
+_PROMISING = 0.1  # a shift that costs this much more than none is not followed up
+_BIASES = np.linspace(-2, 2, 41)  # in tolerances
+_LEAST_BIAS = 0.25  # under which it cannot be told from a slight turn
 _LEAST_GAIN = 0.01  # for each tolerance moved, so that noise does not slide a surface along itself
 
 
@@ -23,6 +26,31 @@ _LEAST_GAIN = 0.01  # for each tolerance moved, so that noise does not slide a s
 def tolerance_mm(z_mm: float) -> float:
     """Return the difference in depth that no sensor's error explains: 12 mm at half a metre, 18 at one, 36 at two."""
     return 8 + z_mm * min(0.006 + 4e-6 * z_mm, 0.04)
+
+
+@njit(cache=True)
+def most_bias_mm(z_mm: float) -> float:
+    """Return by how much a sensor may read a whole object too near or too far."""
+    return max(14.5, 0.9 * tolerance_mm(z_mm))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def bias_mm(behind: Floats, z_mm: float) -> float:
+    """Find the constant in some `differences`, or return 0 if they have none that a sensor's bias would explain."""
+    best, least = 0.0, math.inf
+    for bias in _BIASES:
+        cost = 0.0
+        for value in behind:
+            cost += min(abs(value - bias), 1.0 if value > bias else 0.4)
+        if cost < least:
+            best, least = bias, cost
+    close = shown = 0
+    for value in behind:
+        close += abs(value - best) < 0.5
+        shown += value - best > -1
+    found_mm = best * tolerance_mm(z_mm)
+    is_constant = close > max(0.6 * shown, 0.2 * len(behind))
+    return found_mm if is_constant and abs(best) > _LEAST_BIAS and abs(found_mm) <= most_bias_mm(z_mm) else 0.0
 
 
 @njit(error_model="numpy")
@@ -137,10 +165,16 @@ def _cost(
 
 
 @njit(error_model="numpy")
+def _copy(motion: Floats, into: Floats) -> None:
+    """This compiles far faster than an assignment to a slice."""
+    for index in range(12):
+        into[index // 4, index % 4] = motion[index // 4, index % 4]
+
+
+@njit(error_model="numpy")
 def _nudge(motion: Floats, axis: int, step_mm: float, centre: Floats, radius_mm: float, nudged: Floats) -> None:
     """Follow a motion by a shift along one of three axes, or by a turn about one that moves `radius_mm` as far."""
-    for index in range(12):
-        nudged[index // 4, index % 4] = motion[index // 4, index % 4]
+    _copy(motion, nudged)
     if axis == 2:  # along the ray, which keeps the outline in its place
         for row in range(3):
             nudged[row, 3] += step_mm * centre[0, row] / centre[0, 2]
@@ -159,7 +193,7 @@ def _nudge(motion: Floats, axis: int, step_mm: float, centre: Floats, radius_mm:
 def snap(
     surface: Floats, rim: Floats, depth: Array, depth_scale: float, lens: Lens4, shifts_mm: Floats
 ) -> tuple[Floats, float]:
-    """Search for the rigid motion that fits a surface to the depth, from the best of some (M, 3) shifts.
+    """Search for the rigid motion that fits a surface to the depth, from its place and the best of (M, 3) shifts.
 
     Returns the motion as a 4x4 matrix, and by how much it lowers a point's cost, which is about 1 where nothing fits.
     """
@@ -169,22 +203,27 @@ def snap(
             centre[0, axis] += surface[row, axis] / len(surface)
             squares += surface[row, axis] ** 2 / len(surface)
     radius_mm = math.sqrt(max(1.0, squares - centre[0, 0] ** 2 - centre[0, 1] ** 2 - centre[0, 2] ** 2))
-    unit_mm, best, trial = tolerance_mm(centre[0, 2]), np.eye(4), np.eye(4)
-    first = least = _cost(surface, rim, best, depth, depth_scale, lens, unit_mm)
+    unit_mm, motions, trial = tolerance_mm(centre[0, 2]), (np.eye(4), np.eye(4)), np.eye(4)
+    first = _cost(surface, rim, trial, depth, depth_scale, lens, unit_mm)
+    costs = np.array([first, math.inf])
     for row in range(len(shifts_mm)):
         for axis in range(3):
             trial[axis, 3] = shifts_mm[row, axis]
         cost = _cost(surface, rim, trial, depth, depth_scale, lens, unit_mm)
-        if cost < min(least, first - 5 * _LEAST_GAIN):
-            best, least = trial.copy(), cost
-    for step in _STEPS:
-        for _ in range(_SWEEPS):
-            before = least
-            for move in range(12):
-                _nudge(best, move // 2, (move % 2 * 2 - 1) * step * unit_mm, centre, radius_mm, trial)
-                cost = _cost(surface, rim, trial, depth, depth_scale, lens, unit_mm)
-                if cost < least - _LEAST_GAIN * step:
-                    best, trial, least = trial, best, cost
-            if least == before:
-                break
-    return best, first - least
+        if cost < costs[1] and (trial[0, 3] or trial[1, 3] or trial[2, 3]):
+            costs[1] = cost
+            _copy(trial, motions[1])
+    for start in range(2 if costs[1] < first + _PROMISING else 1):
+        for step in _STEPS:
+            for _ in range(_SWEEPS):
+                before = costs[start]
+                for move in range(12):
+                    _nudge(motions[start], move // 2, (move % 2 * 2 - 1) * step * unit_mm, centre, radius_mm, trial)
+                    cost = _cost(surface, rim, trial, depth, depth_scale, lens, unit_mm)
+                    if cost < costs[start] - _LEAST_GAIN * step:
+                        costs[start] = cost
+                        _copy(trial, motions[start])
+                if costs[start] == before:
+                    break
+    best = int(costs[1] < costs[0] - 5 * _LEAST_GAIN)
+    return motions[best], first - costs[best]

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import PIL.Image
 import pytest
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import bopkit
@@ -105,6 +106,27 @@ def test_poses_that_are_wrong_throughout_fail_without_a_cause(tabletop, tmp_path
     assert faults(planted(tabletop / "centred", tmp_path / "right", None, *removed)) == []
     found = faults(planted(tabletop / "centred", tmp_path, "every pose off by 40 mm", *removed))
     assert [(error.code, error.repair) for error in found if error.severity == "error"] == [(f"poses-miss-{code}", ())]
+
+
+@pytest.mark.parametrize(
+    ("kind", "flaw"),
+    [
+        ("depth", lambda depth: (depth + 10) * (depth > 0)),
+        ("depth", lambda depth: depth * 0.99),
+        ("depth", lambda depth: ndimage.maximum_filter(depth, 3) * (depth > 0)),
+        ("mask_visib", lambda mask: ndimage.maximum_filter(mask, 5)),
+        ("mask_visib", lambda mask: ndimage.minimum_filter(mask, 5)),
+    ],
+    ids=["10 mm too far", "1% too near", "thinned", "loose", "tight"],
+)
+def test_the_flaws_of_a_sensor_or_segmenter_are_no_error(mustard, tmp_path, kind, flaw):
+    removed = MASKS if kind == "depth" else ("*/*/depth", "*/*/mask", "*/*/scene_gt_info*")
+    for path in (root := planted(mustard / "centred", tmp_path, None, *removed)).glob(f"*/*/{kind}/*"):
+        pixels = read_image(path)
+        path.unlink()
+        PIL.Image.fromarray(flaw(pixels).astype(pixels.dtype)).save(path, compress_level=1)
+    report = bopkit.validate(root, workers=1)
+    assert report.ok and report.poses.instances == 16 and report.poses.misfits <= 1
 
 
 def test_real_occluders_without_labels_convict_nothing(shared, tmp_path):

@@ -9,10 +9,10 @@ import numpy as np
 from bopkit.bop.corrections import DEPTH_STEPS, Correction
 from bopkit.checks.pixels import FEWEST_PIXELS, whole_box
 from bopkit.checks.poses.evidence import Evidence, Sighting
-from bopkit.checks.poses.limits import LEAST_MOVE
+from bopkit.checks.poses.misfits import slack_px
 from bopkit.checks.poses.trial import FIRST_LOOK, Candidate, Trial
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.depth_fit import tolerance_mm
+from bopkit.geometry.depth_fit import most_bias_mm, tolerance_mm
 from bopkit.geometry.masks import Window
 from bopkit.geometry.poses import angle_between_deg, transform_points
 
@@ -111,24 +111,28 @@ def _scales(trial: Trial, centred: bool) -> Iterator[Candidate]:
         return min(factors, key=lambda factor: trial.cost(Correction(mesh=factor, centred=centred), count))
 
     size_mm = trial.size_mm
-    if not size_mm > 0:
+    if not size_mm > 0 or (trial.is_mild and len(trial.cases) < _ENOUGH_INSTANCES):
         return
     largest_mm = np.clip(np.median(np.abs(trial.poses()[:, 2, 3])), 100, 3000)
-    factor = best(
-        np.geomspace(0.75, 1.35, 7)
-        if trial.is_mild
-        else np.exp(np.arange(np.log(20), np.log(largest_mm), 0.12)) / size_mm,
-        FIRST_LOOK,
-    )
+    sizes_mm = np.exp(np.arange(np.log(20), np.log(largest_mm), 0.12))
+    factor = best(np.geomspace(0.75, 1.35, 7) if trial.is_mild else sizes_mm / size_mm, FIRST_LOOK)
     if trial.cost(Correction(mesh=factor, centred=centred), FIRST_LOOK) > 1:
         return
     for step in (1.04, 1.012, 1.004):
         factor = best(factor * step ** np.arange(-2, 3), 2 * FIRST_LOOK)
-    if np.abs(np.log(np.divide(UNIT_FACTORS, factor))).min() > 0.06 and abs(np.log(factor)) > (
-        0.08 if trial.is_mild else 0.03
-    ):
+    is_unit = np.abs(np.log(np.divide(UNIT_FACTORS, factor))).min() < 0.06
+    if not is_unit and abs(np.log(factor)) > _least_resizing(trial):
         doubt = _FITTED if len(trial.cases) >= _ENOUGH_INSTANCES else 2 * _FITTED
         yield Candidate(Correction(mesh=float(f"{factor:.3g}"), centred=centred), doubt + 0.004 * centred)
+
+
+def _least_resizing(trial: Trial) -> float:
+    """Give the logarithm of the least scale that tells, since depth and segmenters fatten or thin all objects."""
+    if trial.has_outlines:
+        return 0.08 if trial.is_mild else 0.03
+    camera = trial.cases[0][0].camera
+    radius_px = float(np.median([max(view.patches[seen.index].window.shape) for view, seen in trial.cases])) / 2
+    return float(np.clip(slack_px(camera) / max(1, radius_px), 0.11, 0.3))
 
 
 def origins(trial: Trial) -> Iterator[Candidate]:
@@ -174,9 +178,9 @@ def _offsets(trial: Trial) -> Iterator[Candidate]:
 
 def _least_shift_mm(trial: Trial) -> float:
     """Depth cannot vouch for less than its own bias, but masks that the poses miss can."""
-    if trial.has_masks and not trial.is_mild:
+    if trial.has_outlines or (trial.has_masks and not trial.is_mild):
         return _LEAST_SHIFT_MM
-    return LEAST_MOVE * tolerance_mm(float(np.median(np.abs(trial.poses()[:, 2, 3]))))
+    return most_bias_mm(float(np.median(np.abs(trial.poses()[:, 2, 3]))))
 
 
 def _fit_shifts(

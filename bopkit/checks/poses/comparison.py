@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import compress
 from uuid import UUID
 
 import numpy as np
@@ -91,17 +92,14 @@ def compare(task: RenderTask) -> Comparison:
 
 
 def _empty_masks(stream: CameraStream, view: Evidence, table: Array) -> Findings:
-    """Find the supplied masks that call an object hidden which the depth shows."""
-    for seen, agreeing in zip(view.posed, table["agreeing"], strict=True):
-        if (
-            agreeing > 0.8
-            and (mask := seen.supplied_mask("mask_visib"))
-            and mask.window.is_empty
-            and seen.info
-            and not seen.info["px_count_visib"]
-        ):
+    """Find the supplied masks that call an object hidden which the depth or the picture shows."""
+    # A flat face agrees with whatever lies on it, so the outline has to show too.
+    are_shown = ((table["agreeing"] > 0.8) & (table["rim"] > 0.55)) | (table["edges"] < 0.05)
+    for seen in compress(view.posed, are_shown):
+        mask = seen.supplied_mask("mask_visib")
+        if mask and mask.window.is_empty and seen.info and not seen.info["px_count_visib"]:
             path = f"{stream.folder('mask_visib')}/{view.stored.im_id:06d}_{seen.index:06d}.png"
-            yield finding("empty-mask", path, "no pixel is set, but the depth shows the object")
+            yield finding("empty-mask", path, "no pixel is set, but the object is in plain view")
 
 
 def compare_corrected(correction: Correction, task: RenderTask) -> Comparison:

@@ -1,7 +1,8 @@
 """Trying a correction on the rest of a dataset, to see where it is needed and that it spoils nothing."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -22,7 +23,6 @@ from bopkit.storage.executor import Executor
 
 _IMAGES = 8  # of a stream that are in doubt, and as many that fit
 _BATCH_IMAGES = 16
-_LEAST_LIMITS = 0.45, 0.08, 0.05  # since fitted numbers are not exact
 _SHORTEST_RUN = 3  # of frames, for a mistake whose numbers would explain any single one
 
 
@@ -48,7 +48,8 @@ class _Effect:
     """What a correction does to the instances of a stream on which it was tried."""
 
     def __init__(self, measured: MeasuredStream, tried: Bools, after: Array) -> None:
-        limits = Limits(*np.maximum(astuple(measured.limits), _LEAST_LIMITS))
+        own = measured.limits  # which are eased, since fitted numbers are not exact
+        limits = Limits(max(own.depth, 0.45), max(own.outline, 0.08), max(own.visible, 0.05))
         self.measured, self.tried, before = measured, tried, measured.table
         self.after = after = without_echoes(before, after)
         self.mended = tried & measured.is_doubtful & mended_rows(before, after, limits)
@@ -134,38 +135,19 @@ def _attempt(
 
 def _faulty_meshes(effects: Sequence[_Effect]) -> tuple[int, ...]:
     """A few frames do not convict a mesh that fits elsewhere."""
-    if not effects:
-        return ()
-    columns = zip(
-        *(
-            (
-                effect.measured.obj_ids,
-                effect.mended,
-                effect.unmended,
-                effect.spoiled,
-                effect.tried & effect.measured.fits & ~effect.measured.is_mild,
-            )
-            for effect in effects
-        ),
-        strict=True,
-    )
-    obj_ids, *verdicts = map(np.concatenate, columns)
-    counts = {
-        obj_id: [int(rows[obj_ids == obj_id].sum()) for rows in verdicts] for obj_id in np.unique(obj_ids).tolist()
-    }
-    convicted = [
-        obj_id
-        for obj_id, (mended, unmended, spoiled, fitted) in counts.items()
-        if not spoiled and mended > max(unmended, fitted)
-    ]
-    # What most meshes have, one that is hidden or that fits only roughly has too.
-    is_usual = len(convicted) > len(counts) / 2
-    return tuple(
-        obj_id
-        for obj_id in counts
-        if obj_id in convicted
-        or (is_usual and not counts[obj_id][3] and counts[obj_id][1] < 2 and not counts[obj_id][2])
-    )
+    mended, unmended, spoiled, fitted = (Counter[int]() for _ in range(4))
+    for effect in effects:
+        measured = effect.measured
+        mended.update(measured.obj_ids[effect.mended].tolist())
+        unmended.update(measured.obj_ids[effect.unmended].tolist())
+        spoiled.update(measured.obj_ids[effect.spoiled].tolist())
+        fitted.update(measured.obj_ids[effect.tried & measured.fits & ~measured.is_mild].tolist())
+    obj_ids = {obj_id for effect in effects for obj_id in effect.measured.obj_ids.tolist()}
+    unspoiled = obj_ids.difference(spoiled)
+    convicted = {obj_id for obj_id in unspoiled if mended[obj_id] > max(unmended[obj_id], fitted[obj_id])}
+    if len(convicted) > len(obj_ids) / 2:  # what most meshes have, one that is hidden or fits only roughly has too
+        convicted |= {obj_id for obj_id in unspoiled if not fitted[obj_id] and unmended[obj_id] < 2}
+    return tuple(sorted(convicted))
 
 
 def _blame(

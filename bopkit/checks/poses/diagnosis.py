@@ -12,7 +12,7 @@ from bopkit.checks.poses import candidates
 from bopkit.checks.poses.comparison import RenderTask, read_views
 from bopkit.checks.poses.confirmation import Mistake, confirm
 from bopkit.checks.poses.measured import MeasuredStream
-from bopkit.checks.poses.trial import Trial
+from bopkit.checks.poses.trial import FIRST_LOOK, Trial
 from bopkit.checks.registry import guarded
 from bopkit.geometry.arrays import Bools
 from bopkit.storage.executor import Executor
@@ -72,12 +72,14 @@ def _task(measured: MeasuredStream, rows: Bools, images: int) -> RenderTask:
 def _suspect_objects(streams: Sequence[MeasuredStream]) -> dict[int, list[RenderTask]]:
     """Find the objects that are in doubt wherever they are seen, the worst first, with some views of each."""
     obj_ids = np.concatenate([measured.obj_ids for measured in streams])
-    doubtful, at_fault = (
-        np.concatenate(rows) for rows in zip(*((m.is_doubtful, m.at_fault) for m in streams), strict=True)
-    )
+    doubtful = np.concatenate([measured.is_doubtful for measured in streams])
+    at_fault = np.concatenate([measured.at_fault for measured in streams])
+    fits = np.concatenate([measured.fits for measured in streams])
     found = {}
     for obj_id in sorted(np.unique(obj_ids[doubtful]).tolist(), key=lambda obj_id: -at_fault[obj_ids == obj_id].mean()):
-        if doubtful[obj_ids == obj_id].mean() >= 0.5:
+        own = obj_ids == obj_id
+        # A mesh that fits after a fashion is not blamed on the strength of a view or two.
+        if doubtful[own].mean() >= 0.5 and (own.sum() >= FIRST_LOOK or not fits[own].all()):
             shown = [
                 (measured, rows)
                 for measured in streams
@@ -111,7 +113,7 @@ def _shared_causes(trial: Trial) -> Iterator[Correction]:
         rival = trial.best(candidates.of_mesh(trial)) if is_alone else None
         if not rival or best.doubt <= rival.doubt:
             yield best.correction
-    elif len(trial.obj_ids) > 2:
+    elif len(trial.obj_ids) > 2 and not trial.is_mild:
         for pair in combinations(trial.obj_ids[:8], 2):
             if swap := (of_pair := trial.of_objects(pair)).best(candidates.swaps(of_pair)):
                 yield swap.correction

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bopkit.checks.poses.misfits import ECHO_BELOW
+from bopkit.checks.poses.misfits import ECHO_BELOW, FITTING_EDGES
 from bopkit.geometry.arrays import Array, Bools, Floats
 
-LEAST_MOVE = 0.75  # of the depth's tolerance, which is about a sensor's own bias
 LEAST_EDGES_LIMIT = 0.55
 _LEAST_AGREEING, _GLIMPSE = 0.25, 0.08  # shares of an instance
 
@@ -24,39 +23,51 @@ class Limits:
 
     depth: float = 0.45
     outline: float = 0.2
-    visible: float = 0.1
+    visible: float = 0.07
+    moved: float = 1.0
+    usual_bias: float = 0.0  # which is the sensor's, while the rest of an instance's bias is its label's
 
     @classmethod
     def of(cls, table: Array) -> "Limits":
         """Set the limits by the typical row."""
-        seen = table[["depth", "snapped_depth"]][
-            np.fmax(table["agreeing"], table["snapped_agreeing"]) > _LEAST_AGREEING
-        ]
+        seen = table[np.fmax(table["agreeing"], table["snapped_agreeing"]) > _LEAST_AGREEING]
         # What is left after snapping is the sensor's noise, even if every label is wrong.
         typical = min(median(seen["depth"]), median(np.fmin(seen["depth"], seen["snapped_depth"])) + 0.08)
         return cls(
             depth=float(np.clip(typical + 0.23, 0.3, 0.55)),
             outline=min(3 * median(table["outline"]) + 0.04, 0.25),
-            visible=min(3 * median(table["visible"]) + 0.03, 0.15),
+            visible=min(3 * median(table["astray"]) + 0.03, 0.1),
+            moved=float(np.clip(median(np.fmax(seen["moved"], np.abs(seen["bias"]))) + 0.5, 0.7, 1)),
+            usual_bias=median(seen["bias"]),
         )
 
     def faults(self, table: Array) -> dict[str, Bools]:
         """Tell for each kind of evidence which rows it contradicts. An occluder explains none of these."""
         is_off = (table["depth"] > self.depth) | (table["agreeing"] < _GLIMPSE)
-        is_moved = (table["moved"] > LEAST_MOVE) & (table["gain"] > 0.13)
+        gain = table["gain"] + np.nan_to_num(np.abs(table["bias"] - self.usual_bias) - 0.25).clip(0) / 2
+        is_moved = (table["moved"] > self.moved) & (gain > 0.13)
         fits_roughly = (table["snapped_agreeing"] > 0.45) & (table["snapped_depth"] < self.depth - 0.05)
-        fits_closely = (table["snapped_agreeing"] > 0.7) & (table["snapped_depth"] < self.depth - 0.12)
         # A rough fit nearby means little where an occluder would explain the depth just as well.
         is_covered = (table["agreeing"] < _GLIMPSE) & ~(table["seen_through"] > _GLIMPSE / 2)
         is_beside = is_moved & (
-            (fits_roughly & is_off & ~is_covered) | (fits_closely & (is_off | (table["gain"] > 0.19)))
+            (fits_roughly & is_off & ~is_covered) | (self._fits_once_snapped(table) & (is_off | (gain > 0.19)))
         )
-        is_seen_through = table["seen_through"] > np.where(is_off & ~is_covered, self.depth / 8, self.depth / 2)
+        is_suspect = is_off & ~is_covered & ~self._is_misaligned(table)
+        is_seen_through = table["seen_through"] > np.where(is_suspect, self.depth / 8, self.depth / 2)
         return {
             "depth": is_beside | is_seen_through | (table["covered"] > 0.7),
-            "masks": (table["outline"] > self.outline) | (table["visible"] > self.visible),
+            "masks": (table["outline"] > self.outline) | (table["astray"] > self.visible),
             "edges": table["edges"] > table["edges_limit"],
         }
+
+    def _fits_once_snapped(self, table: Array) -> Bools:
+        fits: Bools = (table["snapped_agreeing"] > 0.7) & (table["snapped_depth"] < self.depth - 0.12)
+        return fits
+
+    def _is_misaligned(self, table: Array) -> Bools:
+        """Tell which rows fit the depth after a move so small that the sensor's calibration may be to blame."""
+        is_misaligned: Bools = self._fits_once_snapped(table) & (table["moved"] <= self.moved)
+        return is_misaligned
 
     def at_fault(self, table: Array) -> Bools:
         at_fault: Bools = np.logical_or.reduce([table["is_impossible"], *self.faults(table).values()])
@@ -65,10 +76,11 @@ class Limits:
     def support(self, table: Array) -> dict[str, Bools]:
         """Tell for each kind of evidence which rows it bears out."""
         is_glimpsed = (table["agreeing"] >= _GLIMPSE) & (table["depth"] < 0.35) & (table["rim"] > 0.7)
+        is_met = (table["depth"] <= self.depth) & ((table["agreeing"] >= _LEAST_AGREEING) | is_glimpsed)
         return {
-            "depth": (table["depth"] <= self.depth) & ((table["agreeing"] >= _LEAST_AGREEING) | is_glimpsed),
+            "depth": is_met | self._is_misaligned(table),
             "masks": (table["outline"] <= self.outline) | (table["confirmed"] > 0.15),
-            "edges": table["edges"] < 0.45,
+            "edges": table["edges"] < FITTING_EDGES,
         }
 
     def fitting(self, table: Array, is_corrected: bool = False) -> Bools:
@@ -110,8 +122,10 @@ def misfit_values(table: Array) -> Floats:
 
 def costs(table: Array) -> Floats:
     """Give each row a figure by which to rank corrections. To hide an instance or to move it out of view is no gain."""
-    depth = table["depth"] + 0.3 * (1 - table["agreeing"]) + 0.2 * (1 - table["rim"])
-    masks = np.fmax(2 * table["outline"], 3 * table["visible"] + 0.3 * (1 - table["confirmed"])).clip(0, 1.4)
+    # What a sensor or a segmenter may be to blame for counts just enough to break ties.
+    depth = table["depth"] + 0.3 * (1 - table["agreeing"]) + 0.2 * (1 - table["rim"]) + 0.08 * np.abs(table["bias"])
+    visible = 3 * table["astray"] + 0.3 * table["visible"] + 0.3 * (1 - table["confirmed"])
+    masks = np.fmax(2 * table["outline"], visible).clip(0, 1.4)
     figures = np.array([depth, masks, table["edges"]], np.float32)
     known = np.count_nonzero(~np.isnan(figures), axis=0)
     is_lost = table["is_unseen"] | table["is_impossible"] | (known == 0)

@@ -21,11 +21,15 @@ class MeasuredStream:
         self.task, self.stream, self.table, self.is_whole = task, task.stream, table, is_whole
         self.im_ids, self.indices, self.obj_ids = places.T
         # Cameras and depth modes differ in their noise.
-        self.limits = replace(limits, depth=max(limits.depth, Limits.of(table).depth)) if len(table) >= 8 else limits
+        own = Limits.of(table) if len(table) >= 8 else limits
+        self.limits = replace(
+            limits, depth=max(limits.depth, own.depth), moved=max(limits.moved, own.moved), usual_bias=own.usual_bias
+        )
         self.at_fault, self.fits = self.limits.at_fault(table), self.limits.fitting(table)
         self.is_hidden: Bools = ~np.isnan(table["depth"]) & ~self.at_fault & ~self.fits
         self.is_mild: Bools = self.fits & (
-            (table["depth"] > SNAP_ABOVE) | (np.fmax(table["outline"], table["visible"]) > 0.04)
+            (table["depth"] + np.abs(table["bias"]) / 2 > SNAP_ABOVE)
+            | (np.fmax(table["outline"], table["astray"]) > 0.04)
         )
         self.explained = np.zeros(len(table), bool)  # by a mistake that has been named
 

@@ -20,7 +20,9 @@ from bopkit.geometry.render import DepthPatch, nearest_surface
 _FIGURES = (
     "outline",  # the misfit with the whole mask, or else with the box
     "visible",  # the misfit with the visible mask
+    "astray",  # what is left of that if the mask may be loose or tight all round, as a segmenter's is
     "confirmed",  # the share of the render that the visible mask has
+    "bias",  # by how much the sensor reads all of it too far, in tolerances; the figures below are without that
     "depth",  # the mean difference where nothing hides the model, in tolerances and capped at 1
     "seen_through",  # the share of the model behind which the sensor measured
     "agreeing",  # the share of it that the sensor met, which is 0 if it measured hardly anything there
@@ -29,7 +31,7 @@ _FIGURES = (
     "snapped_depth",  # the next four are of the best pose nearby, where that was searched for
     "snapped_agreeing",
     "gain",
-    "moved",  # in tolerances
+    "moved",  # as a share of the most that a sensor may be off
     "edges",  # the misfit with the edges of the colour image
     "edges_limit",  # which varies with the object, since a white one on a white table has few
 )
@@ -46,6 +48,7 @@ SNAP_ABOVE = 0.3
 ECHO_BELOW = 0.01  # masks that fit as well as this may be renders of the pose
 _POINTS, _FEWEST_POINTS = 150, 15
 _NEAR_MM = 150.0
+FITTING_EDGES = 0.45
 
 
 def blank_table(rows: int) -> Array:
@@ -82,7 +85,7 @@ def measure(
         row["is_scaled"] = not (correction.normalised or is_rotation(seen.cam_T_model[:3, :3]))
         row["is_impossible"] = row["is_scaled"] or _has_lens_inside(view.mesh(correction.obj_id(seen.obj_id)), pose)
         if seen.supplied:
-            _measure_masks(row, seen, as_mask(patch, camera))
+            _measure_masks(row, seen, as_mask(patch, camera), slack_px(camera))
         if row["is_unseen"]:
             continue
         front = nearest_surface(list(patches.values()), patch.window)
@@ -94,6 +97,8 @@ def measure(
         )
         if not is_told and view.picture:
             row["edges"] = view.picture.misfit(patch, front, camera)
+            if row["edges"] > FITTING_EDGES and seen.supplied_mask("mask_visib") and not row["confirmed"] > 0.8:
+                row["edges"] = np.nan  # its mask says that something hides the outline
     return table
 
 
@@ -108,17 +113,37 @@ def as_mask(patch: DepthPatch, camera: Camera) -> Mask:
     return Mask.from_crop(camera.shape, patch.depth_mm > 0, patch.window.left, patch.window.top)
 
 
-def _measure_masks(row: np.void, sighting: Sighting, rendered: Mask) -> None:
+def slack_px(camera: Camera) -> int:
+    """Give the distance by which the outline in a segmenter's mask, or in a depth image, may miss the true one."""
+    return max(3, round(camera.fx / 200))
+
+
+def _measure_masks(row: np.void, sighting: Sighting, rendered: Mask, slack: int) -> None:
     if (whole := sighting.supplied_mask("mask")) is not None:
         row["outline"] = mask_misfit(whole, rendered)
     elif "gt_info" in sighting.supplied:
         row["outline"] = box_misfit(whole_box(sighting.info), rendered)
     if (visible := sighting.supplied_mask("mask_visib")) is not None and visible.area >= FEWEST_PIXELS:
-        row["visible"] = visible_misfit(visible, rendered)
+        misfit = visible_misfit(visible, rendered)
+        astray = 1 - visible.overlap(_grown(rendered, slack)) / visible.area if misfit > ECHO_BELOW else misfit
         row["confirmed"] = confirmed = visible.overlap(rendered) / max(1, rendered.area)
         if confirmed > 0.5:  # then occluders leave it some side on which it reaches the outline
-            gap_px = min(abs(a - b) for a, b in zip(visible.window, rendered.window, strict=True))
-            row["visible"] = max(row["visible"], 2 * (gap_px - 1) / min(rendered.window.shape))
+            gaps_px = sorted(abs(a - b) for a, b in zip(visible.window, rendered.window, strict=True))
+            gap = 2 * (gaps_px[0] - 1) / min(rendered.window.shape)
+            # A segmenter errs alike on all sides, while a mesh of another size errs most at its ends.
+            misfit, astray = max(misfit, gap), max(astray, gap * (gaps_px[2] > min(gaps_px[0] + 2, slack + 1)))
+        row["visible"], row["astray"] = misfit, min(misfit, astray)
+
+
+def _grown(mask: Mask, by_px: int) -> Mask:
+    crop = np.pad(mask.crop, by_px)
+    for _ in range(by_px):
+        for turned in (crop, crop.T):
+            turned[1:] |= turned[:-1]
+            turned[:-1] |= turned[1:]
+    window = Window(0, 0, *crop.shape[::-1]).shifted(mask.window.left - by_px, mask.window.top - by_px)
+    inside = window.intersection(Window(0, 0, *mask.shape[::-1]))
+    return Mask.from_crop(mask.shape, crop[inside.slices_in(window)], inside.left, inside.top)
 
 
 def mask_misfit(whole: Mask, rendered: Mask) -> float:
@@ -157,7 +182,12 @@ class _RenderedPoints:
         self.lens = float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy)
         self.steps, self.range_mm = (depth.steps, depth.scale), depth.range_mm
         corner = patch.window.left, patch.window.top
-        self.points, self.rim = depth_fit.sample(patch.depth_mm, front_mm, corner, *self.steps, self.lens, _POINTS)
+        self.labelled, rim = depth_fit.sample(patch.depth_mm, front_mm, corner, *self.steps, self.lens, _POINTS)
+        z_mm = float(self.labelled[:, 2].sum()) / max(1, len(self.labelled))
+        bias_mm = depth_fit.bias_mm(self.differences(self.labelled), z_mm)
+        self.bias = bias_mm / depth_fit.tolerance_mm(z_mm)
+        # These have slid along their rays by the sensor's bias.
+        self.points, self.rim = (points * (1 + bias_mm / points[:, 2:]) for points in (self.labelled, rim))
 
     def differences(self, points: Floats) -> Floats:
         found: Floats = depth_fit.differences(points, *self.steps, self.lens)
@@ -186,7 +216,7 @@ def _measure_depth(row: np.void, surface: _RenderedPoints, visible: Mask | None,
     behind, misfit, agreeing = surface.differences(surface.points), 1.0, 0.0
     if len(behind) >= max(_FEWEST_POINTS, len(surface.points) / 5):
         misfit, agreeing = _depth_misfit(behind)
-        row["depth"] = misfit
+        row["depth"], row["bias"] = misfit, surface.bias
         row["seen_through"], row["rim"] = np.count_nonzero(behind > 1) / len(behind), surface.rim_share(surface.rim)
     row["agreeing"] = agreeing
     if agreeing < 0.5 and len(behind) >= _FEWEST_POINTS:
@@ -194,7 +224,9 @@ def _measure_depth(row: np.void, surface: _RenderedPoints, visible: Mask | None,
             row["covered"] = np.mean(behind < -1)
         elif visible and len(shown := surface.differences(surface.within(visible))) >= _FEWEST_POINTS:
             row["covered"] = np.mean(shown < -1)
-    if reach and (misfit > snap_above or agreeing < 0.5 or len(behind) < 0.8 * len(surface.points)):
+    if reach and (
+        misfit + abs(surface.bias) / 3 > snap_above or agreeing < 0.5 or len(behind) < 0.8 * len(surface.points)
+    ):
         _snap(row, surface, behind, reach)
 
 
@@ -208,18 +240,15 @@ def _snap(row: np.void, surface: _RenderedPoints, behind: Floats, reach: int) ->
     points, centre = surface.points, surface.points.mean(axis=0)
     unit_mm = depth_fit.tolerance_mm(centre[2])
     # Start also from where the depth is, if that is within a few sizes of the object.
-    along = np.unique(
-        np.round([0, *np.sort(behind)[len(behind) // 4 : len(behind) // 2 + 1 : 1 + len(behind) // 5]]).clip(
-            -5 * reach, 5 * reach
-        )
-    )
+    quartiles = np.sort(behind)[len(behind) // 4 : len(behind) // 2 + 1 : 1 + len(behind) // 5]
+    along = np.unique(np.round([0, *quartiles]).clip(-5 * reach, 5 * reach))
     starts_mm = (_sideways(reach) + along[:, None, None] * centre / centre[2]).reshape(-1, 3) * unit_mm
     motion, row["gain"] = depth_fit.snap(points, surface.rim, *surface.steps, surface.lens, starts_mm)
     moved = transform_points(motion, points)
     row["snapped_depth"], agreeing = _depth_misfit(surface.differences(moved))
-    row["shift_mm"] = shift_mm = moved.mean(axis=0) - centre
+    row["shift_mm"] = shift_mm = moved.mean(axis=0) - surface.labelled.mean(axis=0)
     # A flat face fits any wall in front of it, but that wall does not end where the face does.
     nearer = -shift_mm[2] / unit_mm * (not row["seen_through"] > 0.1)
     has_outline = surface.rim_share(transform_points(motion, surface.rim)) > 0.55 and agreeing > 0.8 * (nearer > 5)
-    row["snapped_agreeing"] = agreeing if nearer < 2 or has_outline else 0
-    row["moved"] = np.sqrt(np.square(moved - points).sum() / len(points)) / unit_mm
+    row["snapped_agreeing"] = agreeing if nearer < 1 or has_outline else 0
+    row["moved"] = np.sqrt(np.square(moved - surface.labelled).sum() / len(points)) / depth_fit.most_bias_mm(centre[2])

@@ -28,7 +28,7 @@ def without_echoes(before: Array, after: Array) -> Array:
     """Leave out the masks that may have been rendered from poses which other evidence does not bear out."""
     after = after.copy()
     echoes = is_echo(before) & ~Limits().fitting(before)
-    for name in ("outline", "visible", "confirmed", "covered"):
+    for name in ("outline", "visible", "astray", "confirmed", "covered"):
         after[name][echoes] = np.nan
     has_masks = ~np.isnan(np.fmax(after["outline"], after["visible"])) & ~is_echo(before)
     after["edges"][has_masks] = np.nan  # as masks tell more
@@ -60,6 +60,11 @@ class Trial:
         table = without_echoes(self.before, self.before)
         return not np.isnan(np.fmax(table["outline"], table["visible"])).all()
 
+    @cached_property
+    def has_outlines(self) -> bool:
+        """Whether whole masks or boxes are among those. They are exact, where visible masks may be a segmenter's."""
+        return not np.isnan(without_echoes(self.before, self.before)["outline"]).all()
+
     def measure(
         self, correction: Correction, count: int | None = None, reach: int = 0, snap_above: float = SNAP_ABOVE
     ) -> Array:
@@ -72,7 +77,9 @@ class Trial:
         return without_echoes(self.before[:count], self.measure(correction, count))
 
     def cost(self, correction: Correction, count: int | None = None) -> float:
-        return float(costs(self.after(correction, count)).mean())
+        """Give the figure that a correction's numbers are fitted by. It takes the sensor at its word."""
+        after = self.after(correction, count)
+        return float((costs(after) + 0.6 * np.nan_to_num(np.abs(after["bias"]))).mean())
 
     @cached_property
     def is_mild(self) -> bool:
@@ -125,15 +132,18 @@ class Trial:
         if self.has_masks:  # of which a large enough mesh covers any
             if np.isnan(after["outline"]).all():
                 return median(after["confirmed"]) > 0.3
-            return not is_few or median(after["outline"]) < 0.08
+            return median(after["outline"]) < (0.02 if self.is_mild else 0.08 if is_few else 1)
         if np.isnan(after["depth"]).all():  # edges are everywhere, and most of all for a shape that is scaled to suit
-            return len(after) >= FIRST_LOOK + 1 and (correction.mesh == 1 or not _is_likely_size(size_mm))
+            is_other_unit = not _is_likely_size(size_mm) and not 0.4 < correction.mesh < 2.5
+            return len(after) > FIRST_LOOK and (correction.mesh == 1 or is_other_unit)
         # A small enough mesh lies on any surface, and may fit a part of the object better than a wrong pose does.
         is_shrunk = correction.mesh < 1 and _is_likely_size(size_mm)
+        is_contrived = candidate.doubt > 0 or is_shrunk  # so that it may fit a flat face to a table or an occluder
+        is_hidden = not Limits().at_fault(before).any()
         slack = 0.02 if is_shrunk and is_few else 0.1 if is_shrunk else 0.2
         return (
-            median(after["agreeing"]) > (0.35 if candidate.doubt > 0 or is_shrunk else 0.1)
-            and median(after["rim"]) > (0.55 if is_shrunk else 0.35)
+            median(after["agreeing"]) > ((0.75 if is_hidden else 0.35) if is_contrived else 0.1)
+            and median(after["rim"]) > (0.55 if is_contrived else 0.35)
             and size_mm * correction.mesh > (3 if is_shrunk else 1) * tolerance_mm(distance_mm)
             and median(after["depth"] - before["snapped_depth"]) < slack
         )

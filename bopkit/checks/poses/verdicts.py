@@ -71,6 +71,8 @@ def _of_stream(measured: MeasuredStream, everywhere: Sequence[int], all_hidden: 
     )
     is_of_scene = faults.sum() >= 2 and faults.sum() > judged.sum() / 3
     grouped = faults & (is_of_scene | np.isin(obj_ids, [*everywhere, *here]))
+    if faults.sum() <= judged.sum() / 2:  # a picture cannot tell a wrong object from one that a hand or a box hides
+        grouped &= ~measured.limits.faults(table)["edges"]
     for rows in filter(np.any, (grouped, faults & ~grouped)):
         by_kind = measured.limits.faults(table[rows])
         kind = max(by_kind, key=lambda kind: by_kind[kind].sum())
@@ -120,7 +122,7 @@ def summarise(streams: Sequence[MeasuredStream], images: int, all_images: int) -
         by_kind["masks"] &= ~echoes
         kinds.update({kind: int(rows.sum()) for kind, rows in by_kind.items()} | {"echoes": int(echoes.sum())})
         instances += len(table)
-        is_misfit = measured.at_fault | (measured.explained & ~measured.fits)
+        is_misfit = measured.at_fault | (measured.explained & (~measured.fits | measured.is_mild))
         judged += int(np.logical_or.reduce([is_misfit, *by_kind.values()]).sum())
         misfits += int(is_misfit.sum())
     evidence = tuple(kind for kind in EVIDENCE if kinds[kind] > judged / 20)

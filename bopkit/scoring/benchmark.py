@@ -11,7 +11,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from bopkit.bop import layout
-from bopkit.bop.official import MOST_ESTIMATES
+from bopkit.bop.official import MOST_ESTIMATES, official_named
 from bopkit.bop.records import declared_shape
 from bopkit.bop.scenes import SensorReader, image_names
 from bopkit.errors import BopkitError, DataError, some
@@ -32,6 +32,8 @@ from bopkit.store.targets import Targets, read_targets
 _PROTOCOLS = ("senseshift6d", "egoxtreme")  # whose papers measure ADD on the full meshes
 _EGOXTREME_SYMMETRIC = {2: "tennis", 3: "bat", 6: "brick"}  # by its paper, whatever models_info.json says
 _POSECNN_SYMMETRIC = (13, 16, 19, 20, 21)  # of YCB-V, where bop_toolkit has three more
+_RESULTS_NAME = re.compile(r"_(?P<dataset>[a-z0-9]+)-(?P<kind>train|val|test)(?P<rest>[-_.].*)")
+_SPLIT_TYPE = re.compile(r"_(primesense|kinect|canon|pbr|real|synt|render)_")  # any other word may label a run
 _VGA = (480, 640)
 _CENTRED_WITHIN = 0.1  # of the image
 
@@ -110,10 +112,11 @@ class Benchmark:
             sensor = self.sensors[scene.scene_id]
             folder = scene.image_folders().get(sensor, {}).get("depth")
             stored = image_names(scene.path / folder) if folder else {}
-            if self.targets is None:
+            if self.searched is None:
                 yield from ((im_id,) in stored for im_id in SensorReader(scene, sensor, (), False).im_ids)
             else:
-                yield from ((im_id,) in stored for im_id in self.targets.get(scene.scene_id, ()))
+                listed = (self.targets or self.searched).get(scene.scene_id, ())
+                yield from ((im_id,) in stored for im_id in listed)
 
     @cached_property
     def _is_published_egoxtreme(self) -> bool:
@@ -155,7 +158,7 @@ class Benchmark:
 
     def settings(self, rules: Rules) -> ScoringSettings:
         settings: ScoringSettings = {"dataset": self.official.name} if self.official else {}
-        for_recall = self._files.get("bop19") if rules.recalls else None
+        for_recall = self._files.get("bop19", self._files.get("bop24")) if rules.recalls else None
         for_precision = self._files.get("bop24", self._files.get("bop19")) if rules.precisions else None
         if rules.is_2d:
             return settings | {"targets": list(self._files.values())[:1]}
@@ -226,40 +229,57 @@ class Benchmark:
 
     def _is_scored(self, scene_id: int, im_id: int) -> bool:
         lists = (self.targets, self.searched)
-        return self.targets is None or any(im_id in listed.get(scene_id, ()) for listed in lists if listed)
+        return self.searched is None or any(im_id in listed.get(scene_id, ()) for listed in lists if listed)
 
     @cached_property
     def _scored_rows(self) -> Ints:
         every = ((scene_id, *pair) for scene_id, rows in self._rows.items() for pair in rows.items())
         rows = np.array([row for scene_id, im_id, row in every if self._is_scored(scene_id, im_id)], np.int64)
         index = self.split.index
-        if "instances" in (index.dtype.names or ()) and (index["instances"][rows] == NO_GROUND_TRUTH).any():
-            raise no_ground_truth(self.camera, f"{self.store.location}/{self.split.name}")  # before any download
+        if "instances" in (index.dtype.names or ()):  # which tells this before any download
+            lacking = index["instances"][rows] == NO_GROUND_TRUTH
+            if lacking.all() if layout.is_onboarding(self.split.name) else lacking.any():
+                raise no_ground_truth(self.camera, f"{self.store.location}/{self.split.name}")
         return rows
 
     def _tar_scenes(self, rules: Rules) -> Iterator[TarScene]:
-        scored = self._scored_rows
+        scored, is_onboarding = self._scored_rows, layout.is_onboarding(self.split.name)
         ref = self.split.ref if rules.needs_files else read_labels(self.split, scored).__getitem__
         for scene_id, rows in self._rows.items():
             refs = {im_id: ref(row) for im_id, row in rows.items() if self._is_scored(scene_id, im_id)}
             place = f"{self.store.location}/{layout.scene_path(self.split.name, scene_id)}"
-            yield TarScene(scene_id, self.sensors[scene_id], place, list(rows), refs)
+            yield TarScene(scene_id, self.sensors[scene_id], place, list(rows), refs, is_onboarding)
 
 
 def _named_split(store: Store, results: object) -> str | None:
     """BOP's files are called METHOD_DATASET-SPLIT.csv, and bop_toolkit scores them on the split that they name."""
-    named = set()
-    for name in _file_names(results) if store.official else ():
-        for split in sorted(store.splits, key=len, reverse=True):
-            if re.search(rf"_[a-z0-9]+-{re.escape(split).replace('_', '[-_]')}[_.]", name.lower()):
-                named.add(split)
-                break
-        else:
-            if sensor := re.search(r"_[a-z0-9]+-(test|val)[-_](kinect|canon)[_.]", name.lower()):
-                named.add("_".join(sensor.groups()))  # which the store refuses, as another sensor has the same scenes
+    named = {split for name in _file_names(results) if (split := _split_in_name(store, name))}
     if len(named) > 1:
         raise BopkitError(f"the results' names are of different splits: {some(sorted(named))}", "Choose with --split.")
     return next(iter(named), None)
+
+
+def _split_in_name(store: Store, name: str) -> str | None:
+    """Refuse a name of what the store lacks, since BOP's datasets and splits use the same ids for different images."""
+    match, official = _RESULTS_NAME.search(name.lower()), store.official
+    if not (official and match and (dataset := official_named(match["dataset"]))):
+        return None
+    otherwise = f"To score it here anyway, choose with --split: {some(store.splits, 20)}."
+    if dataset != official:
+        cause = f"its name says that it is for {dataset.titles[0]}, and this dataset is {official.titles[0]}"
+        raise BopkitError(cause, otherwise, name)
+    kind, rest = match["kind"], re.sub(r"[-.]", "_", match["rest"])
+    of_kind = [split for split in store.splits if split.partition("_")[0] == kind]
+    if spelt := [split for split in of_kind if split != kind and f"{kind}{rest}".startswith(f"{split}_")]:
+        return max(spelt, key=len)
+    wanted = official.test_split.replace("test", kind)  # with the sensor that bop_toolkit takes by default
+    if split_type := _SPLIT_TYPE.match(rest):
+        wanted = f"{kind}_{split_type[1]}"
+    elif of_kind == [kind] or (wanted == kind and len(of_kind) == 1):
+        wanted = of_kind[0]
+    if wanted not in store.splits:
+        raise BopkitError(f"the dataset has no split {wanted!r}, which this file's name asks for", otherwise, name)
+    return wanted
 
 
 def _file_names(results: object) -> Iterator[str]:

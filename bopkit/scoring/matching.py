@@ -49,6 +49,10 @@ class ScoredImage:
     def true_poses(self) -> list[Floats]:
         return [instance_from_entry(entry).cam_T_model for entry in self.view.gt or ()]
 
+    def has_pose(self, index: int) -> bool:
+        """HOT3D fills the pose of an object that a camera does not see with -1."""
+        return bool((self.true_poses[index][:3, :3] != -1).any())
+
     @cached_property
     def camera(self) -> Camera:
         return camera_from_entry(self.view.camera, self.shape)
@@ -84,6 +88,8 @@ class ScoredImage:
 
     def _measure(self, kind: str, row: int, index: int) -> float | Floats:
         """Measure an error in the unit that its name ends in, or else in diameters or pixels of an image 640 wide."""
+        if not self.has_pose(index):
+            return np.ones(len(SHARES)) if kind == "vsd" else math.inf
         obj_id = self.obj_ids[index]
         models = self.rules.add_models if kind.startswith("add") else self.rules.models
         shape, poses = models[obj_id], (self.job.estimates.cam_T_model[row], self.true_poses[index])
@@ -138,10 +144,10 @@ def score_job(rules: Rules, methods: int, task: tuple[ScoringRun, Ints]) -> list
     scene, found = job.scene, [Rows() for _ in range(methods)]
     for method, row in owners[~np.isin(job.estimates.ids[:, 1], scene.im_ids)].tolist():
         found[method].strays.append(row)
-    if job.targets is None:
+    if job.searched is None:
         im_ids = [im_id for im_id in scene.im_ids if im_id in job.im_ids]
     else:
-        im_ids = sorted({*job.targets, *(job.searched or ())})
+        im_ids = sorted({*(job.targets or ()), *job.searched})
     estimated, (method_of, own_rows) = np.ascontiguousarray(job.estimates.ids[:, 1]), owners.T.tolist()
     for view, shape in scene.views(im_ids):
         first, last = estimated.searchsorted((view.im_id, view.im_id + 1))
@@ -233,6 +239,7 @@ def _list_errors(image: ScoredImage, own_rows: Sequence[int], rows: Rows) -> Non
     kinds = image.rules.listed_errors
     for row in image.estimates:
         _, instances = image.of_object(int(image.job.estimates.ids[row, 2]), ())
+        instances = list(filter(image.has_pose, instances))
         errors = [[np.mean(image.error(kind, row, index)) for kind in kinds] for index in instances]
         nearest = min(zip(errors, instances, strict=True), default=([np.nan] * len(kinds), -1))
         rows.estimates.append((own_rows[row], nearest[1]))

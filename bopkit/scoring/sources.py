@@ -30,7 +30,7 @@ _BYTES_BESIDE_LABELS = 600
 
 
 def no_ground_truth(sensor: str, location: StrPath) -> BopkitError:
-    hint = "Only the dataset's owner can score a split whose ground truth is private."
+    hint = "Only the dataset's owner can score a split whose ground truth is private. Choose another with --split."
     return BopkitError(f"there is no {layout.scene_file('gt', sensor)}", hint, location)
 
 
@@ -116,6 +116,7 @@ class TarScene:
     location: StrPath
     im_ids: Sequence[int]  # all of the run's, also those that are not scored
     refs: Mapping[int, ViewRef]  # of those that are, by image id
+    may_lack_poses: bool  # in some images, as an onboarding scene does
 
     def views(self, im_ids: list[int]) -> Iterator[tuple[View, ImageShape]]:
         for im_id in im_ids:
@@ -123,7 +124,7 @@ class TarScene:
                 cause = f"the targets name image {im_id}, which scene {self.scene_id} lacks"
                 raise DataError(cause, "Run `bopkit validate` to list every problem.", self.location)
             view = (ref := self.refs[im_id]).open()
-            if view.gt is None:
+            if view.gt is None and not self.may_lack_poses:
                 raise no_ground_truth(self.sensor, self.location)
             yield view, ref.shape if isinstance(ref, KeptLabels) else _shape(view)
 

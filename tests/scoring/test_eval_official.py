@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 import bopkit
@@ -62,10 +63,13 @@ def test_ad_follows_the_toolkits_list_and_not_the_symmetries(tmp_path):
         ("m_hb-test", "test_primesense"),
         ("m_hb-test-kinect", "test_kinect"),
         ("m_hb-val_kinect_7", "val_kinect"),
+        ("m_hb-val", "val_primesense"),
+        ("m_hb-test_run2", "test_primesense"),
+        ("my_model-val_kinect", "test_primesense"),
     ],
 )
 def test_the_name_of_the_results_tells_the_split(tmp_path, name, split):
-    for folder in ("test_kinect", "test_primesense", "val_kinect"):
+    for folder in ("test_kinect", "test_primesense", "val_kinect", "val_primesense"):
         root = foreign(tmp_path / "hb", {1: {0: [(1, at())]}}, folder)
     assert bopkit.evaluate(root, write_results(tmp_path / f"{name}.csv", [(1, 0, 1, 1, at())]))["split"] == split
 
@@ -74,6 +78,37 @@ def test_results_for_a_sensor_that_was_not_downloaded_are_refused(tmp_path):
     root = foreign(tmp_path / "hb", {1: {0: [(1, at())]}}, "test_primesense")
     with pytest.raises(bopkit.BopkitError, match="no split 'test_kinect'"):
         bopkit.evaluate(root, write_results(tmp_path / "m_hb-test-kinect.csv", [(1, 0, 1, 1, at())]))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("m_lmo-test", "for LM-O, and this dataset is LM"),
+        ("m_lm-train", "no split 'train'"),
+        ("m_lm-train-pbr", "no split 'train_pbr'"),
+    ],
+)
+def test_results_that_are_named_for_other_images_need_a_split(tmp_path, name, cause):
+    root = foreign(tmp_path / "lm", {2: {0: [(1, at())]}})
+    results = write_results(tmp_path / f"{name}.csv", [(2, 0, 1, 1, at())])
+    with pytest.raises(bopkit.BopkitError, match=cause):
+        bopkit.evaluate(root, results)
+    assert bopkit.evaluate(root, results, split="test", metrics="mssd")["overall"] == {"ar_mssd": 1}
+
+
+def test_no_error_is_measured_against_a_pose_of_minus_one(tmp_path):
+    root = foreign(tmp_path / "hot3d", {3365: {0: [(1, -np.ones((4, 4)), 0.0)], 1: [(1, at())]}}, sensor="rgb")
+    results = write_results(tmp_path / "r.csv", [(3365, 0, 1, 0.9, at()), (3365, 1, 1, 0.5, at())])
+    report = bopkit.evaluate(root, results, metrics="bop24,5deg5cm", errors=True)
+    assert (report["overall"]["map"], report["overall"]["5deg5cm"]) == (pytest.approx(0.5), 1)
+    assert [(row["gt_index"], row["translation_mm"]) for row in report["errors"]] == [(None, None), (0, 0)]
+
+
+def test_recalls_keep_to_the_images_of_the_only_list(tmp_path):
+    root = foreign(tmp_path / "handal", {1: {0: [(1, at())], 1: [(1, at())]}, 2: {0: [(1, at())]}})
+    write_json(root / "test_targets_bop24.json", [{"scene_id": 1, "im_id": 1}])
+    report = bopkit.evaluate(root, write_results(tmp_path / "r.csv", [(1, 1, 1, 1, at())]))
+    assert (report["targets"], set(report["overall"].values()), report["warnings"]) == (1, {1}, [])
 
 
 def test_real_downloads_are_known_under_any_name(shared, tmp_path):

@@ -59,6 +59,16 @@ def test_they_keep_their_names_by_every_route(root, tmp_path):
 
 
 @pytest.mark.slow
+def test_frames_without_a_pose_are_no_targets_in_folders_or_shards(root, tmp_path):
+    poses = read_json(root / DYNAMIC / "scene_gt.json")["0"]
+    estimates = [{**pose, "scene_id": 900020, "im_id": 0, "score": 1} for pose in poses]
+    bopkit.shard(root, tmp_path / "shards", workers=1)
+    for source in (root, tmp_path / "shards"):
+        report = bopkit.evaluate(source, estimates, split="onboarding_dynamic", metrics="mssd", workers=1)
+        assert (report["targets"], report["overall"]) == (len(poses), {"ar_mssd": 1})
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["bop_toolkit", "gigapose", "yolo"])
 def test_an_export_takes_them_or_says_so(root, tmp_path, target):
     summary = bopkit.export(root, target, out=tmp_path / "out", workers=1)

@@ -19,7 +19,7 @@ from bopkit.storage import memory
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER = struct.Struct(">IIBBBBB")  # width, height, bits, colour type, compression, filter, interlace
-_GREY, _RGB = 0, 2
+_GREY, _RGB, _RGBA = 0, 2, 6
 _FILTER_NONE, _FILTER_SUB, _FILTER_UP = range(3)
 START_BYTES = 41  # up to the type of the second chunk
 _MODES = {
@@ -56,14 +56,14 @@ def _deflate(rows: Array) -> bytes:
 
 
 def encode(pixels: Array) -> bytes:
-    """Encode grey (H, W) or colour (H, W, 3) pixels of uint8 or uint16."""
+    """Encode grey (H, W), RGB (H, W, 3) or RGBA (H, W, 4) pixels of uint8 or uint16."""
     height, width = pixels.shape[:2]
     rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">")).view(np.uint8).reshape(height, -1)
     filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
     filtered[:, 0] = _FILTER_UP
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    colour_type = _GREY if pixels.ndim == 2 else _RGB
+    colour_type = _GREY if pixels.ndim == 2 else _RGBA if pixels.shape[2] == 4 else _RGB
     return _assemble(width, height, 8 * pixels.itemsize, colour_type, _deflate(filtered))
 
 

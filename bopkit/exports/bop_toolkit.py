@@ -5,7 +5,6 @@ from functools import partial
 from importlib.resources import files
 
 from bopkit.bop import layout
-from bopkit.bop.description import read_models_info
 from bopkit.errors import BopkitError
 from bopkit.exports.plan import Export, ExportedScene, ExportPlan, Selection, Workspace
 from bopkit.storage.documents import Document, dumps
@@ -14,7 +13,7 @@ _ERRORS_WITHOUT_DEPTH = ("ad", "add", "adi", "mssd", "mspd", "cus", "proj")
 
 
 def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
-    infos, splits = read_models_info(selection.models_info()), {}
+    splits = {}
     for split, streams in selection.streams.items():
         first, *others = workspace.map(f"reading {split}", _scene_parameters, streams)
         if odd := next((stream for stream, other in zip(streams[1:], others, strict=True) if other != first), None):
@@ -31,16 +30,12 @@ def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
         "camera_file": layout.camera_file(next(iter(selection.streams.values()))[0].sensor),
         "models_folder": selection.models_info().parent.name,
         "obj_ids": list(selection.models()),
-        "symmetric_obj_ids": sorted(
-            obj_id
-            for obj_id, info in infos.items()
-            if info.get("symmetries_discrete") or info.get("symmetries_continuous")
-        ),
+        "symmetric_obj_ids": selection.symmetric_ids(),
         "delta_mm": selection.store.info.labels.delta_mm,
         "splits": splits,
     }
     if official := selection.store.official:
-        parameters |= {"symmetric_obj_ids": list(official.symmetric_ids), "delta_mm": official.delta_mm}
+        parameters["delta_mm"] = official.delta_mm
     runner = files("bopkit.exports").joinpath("toolkit_runner.py").read_bytes()
     usage = f"With the toolkit's Python: run.py SCRIPT [OPTIONS]. The dataset's name there is {parameters['name']}."
     return ExportPlan({"all": partial(dict, {"dataset_params.json": dumps(parameters), "run.py": runner})}, usage)

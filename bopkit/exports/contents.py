@@ -2,16 +2,21 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import Self
 
+from bopkit.bop import layout
 from bopkit.codecs import png
-from bopkit.codecs.images import as_rgb8, decode_image, read_header, without_alpha
+from bopkit.codecs.derived_images import AsJpeg
+from bopkit.codecs.images import StoredImage, as_rgb8, decode_image, read_header, without_alpha
+from bopkit.codecs.meshes.ply import encode_ply, read_ply
 from bopkit.geometry.arrays import Array
-from bopkit.storage.files import StrPath, read_bytes
+from bopkit.storage.files import InputFile, StrPath, read_bytes
 
 _SUFFIXES = {"PNG": ".png", "JPEG": ".jpg"}
 
@@ -38,13 +43,16 @@ Content = bytes | Original | Callable[[], Iterable[bytes]]
 Files = dict[str, Content]  # by path from the export's root
 
 
-def colour_image(path: str, *, allow_jpeg: bool) -> tuple[str, Content]:
-    """Return a suffix, and three channels of 8 bits that no reader will rotate."""
+def colour_image(path: str, suffixes: tuple[str, ...] = (".png", ".jpg")) -> tuple[str, Content]:
+    """Return one of the suffixes, and three channels of 8 bits that no reader will rotate."""
     header, file = read_header(path), Original.at(path)
-    suffix = _SUFFIXES.get(header.format)
-    if suffix and (allow_jpeg or suffix == ".png") and (header.mode, header.orientation) == ("RGB", 1):
+    if (suffix := _SUFFIXES.get(header.format, "")) in suffixes and (header.mode, header.orientation) == ("RGB", 1):
         return suffix, file
-    return ".png", partial(_as_png, file)
+    return suffixes[0], partial(_as_png if suffixes[0] == ".png" else _as_jpeg, file)
+
+
+def _as_jpeg(file: Original) -> Iterator[bytes]:
+    yield AsJpeg(StoredImage(InputFile.at(file.path))).encoded()
 
 
 def _as_png(file: Original) -> Iterator[bytes]:
@@ -60,8 +68,23 @@ def depth_image(path: str, depth_scale: float, step_mm: float) -> Content:
 
 
 def _rescaled(file: Original, factor: float) -> Iterator[bytes]:
-    steps = np.rint(without_alpha(file.pixels()) * float(factor))
-    yield png.encode(np.where((steps > 0) & (steps <= np.iinfo(np.uint16).max), steps, 0).astype(np.uint16))
+    yield depth_png(without_alpha(file.pixels()) * float(factor))
+
+
+def depth_png(steps: Array) -> bytes:
+    steps = np.rint(steps)
+    return png.encode(np.where((steps > 0) & (steps <= np.iinfo(np.uint16).max), steps, 0).astype(np.uint16))
+
+
+def model_files(folder: str, obj_id: int, path: Path, *, binary: bool = True, unit_mm: float = 1.0) -> Files:
+    """Return a mesh with BOP's property names, and its texture, under the id's file names."""
+    mesh, texture = read_ply(path, appearance=True), layout.model_file(obj_id, ".png")
+    scaled = replace(mesh, vertices_mm=mesh.vertices_mm / np.float32(unit_mm))
+    ply = encode_ply(scaled, binary=binary, texture_name=texture if mesh.texture_png else None)
+    files: Files = {f"{folder}/{layout.model_file(obj_id)}": ply}
+    if mesh.texture_png:
+        files[f"{folder}/{texture}"] = mesh.texture_png
+    return files
 
 
 def as_bytes(content: Content) -> bytes:

@@ -2,19 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from bopkit.bop import layout
 from bopkit.bop.records import instance_from_entry
 from bopkit.bop.view import View
-from bopkit.codecs.meshes.ply import encode_ply, read_ply
 from bopkit.errors import BopkitError
-from bopkit.exports.contents import Files, Original, colour_image, depth_image
-from bopkit.exports.plan import Export, ExportedScene, ExportPlan, Selection, Workspace, is_visible, visible_masks
+from bopkit.exports.contents import Files, Original, colour_image, depth_image, model_files
+from bopkit.exports.plan import Export, ExportedScene, ExportPlan, Selection, Workspace, is_visible, mask_files
 from bopkit.geometry.arrays import Floats
 
 _MM_PER_M = 1000
@@ -22,20 +19,11 @@ _MM_PER_M = 1000
 
 def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
     parts = selection.scene_parts(_scene_files)
-    parts |= {f"model {obj_id}": partial(_model_files, obj_id, path) for obj_id, path in selection.models().items()}
+    for obj_id, path in selection.models().items():
+        parts[f"model {obj_id}"] = partial(model_files, "models", obj_id, path, unit_mm=_MM_PER_M)
     trap = 'FoundationPose replaces "rgb" throughout a path to find depth, so give it a path without that word'
     usage = "Give run_demo.py a mesh from models/ as --mesh_file, and an object's folder as --test_scene_dir."
     return ExportPlan(parts, usage, [trap] if "rgb" in str(workspace.out) else [])
-
-
-def _model_files(obj_id: int, path: Path) -> Files:
-    mesh, texture = read_ply(path, appearance=True), layout.model_file(obj_id, ".png")
-    in_metres = replace(mesh, vertices_mm=mesh.vertices_mm / np.float32(_MM_PER_M))
-    ply = encode_ply(in_metres, binary=True, texture_name=texture if mesh.texture_png else None)
-    files: Files = {f"models/{layout.model_file(obj_id)}": ply}
-    if mesh.texture_png:
-        files[f"models/{texture}"] = mesh.texture_png
-    return files
 
 
 def _scene_files(stream: ExportedScene) -> Files:
@@ -45,8 +33,8 @@ def _scene_files(stream: ExportedScene) -> Files:
         if "depth" not in view.images:
             cause = f"image {view.im_id} has no depth, which FoundationPose needs"
             raise BopkitError(cause, "Choose a split that has depth with --split.", stream.scene.path)
-        masks, cam_K = visible_masks(view), _text(np.reshape(view.camera["cam_K"], (3, 3)))
-        _, colour = colour_image(view.picture_path, allow_jpeg=False)
+        masks, cam_K = mask_files(view), _text(np.reshape(view.camera["cam_K"], (3, 3)))
+        _, colour = colour_image(view.picture_path, (".png",))
         depth = depth_image(view.images["depth"], view.camera["depth_scale"], step_mm=1.0)
         for index, (name, cam_T_model_m) in enumerate(_instances(view)):
             folder, stem = f"{scene}/{name}", f"{view.im_id:06d}"

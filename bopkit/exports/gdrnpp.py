@@ -1,25 +1,31 @@
-"""GDRNPP: the dataset's module for ref/, farthest-point keypoints, and ground-truth boxes as detections."""
+"""GDRNPP: scenes and settings for its loaders of YCB-V, the module for ref/, keypoints and ground-truth boxes."""
 
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bopkit.bop import layout
 from bopkit.bop.description import read_models_info
-from bopkit.codecs.meshes.ply import read_ply
+from bopkit.codecs.meshes.ply import read_ply, texture_names
 from bopkit.errors import DataError
 from bopkit.exports.contents import Files, Original
-from bopkit.exports.plan import ANNOTATE, Export, ExportedScene, ExportPlan, Part, Selection, Workspace, is_visible
+from bopkit.exports.detections import CAUTION, boxes_by_image
+from bopkit.exports.plain_bop import model_parts, scene_files
+from bopkit.exports.plan import ANNOTATE, Export, ExportedScene, ExportPlan, Selection, Workspace, is_test
+from bopkit.exports.targets import searched_scenes, targets_file
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.masks import Window
 from bopkit.geometry.mesh import farthest_vertices
 from bopkit.storage.documents import Document, dumps
 
 _KEYPOINT_COUNTS = (4, 8, 12, 16, 20, 32, 64, 128, 256)
 _M_PER_MM = 0.001
+_TRAINING_SCENES = 50  # its PBR loaders read folders 0 to 49, no more and no fewer
+_IMAGE_IDS = 10**6  # that are set aside for each scene in a folder
 _REF_HEAD = '''"""A dataset's table for GDRNPP, written by `bopkit export`."""
 
 import json
@@ -50,23 +56,76 @@ def get_fps_points():
 
 def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
     name, meshes = selection.identifier(), {obj_id: Original.at(path) for obj_id, path in selection.models().items()}
-    assignments = "".join(f"{key} = {value!a}\n" for key, value in _table(selection, workspace).items())
+    table = _table(selection, workspace)
+    assignments = "".join(f"{key} = {value!a}\n" for key, value in table.items())
     files: Files = {
         f"ref/{name}.py": f"{_REF_HEAD}{assignments}{_REF_TAIL}".encode(),
         "fps_points.pkl": partial(_keypoints, meshes),
     }
-    parts: dict[str, Part] = {"objects": partial(dict, files)}
-    for split, streams in selection.streams.items():
-        parts[f"{split}/"] = partial(
-            dict, {f"detections/{split}_ground_truth_boxes.json": partial(_detections, streams)}
-        )
-    warnings = [
-        f"{split} holds the pinhole camera in rgb_{sensor}/ and scene_*_{sensor}.json: have your loader read those"
-        for split, streams in selection.streams.items()
-        for sensor in sorted({stream.sensor for stream in streams} - {""})
+    parts = model_parts(selection, "") | boxes_by_image(selection)
+    usage = [f"Copy ref/{name}.py over GDRNPP's ref/ycbv.py. In a copy of a YCB-V config, set:"]
+    for split in selection.streams:
+        suffixes = (".png",) if is_test(split) else (".jpg",)
+        for number, streams in _folders(selection, split).items():
+            parts[f"{split}/{number}"] = partial(scene_files, layout.scene_path(split, number), suffixes, streams)
+        files[f"data_cfg/{split}.json"] = dumps(_loader_settings(selection, workspace.out, split))
+        if is_test(split):
+            files[f"targets/{split}.json"] = partial(targets_file, searched_scenes(selection, split), {})
+    usage += _config(selection, workspace.out)
+    usage += [CAUTION] if any(map(is_test, selection.streams)) else []
+    # Its caches are checked by name alone.
+    caches = ("data_cfg/cache/*.pkl", "models/models_*.pkl")
+    return ExportPlan(parts | {"objects": partial(dict, files)}, "\n".join(usage), caches=caches)
+
+
+def _folders(selection: Selection, split: str) -> dict[int, dict[int, ExportedScene]]:
+    """Deal a split's scenes to folders, each under the number that is added to its image ids."""
+    if is_test(split):
+        return {stream.scene.scene_id: {0: stream} for stream in selection.streams[split]}
+    folders: dict[int, dict[int, ExportedScene]] = {number: {} for number in range(_TRAINING_SCENES)}
+    for stream in selection.streams[split]:
+        turn, number = divmod(stream.scene.scene_id, _TRAINING_SCENES)
+        folders[number][turn * _IMAGE_IDS] = stream
+    return folders
+
+
+def _loader_settings(selection: Selection, out: Path, split: str) -> Document:
+    height, width = selection.streams[split][0].first_view().shape()
+    settings = {
+        "mod_name": "ycbv_bop_test" if is_test(split) else "ycbv_pbr",
+        "name": f"{selection.identifier()}_{split}",
+        "ref_key": "ycbv",
+        "objs": list(selection.object_names().values()),
+        "dataset_root": str(out / split),
+        "models_root": str(out / "models"),
+        "cache_dir": str(out / "data_cfg/cache"),
+        "scale_to_meter": _M_PER_MM,
+        "height": height,
+        "width": width,
+        "with_masks": True,
+        "with_depth": True,
+        "num_to_load": -1,
+        "filter_invalid": not is_test(split),
+    }
+    return settings | ({"ann_file": str(out / f"targets/{split}.json")} if is_test(split) else {})
+
+
+def _config(selection: Selection, out: Path) -> list[str]:
+    """Write the lines of a config that name the export."""
+    names = {split: f"{selection.identifier()}_{split}" for split in selection.streams}
+    tests = list(filter(is_test, names))
+    datasets = {
+        "TRAIN": tuple(name for split, name in names.items() if split not in tests),
+        "TEST": tuple(names[split] for split in tests),
+        "DET_FILES_TEST": tuple(str(out / f"detections/{split}_ground_truth_boxes.json") for split in tests),
+        "SYM_OBJS": [name for obj_id, name in selection.object_names().items() if obj_id in selection.symmetric_ids()],
+    }
+    settings = {name: str(out / f"data_cfg/{split}.json") for split, name in names.items()}
+    return [
+        f"  DATASETS = {datasets!a}",
+        f"  DATA_CFG = {settings!a}",
+        f"  NUM_CLASSES={len(selection.models())} and XYZ_ONLINE=True in MODEL.POSE_NET",
     ]
-    usage = f"Copy ref/{name}.py into GDRNPP's ref/. The detections are ground truth: say so with any score."
-    return ExportPlan(parts, usage, warnings)
 
 
 def _table(selection: Selection, workspace: Workspace) -> dict[str, object]:
@@ -75,22 +134,21 @@ def _table(selection: Selection, workspace: Workspace) -> dict[str, object]:
     if missing := models.keys() - infos.keys():
         raise DataError(f"object {min(missing)} has no entry", ANNOTATE, info_path)
     record = next(iter(selection.streams.values()))[0].first_view()
-    (height, width), eval_dir = record.shape(), selection.store.root / "models_eval"
-    textures = [path.with_suffix(".png") for path in models.values()]
+    (height, width), out = record.shape(), workspace.out
+    meshes = [out / "models" / layout.model_file(obj_id) for obj_id in models]
+    has_textures = all(map(texture_names, models.values()))
     return {
-        "bop_root": str(selection.store.root.parent),
-        "dataset_root": str(selection.store.root),
-        "split_dirs": {split: str(selection.store.root / split) for split in selection.streams},
-        "scene_ids": {
-            split: [stream.scene.scene_id for stream in streams] for split, streams in selection.streams.items()
-        },
-        "model_dir": str(info_path.parent),
-        "model_eval_dir": str(eval_dir if eval_dir.is_dir() else info_path.parent),
-        "models_info_path": str(info_path),
-        "fps_points_path": str(workspace.out / "fps_points.pkl"),
+        "bop_root": str(out.parent),
+        "dataset_root": str(out),
+        "split_dirs": {split: str(out / split) for split in selection.streams},
+        "scene_ids": {split: list(_folders(selection, split)) for split in selection.streams},
+        "model_dir": str(out / "models"),
+        "model_eval_dir": str(out / "models_eval"),
+        "models_info_path": str(out / "models" / layout.MODELS_INFO),
+        "fps_points_path": str(out / "fps_points.pkl"),
         "id2obj": selection.object_names(),
-        "model_paths": list(map(str, models.values())),
-        "texture_paths": list(map(str, textures)) if all(path.exists() for path in textures) else None,
+        "model_paths": list(map(str, meshes)),
+        "texture_paths": [str(path.with_suffix(".png")) for path in meshes] if has_textures else None,
         "model_colors": [(number % 255 + 1,) * 3 for number in range(len(models))],
         "diameters": [infos[obj_id]["diameter"] * _M_PER_MM for obj_id in models],
         "vertex_scale": _M_PER_MM,
@@ -122,31 +180,6 @@ def _keypoints(meshes: dict[int, Original]) -> Iterator[bytes]:
             f"fps{count}_and_center": _PortableArray(np.vstack([farthest[:count], mean])) for count in _KEYPOINT_COUNTS
         }
     yield pickle.dumps(table, protocol=4)
-
-
-def _detections(streams: list[ExportedScene]) -> Iterator[bytes]:
-    yield b"{"
-    separator = b""
-    for stream in streams:
-        for record in stream.views():
-            if record.gt and record.gt_info is None:
-                raise DataError("this scene has no gt_info", ANNOTATE, stream.scene.path)
-            height, width = record.shape()
-            found = [
-                _detection(pose, info, Window(0, 0, width, height))
-                for index, (pose, info) in enumerate(zip(record.gt or (), record.gt_info or (), strict=True))
-                if is_visible(record, index)
-            ]
-            yield b'%b"%d/%d":%b' % (separator, record.scene_id, record.im_id, dumps(found))
-            separator = b",\n"
-    yield b"}\n"
-
-
-def _detection(pose: Document, info: Document, image: Window) -> Document:
-    x, y, width, height = info["bbox_obj"]
-    box = Window(x, y, x + max(width, 1), y + max(height, 1)).intersection(image)
-    bbox = [box.left, box.top, *box.shape[::-1]]
-    return {"obj_id": pose["obj_id"], "bbox_est": bbox, "score": 1.0, "time": 0.0, "source": "ground truth"}
 
 
 EXPORT = Export(_plan)

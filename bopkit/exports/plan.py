@@ -1,13 +1,16 @@
 """What an export is given, and what it gives back."""
 
+import re
+import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bopkit.bop import layout
+from bopkit.bop.description import read_models_info
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.official import OfficialDataset
 from bopkit.bop.scenes import SensorReader
@@ -28,9 +31,13 @@ class ExportedScene:
     scene: SceneFolder
     sensor: str
     tables: dict[str, Original]  # the scene files that exist, by kind
+    is_withheld: bool = False  # whether its ground truth must not be read
 
     def views(self) -> Iterator[View]:
-        for view in SensorReader(self.scene, self.sensor):
+        reader = (
+            SensorReader(self.scene, self.sensor, ()) if self.is_withheld else SensorReader(self.scene, self.sensor)
+        )
+        for view in reader:
             view.require_whole()
             yield view
 
@@ -48,7 +55,10 @@ class Selection:
 
     store: SceneFolders
     streams: dict[str, list[ExportedScene]]  # by split
-    withheld: frozenset[str]  # the splits whose ground truth must not be read
+
+    def is_labelled(self, split: str) -> bool:
+        """Tell whether the export may hold ground truth of a split."""
+        return any("gt" in stream.tables and not stream.is_withheld for stream in self.streams[split])
 
     def scene_parts(self, files: Callable[[ExportedScene], Files]) -> dict[str, Part]:
         """Make a part of each scene."""
@@ -73,6 +83,14 @@ class Selection:
             raise DataError("the file is missing", ANNOTATE, path)
         return path
 
+    def symmetric_ids(self) -> list[int]:
+        """List the objects that are scored with ADD-S."""
+        if official := self.store.official:
+            return list(official.symmetric_ids)
+        infos = read_models_info(self.models_info())
+        kinds = ("symmetries_discrete", "symmetries_continuous")
+        return sorted(obj_id for obj_id, info in infos.items() if any(map(info.get, kinds)))
+
     def object_names(self) -> dict[int, str]:
         """Give each model a distinct name, in order of id."""
         given = self.store.object_names
@@ -95,7 +113,7 @@ class ExportPlan:
     """The files of an export, in parts that are listed and written side by side."""
 
     parts: dict[str, Part]  # by a name that stays the same from run to run
-    usage: str  # the next step, in a line
+    usage: str  # what the user still has to do, a step in each line
     warnings: list[str] = field(default_factory=list)
     caches: tuple[str, ...] = ()  # patterns for the consumer's own files, which a change makes stale
 
@@ -106,6 +124,7 @@ class Export(NamedTuple):
     plan: Callable[[Selection, Workspace], ExportPlan]
     takes_fisheyes: bool = False  # otherwise it gets their pinhole version
     takes_unlabelled: bool = False  # otherwise scenes without ground truth are left out
+    only_tests: bool = False  # whether it needs no training split, unless that is named or there is no other
 
 
 def choose_stream(
@@ -121,13 +140,24 @@ def choose_stream(
     return ExportedScene(scene, sensor, {kind: Original.at(path) for kind, path in paths.items() if path.exists()})
 
 
-def visible_masks(view: View) -> list[str]:
-    """Return the file of each pose's visible mask, for a view that has to have those and gt_info."""
-    paths = view.mask_paths.get("mask_visib", [])
+def mask_files(view: View, kind: str = "mask_visib") -> list[str]:
+    """Return the file of each pose's mask, for a view that has to have those and gt_info."""
+    paths = view.mask_paths.get(kind, [])
     if view.gt and not (paths and view.gt_info):
-        raise DataError(f"image {view.im_id} lacks its visible masks or gt_info", ANNOTATE, view.origin)
+        raise DataError(f"image {view.im_id} lacks its files in {kind}/ or its gt_info", ANNOTATE, view.origin)
     return paths
 
 
 def is_visible(view: View, index: int) -> bool:
     return bool(view.gt_info and view.gt_info[index]["visib_fract"] >= layout.MIN_VISIB_FRACT)
+
+
+def is_test(split: str) -> bool:
+    """Tell by its name whether a split is one to test or validate on."""
+    return any(map(layout.is_scored, re.split("[^a-z]+", split.lower()))) and not split.startswith("train")
+
+
+def overrides(settings: Mapping[str, str]) -> str:
+    """Write settings as the arguments of a Hydra program, quoted for Hydra and for the shell."""
+    quoted = {key: text if re.fullmatch(r"[\w/.-]+", text, re.ASCII) else f'"{text}"' for key, text in settings.items()}
+    return shlex.join(f"{key}={text}" for key, text in quoted.items())

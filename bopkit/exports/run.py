@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from itertools import chain, islice
@@ -13,7 +13,7 @@ from bopkit.bop.conditions import as_list
 from bopkit.errors import BopkitError, require_known
 from bopkit.exports import TARGETS
 from bopkit.exports.contents import Original
-from bopkit.exports.plan import Export, Part, Selection, Workspace, choose_stream
+from bopkit.exports.plan import Export, Part, Selection, Workspace, choose_stream, is_test
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import require_portable
 from bopkit.storage.build import Job, Phase, Planner, RunningStep, build, due
@@ -36,7 +36,7 @@ class ExportSummary:
     splits: list[str]
     files: int
     written: int  # the files that were missing or out of date
-    usage: str  # the next step, in a line
+    usage: str  # what is still to be done, a step in each line
     warnings: list[str]
 
 
@@ -81,6 +81,8 @@ def _select(
 ) -> tuple[Selection, list[str]]:
     root, chosen_splits = store.root, store.some_splits(named)
     store.require_fit_to_pass_on(named)
+    if exporter.only_tests and not named:
+        chosen_splits = [stored for stored in chosen_splits if is_test(stored.name)] or chosen_splits
     withheld = frozenset(stored.name for stored in chosen_splits if not named and stored.is_private)
     streams, warnings = {}, []
     for stored in chosen_splits:
@@ -101,10 +103,10 @@ def _select(
         if len(usable) < len(chosen):
             warnings.append(f"left out the scenes of {split} that have no ground truth")
         if usable:
-            streams[split] = usable
+            streams[split] = [replace(stream, is_withheld=split in withheld) for stream in usable]
     if not streams:
         raise BopkitError(f"there is nothing to export: {'; '.join(warnings)}", path=root)
-    return Selection(store, streams, withheld), warnings
+    return Selection(store, streams), warnings
 
 
 def _plan_part(planner: Planner, task: tuple[str, Part]) -> Job:

@@ -12,7 +12,7 @@ from bopkit.bop.layout import sample_key
 from bopkit.codecs.images import decode_mask
 from bopkit.errors import DataError
 from bopkit.exports.contents import Files, Original, as_bytes, colour_image
-from bopkit.exports.plan import Export, ExportedScene, ExportPlan, Selection, Workspace, is_visible, visible_masks
+from bopkit.exports.plan import Export, ExportedScene, ExportPlan, Selection, Workspace, is_visible, mask_files
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
 
@@ -53,7 +53,7 @@ def _role(split: str) -> str | None:
 def _scene_files(classes: dict[int, int], stream: ExportedScene) -> Files:
     files: Files = {}
     for record in stream.views():
-        masks, poses = visible_masks(record), record.gt or []
+        masks, poses = mask_files(record), record.gt or []
         if unknown := {pose["obj_id"] for pose in poses} - classes.keys():
             raise DataError(f"object {min(unknown)} has no model", "Run `bopkit validate`.", stream.scene.path)
         instances = tuple(
@@ -62,7 +62,7 @@ def _scene_files(classes: dict[int, int], stream: ExportedScene) -> Files:
             if is_visible(record, index)
         )
         name = f"{stream.scene.split}/{sample_key(record.scene_id, record.im_id, '')}"
-        suffix, image = colour_image(record.picture_path, allow_jpeg=True)
+        suffix, image = colour_image(record.picture_path)
         for task in _TASKS:
             files[f"{task}/images/{name}{suffix}"] = image
             files[f"{task}/labels/{name}.txt"] = partial(_labels, task, instances)

@@ -5,7 +5,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-import tarfile
 
 import cv2
 import numpy as np
@@ -15,64 +14,20 @@ import yaml
 from PIL import Image
 
 import bopkit
-from bopkit.demo import ego, frames
+from bopkit.demo import ego
 from bopkit.exports import TARGETS, gigapose, yolo
 from bopkit.geometry.masks import Mask
 from tests.support import edit_json, output_files, read_json, run_cli, tree_hashes, tree_times
+from tests.support.exports import ODD_NAMES, converted, export, only_scene, pixels, samples
 from tests.support.shard_data import write_scene
-
-ODD_NAMES = ['no: "x"\n- {y}', "''' + str(1 / 0) + '''\\ é", "yes"]
-
-
-def converted(rig, folder):
-    rig.write_capture(folder / "raw")
-    bopkit.convert(folder / "raw", folder / "made", workers=1)
-    return folder / "made"
-
-
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    root = converted(frames, tmp_path_factory.mktemp("export"))
-    edit_json(
-        root / "dataset_info.json",
-        lambda info: [each.update(name=name) for each, name in zip(info["objects"], ODD_NAMES, strict=True)],
-    )
-    return root
-
-
-@pytest.fixture
-def dataset(made, tmp_path):
-    return shutil.copytree(made, tmp_path / "set {0}")
-
-
-def export(root, target, **options):
-    return bopkit.export(root, target, workers=1, **options)
-
-
-def pixels(path):
-    return np.asarray(Image.open(path))
-
-
-def only_scene(root, split="test"):
-    (scene,) = (root / split).iterdir()
-    return scene
 
 
 def set_depth_scale(scene, scale):
     edit_json(scene / "scene_camera.json", lambda table: [each.update(depth_scale=scale) for each in table.values()])
 
 
-def samples(folder):
-    found = {}
-    for path in folder.glob("shard-*.tar"):
-        with tarfile.open(path) as tar:
-            for member in tar:
-                key, _, name = member.name.partition(".")
-                found.setdefault(key, {"shard": int(path.stem[6:])})[name] = tar.extractfile(member).read()
-    return found
-
-
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.usefixtures("few_templates")
 def test_an_export_lies_beside_an_unchanged_dataset_and_a_repeat_writes_nothing(dataset, target):
     before = tree_hashes(dataset), tree_times(dataset)
     first = export(dataset, target)
@@ -87,17 +42,22 @@ def test_an_export_lies_beside_an_unchanged_dataset_and_a_repeat_writes_nothing(
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.usefixtures("few_templates")
 def test_private_ground_truth_leaves_only_when_named(dataset, target):
     edit_json(dataset / "splits/test.json", lambda split: split.update(private_ground_truth=True))
     named = export(dataset, target, splits=["train", "test"])
     assert named.splits == ["test", "train"]
     if target == "gigapose":
-        assert all("gt.json" in sample for sample in samples(named.folder / "test").values())
+        assert all("gt.json" in sample for sample in samples(named.folder / "test/ycbv/test").values())
     summary = export(dataset, target)
     assert "private" in summary.warnings[0]
     if target == "gigapose":
-        members = {name for sample in samples(summary.folder / "test").values() for name in sample}
+        members = {name for sample in samples(summary.folder / "test/ycbv/test").values() for name in sample}
         assert members == {"shard", "camera.json", "depth.png", "rgb.png"}
+        assert not list(summary.folder.glob("test/default_detections/**/*.json"))
+    elif target == "cnos":
+        cameras = read_json(next(summary.folder.glob("test/ycbv/test/*/scene_camera.json")))
+        assert {key for camera in cameras.values() for key in camera} == {"cam_K"}
     else:
         assert summary.splits == ["train"] and not [name for name in output_files(summary.folder) if "test" in name]
 
@@ -211,12 +171,14 @@ def test_foundationpose_starts_where_the_object_shows_and_has_one_camera(dataset
         export(dataset, "foundationpose")
 
 
+@pytest.mark.usefixtures("few_templates")
 def test_gigapose_gets_tenths_of_a_millimetre_and_none_of_its_skipped_numbers(dataset, monkeypatch):
-    truth = write_scene(dataset, "train_x", 7, [1, 0] * 60, sensor="left", images=["gray.png", "depth.png"])
+    truth = write_scene(dataset, "train_x", 7, [4, 4, 0] * 60, sensor="left", images=["gray.png", "depth.png"])
+    truth = {key: true for key, true in truth.items() if (true["visib_fract"] > 0.1).any()}
     monkeypatch.setattr(gigapose, "SHARD_BYTES", 1)
     out = export(dataset, "gigapose", splits="train_x").folder
-    found = samples(out / "train_x/shards")
-    assert read_json(out / "train_x/key_to_shard.json") == {key: each["shard"] for key, each in found.items()}
+    found = samples(out / "train_x/gso/train_pbr_web")
+    assert read_json(out / "train_x/gso/key_to_shard.json") == {key: each["shard"] for key, each in found.items()}
     assert {each["shard"] for each in found.values()} == set(range(124)) - {101, 102, 108, 114}
     for key, true in truth.items():
         sample = found[key.removesuffix("_left")]
@@ -248,10 +210,11 @@ def test_gdrnpp_gets_its_table_keypoints_and_boxes(dataset):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("few_templates")
 def test_a_fisheye_is_exported_as_its_pinhole_version(tmp_path):
     root = converted(ego, tmp_path)
     scene = only_scene(root, "val")
-    found = samples(export(root, "gigapose", splits="val").folder / "val/shards")
+    found = samples(export(root, "gigapose", splits="val").folder / "val/ycbv/test")
     for im_id, camera in read_json(scene / "scene_camera_undist.json").items():
         assert json.loads(found[f"{scene.name}_{int(im_id):06d}"]["camera.json"])["cam_K"] == camera["cam_K"]
     for path in scene.glob("scene_*_undist.json"):

@@ -228,6 +228,7 @@ def test_bop_toolkits_scripts_run_on_a_dataset_that_it_does_not_know(dataset, tm
     (dataset / "test").rename(dataset / "val_new")
     (dataset / "splits/test.json").rename(dataset / "splits/val_new.json")
     (dataset / "test_targets_bop19.json").rename(dataset / "test_targets_bop19_val_new.json")
+    edit_json(dataset / "splits/val_new.json", lambda split: split["targets"].update(suffix="_val_new"))
     runner, scene = export(dataset, "bop_toolkit").folder / "run.py", only_scene(dataset, "val_new")
 
     def run(*settings, script, options=()):

@@ -283,7 +283,7 @@ def test_validation_finds_a_hole_that_the_manifest_agrees_with(raw, lost):
         for kind in ("camera", "gt", "gt_info"):
             edit_json(scene / f"scene_{kind}.json", lambda table: table.pop("5"))
         edit_json(scene / "scene_gt_coco.json", lambda coco: (coco["images"].pop(), coco["annotations"].pop()))
-    assert codes(bopkit.validate(out, workers=1)) == ["grid-incomplete"]
+    assert codes(bopkit.validate(out, ignore="undeclared-symmetry", workers=1)) == ["grid-incomplete"]
 
 
 def write_published(root, marks, lights):

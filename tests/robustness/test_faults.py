@@ -116,7 +116,8 @@ def test_a_second_run_on_one_output_is_refused(inputs, tmp_path, name):
 
 def change_a_capture(raw):
     PIL.Image.fromarray(truth.read_image(raw / "a/rgb/0.png")[::-1]).save(raw / "a/rgb/0.png")
-    (raw / "a/poses.csv").write_bytes((raw / "b/poses.csv").read_bytes())
+    for path in [raw / "b/poses.csv", *raw.glob("b/depth/*")]:
+        (raw / "a" / path.relative_to(raw / "b")).write_bytes(path.read_bytes())
     shutil.rmtree(raw / "b")
 
 

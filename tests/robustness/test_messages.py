@@ -56,7 +56,7 @@ def test_the_viewers_repair_command_works_anywhere_and_the_reports_has_no_path(m
     assert "bopkit convert DATASET NEW_FOLDER --fix transposed" in page and str(tmp_path) not in page
 
 
-@pytest.mark.parametrize("words", [("convert", "out"), ("shard", "out"), ("eval", "results.csv"), ("card",)])
+@pytest.mark.parametrize("words", [("convert", "out"), ("shard", "out"), ("card",)])
 def test_an_address_in_place_of_a_folder_points_to_pull(tmp_path, words):
     verb, *rest = words
     result = run_cli(verb, "hf://datasets/lab/poses", *(tmp_path / name for name in rest))

@@ -32,19 +32,18 @@ class PoseCheck:
     def __str__(self) -> str:
         if not self.all_images:
             return "There are no poses to check."
-        where = f"all {self.images:,} images" if self.images > 1 else "the one image"
-        where = (
-            where if self.images == self.all_images else f"a sample of {self.images:,} of {self.all_images:,} images"
-        )
+        if self.images < self.all_images:
+            where = f"a sample of {self.images:,} of {self.all_images:,} images"
+        else:
+            where = f"all {self.images:,} images" if self.images > 1 else "the one image"
         if not self.judged:
             exact = "; the masks equal the renders, and may have been made from them" * self.has_exact_masks
             return f"There is no independent evidence for the poses in {where}{exact}."
-        kinds = " and ".join(EVIDENCE[kind] for kind in self.evidence) or "the images"
-        untold = self.instances - self.judged
+        kinds = (" or " if self.misfits else " and ").join(EVIDENCE[kind] for kind in self.evidence) or "the images"
+        poses, untold = counted(self.judged, "pose"), self.instances - self.judged
+        if self.misfits:
+            fit = f"{self.misfits:,} of {poses} {'does' if self.misfits == 1 else 'do'} not fit"
+        else:
+            fit = f"{poses} {'fits' if self.judged == 1 else 'fit'}"
         rest = f"; there is no independent evidence for {untold:,} more" if untold else ""
-        fit = (
-            f"{self.misfits:,} of {self.judged:,} poses do not fit"
-            if self.misfits
-            else f"{counted(self.judged, 'pose')} fit{'s' * (self.judged == 1)}"
-        )
         return f"In {where}, {fit} {kinds}{rest}."

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from bopkit.bop import layout
 from bopkit.bop.description import read_models_info
-from bopkit.bop.models import model_info, resample
+from bopkit.bop.models import model_info
 from bopkit.codecs.meshes.ply import encode_ply, read_ply
 from bopkit.geometry.mesh import with_normals
+from bopkit.geometry.resample import resample
 from bopkit.storage.documents import Document, write_json
 from bopkit.storage.executor import Executor
 from bopkit.storage.files import write_bytes

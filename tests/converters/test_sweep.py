@@ -2,6 +2,7 @@ import errno
 import itertools
 import json
 import os
+import re
 import shutil
 from collections import Counter
 from types import SimpleNamespace
@@ -245,7 +246,7 @@ def codes(report):
 def test_validation_finds_a_pose_in_both_train_and_test(raw):
     train, test = ((raw / name / "poses.csv").read_text().splitlines() for name in "ab")
     (raw / "b/poses.csv").write_text("\n".join([*test[:-1], "5" + train[1][1:]]))
-    assert codes(convert(raw).report) == ["grid-shared-pose"]
+    assert codes(convert(raw).report) == ["grid-shared-pose", "stray-pose"]  # its images show the old pose
 
 
 def test_validation_finds_a_setting_in_both_unless_that_is_meant(raw):
@@ -325,7 +326,8 @@ def write_published(root, marks, lights):
 def test_the_published_layout_converts_with_its_own_labels(tmp_path):
     root, out = tmp_path / "SenseShift6D", tmp_path / "out"
     write_published(root, ("train", "test"), LIGHTS)
-    run_cli("convert", root, out, check=True)
+    result = run_cli("convert", root, out)  # whose masks are mere patches, by which each light can be told
+    assert result.returncode == 1 and re.findall(r"^error (\S+)", result.stdout, re.MULTILINE) == ["poses-miss-masks"]
     splits = {path.stem: read_json(path)["samples"] for path in (out / "splits").iterdir()}
     assert splits == {"train_def": 1, "train_var": 205, "test_def": 1, "test_var": 420}
     for scene, entry in itertools.islice(scenes(out, "test_var"), 0, None, 13):

@@ -213,10 +213,11 @@ class SweepLife(Life):
     steps, lights = MORE_STEPS | {"add_light": 1, "edit_in_place": 1}, (50,)
 
     def record(self, folder, number):
+        face_mm = 460 + 3 * number  # where the box is, since publish refuses poses that miss the depth
         for light in self.lights:
             super().record(folder, number, f"B{light}/rgb/AE")
             for mode, frame in product(range(2), repeat=2):
-                save(folder / f"B{light}/depth/{mode}/{frame}.png", np.full((24, 32), 900 + mode, np.uint16))
+                save(folder / f"B{light}/depth/{mode}/{frame}.png", np.full((24, 32), face_mm + mode, np.uint16))
 
     def add_light(self):
         self.lights = (*self.lights, self.lights[-1] // 2)

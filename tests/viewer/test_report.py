@@ -25,7 +25,9 @@ def test_the_report_is_one_bounded_file_without_local_paths_or_private_poses(pag
     write_html(tmp_path / "report.html", root, Report(findings, [MARKUP], []))
     assert str(tmp_path) not in (tmp_path / "report.html").read_text("utf-8")
     page.goto((tmp_path / "report.html").as_uri())
-    expect(page.locator("#verdict")).to_have_text("Not valid: 1,000 errors. The poses were not held against the images.")
+    expect(page.locator("#verdict")).to_have_text(
+        "Not valid: 1,000 errors. The poses were not held against the images."
+    )
     expect(page.locator("section").first).to_contain_text(f"x {MARKUP}")
     expect(page.locator("section").first).to_contain_text("480 more findings")
     expect(page.locator("figcaption")).to_have_text([f"test, scene 1, image {n}" for n in (0, 3, 7)])

@@ -121,7 +121,7 @@ class Trial:
         if not self._is_convincing(Candidate(correction, doubt), after[mended], self.before[mended], distance_mm):
             return None
         # Images cannot tell a small, near object from a large, far one. What people capture can.
-        oddness = (not _is_likely_size(size_mm * correction.mesh)) + (not 150 < distance_mm < 3000)
+        oddness = (not _is_likely_size(size_mm * correction.mesh)) + (not _is_likely_distance(distance_mm))
         return float(cost.mean()) + 0.1 * oddness
 
     def _is_convincing(self, candidate: Candidate, after: Array, before: Array, distance_mm: float) -> bool:
@@ -135,7 +135,9 @@ class Trial:
             return median(after["outline"]) < (0.02 if self.is_mild else 0.08 if is_few else 1)
         if np.isnan(after["depth"]).all():  # edges are everywhere, and most of all for a shape that is scaled to suit
             is_other_unit = not _is_likely_size(size_mm) and not 0.4 < correction.mesh < 2.5
-            return len(after) > FIRST_LOOK and (correction.mesh == 1 or is_other_unit)
+            return (
+                len(after) > FIRST_LOOK and _is_likely_distance(distance_mm) and (correction.mesh == 1 or is_other_unit)
+            )
         # A small enough mesh lies on any surface, and may fit a part of the object better than a wrong pose does.
         is_shrunk = correction.mesh < 1 and _is_likely_size(size_mm)
         is_contrived = candidate.doubt > 0 or is_shrunk  # so that it may fit a flat face to a table or an occluder
@@ -151,3 +153,7 @@ class Trial:
 
 def _is_likely_size(size_mm: float) -> bool:
     return 20 < size_mm < 1000
+
+
+def _is_likely_distance(distance_mm: float) -> bool:
+    return 150 < distance_mm < 3000

@@ -180,6 +180,8 @@ def _needing(correction: Correction, effect: _Effect) -> Bools:
     """Choose the instances that a correction mends, and with them their frames where it suits all that is in them."""
     measured, im_ids = effect.measured, effect.measured.im_ids
     mended = effect.mended & measured.at_fault
+    if correction.swap:  # of two objects in one frame, one alone does not take the other's id
+        mended &= ~np.isin(im_ids, im_ids[effect.tried & ~effect.mended])
     is_kept = effect.spoiled | (measured.fits & ~effect.mended) | ~effect.tried
     frames = np.isin(im_ids, im_ids[mended]) & ~np.isin(im_ids, im_ids[is_kept])
     of_cameras = correction.changes_depth or correction.depth != 1 or correction.intrinsics

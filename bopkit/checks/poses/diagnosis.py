@@ -75,11 +75,15 @@ def _suspect_objects(streams: Sequence[MeasuredStream]) -> dict[int, list[Render
     doubtful = np.concatenate([measured.is_doubtful for measured in streams])
     at_fault = np.concatenate([measured.at_fault for measured in streams])
     fits = np.concatenate([measured.fits for measured in streams])
+    has_edges = np.concatenate([~np.isnan(measured.table["edges"]) for measured in streams])
     found = {}
     for obj_id in sorted(np.unique(obj_ids[doubtful]).tolist(), key=lambda obj_id: -at_fault[obj_ids == obj_id].mean()):
         own = obj_ids == obj_id
         # A mesh that fits after a fashion is not blamed on the strength of a view or two.
-        if doubtful[own].mean() >= 0.5 and (own.sum() >= FIRST_LOOK or not fits[own].all()):
+        is_glanced_at = own.sum() < FIRST_LOOK and fits[own].all()
+        # In clutter, many right outlines neither fit the edges nor miss them.
+        is_cluttered = has_edges[own].mean() > 1 / 3 and not at_fault[own].any()
+        if doubtful[own].mean() >= 0.5 and not is_glanced_at and not is_cluttered:
             shown = [
                 (measured, rows)
                 for measured in streams

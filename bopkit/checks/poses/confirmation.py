@@ -181,11 +181,13 @@ def _needing(correction: Correction, effect: _Effect) -> Bools:
     measured, im_ids = effect.measured, effect.measured.im_ids
     mended = effect.mended & measured.at_fault
     if correction.swap:  # of two objects in one frame, one alone does not take the other's id
-        mended &= ~np.isin(im_ids, im_ids[effect.tried & ~effect.mended])
+        mended &= ~np.isin(im_ids, im_ids[effect.tried & ~mended])
     is_kept = effect.spoiled | (measured.fits & ~effect.mended) | ~effect.tried
     frames = np.isin(im_ids, im_ids[mended]) & ~np.isin(im_ids, im_ids[is_kept])
     of_cameras = correction.changes_depth or correction.depth != 1 or correction.intrinsics
     rows: Bools = frames if of_cameras or correction.offset else frames | mended
+    if correction.offset and np.count_nonzero(np.diff(rows[measured.fits | measured.at_fault], prepend=False)) > 2:
+        return np.zeros_like(rows)  # a camera is knocked once, so misfits that come and go have another cause
     is_fitted = correction.delay or correction.offset or correction.z_buffer or 0 < abs(correction.depth - 1) < 0.2
     return rows & (not is_fitted or len(np.unique(im_ids[rows])) >= _SHORTEST_RUN)
 

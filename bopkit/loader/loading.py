@@ -18,7 +18,14 @@ from bopkit.loader.sample import Sample
 from bopkit.loader.selection import choose_rows
 from bopkit.loader.split_dataset import SplitDataset
 from bopkit.loader.training.detections import DetectedItems, open_detections
-from bopkit.loader.training.options import XYZ, checked_crop, checked_fields, checked_recipe, require_fitting_filters
+from bopkit.loader.training.options import (
+    XYZ,
+    checked_crop,
+    checked_fields,
+    checked_recipe,
+    require_fitting_filters,
+    require_path,
+)
 from bopkit.storage.executor import usable_threads
 from bopkit.storage.files import StrPath
 from bopkit.store import opening
@@ -155,6 +162,12 @@ def load(
     """
     cut = checked_crop(crop, crop_margin, jitter, groups, detections is not None)
     require_fitting_filters(detections is not None, min_visibility, min_score)
+    if detections is not None:
+        require_path("detections", detections, "Give the path of a JSON file in BOP's format.")
+    if cache is not None:
+        require_path("cache", cache, "Give a folder's path, or None.")
+    if not hasattr(seed, "__index__"):
+        raise BopkitError(f"seed is {seed!r}", "Give a whole number.")
     if threads is not None and not (isinstance(threads, int) and threads > 0):
         raise BopkitError(f"threads is {threads!r}", "Give 1 or more.")
     store, ranks = _open_on_all_ranks(source, cache, cache_gb), Ranks(rank, world_size)

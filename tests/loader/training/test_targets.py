@@ -131,6 +131,12 @@ def test_a_missing_mesh_is_named_by_load_unless_its_object_is_left_out(boxes, tm
     assert bopkit.load(tmp_path / "out", fields="xyz", crop=16, objects="brick")[0]["xyz"].any()
 
 
+def test_asking_for_masks_that_were_never_written_says_how_to_get_them(boxes, tmp_path):
+    shutil.copytree(boxes / "out", tmp_path / "out", ignore=shutil.ignore_patterns("mask", "mask_visib"))
+    with pytest.raises(bopkit.BopkitError, match=r"no field 'mask_visib'.*bopkit annotate"):
+        bopkit.load(tmp_path / "out", fields=["rgb", "mask_visib", "xyz"], crop=16)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -142,6 +148,14 @@ def test_a_missing_mesh_is_named_by_load_unless_its_object_is_left_out(boxes, tm
         ({"augment": "gdrnpp"}, "senseshift6d"),
         ({"augment": "senseshift6d", "fields": "depth"}, "none is loaded"),
         ({"backgrounds": "nowhere"}, "no such folder"),
+        ({"backgrounds": ""}, "backgrounds is ''"),
+        ({"backgrounds": True}, "backgrounds is True"),
+        ({"cache": ""}, "cache is ''"),
+        ({"crop": 8, "detections": [{"scene_id": 1}]}, "detections is .* path of a JSON file"),
+        ({"crop": True}, "crop is True"),
+        ({"crop": 8, "crop_margin": 0}, "crop_margin is 0"),
+        ({"keypoints": 10**6}, "from 1 to 10,000"),
+        ({"seed": None}, "seed is None"),
         ({"backgrounds": []}, "backgrounds is empty"),
         ({"backgrounds": ".", "background_share": 50}, "background_share is 50"),
         ({"detections": "found.json"}, "detections need crops"),

@@ -10,6 +10,7 @@ import numpy as np
 import PIL.Image
 from scipy.spatial.transform import Rotation
 
+import bopkit
 from benchmarks import sets
 from benchmarks.measure import BOPKIT, median_of, parser, run, show, table
 
@@ -71,18 +72,32 @@ def time_quick(data: Path, root: Path, scenes: int, frames: int, with_peer: bool
     show(f"{scenes} scenes of {frames:,} frames: validate --quick{' (peer: jsonschema)' * with_peer}", ours, peer)
 
 
-def time_full(data: Path, folder: Path, frames: int) -> None:
-    plain, annotated = folder / "plain", folder / "annotated"
-    sets.lmo(data, plain, frames)
-    (plain / "test_targets_bop19.json").unlink()  # it has one object of each image, which validate rejects
+def write_lmo(data: Path, root: Path, frames: int) -> None:
+    sets.lmo(data, root, frames)
+    (root / "test_targets_bop19.json").unlink()  # it has one object of each image, which validate rejects
+
+
+def write_mustard(data: Path, root: Path, scenes: int, with_depth: bool) -> None:
+    """Real frames whose poses are right, without masks."""
+    bopkit.convert(data / "raw/mustard", converted := root.with_name("converted"))
+    shutil.copytree(converted / "models", root / "models")
+    left_out = shutil.ignore_patterns(".*", "mask*", "scene_gt_*", *["depth"] * (not with_depth))
+    for scene_id in range(scenes):
+        shutil.copytree(converted / "train/000000", root / f"train/{scene_id:06d}", ignore=left_out)
+
+
+def time_full(name: str, plain: Path) -> None:
+    annotated = plain.with_name("annotated")
 
     def fresh_copy() -> None:
         shutil.rmtree(annotated, ignore_errors=True)
         shutil.copytree(plain, annotated)
 
-    annotate = median_of(3, fresh_copy, (*BOPKIT, "annotate", annotated))
-    full = median_of(3, lambda: None, (*BOPKIT, "validate", annotated, "--full"))
-    show("lmo: validate --full (peer: bopkit annotate)", full, annotate)
+    # The functions, since the command `annotate` ends with a check of its own.
+    call = "import bopkit, sys; bopkit.{}".format
+    annotate = median_of(3, fresh_copy, (sys.executable, "-c", call("annotate(sys.argv[1])"), annotated))
+    full = median_of(3, lambda: None, (sys.executable, "-c", call("validate(sys.argv[1], full=True)"), annotated))
+    show(f"{name}: validate --full (peer: bopkit annotate)", full, annotate)
 
 
 def main() -> None:
@@ -91,11 +106,18 @@ def main() -> None:
     arguments.add_argument("--peer-scenes", type=int, default=20, help="in the set that jsonschema reads too")
     arguments.add_argument("--frames", type=int, default=1650, help="in each of their scenes")
     arguments.add_argument("--lmo-frames", type=int, default=200)
+    arguments.add_argument("--jobs", nargs="+", choices=("quick", "full"), default=("quick", "full"))
     options = arguments.parse_args()
     with table(options.scratch) as scratch:
-        time_quick(options.data, scratch / "small", options.peer_scenes, options.frames, with_peer=True)
-        time_quick(options.data, scratch / "large", options.scenes, options.frames, with_peer=False)
-        time_full(options.data, scratch / "lmo", options.lmo_frames)
+        if "quick" in options.jobs:
+            time_quick(options.data, scratch / "small", options.peer_scenes, options.frames, with_peer=True)
+            time_quick(options.data, scratch / "large", options.scenes, options.frames, with_peer=False)
+        if "full" in options.jobs:
+            write_lmo(options.data, scratch / "lmo", options.lmo_frames)
+            time_full("lmo", scratch / "lmo")
+            for scenes, with_depth in ((1, True), (10, True), (10, False)):
+                write_mustard(options.data, root := scratch / f"mustard-{scenes}-{with_depth}", scenes, with_depth)
+                time_full(f"mustard, {scenes} times{'' if with_depth else ', colour only'}", root)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,8 @@ def run(*commands: Command, env: dict[str, str] | None = None) -> Timing:
     start = time.perf_counter()
     for command in commands:
         result = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | (env or {}))
-        if result.returncode:
+        # Sets that repeat one depth image do not fit their poses, which the closing check rightly says.
+        if result.returncode and not (result.returncode == 1 and "\nNot valid: " in result.stdout):
             sys.exit(f"{command} failed:\n{result.stdout[-2000:]}{result.stderr[-2000:]}")
     seconds = time.perf_counter() - start
     finished.set()

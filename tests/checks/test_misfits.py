@@ -5,6 +5,7 @@ import json
 import numpy as np
 import PIL.Image
 import pytest
+import trimesh
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -83,6 +84,26 @@ def test_depth_names_and_repairs_what_only_some_labels_have(tabletop, tmp_path, 
     run_cli(*found.repair[1:], "--workers", "1", check=True)
     errors = matrix.errors(tabletop / "centred", tmp_path / "dataset-fixed")
     assert max(error.surface_mm for error in errors.values()) < 5
+
+
+def test_one_object_in_metres_throughout_is_repaired_alone(tabletop, tmp_path):
+    def shrink(table):
+        for entry in (entry for entries in table.values() for entry in entries if entry["obj_id"] == 2):
+            entry["cam_t_m2c"] = [value / 1000 for value in entry["cam_t_m2c"]]
+
+    root = planted(tabletop / "centred", tmp_path)
+    mesh = trimesh.load(path := root / "models/obj_000002.ply", process=False)
+    path.unlink()
+    mesh.apply_scale(0.001).export(path)
+    edit_json(root / "models/models_info.json", lambda infos: infos.update({"2": {"diameter": mesh.scale}}))
+    for scene in mistakes.scenes(root):
+        edit_json(scene / "scene_gt.json", shrink)
+    (repair,) = {found.repair for found in faults(root)}
+    assert repair[4:] == ("--fix", "mesh=1000@2", "--fix", "translation=1000@obj_2")
+    run_cli(*repair[1:], "--workers", "1", check=True)
+    assert (
+        max(error.surface_mm for error in matrix.errors(tabletop / "centred", tmp_path / "dataset-fixed").values()) < 1
+    )
 
 
 def test_a_sample_gives_no_command_for_a_part_of_a_scene(mustard, tmp_path):

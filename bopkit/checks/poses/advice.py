@@ -207,14 +207,12 @@ def repair_command(
 
 def _fixes(mistake: Mistake, streams: Sequence[CameraStream], object_count: int) -> Iterator[str]:
     """Yield each word of a correction with its places, or "" if they cannot be listed."""
-    correction, places = mistake.correction, _places(mistake, streams)
-    objects = [Place(obj_id=obj_id) for obj_id in mistake.obj_ids] if len(mistake.obj_ids) < object_count else []
-    for word in correction.words():
-        is_of_mesh = word.startswith("mesh") or (word == "centred" and correction.changes_mesh)
-        if is_of_mesh:
-            yield word + "@" * bool(objects) + ",".join(str(place.obj_id) for place in objects)
-        else:
-            yield "" if places is None else word + "@" * bool(places) + ",".join(map(str, places))
+    places = _places(mistake, streams)
+    if mistake.correction.changes_mesh:  # then its change of the poses, too, was tried for just these objects
+        places = [Place(obj_id=obj_id) for obj_id in mistake.obj_ids] if len(mistake.obj_ids) < object_count else []
+    for word in mistake.correction.words():
+        names = (str(place.obj_id if word.startswith("mesh") else place) for place in places or ())
+        yield "" if places is None else word + "@" * bool(places) + ",".join(names)
 
 
 def _places(mistake: Mistake, streams: Sequence[CameraStream]) -> list[Place] | None:

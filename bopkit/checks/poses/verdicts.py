@@ -81,7 +81,8 @@ def _of_stream(measured: MeasuredStream, everywhere: Sequence[int], all_hidden: 
             names = some(
                 [measured.stream.object_name(obj_id) for obj_id in np.unique(obj_ids[rows]).tolist()], _SEVERAL
             )
-            message = f"{rows.sum():,} of {counted(int(among.sum()), 'pose')} do not fit {EVIDENCE[kind]}, of {names}"
+            poses = f"{rows.sum():,} of {counted(int(among.sum()), 'pose')} of {names}"
+            message = f"{poses} {'does' if rows.sum() == 1 else 'do'} not fit {EVIDENCE[kind]}"
             yield _found(f"poses-miss-{kind}", measured, rows, f"{message}; worst is {_describe(measured, rows)}")
         else:
             yield _found("stray-pose", measured, rows, _describe(measured, rows))

@@ -100,6 +100,8 @@ def checked_recipe(
         raise BopkitError(
             f"keypoints is {keypoints!r}", f"Give their number, from 1 to {_MOST_KEYPOINTS:,}, such as 8."
         )
+    if backgrounds is None and background_share != 1:
+        raise BopkitError("background_share is given without backgrounds", "Name a folder of photographs too.")
     photos = None if backgrounds is None else _checked_backgrounds(split, items, backgrounds, background_share)
     objects = (
         [split.store.objects[obj_id] for obj_id in _object_ids(split, items)] if keypoints or XYZ in fields else []

@@ -157,6 +157,7 @@ def test_asking_for_masks_that_were_never_written_says_how_to_get_them(boxes, tm
         ({"keypoints": 10**6}, "from 1 to 10,000"),
         ({"seed": None}, "seed is None"),
         ({"backgrounds": []}, "backgrounds is empty"),
+        ({"background_share": 0.5}, "without backgrounds"),
         ({"backgrounds": ".", "background_share": 50}, "background_share is 50"),
         ({"detections": "found.json"}, "detections need crops"),
         ({"min_score": 0.5}, "min_score is 0.5"),

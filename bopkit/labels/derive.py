@@ -70,7 +70,7 @@ def label_frame(frame: Frame, silhouettes: Sequence[Silhouette], delta_mm: float
         masks.append(mask)
         visible.append(mask.without(window, hidden))
     if depth is not None and len(instances) > 1:
-        visible = _without_thin_neighbours(visible, silhouettes, depth)
+        visible = _without_thin_neighbours(visible, silhouettes, depth, frame.depth_scale, delta_mm)
     labels = []
     for instance, silhouette, mask, rendered in zip(instances, silhouettes, masks, visible, strict=True):
         window, covered = silhouette.patch.window, silhouette.patch.depth_mm > 0
@@ -81,21 +81,20 @@ def label_frame(frame: Frame, silhouettes: Sequence[Silhouette], delta_mm: float
     return labels
 
 
-def _without_thin_neighbours(visible: list[Mask], silhouettes: Sequence[Silhouette], depth: Array) -> list[Mask]:
+def _without_thin_neighbours(
+    visible: list[Mask], silhouettes: Sequence[Silhouette], depth: Array, depth_scale: float, delta_mm: float
+) -> list[Mask]:
     """Give the nearer object the pixels that two share, where BOP's tolerance sees right through a thin one."""
     result, areas = list(visible), [silhouette.area for silhouette in silhouettes]
     for first, second, window, shared in large_overlaps(visible, areas, _CONTACT_SHARE, depth):
-        first_mm, second_mm = (_depth_within(silhouettes[index].patch, window) for index in (first, second))
+        first_mm, second_mm = (silhouettes[index].patch.within(window) for index in (first, second))
         shared &= (first_mm > 0) & (second_mm > 0)
-        result[first] = result[first].without(window, shared & (first_mm > second_mm))
-        result[second] = result[second].without(window, shared & (second_mm > first_mm))
+        # Where the sensor saw past both, it has met no thin part, and BOP's rule stands.
+        is_met = np.abs(depth[window.slices] * depth_scale - np.minimum(first_mm, second_mm)) <= delta_mm
+        if np.count_nonzero(shared & is_met) > max(_CONTACT_SHARE * min(areas[first], areas[second]), shared.sum() / 2):
+            result[first] = result[first].without(window, shared & (first_mm > second_mm))
+            result[second] = result[second].without(window, shared & (second_mm > first_mm))
     return result
-
-
-def _depth_within(patch: DepthPatch, window: Window) -> Array:
-    depth_mm, shared = np.zeros(window.shape, np.float32), patch.window.intersection(window)
-    depth_mm[shared.slices_in(window)] = patch.depth_mm[shared.slices_in(patch.window)]
-    return depth_mm
 
 
 def _supplied(frame: Frame, source: MaskSource | None) -> Mask | None:

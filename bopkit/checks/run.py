@@ -20,7 +20,7 @@ from bopkit.remote.address import is_remote, parse_address
 from bopkit.shards.manifest import MANIFEST
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
-from bopkit.store.opening import open_store
+from bopkit.store.opening import open_dataset, open_store
 from bopkit.store.scenes import SceneFolders
 from bopkit.store.shards import ShardFolder
 
@@ -80,6 +80,14 @@ def validate(
     with Executor(workers, progress, scheduler) as executor:
         report = _check(path, executor, quick, full)
     return replace(report, strict=strict).narrowed(selected, ignored)
+
+
+def check_labelled(
+    path: StrPath, ignore: Iterable[str], workers: int | None, scheduler: str | None, progress: Progress | None
+) -> Report:
+    """Give a dataset that has just been labelled the check that `convert` ends with."""
+    with Executor(workers, progress, scheduler) as executor:
+        return check_dataset(open_dataset(path), executor, "poses").narrowed((), parse_codes(ignore))
 
 
 def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report:

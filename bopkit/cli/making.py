@@ -151,10 +151,12 @@ def annotate(
     scheduler: Scheduler = None,
 ) -> None:
     """Add masks, gt_info, COCO files, models_info and targets to a BOP dataset, and check it."""
+    from bopkit.checks.run import check_labelled
+
     with ProgressBar() as progress:
         shared: dict[str, Any] = {"ignore": ignore or (), "workers": workers, "scheduler": scheduler}
         result = bopkit.annotate(dataset, overwrite=overwrite, delta_mm=delta, progress=progress, **shared)
-        report = bopkit.validate(dataset, progress=progress, **shared) if result.images else None
+        report = check_labelled(dataset, progress=progress, **shared) if result.images else None
     show_warnings(result.warnings)
     if result.images:
         typer.echo(f"Labelled {counted(result.images, 'image')}.")

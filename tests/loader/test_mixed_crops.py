@@ -39,13 +39,13 @@ def test_batches_hold_many_images_that_are_seldom_decoded_again_while_few_crops_
 
 @pytest.mark.parametrize("source", ["shards", "out"])
 def test_an_epoch_of_crops_decodes_each_image_once(folder, source, monkeypatch):
-    decoded, image = Counter(), View.image
+    decoded, read = Counter(), View.read
 
     def counted(view, *arguments, **options):
         decoded[view.key] += 1
-        return image(view, *arguments, **options)
+        return read(view, *arguments, **options)
 
-    monkeypatch.setattr(View, "image", counted)
+    monkeypatch.setattr(View, "read", counted)
     batches = list(dataloader(load(folder / source, fields="rgb", crop=8, threads=1), 32))
     assert all(len({key.partition("/")[0] for key in batch["key"]}) >= 20 for batch in batches[:-1])
     assert len(decoded) == 82 and set(decoded.values()) == {1}

@@ -18,8 +18,9 @@ from bopkit.geometry.arrays import Bools
 from bopkit.storage.executor import Executor
 
 _IMAGES, _MOST_INSTANCES = 6, 24  # of one trial
+_MOST_SWAPPED = 5  # objects at fault, among which pairs are tried
 _ROUNDS = (2, 8)  # streams that are searched at first, and from then on for as long as that finds something
-_MOST_OBJECTS = 16  # whose meshes are searched in vain
+_FEW_OBJECTS, _MOST_OBJECTS = 3, 16  # whose meshes are searched in vain
 
 
 def diagnose(streams: Sequence[MeasuredStream], executor: Executor, failures: list[Finding]) -> Iterator[Mistake]:
@@ -47,8 +48,12 @@ def diagnose(streams: Sequence[MeasuredStream], executor: Executor, failures: li
         waiting, count, tried = waiting[count:], most, tried.union(new)
 
     suspects = list(_suspect_objects(streams).items())
-    for start in range(0, len(suspects), _MOST_OBJECTS):
-        obj_ids, tasks = map(list, zip(*suspects[start : start + _MOST_OBJECTS], strict=True))
+    # If no object fits, their meshes share a mistake or have none, and the first few tell which.
+    is_hopeless = len(suspects) == len(np.unique(np.concatenate([measured.obj_ids for measured in streams])))
+    count = _FEW_OBJECTS if is_hopeless else _MOST_OBJECTS
+    while suspects:
+        obj_ids, tasks = map(list, zip(*suspects[:count], strict=True))
+        suspects, count = suspects[count:], _MOST_OBJECTS
         causes = zip(obj_ids, search("Diagnosing meshes", _mesh_cause, tasks), strict=True)
         mistakes = [confirm(found[0], obj_id, streams, executor, failures) for obj_id, found in causes if found]
         yield from filter(None, mistakes)
@@ -117,8 +122,8 @@ def _shared_causes(trial: Trial) -> Iterator[Correction]:
         rival = trial.best(candidates.of_mesh(trial)) if is_alone else None
         if not rival or best.doubt <= rival.doubt:
             yield best.correction
-    elif len(trial.obj_ids) > 2 and not trial.is_mild:
-        for pair in combinations(trial.obj_ids[:8], 2):
+    elif 2 < len(trial.obj_ids) <= _MOST_SWAPPED and not trial.is_mild:
+        for pair in combinations(trial.obj_ids, 2):
             if swap := (of_pair := trial.of_objects(pair)).best(candidates.swaps(of_pair)):
                 yield swap.correction
 

@@ -150,6 +150,13 @@ def test_the_flaws_of_a_sensor_or_segmenter_are_no_error(mustard, tmp_path, kind
     assert report.ok and report.poses.instances == 16 and report.poses.misfits <= 1
 
 
+def test_no_mesh_is_enlarged_until_it_covers_the_visible_masks_of_wrong_poses(tabletop, tmp_path):
+    root = planted(tabletop / "centred", tmp_path, "every pose off by 40 mm", "*/*/depth", "*/*/mask", MASKS[1])
+    assert [(found.code, found.repair) for found in faults(root) if found.severity == "error"] == [
+        ("poses-miss-masks", ())
+    ]
+
+
 def test_real_occluders_without_labels_convict_nothing(shared, tmp_path):
     root = writable_copy(shared / "bop/lmo", tmp_path / "lmo")
     matrix.remove(root, "*targets*", "*/*/scene_gt_info.json")

@@ -21,7 +21,7 @@ _RESIZINGS = (2, 1 / 2, 3 / 2, 2 / 3, 3, 1 / 3, 4, 1 / 4, 4 / 3, 3 / 4)
 _USUAL_SIZES = [(320, 240), (640, 360), (640, 480), (848, 480), (960, 540), (1280, 720), (1280, 960), (1920, 1080)]
 _USUAL_SIZES += [(1920, 1440), (3840, 2160)]
 _USUAL_DEPTH_FACTORS = np.outer((1, 1.25, 2, 2.5, 4, 5, 8), 10.0 ** np.arange(-4, 5)).ravel()
-_UP_SWAPS = ((1, -3, 2), (1, 3, -2))  # between y up and z up
+_UP_SWAPS = ((1, -3, 2), (1, 3, -2))  # from y up to z up, which is the usual need, and back
 _MOST_DELAY = 8
 _ENOUGH_INSTANCES = 3  # for numbers that are fitted, which would explain a single one whatever its mistake
 _FITTED, _MIRRORED = 0.02, 0.06  # doubts
@@ -99,11 +99,12 @@ def of_mesh(trial: Trial) -> Iterator[Candidate]:
 
 
 def _axes() -> Iterator[Candidate]:
+    """Yield every turn and mirroring. Of those that a symmetric shape cannot tell apart, the first wins."""
+    yield from (Candidate(Correction(mesh_axes=axes)) for axes in _UP_SWAPS)
     for order, signs in itertools.product(itertools.permutations((1, 2, 3)), itertools.product((1, -1), repeat=3)):
         correction = Correction(mesh_axes=tuple(axis * sign for axis, sign in zip(order, signs, strict=True)))
-        if correction.changes_mesh:
-            is_mirrored = np.linalg.det(correction.new_T_old()) < 0
-            yield Candidate(correction, _MIRRORED if is_mirrored else 0.015 * (correction.mesh_axes not in _UP_SWAPS))
+        if correction.changes_mesh and correction.mesh_axes not in _UP_SWAPS:
+            yield Candidate(correction, _MIRRORED if np.linalg.det(correction.new_T_old()) < 0 else 0.015)
 
 
 def _scales(trial: Trial, centred: bool) -> Iterator[Candidate]:

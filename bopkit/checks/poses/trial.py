@@ -131,6 +131,8 @@ class Trial:
             return False
         if self.has_masks:  # of which a large enough mesh covers any
             if np.isnan(after["outline"]).all():
+                if correction.mesh != 1 and _is_likely_size(size_mm):
+                    return not is_few and median(after["confirmed"]) > 0.7
                 return median(after["confirmed"]) > 0.3
             return median(after["outline"]) < (0.02 if self.is_mild else 0.08 if is_few else 1)
         if np.isnan(after["depth"]).all():  # edges are everywhere, and most of all for a shape that is scaled to suit

@@ -75,7 +75,9 @@ def _of_stream(measured: MeasuredStream, everywhere: Sequence[int], all_hidden: 
         grouped &= ~measured.limits.faults(table)["edges"]
     for rows in filter(np.any, (grouped, faults & ~grouped)):
         by_kind = measured.limits.faults(table[rows])
-        kind = max(by_kind, key=lambda kind: by_kind[kind].sum())
+        # Poses at the lens contradict no kind in particular, so the code is of one that the scene has.
+        has = {"depth": "depth" in measured.stream.folders, "masks": False, "edges": True}
+        kind = max(by_kind, key=lambda kind: (by_kind[kind].sum(), has[kind]))
         if rows is grouped:
             among = judged & (is_of_scene | np.isin(obj_ids, obj_ids[rows]))
             names = some(

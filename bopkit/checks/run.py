@@ -39,6 +39,7 @@ _SHARED_BY_SCENES = ("translation-units", "behind-camera")
 _IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
 _UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "poses-miss-edges", "stray-pose", "nothing-in-view")
 _SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-labels", "scaled-rotation", "cameras-disagree", "pose-jump")
+_MASK_SYMPTOMS = ("empty-mask", "overlapping-masks")  # of masks that were rendered from wrong poses
 _WRONG_GT_INFO = ("label-order", "frame-offset", "stale-gt-info")
 _BROKEN_JSON = ("invalid-json", "not-finite", "json-lines", "schema-violation", "duplicate-key")
 UNREAD = (*_BROKEN_JSON, "unreadable-file", "broken-mesh")
@@ -205,6 +206,6 @@ def _check_content(
         found
         for found in poses.findings
         if not (has_cause and found.code in _UNEXPLAINED)
-        and not (found.code == "empty-mask" and poses.explains(found.path))
+        and not (found.code in _MASK_SYMPTOMS and poses.explains(found.path))
     )
     return findings, checked, poses

@@ -1,0 +1,1 @@
+"""`label`: placing objects in the sequences of a raw capture."""

@@ -54,6 +54,10 @@ class CsvTable:
     def has(self, names: Collection[str]) -> bool:
         return all(name in self.columns for name in names)
 
+    def only(self, rows: Sequence[int]) -> "CsvTable":
+        columns: dict[str, Sequence[str]] = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return CsvTable(self.path, self.separator, columns, [self.lines[row] for row in rows])
+
     def numbers(self, names: Sequence[str]) -> Floats:
         """Return the named columns as (rows, columns), with a decimal point or a decimal comma throughout."""
         has_commas = any("," in "".join(self.columns[name]) for name in names)

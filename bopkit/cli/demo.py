@@ -9,6 +9,7 @@ from bopkit.cli.common import Workers
 from bopkit.cli.inspecting import info, validate
 from bopkit.cli.making import convert
 from bopkit.cli.sharing import shard
+from bopkit.errors import BopkitError
 
 _SWEEP_NOTE = """
 The demo darkens one frame of pose 2 on purpose, to show the warning about settling.
@@ -27,13 +28,23 @@ def demo(
         "bopkit-demo"
     ),
     rig: Annotated[Rig, typer.Option(help="The kind of capture.")] = Rig.frames,
+    unlabelled: Annotated[
+        bool, typer.Option("--unlabelled", help="Only leave a take with no poses in raw/, to try `bopkit label` on.")
+    ] = False,
     workers: Workers = None,
 ) -> None:
     """Make a small raw capture, offline, and run the whole pipeline on it."""
     from bopkit.demo.capture import prepare_capture
 
+    if unlabelled and rig is not Rig.frames:
+        raise BopkitError(f"there is no unlabelled {rig.value} demo", "Leave out --rig or --unlabelled.")
     typer.echo(f"Rendering a capture into {folder / 'raw'} (the first run also compiles the renderer).")
-    raw, dataset, shards = prepare_capture(folder, rig.value), folder / "dataset", folder / "shards"
+    raw = prepare_capture(folder, "unlabelled" if unlabelled else rig.value)
+    dataset, shards = folder / "dataset", folder / "shards"
+    if unlabelled:
+        typer.echo("It shows a bracket, a can, an arrow and two wedges. Click on each, and then make the dataset:")
+        _announce(f"$ bopkit label {raw}\n$ bopkit convert {raw} {dataset}")
+        return
     _announce(f"$ bopkit convert {raw} {dataset}")
     convert(raw, dataset, workers=workers)
     if rig is Rig.sweep:

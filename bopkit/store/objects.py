@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from bopkit.bop.layout import MODELS_INFO, model_file
 from bopkit.bop.models import cached_mesh, symmetry_transforms
-from bopkit.codecs.images import as_rgb8, decode_image
+from bopkit.codecs.meshes.appearance import appearance_of
 from bopkit.codecs.meshes.ply import read_whole_ply
 from bopkit.errors import BopkitError, DataError, located, some
 from bopkit.geometry.arrays import Array, Floats, Ints
 from bopkit.geometry.diameter import diameter
-from bopkit.geometry.mesh import GREY, Appearance, farthest_vertices
+from bopkit.geometry.mesh import Appearance, farthest_vertices
 from bopkit.storage.files import InputFile
 
 if TYPE_CHECKING:
@@ -160,7 +160,4 @@ def _read_appearance(file: InputFile) -> Appearance:
     wanted, given = (part.vertices_mm[part.faces].reshape(-1, 9) for part in (mesh, whole))
     if not np.array_equal(wanted, given):  # the faces of a mesh with several textures come sorted by texture
         corners = corners[np.lexsort(given.T)][np.lexsort(wanted.T).argsort()]
-    if whole.texture_png is not None and whole.texture_uv is not None:
-        return Appearance(corners, whole.texture_uv, as_rgb8(decode_image(whole.texture_png, file.path)))
-    colors = np.full(whole.vertices_mm.shape, GREY) if whole.colors is None else whole.colors
-    return Appearance(corners, colors.astype(np.float32))
+    return appearance_of(whole, file.path)._replace(corners=corners)

@@ -1,12 +1,10 @@
 """What the page can ask for and do. A request names a split, a scene and an image, and never a file."""
 
-from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from threading import Lock, RLock
 from typing import TYPE_CHECKING, Any
 
-from bopkit.bop.layout import is_number
 from bopkit.checks.findings import FrameId
 from bopkit.errors import BopkitError, noting
 from bopkit.geometry import overlay
@@ -16,6 +14,7 @@ from bopkit.storage.files import StrPath
 from bopkit.viewer import overview
 from bopkit.viewer.frames import ShownFrame, relative
 from bopkit.viewer.marks import MOST_MARKS, Mark, Marks
+from bopkit.viewer.queries import Query, optional_whole, whole
 from bopkit.viewer.snapshot import Snapshot
 from bopkit.viewer.validation import Validation
 from bopkit.viewer.watch import Watch
@@ -23,7 +22,6 @@ from bopkit.viewer.watch import Watch
 if TYPE_CHECKING:
     from bopkit.viewer.results import RankedEstimates
 
-Query = Mapping[str, str]
 _LONGEST_PX = 4096
 _MOST_THUMBNAILS = 480
 _LEGENDS = {
@@ -79,12 +77,12 @@ class ViewerApi:
         return self._of_split(name, query)
 
     def _of_split(self, name: str, query: Query) -> Any:
-        snapshot, sensor, obj_id = self.snapshot, query.get("camera", ""), _optional(query, "object")
+        snapshot, sensor, obj_id = self.snapshot, query.get("camera", ""), optional_whole(query, "object")
         split = snapshot.store.split(query.get("split", ""))
         if name == "split":
             return snapshot.describe_split(split)
         if name == "images":
-            return split.image_ids(_number(query, "scene"), sensor, obj_id)
+            return split.image_ids(whole(query, "scene"), sensor, obj_id)
         where = {key.removeprefix("where."): value for key, value in query.items() if key.startswith("where.")}
         scene_ids = snapshot.scene_ids(split, sensor, where)
         match name:
@@ -132,13 +130,13 @@ class ViewerApi:
         return {**frame, "marked": marked, "misfits": self.validation.misfits(self.snapshot.stamp).of_frame(place)}
 
     def picture(self, query: Query) -> bytes:
-        layers, size = query.get("layers", "").split(","), min(_number(query, "size"), _LONGEST_PX)
+        layers, size = query.get("layers", "").split(","), min(whole(query, "size"), _LONGEST_PX)
         with self._lock:
-            return self._frame(_place(query)).jpeg(layers, size, _optional(query, "object"))
+            return self._frame(_place(query)).jpeg(layers, size, optional_whole(query, "object"))
 
     def thumbnail(self, query: Query) -> bytes:
         with self._lock:
-            return self._thumbnail(_place(query), _optional(query, "instance"))
+            return self._thumbnail(_place(query), optional_whole(query, "instance"))
 
     def _draw_thumbnail(self, place: FrameId, instance: int | None) -> bytes:
         return ShownFrame.read(self.snapshot.store, place, for_thumbnail=True).thumbnail(instance)
@@ -156,7 +154,7 @@ class ViewerApi:
                 case "stop":
                     self.validation.stop()
                 case "mark":
-                    mark = Mark.of(_place(query), _optional(query, "instance"))
+                    mark = Mark.of(_place(query), optional_whole(query, "instance"))
                     self._marks.remove(mark) if mark in self._marks else self._marks.add([mark])
                 case "mark-faults":
                     self._mark_faults()
@@ -174,19 +172,9 @@ class ViewerApi:
         self._marks.add(Mark.of(frame, instance) for frame, instance in misfits.at_fault())
 
 
-def _number(query: Query, name: str) -> int:
-    if not is_number(text := query.get(name, "")):
-        raise BopkitError(f"the {name} is not a whole number")
-    return int(text)
-
-
-def _optional(query: Query, name: str) -> int | None:
-    return _number(query, name) if name in query else None
-
-
 def _most(query: Query) -> int:
-    return min(_optional(query, "most") or _MOST_THUMBNAILS, _MOST_THUMBNAILS)
+    return min(optional_whole(query, "most") or _MOST_THUMBNAILS, _MOST_THUMBNAILS)
 
 
 def _place(query: Query) -> FrameId:
-    return FrameId(query.get("split", ""), _number(query, "scene"), query.get("camera", ""), _number(query, "image"))
+    return FrameId(query.get("split", ""), whole(query, "scene"), query.get("camera", ""), whole(query, "image"))

@@ -1,14 +1,24 @@
-// Talking to `bopkit view`.
+// Talking to the server.
 export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value != null));
 
-export async function api(route, values = {}, method = "GET") {
-  const response = await fetch(`api/${route}?${query(values)}`, { method }).catch(() => {
-    throw new Error("bopkit view does not answer. Start it again.");
+export class NoAnswer extends Error {
+  message = "bopkit does not answer. Start it again.";
+}
+
+export async function request(route, values = {}, options = {}) {
+  const response = await fetch(`${route}?${query(values)}`, options).catch(() => {
+    throw new NoAnswer();
   });
   const answer = await response.json();
   if (!response.ok) throw new Error(answer.error);
   return answer;
 }
+
+export const api = (route, values, method = "GET") => request(`api/${route}`, values, { method });
+
+// Sends a change that has more to it than fits into an address.
+export const post = (route, change) =>
+  request(`api/${route}`, {}, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(change) });
 
 const MOST_REMEMBERED = 64;
 const answers = new Map();

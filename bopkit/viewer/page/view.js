@@ -1,6 +1,6 @@
 // Starts the viewer, and shows the page that the state names.
 import { link, pageOf } from "./address.js";
-import { query } from "./api.js";
+import { NoAnswer, query } from "./api.js";
 import { $, number } from "./common.js";
 import { showFilters, showSummary } from "./filters.js";
 import { showFindings, showProgress } from "./findings.js";
@@ -39,9 +39,9 @@ async function show(view) {
   $("failure").hidden = true;
 }
 
-function fail({ message }) {
-  Object.assign($("failure"), { textContent: message, hidden: false });
-  session.needsRefresh = !session.dataset || session.dataset.version !== session.status.version || message.includes("not answer");
+function fail(error) {
+  Object.assign($("failure"), { textContent: error.message, hidden: false });
+  session.needsRefresh = !session.dataset || session.dataset.version !== session.status.version || error instanceof NoAnswer;
 }
 
 addEventListener("keydown", onKey);

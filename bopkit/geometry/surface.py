@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.mesh import Mesh, area_vectors
+from bopkit.geometry.mesh import Appearance, Mesh, area_vectors
 from bopkit.geometry.poses import transform_points
 
 _POINTS, _MOVED_POINTS = 30_000, 400
@@ -29,6 +29,15 @@ class SurfacePoints:
         """Return None for a mesh without area."""
         vectors = area_vectors(mesh.vertices_mm, mesh.faces)
         return cls(mesh, vectors) if 0 < np.abs(vectors).sum() < np.inf else None
+
+    def colours(self, appearance: Appearance) -> Floats:
+        """Return each point's colour, from 0 to 255."""
+        corners, values, texture = appearance
+        blended: Floats = np.einsum("nc,nck->nk", self.weights, values[corners[self.faces]])
+        if texture is None:
+            return blended
+        rows, columns = ((blended[:, ::-1] % 1) * np.subtract(texture.shape[:2], 1)).round().astype(int).T
+        return texture[::-1][rows, columns].astype(np.float64)
 
     def gap_mm(self, moves: Iterable[Floats], points_mm: Floats | None = None) -> float:
         """Measure how near nine tenths of the points, or of its own, come to the surface after the worst 4x4 move."""

@@ -141,9 +141,4 @@ class _TurnSearch:
 
     @cached_property
     def _colours(self) -> Floats:
-        corners, values, texture = self._appearance()
-        blended: Floats = np.einsum("nc,nck->nk", self._surface.weights, values[corners[self._surface.faces]])
-        if texture is None:
-            return blended
-        rows, columns = ((blended[:, ::-1] % 1) * np.subtract(texture.shape[:2], 1)).round().astype(int).T
-        return texture[::-1][rows, columns].astype(np.float64)
+        return self._surface.colours(self._appearance())

@@ -1,0 +1,128 @@
+"""How well a pose agrees with one depth image."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bopkit.geometry import depth_fit
+from bopkit.geometry.arrays import Floats, Ints
+from bopkit.geometry.poses import transform_points
+from bopkit.registration import projective
+from bopkit.registration.model import PreparedModel
+from bopkit.registration.projective import AGREES, CLOSE_BY, SEEN_THROUGH
+from bopkit.registration.rgbd import RgbdImage
+
+FitVerdict = Literal["good", "doubtful", "unseen"]
+_POINTS = 1000
+_MOST_TOLERANCE, _RIM = 0.05, 0.08  # of the diameter
+_NOISE_SIGMAS, _NOISE_STEP_PX = 3.0, 3
+_LEAST_VISIBLE, _LEAST_AGREEING, _MOST_SEEN_THROUGH, _MOST_FLUSH = 0.25, 0.65, 0.1, 0.6
+_SEEN_THROUGH_COST, _FLUSH_COST = 2.0, 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class PoseFit:
+    """What one depth image says of a pose.
+
+    Attributes:
+        residual_mm: The median distance between the model and the depth where it is visible, or infinity.
+        agreeing: The share of the visible part that lies within the sensor's tolerance of the depth.
+        visible: The share of the model's silhouette that is in the picture, has depth, and is not hidden.
+        seen_through: The share of the visible part that the sensor sees past, which no occluder explains.
+        score: A number up to 1 by which poses in one image can be ranked.
+        verdict: "good", "doubtful" if the depth contradicts the pose, or "unseen" if too little is visible to tell.
+    """
+
+    residual_mm: float
+    agreeing: float
+    visible: float
+    seen_through: float
+    score: float
+    verdict: FitVerdict
+
+
+class DepthComparison(NamedTuple):
+    """What the depth says of P samples at each of M poses."""
+
+    indices: Ints  # (M, P), of the model's samples
+    findings: Ints  # (M, P), from AGREES to UNMEASURED
+    areas: Floats  # (M, P), in proportion to what each covers of the picture
+    errors_mm: Floats  # (M, P), positive where the depth lies behind
+    flush: Floats  # (M,): the share of the outline where the surface goes on, as when a face lies in the table
+
+    def share(self, finding: int) -> Floats:
+        return self._mean(self.findings == finding)
+
+    def scores(self, tolerance_mm: float) -> Floats:
+        closeness = self._mean((self.findings == AGREES) * (1 - np.abs(self.errors_mm) / tolerance_mm))
+        return closeness * (1 - _FLUSH_COST * self.flush) - _SEEN_THROUGH_COST * self.share(SEEN_THROUGH)
+
+    def _mean(self, values: NDArray[np.generic]) -> Floats:
+        mean: Floats = np.einsum("mp,mp->m", self.areas, values) / np.maximum(self.areas.sum(axis=1), 1e-9)
+        return mean
+
+
+def depth_and_lens(image: RgbdImage) -> tuple[NDArray[np.float32], Floats]:
+    """Return an image as the compiled loops take it. One without depth has measured nothing."""
+    camera, depth_mm = image.camera, np.zeros((1, 1)) if image.depth_mm is None else image.depth_mm
+    return np.require(depth_mm, np.float32, "CW"), np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float64)
+
+
+def deviation(errors: Floats) -> float:
+    """Return the standard deviation about zero, unmoved by outliers."""
+    return 1.4826 * float(np.median(np.abs(errors)))
+
+
+def tolerance_for(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) -> float:
+    """Return how far the depth may lie from a rightly placed model.
+
+    That follows from the distance, is less for a small object, and is never less than the image's own noise there.
+    """
+    depth_mm, _ = depth_and_lens(image)
+    usual_mm = depth_fit.tolerance_mm(max(0.0, float(model.centre_in(cam_T_model)[2]))) / 2
+    points_cam = transform_points(cam_T_model, model.samples.points_mm[:200])
+    pixels = image.camera.project(points_cam[points_cam[:, 2] > 1]).round().astype(int)
+    lines = pixels[:, None] + _NOISE_STEP_PX * np.array([(-1, 0), (0, 0), (1, 0)])
+    lines = lines[((lines >= 0) & (lines < depth_mm.shape[::-1])).all(axis=(1, 2))]
+    found_mm = depth_mm[lines[..., 1], lines[..., 0]]
+    bends_mm = found_mm[(found_mm > 0).all(axis=1)] @ np.array([1, -2, 1]) / 6**0.5
+    noise_mm = deviation(bends_mm) if len(bends_mm) > 20 else 0.0
+    return max(min(usual_mm, _MOST_TOLERANCE * model.diameter_mm), min(_NOISE_SIGMAS * noise_mm, 3 * usual_mm))
+
+
+def compare_with_depth(
+    model: PreparedModel, image: RgbdImage, cam_T_model: Floats, tolerance_mm: float, points: int = _POINTS
+) -> DepthComparison:
+    """Look up the depth at the samples that each of (..., 4, 4) poses shows."""
+    poses = np.require(cam_T_model, np.float64, "CW").reshape(-1, 4, 4)
+    rim_mm = _RIM * model.diameter_mm
+    return DepthComparison(
+        *projective.compare(model.samples, poses, *depth_and_lens(image), tolerance_mm, points, rim_mm)
+    )
+
+
+def scores_of(model: PreparedModel, image: RgbdImage, poses: Floats, tolerance_mm: float, points: int) -> Floats:
+    """Return the `PoseFit.score` of each of (M, 4, 4) poses."""
+    return compare_with_depth(model, image, poses, tolerance_mm, points).scores(tolerance_mm)
+
+
+def fit_of(model: PreparedModel, image: RgbdImage, cam_T_model: Floats, tolerance_mm: float | None = None) -> PoseFit:
+    """Judge a pose by one image's depth. Whatever lies well before the model is taken to hide it."""
+    tolerance_mm = tolerance_mm or tolerance_for(model, image, cam_T_model)
+    found = compare_with_depth(model, image, cam_T_model, tolerance_mm)
+    agreeing, through, close_by = (float(found.share(finding)[0]) for finding in (AGREES, SEEN_THROUGH, CLOSE_BY))
+    if not (visible := agreeing + through + close_by):
+        return PoseFit(math.inf, 0.0, 0.0, 0.0, 0.0, "unseen")
+    agreeing, through = agreeing / visible, through / visible
+    is_good = agreeing >= _LEAST_AGREEING and through <= _MOST_SEEN_THROUGH and found.flush[0] <= _MOST_FLUSH
+    return PoseFit(
+        float(np.median(np.abs(found.errors_mm[found.findings <= CLOSE_BY]))),
+        agreeing,
+        visible,
+        through,
+        float(found.scores(tolerance_mm)[0]),
+        "unseen" if visible < _LEAST_VISIBLE else "good" if is_good else "doubtful",
+    )

@@ -1,0 +1,90 @@
+"""Projective point-to-plane ICP, for one pose or many, in one view or many."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bopkit.geometry.arrays import Floats
+from bopkit.geometry.poses import nearest_rotation, rigid
+from bopkit.registration import projective
+from bopkit.registration.fit import depth_and_lens, scores_of, tolerance_for
+from bopkit.registration.model import PreparedModel
+from bopkit.registration.rgbd import RgbdImage
+
+_NO_ANCHORS = np.zeros((0, 5))
+_WIDEST_REACH = 0.15  # of the diameter
+
+
+class DepthViews(NamedTuple):
+    """Depth images of one scene, padded to one size."""
+
+    cam_T_world: Floats  # (V, 4, 4)
+    depths_mm: NDArray[np.float32]  # (V, H, W)
+    lenses: Floats  # (V, 4): fx, fy, cx, cy
+
+    @classmethod
+    def single(cls, image: RgbdImage) -> "DepthViews":
+        """Take the camera's frame as the world."""
+        depth_mm, lens = depth_and_lens(image)
+        return cls(np.eye(4)[None], depth_mm[None], lens[None])
+
+    @classmethod
+    def of(cls, views: Sequence[tuple[RgbdImage, Floats]]) -> "DepthViews":
+        """Join images, each with its cam_T_world."""
+        depths_mm, lenses = zip(*(depth_and_lens(image) for image, _ in views), strict=True)
+        padded = np.zeros((len(views), *np.max([depth_mm.shape for depth_mm in depths_mm], axis=0)), np.float32)
+        for into, depth_mm in zip(padded, depths_mm, strict=True):
+            into[: depth_mm.shape[0], : depth_mm.shape[1]] = depth_mm
+        return cls(np.array([cam_T_world for _, cam_T_world in views], np.float64), padded, np.array(lenses))
+
+
+def align(
+    model: PreparedModel,
+    views: DepthViews,
+    world_T_model: Floats,
+    reaches_mm: ArrayLike,
+    *,
+    steps: int = 6,
+    points: int = 600,
+    anchors: Floats = _NO_ANCHORS,
+) -> Floats:
+    """Improve (..., 4, 4) poses, each on its own. Motions that the views do not show stay as they are.
+
+    Depth pulls on the model from as far as each of `reaches_mm` in turn, for at most `steps` steps, at `points` samples
+    in each view. `anchors` are (A, 5) points of the model, each with the pixel where a single view shows it.
+    """
+    poses = np.array(world_T_model, np.float64, order="C")
+    reaches = np.array(reaches_mm, np.float64, ndmin=1)
+    projective.iterate(model.samples, poses.reshape(-1, 4, 4), *views, anchors, reaches, steps, points)
+    return poses
+
+
+def weakest_motions(
+    model: PreparedModel, views: DepthViews, world_T_model: Floats, reach_mm: float, anchors: Floats = _NO_ANCHORS
+) -> tuple[Floats, Floats]:
+    """Return six motions of 1 mm as rows, and how much of each is across the matched surface, the least first."""
+    motions, sensitivities, _ = projective.solve(model.samples, world_T_model, *views, anchors, reach_mm, 1000, False)
+    return motions.T.copy(), sensitivities
+
+
+def narrowing(model: PreparedModel, tolerance_mm: float) -> Floats:
+    """Return reaches that lead from a rough pose down to the sensor's tolerance."""
+    return np.geomspace(max(_WIDEST_REACH * model.diameter_mm, 2 * tolerance_mm), tolerance_mm, 3)
+
+
+def made_rigid(pose: Floats) -> Floats:
+    """Remove the error of numbers that were typed or rounded."""
+    return rigid(nearest_rotation(pose[:3, :3]), pose[:3, 3])
+
+
+def snap_to_depth(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) -> Floats:
+    """Move a nearly right pose onto the depth. It stays where it is if there is no depth near it."""
+    start, views = made_rigid(cam_T_model), DepthViews.single(image)
+    tolerance_mm = tolerance_for(model, image, start)
+    reaches_mm = narrowing(model, tolerance_mm)
+    # A wide reach comes from farther, while a narrow one is not drawn to a hand or a neighbour.
+    poses = np.array([align(model, views, start, reaches_mm[first:], steps=12, points=1500) for first in (2, 1, 0)])
+    best: Floats = poses[scores_of(model, image, poses, tolerance_mm, 1500).argmax()]
+    return best

@@ -1,0 +1,316 @@
+"""The Numba loops that compare a model's samples with the depth at the pixels that they fall on.
+
+A `lens` is (fx, fy, cx, cy). A motion is a turn about the samples' centre and a shift, both in the model's frame.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from bopkit.geometry.arrays import Array, Floats, Ints
+from bopkit.registration.model import ModelSamples
+
+Triple = tuple[float, float, float]
+# A motion is seen if this much of it is across the surface. The facets of a 24-sided can give 0.07.
+LEAST_SENSITIVITY = 0.08
+# What the depth says of a point. CLOSE_BY is a little before it, as a wrong pose or a finger would be.
+AGREES, SEEN_THROUGH, CLOSE_BY, HIDDEN, UNMEASURED = range(5)
+_LEAST_FACING = 0.1  # a cosine
+_LEAST_SLANT = 0.3  # the cosine under which a difference in depth is no longer put down to the slope
+_LEAST_MATCHES = 8
+_SETTLED = 0.01  # of the reach
+_OUTLINE_WEIGHT, _ANCHORS_WEIGHT = 0.5, 0.1
+_COMPASS = np.array([(math.cos(step * math.pi / 4), math.sin(step * math.pi / 4)) for step in range(8)])
+_SECTORS = 24
+
+
+@njit(error_model="numpy")
+def _turned(pose: Floats, x: float, y: float, z: float) -> Triple:
+    return (
+        pose[0, 0] * x + pose[0, 1] * y + pose[0, 2] * z,
+        pose[1, 0] * x + pose[1, 1] * y + pose[1, 2] * z,
+        pose[2, 0] * x + pose[2, 1] * y + pose[2, 2] * z,
+    )
+
+
+@njit(error_model="numpy")
+def _placed(pose: Floats, x: float, y: float, z: float) -> Triple:
+    x, y, z = _turned(pose, x, y, z)
+    return x + pose[0, 3], y + pose[1, 3], z + pose[2, 3]
+
+
+@njit(error_model="numpy")
+def _product(first: Floats, second: Floats) -> Floats:
+    """This is quicker than BLAS for such small matrices, and compiles sooner."""
+    product = np.zeros((first.shape[0], second.shape[1]))
+    for row in range(first.shape[0]):
+        for inner in range(first.shape[1]):
+            for column in range(second.shape[1]):
+                product[row, column] += first[row, inner] * second[inner, column]
+    return product
+
+
+@njit(error_model="numpy")
+def _seen(samples: ModelSamples, cam_T_model: Floats) -> Ints:
+    """Return the indices of the points that show from the nearest of the prepared directions."""
+    x, y, z = _placed(cam_T_model, samples.centre_mm[0], samples.centre_mm[1], samples.centre_mm[2])
+    x, y, z = _turned(cam_T_model.T, -x, -y, -z)
+    best, most, directions = 0, -math.inf, samples.directions
+    for row in range(len(directions)):
+        along = directions[row, 0] * x + directions[row, 1] * y + directions[row, 2] * z
+        if along > most:
+            best, most = row, along
+    seen: Ints = samples.seen_from[best]
+    return seen
+
+
+@njit(inline="always")
+def _in_camera(points: Floats, normals: Floats, index: int, cam_T_model: Floats) -> tuple[Triple, Triple, float]:
+    """Return a sample, its normal, and the cosine at which it faces the camera."""
+    x, y, z = _placed(cam_T_model, points[index, 0], points[index, 1], points[index, 2])
+    normal = _turned(cam_T_model, normals[index, 0], normals[index, 1], normals[index, 2])
+    return (x, y, z), normal, -(normal[0] * x + normal[1] * y + normal[2] * z) / math.sqrt(x * x + y * y + z * z)
+
+
+@njit(inline="always")
+def _pixel(point: Triple, lens: Floats) -> tuple[float, float]:
+    per_mm = 1 / max(point[2], 1e-3)
+    return np.rint(point[0] * per_mm * lens[0] + lens[2]), np.rint(point[1] * per_mm * lens[1] + lens[3])
+
+
+@njit(inline="always")
+def _depth_at(depth_mm: Array, u: float, v: float) -> float:
+    is_inside = (u >= 0) & (v >= 0) & (u < depth_mm.shape[1] - 0.5) & (v < depth_mm.shape[0] - 0.5)
+    return float(depth_mm[np.uint32(v + 0.5), np.uint32(u + 0.5)]) if is_inside else 0.0
+
+
+@njit(inline="always")
+def _off_plane_mm(point: Triple, normal: Triple, u: float, v: float, z_mm: float, lens: Floats) -> float:
+    """Measure how far what a pixel shows lies outside a point's tangent plane."""
+    x_mm, y_mm = (u - lens[2]) / lens[0] * z_mm, (v - lens[3]) / lens[1] * z_mm
+    return float(normal[0] * (x_mm - point[0]) + normal[1] * (y_mm - point[1]) + normal[2] * (z_mm - point[2]))
+
+
+@njit(inline="always")
+def _tukey(error: float, reach: float) -> float:
+    return max(0.0, 1 - (error / reach) ** 2) ** 2
+
+
+@njit(inline="always")
+def _add(system: Floats, arm: Triple, normal: Triple, error_mm: float, weight: float) -> None:
+    """Ask that a point at `arm` from the centre move by `error_mm` along `normal`."""
+    (x, y, z), (a, b, c) = arm, normal
+    row = (y * c - z * b, z * a - x * c, x * b - y * a, a, b, c, error_mm)
+    for first in range(6):
+        for second in range(7):
+            system[first, second] += weight * row[first] * row[second]
+
+
+@njit(error_model="numpy")
+def _way_back(depth_mm: Array, u: float, v: float, z_mm: float, reach_mm: float, most_px: float) -> Triple:
+    """Find the direction and distance in pixels to the nearest place where a point would not be seen through."""
+    radius_px = 1.0
+    while radius_px <= most_px:
+        du = dv = 0.0
+        for way in range(8):
+            found_mm = _depth_at(depth_mm, u + radius_px * _COMPASS[way, 0], v + radius_px * _COMPASS[way, 1])
+            if 0 < found_mm < z_mm + reach_mm:
+                du, dv = du + _COMPASS[way, 0], dv + _COMPASS[way, 1]
+        length = math.sqrt(du * du + dv * dv)
+        if length > 0.1:
+            return du / length, dv / length, radius_px
+        radius_px = max(radius_px + 1, 1.4 * radius_px)
+    return 0.0, 0.0, 0.0
+
+
+@njit(error_model="numpy")
+def _view_system(
+    samples: ModelSamples,
+    cam_T_model: Floats,
+    depth_mm: Array,
+    lens: Floats,
+    anchors: Floats,
+    reach_mm: float,
+    count: int,
+    outline_weight: float,
+) -> tuple[Floats, float]:
+    """Return one view's (6, 7) normal equations along the camera's axes, and the weight of its matches."""
+    points, normals, system, total = samples.points_mm, samples.normals, np.zeros((6, 7)), 0.0
+    centre = _placed(cam_T_model, samples.centre_mm[0], samples.centre_mm[1], samples.centre_mm[2])
+    for index in _seen(samples, cam_T_model)[:count]:
+        if index < 0:
+            break
+        point, normal, facing = _in_camera(points, normals, index, cam_T_model)
+        u, v = _pixel(point, lens)
+        measured_mm = _depth_at(depth_mm, u, v)
+        if facing < _LEAST_FACING or not measured_mm > 0:
+            continue
+        arm = point[0] - centre[0], point[1] - centre[1], point[2] - centre[2]
+        behind_mm = (measured_mm - point[2]) * max(facing, 0.5)
+        if abs(behind_mm) < reach_mm:
+            weight = _tukey(behind_mm, reach_mm) * min(1.0, 2 * facing)
+            _add(system, arm, normal, _off_plane_mm(point, normal, u, v, measured_mm, lens), weight)
+            total += weight
+        elif behind_mm > 0 and outline_weight > 0:
+            # The sensor sees past this point, which draws it into the outline. Only this holds a flat face in place.
+            pixel_mm = point[2] / lens[0]
+            du, dv, far_px = _way_back(depth_mm, u, v, point[2], reach_mm, 2 * reach_mm / pixel_mm)
+            if far_px > 1:  # an edge in the depth is not sharper than that
+                across = du, dv, -(du * point[0] + dv * point[1]) / point[2]
+                _add(system, arm, across, (far_px - 1) * pixel_mm, outline_weight * facing)
+    for row in range(len(anchors)):
+        x, y, z = _placed(cam_T_model, anchors[row, 0], anchors[row, 1], anchors[row, 2])
+        ray_x, ray_y = (anchors[row, 3] - lens[2]) / lens[0], (anchors[row, 4] - lens[3]) / lens[1]
+        arm, dx_mm, dy_mm = (x - centre[0], y - centre[1], z - centre[2]), ray_x * z - x, ray_y * z - y
+        weight = _tukey(math.hypot(dx_mm, dy_mm), reach_mm) * _ANCHORS_WEIGHT * total / len(anchors)
+        _add(system, arm, (1.0, 0.0, -ray_x), dx_mm, weight)
+        _add(system, arm, (0.0, 1.0, -ray_y), dy_mm, weight)
+    return system, total
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def solve(
+    samples: ModelSamples,
+    world_T_model: Floats,
+    cam_T_world: Floats,
+    depths_mm: Array,
+    lenses: Floats,
+    anchors: Floats,
+    reach_mm: float,
+    count: int,
+    with_outline: bool,
+) -> tuple[Floats, Floats, Floats]:
+    """Return six independent motions as columns, how well the views show each, and how many mm of each fit best."""
+    hessian, gradient, total, outline_weight = np.zeros((6, 6)), np.zeros(6), 0.0, _OUTLINE_WEIGHT * with_outline
+    for view in range(len(depths_mm)):
+        cam_T_model, in_camera = _product(cam_T_world[view], world_T_model), np.zeros((6, 6))
+        system, weight = _view_system(
+            samples, cam_T_model, depths_mm[view], lenses[view], anchors, reach_mm, count, outline_weight
+        )
+        for cell in range(9):
+            row, column = divmod(cell, 3)
+            in_camera[row, column] = in_camera[row + 3, column + 3] = cam_T_model[row, column]
+        in_camera = _product(in_camera, samples.unit_motions)
+        system, total = _product(in_camera.T.copy(), system), total + weight
+        for row in range(6):
+            gradient[row] += system[row, 6]
+            for cell in range(36):
+                hessian[row, cell % 6] += system[row, cell // 6] * in_camera[cell // 6, cell % 6]
+    squares, mixes = np.linalg.eigh(hessian)
+    sensitivities, amounts_mm = np.zeros(6), np.zeros(6)
+    for motion in range(6 if total > _LEAST_MATCHES else 0):
+        sensitivities[motion] = math.sqrt(max(0.0, squares[motion] / total))
+        for row in range(6 if sensitivities[motion] > LEAST_SENSITIVITY else 0):
+            amounts_mm[motion] += mixes[row, motion] * gradient[row] / squares[motion]
+    return _product(samples.unit_motions, mixes.copy()), sensitivities, amounts_mm
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def moved(world_T_model: Floats, motion: Floats, centre_mm: Floats) -> Floats:
+    """Follow a pose by a motion."""
+    # Cayley's formula gives an exact rotation, and no step can turn by more than half a turn.
+    a, b, c, step = motion[0] / 2, motion[1] / 2, motion[2] / 2, np.eye(4)
+    half, cross, scale = (a, b, c), (0.0, -c, b, c, 0.0, -a, -b, a, 0.0), 2 / (1 + a * a + b * b + c * c)
+    for row in range(3):
+        step[row, 3] = centre_mm[row] + motion[3 + row]
+        for column in range(3):
+            step[row, column] = scale * (half[row] * half[column] + cross[3 * row + column])
+            step[row, column] += (row == column) * (scale - 1)
+            step[row, 3] -= step[row, column] * centre_mm[column]
+    return _product(world_T_model, step)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def iterate(
+    samples: ModelSamples,
+    poses: Floats,
+    cam_T_world: Floats,
+    depths_mm: Array,
+    lenses: Floats,
+    anchors: Floats,
+    reaches_mm: Floats,
+    steps: int,
+    count: int,
+) -> None:
+    """Improve each of (M, 4, 4) world_T_model in place."""
+    for start in range(len(poses)):
+        pose = poses[start]
+        for reach_mm in reaches_mm:
+            for _ in range(steps):
+                motions, _, amounts_mm = solve(
+                    samples, pose, cam_T_world, depths_mm, lenses, anchors, reach_mm, count, count > 0
+                )
+                motion, length_mm = np.zeros(6), 0.0
+                for column in range(6):
+                    length_mm = math.hypot(length_mm, amounts_mm[column])
+                for cell in range(36):
+                    motion[cell // 6] += motions[cell // 6, cell % 6] * amounts_mm[cell % 6]
+                for row in range(6):
+                    motion[row] *= min(1.0, reach_mm / length_mm) if length_mm else 0.0
+                after = moved(pose, motion, samples.centre_mm)
+                for cell in range(12):
+                    pose[cell // 4, cell % 4] = after[cell // 4, cell % 4]
+                if length_mm < _SETTLED * reach_mm:
+                    break
+
+
+@njit(inline="always")
+def _finding(
+    depth_mm: Array, u: float, v: float, z_mm: float, slant: float, tolerance_mm: float, margin_px: int
+) -> int:
+    measured_mm = _depth_at(depth_mm, u, v)
+    behind = (measured_mm - z_mm) * slant / tolerance_mm
+    if not measured_mm > 0:
+        return UNMEASURED
+    if behind <= 1:
+        return AGREES if behind >= -1 else CLOSE_BY if behind > -2.5 else HIDDEN
+    for way in range(0, 8, 2):
+        beside_mm = _depth_at(depth_mm, u + margin_px * _COMPASS[way, 0], v + margin_px * _COMPASS[way, 1])
+        if beside_mm > 0 and (beside_mm - z_mm) * slant < tolerance_mm < (measured_mm - beside_mm) * slant:
+            return UNMEASURED  # a sensor's edges are ragged
+    return SEEN_THROUGH
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def compare(
+    samples: ModelSamples, poses: Floats, depth_mm: Array, lens: Floats, tolerance_mm: float, count: int, rim_mm: float
+) -> tuple[Ints, Ints, Floats, Floats, Floats]:
+    """Compare (M, 4, 4) cam_T_model with one depth image.
+
+    Returns, each as (M, count), the samples' indices, findings, areas in the picture, and measured less expected depth
+    across the surface. Last is the (M,) share of each outline where the surface goes on `rim_mm` beyond it.
+    """
+    shape, points, normals = (len(poses), count), samples.points_mm, samples.normals
+    indices, findings = np.zeros(shape, np.int32), np.full(shape, UNMEASURED, np.int32)
+    areas, errors_mm, flush = np.zeros(shape), np.zeros(shape), np.zeros(len(poses))
+    margin_px = max(1, round(lens[0] / 350))
+    for row in range(len(poses)):
+        pose, radii, outermost = poses[row], np.zeros(_SECTORS), np.zeros(_SECTORS, np.int32)
+        middle = _pixel(_placed(pose, samples.centre_mm[0], samples.centre_mm[1], samples.centre_mm[2]), lens)
+        seen = _seen(samples, pose)
+        for column in range(min(count, len(seen))):
+            index = seen[column]
+            point, normal, facing = _in_camera(points, normals, index, pose)
+            if index < 0 or not facing > _LEAST_FACING or point[2] < 1:
+                continue
+            (u, v), slant = _pixel(point, lens), max(facing, _LEAST_SLANT)
+            indices[row, column], areas[row, column] = index, facing
+            findings[row, column] = _finding(depth_mm, u, v, point[2], slant, tolerance_mm, margin_px)
+            errors_mm[row, column] = (_depth_at(depth_mm, u, v) - point[2]) * slant
+            if rim_mm > 0:
+                du, dv = u - middle[0], v - middle[1]
+                sector = int((math.atan2(dv, du) / math.tau + 1) * _SECTORS) % _SECTORS
+                if du * du + dv * dv > radii[sector]:
+                    radii[sector], outermost[sector] = du * du + dv * dv, index
+        sectors = 0
+        for sector in range(_SECTORS):
+            if radii[sector] > 0:
+                point, normal, _ = _in_camera(points, normals, outermost[sector], pose)
+                u, v = _pixel(point, lens)
+                stretch = (rim_mm * lens[0] / point[2] + 2 * margin_px) / math.sqrt(radii[sector])
+                u, v = u + (u - middle[0]) * stretch, v + (v - middle[1]) * stretch
+                z_mm, sectors = _depth_at(depth_mm, u, v), sectors + 1
+                flush[row] += z_mm > 0 and abs(_off_plane_mm(point, normal, u, v, z_mm, lens)) < tolerance_mm / 2
+        flush[row] /= max(1, sectors)
+    return indices, findings, areas, errors_mm, flush

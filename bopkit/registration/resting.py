@@ -1,0 +1,142 @@
+"""Fitting the one pose of a resting object to many views."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bopkit.geometry.arrays import Floats
+from bopkit.geometry.cameras import Pinhole
+from bopkit.geometry.masks import Window
+from bopkit.geometry.mesh import unit
+from bopkit.geometry.poses import invert, transform_points
+from bopkit.registration.fit import compare_with_depth, deviation, scores_of, tolerance_for
+from bopkit.registration.icp import DepthViews, align, made_rigid, narrowing, weakest_motions
+from bopkit.registration.model import PreparedModel
+from bopkit.registration.projective import AGREES, LEAST_SENSITIVITY, moved
+from bopkit.registration.rgbd import RgbdImage
+
+PosedImage = tuple[RgbdImage, Floats]  # with its cam_T_world
+MOST_VIEWS = 48  # more add time and no accuracy
+_MOST_PIXELS = 256 * 256
+_MARGIN = 0.25  # of the diameter, around the model in a cropped view
+_ROUGH_POINTS, _FINE_POINTS = 400, 3000
+_TUKEY_SIGMAS, _LEAST_REACH_MM = 4.685, 1.0
+_PROBE, _LEAST_LOSS = 0.04, 0.01  # a share of the diameter, and what a move by as much has to cost of the score
+
+
+class Freedom(NamedTuple):
+    """A motion that the depth does not show."""
+
+    is_turn: bool
+    axis: tuple[float, ...]  # in the world's frame, which may be a board's
+
+
+class RestingPose(NamedTuple):
+    world_T_model: Floats
+    freedoms: list[Freedom]  # these stay as they were given
+
+
+def cropped(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) -> RgbdImage | None:
+    """Return the depth around a model, thinned to a bounded size, or None if the image has none there."""
+    margin_mm, camera, window = _MARGIN * model.diameter_mm, image.camera, image.camera.window
+    box_mm = model.extremes_mm.min(axis=0) - margin_mm, model.extremes_mm.max(axis=0) + margin_mm
+    corners = transform_points(cam_T_model, np.array(list(itertools.product(*np.transpose(box_mm)))))
+    if corners[:, 2].min() > 0:
+        pixels = camera.project(corners)
+        window = window.intersection(Window(*map(int, [*pixels.min(axis=0), *pixels.max(axis=0) + 1])))
+    if image.depth_mm is None or window.is_empty or corners[:, 2].max() <= 0:
+        return None
+    step = max(1, round(math.sqrt(math.prod(window.shape) / _MOST_PIXELS)))
+    depth_mm = image.depth_mm[window.slices][::step, ::step].astype(np.float32)
+    intrinsics = camera.fx, camera.fy, camera.cx - window.left, camera.cy - window.top
+    height, width = depth_mm.shape
+    return RgbdImage(Pinhole(width, height, *(value / step for value in intrinsics)), depth_mm)
+
+
+def spread_views(
+    model: PreparedModel,
+    cameras: Sequence[Pinhole],
+    cam_T_world: Floats,
+    world_T_model: Floats,
+    count: int = MOST_VIEWS,
+) -> list[int]:
+    """Choose at most `count` of (N, 4, 4) cameras that have the model in the picture, from places far apart.
+
+    Each is the farthest from those before it, so any first part of the result is well spread too.
+    """
+    cam_T_model = np.reshape(cam_T_world, (-1, 4, 4)) @ world_T_model
+    centres_mm, radius_mm = model.centre_in(cam_T_model), model.diameter_mm / 4
+    rows = []
+    for row, (camera, (x, y, z)) in enumerate(zip(cameras, centres_mm.tolist(), strict=True)):
+        across = abs(camera.fx * x + (camera.cx - camera.width / 2) * z) < camera.width / 2 * z + camera.fx * radius_mm
+        down = abs(camera.fy * y + (camera.cy - camera.height / 2) * z) < camera.height / 2 * z + camera.fy * radius_mm
+        if z > 0 and across and down:
+            rows.append(row)
+    # Time counts a little, so that the frames of a camera that stands still are spread as well.
+    directions = unit(np.einsum("nij,ni->nj", cam_T_model[rows, :3, :3], centres_mm[rows]))
+    places = np.column_stack([directions, np.linspace(0, 0.5, len(rows))])
+    distances, chosen = np.full(len(rows), np.inf), []
+    for _ in range(min(count, len(rows))):
+        farthest = int(distances.argmax())
+        chosen.append(rows[farthest])
+        distances = np.minimum(distances, np.linalg.norm(places - places[farthest], axis=1))
+    return chosen
+
+
+def refine_resting(model: PreparedModel, views: Iterable[PosedImage], world_T_model: Floats) -> RestingPose | None:
+    """Fit a nearly right pose to all the views at once, or return None if no depth lies near it.
+
+    Only a small part of each image is kept. Of a long take, give the frames that `spread_views` chooses.
+    """
+    start = made_rigid(world_T_model)
+    crops = [(crop, pose) for image, pose in views if (crop := cropped(model, image, pose @ start))]
+    if not crops:
+        return None
+    stack = DepthViews.of(crops)
+    tolerance_mm = float(np.median([tolerance_for(model, image, pose @ start) for image, pose in crops]))
+
+    def scores(poses: Floats) -> Floats:
+        by_view = [scores_of(model, image, pose @ poses, tolerance_mm, _FINE_POINTS) for image, pose in crops]
+        mean: Floats = np.mean(by_view, axis=0)
+        return mean
+
+    reaches_mm = narrowing(model, tolerance_mm)
+    tried = np.array([align(model, stack, start, reaches_mm[i:], steps=12, points=_ROUGH_POINTS) for i in (2, 0)])
+    best, reach_mm = tried[scores(tried).argmax()], tolerance_mm
+    for _ in range(2):
+        compared = [compare_with_depth(model, image, pose @ best, tolerance_mm) for image, pose in crops]
+        errors_mm = np.concatenate([view.errors_mm[view.findings == AGREES] for view in compared])
+        if not len(errors_mm):
+            return None
+        reach_mm = max(_LEAST_REACH_MM, _TUKEY_SIGMAS * deviation(errors_mm))
+        best = align(model, stack, best, reach_mm, points=_FINE_POINTS)
+    motions, sensitivities = weakest_motions(model, stack, best, reach_mm)
+    freedoms, centre_mm = [], model.samples.centre_mm
+    for is_turn, motion in _turns_and_slides(model, motions[sensitivities < LEAST_SENSITIVITY]):
+        probes = [moved(best, sign * _PROBE * model.diameter_mm * motion, centre_mm) for sign in (0, 1, -1)]
+        here, *beside = scores(np.array(probes))
+        if max(beside) > here - _LEAST_LOSS:  # so the outline does not show it either
+            axis = unit(best[:3, :3] @ (motion[:3] if is_turn else motion[3:]))
+            freedoms.append(Freedom(is_turn, tuple((axis * np.sign(axis[np.abs(axis).argmax()])).tolist())))
+            best = _back_along(model, best, motion, start)
+    return RestingPose(best, freedoms)
+
+
+def _turns_and_slides(model: PreparedModel, motions: Floats) -> list[tuple[bool, Floats]]:
+    """Sort unseen motions, which come mixed, into turns and slides."""
+    turning = np.linalg.solve(model.samples.unit_motions, motions.T)[:3]
+    turn_shares, mixes = np.linalg.eigh(turning.T @ turning)
+    return list(zip((turn_shares > 0.1).tolist(), mixes.T @ motions, strict=True))
+
+
+def _back_along(model: PreparedModel, pose: Floats, motion: Floats, start: Floats) -> Floats:
+    """Undo as much of one motion as has crept into a pose since the start."""
+    samples = model.samples
+    flow = np.cross(motion[:3], samples.points_mm - samples.centre_mm) + motion[3:]
+    for _ in range(3):
+        offsets_mm = transform_points(invert(pose) @ start, samples.points_mm) - samples.points_mm
+        pose = moved(pose, np.vdot(flow, offsets_mm) / np.vdot(flow, flow) * motion, samples.centre_mm)
+    return pose

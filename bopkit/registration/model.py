@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bopkit.bop.models import symmetry_transforms
-from bopkit.codecs.images import as_rgb8, decode_image
+from bopkit.codecs.meshes.appearance import appearance_of
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Bools, Floats, Ints
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.diameter import diameter
-from bopkit.geometry.mesh import Appearance, Mesh, unit
+from bopkit.geometry.mesh import Mesh, unit
 from bopkit.geometry.poses import rigid, transform_points
 from bopkit.geometry.render import render_depth
 from bopkit.geometry.surface import SurfacePoints
@@ -58,7 +58,7 @@ class PreparedModel:
         is_seen = is_clear & (directions @ normals.T > -0.2)  # a near camera sees a little past the outline
         order = np.argsort(~is_seen, axis=1, kind="stable")
         seen_from = np.where(np.take_along_axis(is_seen, order, axis=1), order, -1).astype(np.int32)
-        appearance = _appearance(mesh)
+        has_colour = mesh.colors is not None or mesh.texture_png is not None
         declared = {
             "symmetries_discrete": [symmetry.ravel() for symmetry in model.symmetries_discrete],
             "symmetries_continuous": [{"axis": at.axis, "offset": at.offset_mm} for at in model.symmetries_continuous],
@@ -66,7 +66,7 @@ class PreparedModel:
         return cls(
             mesh,
             ModelSamples(points_mm.copy(), normals, centre_mm, directions, seen_from, _unit_motions(points_mm)),
-            None if appearance is None else surface.colours(appearance)[:_POINTS],
+            surface.colours(appearance_of(mesh))[:_POINTS] if has_colour else None,
             diameter(vertices_mm),
             symmetry_transforms(declared),
             vertices_mm[np.unique([(vertices_mm @ direction).argmax() for direction in _spread(_EXTREMES)])],
@@ -117,9 +117,3 @@ def _unit_motions(points_mm: Floats) -> Floats:
     motions = np.eye(6)
     motions[:3, :3] = axes / np.sqrt(variances.sum() - variances)
     return motions
-
-
-def _appearance(mesh: Mesh) -> Appearance | None:
-    if mesh.texture_png is not None and mesh.texture_uv is not None:
-        return Appearance(mesh.faces, mesh.texture_uv, as_rgb8(decode_image(mesh.texture_png, "the mesh's texture")))
-    return None if mesh.colors is None else Appearance(mesh.faces, mesh.colors.astype(np.float32))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from bopkit.converters.rigs.ego.trajectories import Trajectory
+from bopkit.converters.trajectories.timed import Trajectory
 from bopkit.demo.recordings import write_motive, write_mps, write_vrs
 from bopkit.demo.scenery import CAN, Prop, describe_capture, photograph, prism, turned
 from bopkit.geometry.arrays import Floats

@@ -14,7 +14,7 @@ import orjson
 from scipy.spatial.transform import Rotation
 
 from bopkit.converters.rigs.ego import mps, vrs
-from bopkit.converters.rigs.ego.trajectories import Trajectory
+from bopkit.converters.trajectories.timed import Trajectory
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Fisheye
 from bopkit.geometry.poses import MM_PER_UNIT

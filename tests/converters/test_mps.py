@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bopkit.converters.rigs.ego.mps import read_mps, require_one_take
-from bopkit.converters.rigs.ego.trajectories import Trajectory
+from bopkit.converters.trajectories.timed import Trajectory
 from bopkit.demo.recordings import write_mps
 from bopkit.errors import DataError
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from bopkit import DataError
 from bopkit.converters.rigs.ego.align import align
-from bopkit.converters.rigs.ego.trajectories import Trajectory, poses_at
+from bopkit.converters.trajectories.timed import Trajectory, poses_at
 from bopkit.demo.ego import START_S, SimulatedTake
 from bopkit.geometry.poses import invert, rigid, umeyama
 from tests.support import read_json

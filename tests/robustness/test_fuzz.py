@@ -29,8 +29,8 @@ from bopkit.converters.formats.matrices import read_pose
 from bopkit.converters.formats.meshes import read_mesh
 from bopkit.converters.rigs.ego.motive import read_motive
 from bopkit.converters.rigs.ego.mps import read_mps
-from bopkit.converters.rigs.ego.trajectories import Trajectory
 from bopkit.converters.rigs.ego.vrs import read_vrs
+from bopkit.converters.trajectories.timed import Trajectory
 from bopkit.demo.recordings import write_motive, write_mps, write_vrs
 from bopkit.errors import BopkitError
 from bopkit.geometry.masks import Mask

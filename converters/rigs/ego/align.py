@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from bopkit.converters.rigs.ego import hand_eye
 from bopkit.converters.rigs.ego.hand_eye import LEAST_OVERLAP_S, HandEye, HandEyeFit, Motions
-from bopkit.converters.rigs.ego.trajectories import SegmentedTrack, Trajectory, noise_of, spread_of
+from bopkit.converters.trajectories.timed import SegmentedTrack, Trajectory, noise_of, spread_of
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import rigid, umeyama

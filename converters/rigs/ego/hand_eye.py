@@ -10,7 +10,7 @@ import numpy as np
 from scipy import fft
 from scipy.spatial.transform import Rotation
 
-from bopkit.converters.rigs.ego.trajectories import SegmentedTrack, spread_of
+from bopkit.converters.trajectories.timed import SegmentedTrack, spread_of
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import nearest_rotation, rigid
 

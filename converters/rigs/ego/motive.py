@@ -14,7 +14,7 @@ from scipy.ndimage import median_filter
 from scipy.spatial.transform import Rotation
 
 from bopkit.codecs.text import HEADER_WITHIN_LINES, MAX_TRACK_GB, open_text, parse_number
-from bopkit.converters.rigs.ego.trajectories import Trajectory
+from bopkit.converters.trajectories.timed import Trajectory
 from bopkit.errors import DataError, located
 from bopkit.geometry.arrays import Bools, Floats, Ints
 from bopkit.geometry.poses import MM_PER_UNIT, ROTATION_TOLERANCE, rigid

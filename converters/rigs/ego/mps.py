@@ -13,7 +13,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from bopkit.codecs.text import HEADER_WITHIN_LINES, MAX_TRACK_GB, open_text, read_table
-from bopkit.converters.rigs.ego.trajectories import Trajectory
+from bopkit.converters.trajectories.timed import Trajectory
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import MM_PER_UNIT, ROTATION_TOLERANCE, rigid, rotation_from_quat_xyzw

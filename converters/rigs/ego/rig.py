@@ -27,8 +27,8 @@ from bopkit.converters.rigs.ego import scenarios
 from bopkit.converters.rigs.ego.align import align
 from bopkit.converters.rigs.ego.motive import read_motive
 from bopkit.converters.rigs.ego.mps import read_mps, require_one_take
-from bopkit.converters.rigs.ego.trajectories import Trajectory, poses_at
 from bopkit.converters.rigs.ego.vrs import read_vrs
+from bopkit.converters.trajectories.timed import Trajectory, poses_at
 from bopkit.errors import DataError, counted, located, some
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import MM_PER_UNIT, invert

@@ -18,7 +18,7 @@ from bopkit.storage.documents import Document
 
 CAPTURE_FILE = "capture.toml"
 _MAX_BYTES = 1 << 22
-_KEYWORDS = {"rig", "protocol", "units", "unit", "poses", "exif_orientation"}  # their values ignore case
+_KEYWORDS = {"rig", "protocol", "units", "unit", "poses", "exif_orientation", "measures"}  # their values ignore case
 _ABOUT = ("protocol", "license", "description", "citation", "credits")
 
 
@@ -60,8 +60,19 @@ class Config:
             )
         return MM_PER_UNIT[unit] if isinstance(unit, str) else float(unit)
 
-    def camera_section(self, sequence: str) -> Document:
+    def camera_section(self, sequence: str, sensor: str = "") -> Document:
+        if sensor:
+            return cast(Document, self.sensors(sequence)[sensor])
         return cast(Document, self.section("cameras").get(sequence, self.section("camera")))
+
+    def sensors(self, sequence: str) -> Document:
+        """Return the sections of a sequence's cameras that have a name, by that name in lower case."""
+        sections = self.camera_section(sequence).get("sensors", self.section("sensors"))
+        return {name.lower(): values for name, values in sections.items()}
+
+    @staticmethod
+    def camera_key(sensor: str) -> str:
+        return f"sensors.{sensor}" if sensor else "camera"
 
 
 def column_name(text: str) -> str:

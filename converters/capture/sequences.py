@@ -54,6 +54,7 @@ class RawSequence:
     conditions: Conditions = field(default_factory=dict)
     alias: str = ""  # its name with pseudonyms in place of any person's
     im_ids: Mapping[str, int] = field(default_factory=dict)  # by folded stem, unless the stems are the ids
+    sensor: str = ""  # the camera that is being read, if it has a name
 
     @property
     def public_name(self) -> str:

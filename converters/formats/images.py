@@ -18,6 +18,7 @@ from bopkit.codecs.images import (
     without_alpha,
     without_metadata,
 )
+from bopkit.converters.formats.exr import read_exr_depth
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.model import Image
@@ -89,7 +90,7 @@ class RawImage(Image):
         return np.rot90(pixels[:, ::-1] if mirror else pixels, turns)
 
 
-DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".npy")
+DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".npy", ".exr")
 _MOST_STEPS = 65535
 _NO_SURFACE_MM = 1e7  # renderers mark the background with a huge number, such as 65504 or 1e10 metres
 _NOT_DEPTH = "Depth needs one channel of 16-bit steps or of floats; a preview has lost the measurements."
@@ -110,6 +111,8 @@ def _read_values(file: InputFile) -> Array:
     if file.path.lower().endswith(".npy"):
         with reading_image(file.path):
             values: Array = np.lib.format.open_memmap(file.path, mode="r")
+    elif file.path.lower().endswith(".exr"):
+        values = read_exr_depth(file.path)
     else:
         values = decode_image(file.read(), file.path)
     depth: Array = values.squeeze()

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from bopkit.bop.layout import SceneFolder, is_number, scene_file
 from bopkit.bop.scenes import SceneTable, SensorReader
-from bopkit.converters.capture.footage import DepthEncoding, Lens
+from bopkit.converters.capture.footage import Lens
+from bopkit.converters.capture.footage.depth import DepthEncoding
 from bopkit.converters.capture.sequences import EXCLUDE_FILE, RawSequence, read_excluded
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.layouts import published

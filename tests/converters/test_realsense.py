@@ -14,8 +14,9 @@ import pytest
 import trimesh
 
 import bopkit
-from bopkit.converters.rigs.realsense.alignment import align_depth
-from bopkit.converters.rigs.realsense.footage import find_recording, pair_times
+from bopkit.converters.capture.footage.alignment import align_depth
+from bopkit.converters.capture.footage.timing import pair_times
+from bopkit.converters.rigs.realsense.footage import find_recording
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.cameras import Pinhole
 from tests.support import read_json, tree_hashes

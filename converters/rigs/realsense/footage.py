@@ -1,10 +1,9 @@
 """A RealSense recording as a sequence's footage: colour and depth paired by time, and depth aligned to colour."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -12,7 +11,10 @@ import numpy as np
 from bopkit.codecs.images import ComputedImage, as_rgb8, decode_image
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage, Lens, RawFrame, read_lens
+from bopkit.converters.capture.footage.depth import AlignedDepth, DepthCamera
+from bopkit.converters.capture.footage.timing import pair_times, unpaired_warnings
 from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.listing import child
 from bopkit.converters.rigs.realsense.recording import (
     MAX_MESSAGE_BYTES,
     MessageLocation,
@@ -24,7 +26,7 @@ from bopkit.converters.rigs.realsense.recording import (
 )
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Array
-from bopkit.model import Image
+from bopkit.model import Image, Survey
 from bopkit.storage.files import InputFile, list_names
 
 # Bytes for each pixel, under ROS's names and the SDK's.
@@ -83,35 +85,23 @@ class RecordedImage(ComputedImage):
 _OPENCV_MODELS = ("Brown Conrady", "Inverse Brown Conrady", "Modified Brown Conrady")
 
 
-class _RgbdCalibration(NamedTuple):
-    depth: Lens
-    colour: Lens
-    colour_T_depth: tuple[float, ...]
-    depth_scale: float
-
-
-@dataclass(frozen=True)
-class _AlignedDepth(ComputedImage):
-    source: Image
-    mm_per_unit: float
-    calibration: _RgbdCalibration
-
-    def decode(self) -> Array:
-        from bopkit.converters.rigs.realsense.alignment import align_depth
-
-        depth, colour, colour_T_depth, depth_scale = self.calibration
-        pose = np.reshape(colour_T_depth, (4, 4))
-        pose[:3, 3] /= depth_scale
-        lenses = depth.camera, depth.distortion, colour.camera, colour.distortion
-        return align_depth(self.source.decode(), *lenses, pose, self.mm_per_unit / depth_scale)
-
-
 def find_recording(folder: Path) -> Path | None:
     names = [name for name in list_names(folder) if name.lower().endswith((".bag", ".db3"))]
     names = [name for name in names if not (folder / name).is_dir()]
     if len(names) > 1:
         raise DataError(f"there are several recordings: {some(names)}", "Give each its own sequence folder.", folder)
     return folder / names[0] if names else None
+
+
+def footage_entries(folder: Path) -> list[Path]:
+    return [recording] if (recording := find_recording(folder)) else []
+
+
+def footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Callable[[], Footage]:
+    (recording,) = footage_entries(sequence.folder)
+    if child(sequence.folder, "rgb"):
+        raise DataError(f"there is both rgb/ and {recording.name}", "Keep one of them here.", sequence.folder)
+    return partial(read_recording, config, sequence, recording)
 
 
 def read_recording(config: Config, sequence: RawSequence, path: Path) -> Footage:
@@ -129,51 +119,23 @@ def read_recording(config: Config, sequence: RawSequence, path: Path) -> Footage
             lens, [_raw_frame(index, colour, image) for index, image in enumerate(colours)], warnings=warnings
         )
     depths, units_mm = _images(file, depth, DEPTH_ENCODINGS), _depth_units_mm(path, depth)
-    calibration = _RgbdCalibration(_lens(path, depth), lens, _colour_T_depth(path, colour, depth), max(units_mm))
+    camera, scale = DepthCamera(_lens(path, depth), _colour_T_depth(path, colour, depth)), max(units_mm)
     frames = [
-        _raw_frame(index, colour, colours[index], _AlignedDepth(depths[partner], units_mm[partner], calibration))
+        _raw_frame(index, colour, colours[index], AlignedDepth(depths[partner], units_mm[partner], camera, lens, scale))
         for index, partner in sorted(pairs.items())
     ]
     unpaired = frozenset(str(index) for index in range(len(colours)) if index not in pairs)
-    return Footage(lens, frames, calibration.depth_scale, warnings, unpaired)
-
-
-def pair_times(first_ns: Sequence[int], second_ns: Sequence[int], tolerance_ns: int) -> dict[int, int]:
-    """Map positions in `first_ns` to positions in `second_ns`. The closest are paired first, and none twice."""
-    order = sorted(range(len(second_ns)), key=second_ns.__getitem__)
-    times = [second_ns[index] for index in order]
-    candidates = []
-    for first, time in enumerate(first_ns):
-        start, end = bisect_left(times, time - tolerance_ns), bisect_right(times, time + tolerance_ns)
-        middle = bisect_left(times, time)
-        # Only near neighbours, so that a clock that stands still cannot make this quadratic.
-        for near in range(max(start, middle - 2), min(end, middle + 2)):
-            candidates.append((abs(times[near] - time), first, order[near]))
-    pairs: dict[int, int] = {}
-    taken = set()
-    for _, first, second in sorted(candidates):
-        if first not in pairs and second not in taken:
-            pairs[first] = second
-            taken.add(second)
-    return pairs
+    return Footage(lens, frames, scale, warnings, unpaired)
 
 
 def _pair_streams(path: Path, colour: RecordedStream, depth: RecordedStream) -> tuple[dict[int, int], list[str]]:
     # Streams are not always in phase, but a whole period away is the partner of a dropped frame.
     tolerance_ns = 750_000_000 // max(colour.fps, depth.fps, 1)
     pairs = pair_times(_times_ns(path, colour), _times_ns(path, depth), tolerance_ns)
-    within = f"within {tolerance_ns / 1e6:.0f} ms"
     if not pairs:
-        lost = counted(len(depth.frames), "depth frame")
+        lost, within = counted(len(depth.frames), "depth frame"), f"within {tolerance_ns / 1e6:.3g} ms"
         return pairs, [f"{path}: left out all {lost}, with no colour frame {within}; the scene has colour only"]
-    warnings = []
-    if alone := [index for index in range(len(colour.frames)) if index not in pairs]:
-        warnings.append(
-            f"{path}: left out {counted(len(alone), 'colour frame')} ({some(alone)}) with no depth {within}"
-        )
-    if spare := len(depth.frames) - len(pairs):
-        warnings.append(f"{path}: left out {counted(spare, 'depth frame')} with no colour {within}")
-    return pairs, warnings
+    return pairs, unpaired_warnings(path, range(len(colour.frames)), len(depth.frames), pairs, tolerance_ns)
 
 
 def _times_ns(path: Path, stream: RecordedStream) -> list[int]:
@@ -185,15 +147,9 @@ def _times_ns(path: Path, stream: RecordedStream) -> list[int]:
 
 def _raw_frame(index: int, stream: RecordedStream, colour: Image, depth: Image | None = None) -> RawFrame:
     frame = stream.frames[index]
-    extras = {
-        "timestamp_ns": frame.timestamp_ns,
-        "frame_number": frame.number,
-        "exposure": frame.exposure,
-        "gain": frame.gain,
-    }
-    return RawFrame(
-        str(index), index, colour, depth, {key: value for key, value in extras.items() if value is not None}
-    )
+    stated = {"frame_number": frame.number, "exposure": frame.exposure, "gain": frame.gain}
+    extras = {key: value for key, value in stated.items() if value is not None}
+    return RawFrame(str(index), index, colour, depth, extras, frame.timestamp_ns)
 
 
 def _images(file: InputFile, stream: RecordedStream, encodings: Collection[str]) -> list[RecordedImage]:

@@ -9,7 +9,8 @@ from msgspec import structs
 
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
-from bopkit.converters.capture.footage import Footage, RawFrame, read_lens, survey_depth
+from bopkit.converters.capture.footage import Footage, RawFrame, read_lens
+from bopkit.converters.capture.footage.depth import survey_depth
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.poses import board_for, pose_frames, provenance, stem_extras

@@ -12,7 +12,8 @@ import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.images import ComputedImage
-from bopkit.converters.capture.footage import DepthEncoding, Lens, require_shape
+from bopkit.converters.capture.footage import Lens, require_shape
+from bopkit.converters.capture.footage.depth import DepthEncoding
 from bopkit.converters.capture.poses import idle_exclusions
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES, RawImage

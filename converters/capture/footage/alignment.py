@@ -6,10 +6,12 @@ from functools import lru_cache
 import numpy as np
 from numba import njit
 
+from bopkit.converters.capture.footage import Lens
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole
 
 Distortion = tuple[float, ...]  # OpenCV's, up to 12 of them
+_MOST_ROLL = 0.03  # in radians, between cameras that count as upright
 
 
 def align_depth(
@@ -34,14 +36,7 @@ def align_depth(
 
 @lru_cache(maxsize=2)
 def _corner_rays(camera: Pinhole, distortion: Distortion) -> Floats:
-    corners = np.stack(np.meshgrid(np.arange(camera.width + 1), np.arange(camera.height + 1)), axis=-1) - 0.5
-    if not any(distortion):
-        rays: Floats = (corners - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
-        return rays
-    import cv2
-
-    undistorted = cv2.undistortPoints(corners.reshape(-1, 1, 2), camera.matrix, np.array(distortion))
-    return np.asarray(undistorted, np.float64).reshape(corners.shape)
+    return Lens(camera, distortion).rays(np.arange(camera.width + 1) - 0.5, np.arange(camera.height + 1) - 0.5)
 
 
 @lru_cache(maxsize=2)
@@ -79,6 +74,7 @@ def _splat(
     depth: Array, steps: float, rays: Floats, pose: Floats, k: Floats, matrix: Floats, max_r2: float, aligned: Array
 ) -> None:
     height, width = aligned.shape
+    is_rolled = abs(pose[0, 1]) > _MOST_ROLL or pose[0, 0] < 0
     for v in range(depth.shape[0]):
         for u in range(depth.shape[1]):
             if depth[v, u] == 0:
@@ -89,6 +85,13 @@ def _splat(
             z = int((z0 + z1) / 2 + 0.5)
             if z0 == 0 or z1 == 0 or not 0 < z <= 0xFFFF:
                 continue
+            if is_rolled:  # so that any corner may be the outermost
+                x2, y2, z2 = _project(rays[v, u + 1, 0], rays[v, u + 1, 1], d, pose, k, matrix, max_r2)
+                x3, y3, z3 = _project(rays[v + 1, u, 0], rays[v + 1, u, 1], d, pose, k, matrix, max_r2)
+                if z2 == 0 or z3 == 0:
+                    continue
+                left, right = min(left, right, x2, x3), max(left, right, x2, x3)
+                top, bottom = min(top, bottom, y2, y3), max(top, bottom, y2, y3)
             for row in range(max(top, 0), min(bottom + 1, height)):
                 for column in range(max(left, 0), min(right + 1, width)):
                     if aligned[row, column] == 0 or z < aligned[row, column]:

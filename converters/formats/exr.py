@@ -10,7 +10,7 @@ _MOST_CHANNELS = 64
 
 
 def read_exr_depth(path: str) -> Array:
-    """Read the (H, W) channel that is called Z or depth, or else the only one. Grey counts as one, and alpha as none."""
+    """Read the (H, W) channel called Z or depth, or else the only one. Grey counts as one, and alpha as none."""
     import OpenEXR
 
     with reading_image(path):

@@ -37,6 +37,11 @@ def warp_residual_mm(image_a: RgbdImage, image_b: RgbdImage, b_T_a: Floats) -> f
     return float(np.median(differences_mm)) if len(differences_mm) else np.inf
 
 
+def warp_misfit(pair: FramePair) -> float:
+    """Return 0 for a perfect fit in depth and brightness, and 1 if all is far off or the frames hardly overlap."""
+    return _Warp(pair.image_a, pair.image_b).misfit(pair.b_T_a)
+
+
 def fit_scale(pairs: Sequence[FramePair]) -> ScaleFit:
     """Find the length of the unit in which the pairs' translations are given.
 
@@ -100,7 +105,6 @@ class _Warp:
         return np.abs(moved_mm[kept, 2] - depths_mm), depths_mm, greys
 
     def misfit(self, b_T_a: Floats) -> float:
-        """Return 0 for a perfect fit, and 1 if every point is far off or the frames hardly overlap."""
         differences_mm, depths_mm, greys = self.differences(b_T_a)
         if not len(depths_mm):
             return 1.0

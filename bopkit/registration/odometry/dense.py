@@ -36,10 +36,10 @@ def moved(b_T_a: Floats, motion: Floats) -> Floats:
 
 
 def align(points: Sequence[SurfacePoints], target: Pyramid, b_T_a: Floats) -> Alignment | None:
-    """Improve a guess from the coarsest level that `points` has to the finest. Return None if the result is doubtful."""
+    """Improve a guess, from the coarsest level to the finest. Return None if the result is doubtful."""
     if len(points[0]) < FEWEST_POINTS:
         return None
-    for source, level in reversed(list(zip(points, target, strict=False))):
+    for source, level in reversed(list(zip(points, target, strict=True))):
         comparison = _Comparison(source, level, b_T_a)
         for _ in range(_MOST_STEPS):
             if comparison.is_measured.sum() < FEWEST_POINTS / 4:

@@ -15,6 +15,7 @@ from bopkit.registration.rgbd import RgbdImage
 
 _NO_ANCHORS = np.zeros((0, 5))
 _WIDEST_REACH = 0.15  # of the diameter
+_OUTLINE_WEIGHT = 2.0  # of a point that the sensor sees past, beside 1 for a match
 
 
 class DepthViews(NamedTuple):
@@ -57,7 +58,7 @@ def align(
     """
     poses = np.array(world_T_model, np.float64, order="C")
     reaches = np.array(reaches_mm, np.float64, ndmin=1)
-    projective.iterate(model.samples, poses.reshape(-1, 4, 4), *views, anchors, reaches, steps, points)
+    projective.iterate(model.samples, poses.reshape(-1, 4, 4), *views, anchors, reaches, steps, points, _OUTLINE_WEIGHT)
     return poses
 
 
@@ -65,7 +66,7 @@ def weakest_motions(
     model: PreparedModel, views: DepthViews, world_T_model: Floats, reach_mm: float, anchors: Floats = _NO_ANCHORS
 ) -> tuple[Floats, Floats]:
     """Return six motions of 1 mm as rows, and how much of each is across the matched surface, the least first."""
-    motions, sensitivities, _ = projective.solve(model.samples, world_T_model, *views, anchors, reach_mm, 1000, False)
+    motions, sensitivities, _ = projective.solve(model.samples, world_T_model, *views, anchors, reach_mm, 1000, 0.0)
     return motions.T.copy(), sensitivities
 
 

@@ -27,6 +27,7 @@ class ModelSamples(NamedTuple):
     points_mm: Floats  # (N, 3)
     normals: Floats  # (N, 3), outwards however the faces are wound
     centre_mm: Floats  # (3,), their mean
+    radius_mm: float  # to the farthest of them
     directions: Floats  # (D, 3), from the centre towards a camera
     seen_from: Ints  # (D, N): the points that show from each direction, and after them -1
     # (6, 6): as columns, independent (turn about the centre, shift) that each move the points by 1 mm on average
@@ -53,7 +54,8 @@ class PreparedModel:
         vertices_mm = mesh.vertices_mm[np.unique(mesh.faces)].astype(np.float64)
         points_mm, normals, directions = surface.points_mm[:_POINTS], surface.normals[:_POINTS], _spread(_DIRECTIONS)
         centre_mm = points_mm.mean(axis=0)
-        is_clear = _unobstructed(mesh, points_mm, centre_mm, directions)
+        radius_mm = float(np.linalg.norm(points_mm - centre_mm, axis=1).max())
+        is_clear = _unobstructed(mesh, points_mm, centre_mm, radius_mm, directions)
         normals = _outwards(normals, directions, is_clear)
         is_seen = is_clear & (directions @ normals.T > -0.2)  # a near camera sees a little past the outline
         order = np.argsort(~is_seen, axis=1, kind="stable")
@@ -65,7 +67,7 @@ class PreparedModel:
         }
         return cls(
             mesh,
-            ModelSamples(points_mm.copy(), normals, centre_mm, directions, seen_from, _unit_motions(points_mm)),
+            ModelSamples(points_mm.copy(), normals, centre_mm, radius_mm, directions, seen_from, _unit_motions(points_mm)),
             surface.colours(appearance_of(mesh))[:_POINTS] if has_colour else None,
             diameter(vertices_mm),
             symmetry_transforms(declared),
@@ -89,9 +91,8 @@ def _spread(count: int) -> Floats:
     return np.column_stack([np.sqrt(1 - z * z) * np.cos(angles), np.sqrt(1 - z * z) * np.sin(angles), z])
 
 
-def _unobstructed(mesh: Mesh, points_mm: Floats, centre_mm: Floats, directions: Floats) -> Bools:
+def _unobstructed(mesh: Mesh, points_mm: Floats, centre_mm: Floats, radius_mm: float, directions: Floats) -> Bools:
     """Tell for each direction and point whether no other part of the mesh lies before it."""
-    radius_mm = float(np.linalg.norm(points_mm - centre_mm, axis=1).max())
     focal_px = 0.48 * _VIEW_PX * _VIEW_RADII
     camera = Pinhole(_VIEW_PX, _VIEW_PX, focal_px, focal_px, _VIEW_PX / 2, _VIEW_PX / 2)
     rights = unit(np.cross(directions, (0, 0, 1)))

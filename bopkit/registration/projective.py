@@ -20,7 +20,7 @@ _LEAST_FACING = 0.1  # a cosine
 _LEAST_SLANT = 0.3  # the cosine under which a difference in depth is no longer put down to the slope
 _LEAST_MATCHES = 8
 _SETTLED = 0.01  # of the reach
-_OUTLINE_WEIGHT, _ANCHORS_WEIGHT = 0.5, 0.1
+_ANCHORS_WEIGHT = 0.1  # of all anchors, beside 1 for the depth
 _COMPASS = np.array([(math.cos(step * math.pi / 4), math.sin(step * math.pi / 4)) for step in range(8)])
 _SECTORS = 24
 
@@ -109,7 +109,10 @@ def _add(system: Floats, arm: Triple, normal: Triple, error_mm: float, weight: f
 
 @njit(error_model="numpy")
 def _way_back(depth_mm: Array, u: float, v: float, z_mm: float, reach_mm: float, most_px: float) -> Triple:
-    """Find the direction and distance in pixels to the nearest place where a point would not be seen through."""
+    """Find the direction to the nearest pixel that is as near as a point, and how far on that way depth lies behind.
+
+    The distance leaves out pixels without depth, of which sensors draw a band around an object.
+    """
     radius_px = 1.0
     while radius_px <= most_px:
         du = dv = 0.0
@@ -119,7 +122,11 @@ def _way_back(depth_mm: Array, u: float, v: float, z_mm: float, reach_mm: float,
                 du, dv = du + _COMPASS[way, 0], dv + _COMPASS[way, 1]
         length = math.sqrt(du * du + dv * dv)
         if length > 0.1:
-            return du / length, dv / length, radius_px
+            du, dv, far_px, stride_px = du / length, dv / length, 0.0, max(1.0, radius_px / 8)
+            for step in range(int(radius_px / stride_px)):
+                found_mm = _depth_at(depth_mm, u + step * stride_px * du, v + step * stride_px * dv)
+                far_px += stride_px * (found_mm > z_mm + reach_mm)
+            return du, dv, far_px
         radius_px = max(radius_px + 1, 1.4 * radius_px)
     return 0.0, 0.0, 0.0
 
@@ -152,10 +159,10 @@ def _view_system(
             weight = _tukey(behind_mm, reach_mm) * min(1.0, 2 * facing)
             _add(system, arm, normal, _off_plane_mm(point, normal, u, v, measured_mm, lens), weight)
             total += weight
-        elif behind_mm > 0 and outline_weight > 0:
+        elif behind_mm > 0 and outline_weight > 0 and index % 2:  # half of them are enough
             # The sensor sees past this point, which draws it into the outline. Only this holds a flat face in place.
             pixel_mm = point[2] / lens[0]
-            du, dv, far_px = _way_back(depth_mm, u, v, point[2], reach_mm, 2 * reach_mm / pixel_mm)
+            du, dv, far_px = _way_back(depth_mm, u, v, point[2], reach_mm, max(2 * reach_mm, samples.radius_mm / 2) / pixel_mm)
             if far_px > 1:  # an edge in the depth is not sharper than that
                 across = du, dv, -(du * point[0] + dv * point[1]) / point[2]
                 _add(system, arm, across, (far_px - 1) * pixel_mm, outline_weight * facing)
@@ -179,10 +186,10 @@ def solve(
     anchors: Floats,
     reach_mm: float,
     count: int,
-    with_outline: bool,
+    outline_weight: float,
 ) -> tuple[Floats, Floats, Floats]:
     """Return six independent motions as columns, how well the views show each, and how many mm of each fit best."""
-    hessian, gradient, total, outline_weight = np.zeros((6, 6)), np.zeros(6), 0.0, _OUTLINE_WEIGHT * with_outline
+    hessian, gradient, total = np.zeros((6, 6)), np.zeros(6), 0.0
     for view in range(len(depths_mm)):
         cam_T_model, in_camera = _product(cam_T_world[view], world_T_model), np.zeros((6, 6))
         system, weight = _view_system(
@@ -232,6 +239,7 @@ def iterate(
     reaches_mm: Floats,
     steps: int,
     count: int,
+    outline_weight: float,
 ) -> None:
     """Improve each of (M, 4, 4) world_T_model in place."""
     for start in range(len(poses)):
@@ -239,7 +247,7 @@ def iterate(
         for reach_mm in reaches_mm:
             for _ in range(steps):
                 motions, _, amounts_mm = solve(
-                    samples, pose, cam_T_world, depths_mm, lenses, anchors, reach_mm, count, count > 0
+                    samples, pose, cam_T_world, depths_mm, lenses, anchors, reach_mm, count, outline_weight
                 )
                 motion, length_mm = np.zeros(6), 0.0
                 for column in range(6):

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import nearest_rotation, rigid
 from bopkit.registration import projective
+from bopkit.registration.anchors import NO_ANCHORS, outline_anchors
 from bopkit.registration.fit import depth_and_lens, scores_of, tolerance_for
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.rgbd import RgbdImage
 
-_NO_ANCHORS = np.zeros((0, 5))
 _WIDEST_REACH = 0.15  # of the diameter
-_OUTLINE_WEIGHT = 2.0  # of a point that the sensor sees past, beside 1 for a match
+_OUTLINE_WEIGHT = 6.0  # of a point that the sensor sees past, beside 1 for a match
 
 
 class DepthViews(NamedTuple):
@@ -49,12 +49,12 @@ def align(
     *,
     steps: int = 6,
     points: int = 600,
-    anchors: Floats = _NO_ANCHORS,
+    anchors: Floats = NO_ANCHORS,
 ) -> Floats:
     """Improve (..., 4, 4) poses, each on its own. Motions that the views do not show stay as they are.
 
     Depth pulls on the model from as far as each of `reaches_mm` in turn, for at most `steps` steps, at `points` samples
-    in each view. `anchors` are (A, 5) points of the model, each with the pixel where a single view shows it.
+    in each view. `anchors` add what the colours of a single view show.
     """
     poses = np.array(world_T_model, np.float64, order="C")
     reaches = np.array(reaches_mm, np.float64, ndmin=1)
@@ -63,7 +63,7 @@ def align(
 
 
 def weakest_motions(
-    model: PreparedModel, views: DepthViews, world_T_model: Floats, reach_mm: float, anchors: Floats = _NO_ANCHORS
+    model: PreparedModel, views: DepthViews, world_T_model: Floats, reach_mm: float, anchors: Floats = NO_ANCHORS
 ) -> tuple[Floats, Floats]:
     """Return six motions of 1 mm as rows, and how much of each is across the matched surface, the least first."""
     motions, sensitivities, _ = projective.solve(model.samples, world_T_model, *views, anchors, reach_mm, 1000, 0.0)
@@ -81,11 +81,14 @@ def made_rigid(pose: Floats) -> Floats:
 
 
 def snap_to_depth(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) -> Floats:
-    """Move a nearly right pose onto the depth. It stays where it is if there is no depth near it."""
+    """Move a nearly right pose onto the depth and the colour image's outline. It stays where it is if there is no depth near it."""
     start, views = made_rigid(cam_T_model), DepthViews.single(image)
     tolerance_mm = tolerance_for(model, image, start)
     reaches_mm = narrowing(model, tolerance_mm)
     # A wide reach comes from farther, while a narrow one is not drawn to a hand or a neighbour.
     poses = np.array([align(model, views, start, reaches_mm[first:], steps=12, points=1500) for first in (2, 1, 0)])
     best: Floats = poses[scores_of(model, image, poses, tolerance_mm, 1500).argmax()]
+    for _ in range(2):
+        anchors = outline_anchors(model, image, best, tolerance_mm)
+        best = align(model, views, best, tolerance_mm, steps=12, points=1500, anchors=anchors)
     return best

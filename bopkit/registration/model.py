@@ -67,7 +67,9 @@ class PreparedModel:
         }
         return cls(
             mesh,
-            ModelSamples(points_mm.copy(), normals, centre_mm, radius_mm, directions, seen_from, _unit_motions(points_mm)),
+            ModelSamples(
+                points_mm.copy(), normals, centre_mm, radius_mm, directions, seen_from, _unit_motions(points_mm)
+            ),
             surface.colours(appearance_of(mesh))[:_POINTS] if has_colour else None,
             diameter(vertices_mm),
             symmetry_transforms(declared),

@@ -14,15 +14,15 @@ from bopkit.registration.model import ModelSamples
 Triple = tuple[float, float, float]
 # A motion is seen if this much of it is across the surface. The facets of a 24-sided can give 0.07.
 LEAST_SENSITIVITY = 0.08
-# What the depth says of a point. CLOSE_BY is a little before it, as a wrong pose or a finger would be.
+# What the depth says of a point. CLOSE_BY is just beyond the tolerance, as a wrong pose, a finger or a bias would be.
 AGREES, SEEN_THROUGH, CLOSE_BY, HIDDEN, UNMEASURED = range(5)
 _LEAST_FACING = 0.1  # a cosine
 _LEAST_SLANT = 0.3  # the cosine under which a difference in depth is no longer put down to the slope
 _LEAST_MATCHES = 8
 _SETTLED = 0.01  # of the reach
-_ANCHORS_WEIGHT = 0.1  # of all anchors, beside 1 for the depth
 _COMPASS = np.array([(math.cos(step * math.pi / 4), math.sin(step * math.pi / 4)) for step in range(8)])
 _SECTORS = 24
+_CLOSE = 2.0  # tolerances
 
 
 @njit(error_model="numpy")
@@ -162,17 +162,17 @@ def _view_system(
         elif behind_mm > 0 and outline_weight > 0 and index % 2:  # half of them are enough
             # The sensor sees past this point, which draws it into the outline. Only this holds a flat face in place.
             pixel_mm = point[2] / lens[0]
-            du, dv, far_px = _way_back(depth_mm, u, v, point[2], reach_mm, max(2 * reach_mm, samples.radius_mm / 2) / pixel_mm)
+            du, dv, far_px = _way_back(
+                depth_mm, u, v, point[2], reach_mm, max(2 * reach_mm, samples.radius_mm / 2) / pixel_mm
+            )
             if far_px > 1:  # an edge in the depth is not sharper than that
                 across = du, dv, -(du * point[0] + dv * point[1]) / point[2]
                 _add(system, arm, across, (far_px - 1) * pixel_mm, outline_weight * facing)
     for row in range(len(anchors)):
         x, y, z = _placed(cam_T_model, anchors[row, 0], anchors[row, 1], anchors[row, 2])
-        ray_x, ray_y = (anchors[row, 3] - lens[2]) / lens[0], (anchors[row, 4] - lens[3]) / lens[1]
-        arm, dx_mm, dy_mm = (x - centre[0], y - centre[1], z - centre[2]), ray_x * z - x, ray_y * z - y
-        weight = _tukey(math.hypot(dx_mm, dy_mm), reach_mm) * _ANCHORS_WEIGHT * total / len(anchors)
-        _add(system, arm, (1.0, 0.0, -ray_x), dx_mm, weight)
-        _add(system, arm, (0.0, 1.0, -ray_y), dy_mm, weight)
+        arm, across = (x - centre[0], y - centre[1], z - centre[2]), (anchors[row, 3], anchors[row, 4], anchors[row, 5])
+        error_mm = -(across[0] * x + across[1] * y + across[2] * z)
+        _add(system, arm, across, error_mm, total * anchors[row, 6] / (1 + (2 * error_mm / reach_mm) ** 2))
     return system, total
 
 
@@ -271,8 +271,8 @@ def _finding(
     behind = (measured_mm - z_mm) * slant / tolerance_mm
     if not measured_mm > 0:
         return UNMEASURED
-    if behind <= 1:
-        return AGREES if behind >= -1 else CLOSE_BY if behind > -2.5 else HIDDEN
+    if behind <= _CLOSE:
+        return AGREES if abs(behind) <= 1 else CLOSE_BY if behind > -_CLOSE else HIDDEN
     for way in range(0, 8, 2):
         beside_mm = _depth_at(depth_mm, u + margin_px * _COMPASS[way, 0], v + margin_px * _COMPASS[way, 1])
         if beside_mm > 0 and (beside_mm - z_mm) * slant < tolerance_mm < (measured_mm - beside_mm) * slant:

@@ -14,10 +14,12 @@ from natsort import natsorted
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_table
-from bopkit.converters.capture.poses import POSES_FILE, TRANSLATION, supplied_poses
+from bopkit.converters.capture.supplied.reading import supplied_poses
+from bopkit.converters.capture.supplied.table import POSES_FILE, TRANSLATION
 from bopkit.converters.formats.images import COLOUR_SUFFIXES, RawImage
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
 from bopkit.converters.listing import child, files_by_stem
+from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER
 from bopkit.errors import BopkitError, some
 from bopkit.storage.files import InputFile, is_clutter
 
@@ -52,11 +54,13 @@ _CAMERA_LINES = """\
 _POSES_LINES = """
 [poses]  # how to read the poses
 axes = "opencv"  # x right, y down, z forward; or "opengl": y up, z backward
-direction = "model_to_camera"  # or "camera_to_model"
 """
+_DIRECTION_LINE = 'direction = "model_to_camera"  # or "camera_to_model"\n'
+_CAMERA_LINE = '# camera = "camera_to_world"  # or "world_to_camera", which does camera_poses/ hold?\n'
 
 _BOARD_LINES = """
-# [board]  # there are no poses for {names}: add poses.csv, or do they come from a ChArUco board?
+# There are no poses for {names}. `bopkit label` makes them from a click on each object, with or without a board.
+# [board]  # does a ChArUco board lie in the scene?
 # squares = [5, 7]  # columns, rows?
 # square_mm = 40  # as measured on the print?
 # marker_mm = 20  # ?
@@ -66,7 +70,9 @@ _BOARD_LINES = """
 _ON_BOARD_LINE = """\
 # board_T_model = [1, 0, 0, 0, 0, -1, 0, 0, 0, 0, -1, 0, 0, 0, 0, 1]  # its place on the board, in mm (docs/board.md)?
 """
-
+_IN_WORLD_LINE = """\
+# world_T_model = [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]  # its place in mm, unless `bopkit label` finds it
+"""
 
 _OBJECT = """
 [objects.{key}]
@@ -99,17 +105,22 @@ def draft_config(raw: Path, rig: str, sequences: Sequence[Path], lines: RigDraft
 
 def draft_camera_rig(sequences: Sequence[Path], protocol: str = "") -> RigDraft:
     """Draft the lines of a rig with a pinhole camera. They ask only for what the sources of its poses need."""
-    posed = list(filter(supplied_poses, sequences))
+    supplied = list(filter(supplied_poses, sequences))
+    with_path = [folder for folder in sequences if child(folder, CAMERA_POSES_FOLDER)]
+    posed = supplied + with_path
     has_depth = any(child(folder, "depth") or any(folder.glob("*/depth")) for folder in sequences)
     lines = _CAMERA_LINES.format(
         pose_line=f'# pose = "m"  # {_distance(posed[0])}?\n' if posed else "",
         depth_line='# depth = "mm"  # or the millimetres in one step, such as 0.1?\n' if has_depth else "",
         size_lines=_image_size(sequences),
     )
-    lines += _POSES_LINES if posed else ""
+    lines += _POSES_LINES * bool(posed) + _DIRECTION_LINE * bool(supplied) + _CAMERA_LINE * bool(with_path)
+    placing = _IN_WORLD_LINE * bool(with_path)
     if unposed := natsorted(folder.name for folder in set(sequences).difference(posed)):
-        return RigDraft(protocol, lines + _BOARD_LINES.format(names=some(map(_quoted, unposed), 3)), _ON_BOARD_LINE)
-    return RigDraft(protocol, lines, "")
+        return RigDraft(
+            protocol, lines + _BOARD_LINES.format(names=some(map(_quoted, unposed), 3)), placing + _ON_BOARD_LINE
+        )
+    return RigDraft(protocol, lines, placing)
 
 
 def draft_sequences(sequences: Sequence[Path], split: str, scene_ids: Sequence[int]) -> str:

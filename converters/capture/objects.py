@@ -37,6 +37,9 @@ class ObjectIndex:
     def find(self, name_or_id: str) -> int | None:
         return self.ids.get(fold(name_or_id))
 
+    def id_of(self, name: str) -> int:
+        return self.ids[fold(name)]
+
 
 def read_objects(config: Config) -> tuple[list[ObjectModel], list[str]]:
     """Read the centred models in the order of their ids, and warnings about their files."""

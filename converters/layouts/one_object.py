@@ -12,13 +12,14 @@ from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.masks import Foreground
 from bopkit.converters.capture.objects import declared_objects
-from bopkit.converters.capture.poses import idle_exclusions, stem_extras, unposed_warning
+from bopkit.converters.capture.poses import idle_exclusions, stem_extras
 from bopkit.converters.capture.sequences import RawSequence, find_folders, read_excluded, read_sequences
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import checked_camera, read_numbers, read_pose
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
 from bopkit.converters.importing import Settings, first_child, mask_file, partner, read_images
 from bopkit.converters.listing import child, files_by_stem, fold, number_names
+from bopkit.converters.trajectories.pose_files import unposed_warning
 from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Floats
 from bopkit.model import Capture, Frame, Instance, ObjectModel, Options, Scene, Survey

@@ -1,15 +1,16 @@
 """The `frames` rig: each sequence is a folder of images, a video or a recording, and becomes one scene."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from bopkit.converters.capture import poses
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
-from bopkit.converters.capture.footage import Footage, Lens, RawFrame
+from bopkit.converters.capture.footage import Footage, RawFrame
 from bopkit.converters.capture.footage.sources import footage_entries, footage_reader
 from bopkit.converters.capture.identities import identities_document
+from bopkit.converters.capture.instances.file import INSTANCES_FILE
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.sequences import (
     RawSequence,
@@ -17,19 +18,24 @@ from bopkit.converters.capture.sequences import (
     overlooked_folders,
     read_sequences,
 )
+from bopkit.converters.capture.shared_placements import SourcedTake, check_shared_placements
+from bopkit.converters.capture.supplied.matrices import POSES_FOLDER
+from bopkit.converters.capture.supplied.table import POSES_FILE
 from bopkit.converters.formats.video import VIDEO_SUFFIXES
 from bopkit.converters.listing import child, near_misses
-from bopkit.converters.rigs.board.detection import Board, locate_board
+from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER
+from bopkit.converters.trajectories.saved import PATH_FILE
+from bopkit.converters.trajectories.sources import read_camera_path
 from bopkit.errors import some
-from bopkit.model import Capture, Frame, Image, Instance, Options, Scene, Survey
+from bopkit.model import Capture, Frame, Instance, Options, Scene, Survey
 from bopkit.storage.documents import Document
 
 LOOKS_FOR = "rgb/, rgb.mp4 or a RealSense recording"
-_READ = ("rgb", "depth", "masks", "mask", poses.POSES_FILE, poses.POSES_FOLDER, poses.CAMERA_POSES_FOLDER)
+_READ = ("rgb", "depth", "masks", "mask", POSES_FILE, POSES_FOLDER, CAMERA_POSES_FOLDER, INSTANCES_FILE, PATH_FILE)
 
 
 def is_sequence(folder: Path) -> bool:
-    return bool(child(folder, poses.POSES_FILE) or footage_entries(folder))
+    return bool(child(folder, POSES_FILE) or footage_entries(folder))
 
 
 def recognises(raw: Path) -> bool:
@@ -44,21 +50,27 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
     roster = read_sequences(config, is_sequence, LOOKS_FOR, options.dataset)
     sequences, notices = roster.sequences, roster.all_warnings(config)
-    boards = [poses.board_for(config, sequence) for sequence in sequences]
+    for sequence in sequences:
+        poses.require_poses(config, sequence)
     models, warnings = read_objects(config)
     warnings += notices + overlooked_folders(config, is_sequence)
     warnings += [warning for sequence in sequences for warning in _misnamed(sequence.folder)]
     objects = ObjectIndex.of(models)
-    takes = []
-    for sequence, board in zip(sequences, boards, strict=True):
-        read_footage, sightings = footage_reader(config, sequence, survey), None
-        if board:
-            footage = read_footage()
-            locate = partial(_locate_and_keep, board, footage.lens, survey.keep)
-            found = survey("Finding the board", locate, [frame.colour for frame in footage.frames])
-            sightings = {frame.stem: sighting for frame, sighting in zip(footage.frames, found, strict=True)}
-        takes.append(partial(_read_scene, config, objects, sequence, read_footage, sightings))
-    about, record = config.about(poses.provenance(boards)), identities_document(roster.identities)
+    sourced = []
+    for sequence in sequences:
+        read_footage, read_path = (
+            footage_reader(config, sequence, survey),
+            partial(read_camera_path, config, sequence, survey=survey),
+        )
+        sourced.append(
+            SourcedTake(sequence, read_footage, poses.find_sources(config, models, sequence, read_footage, read_path))
+        )
+    warnings += check_shared_placements(config, models, sourced)
+    takes = [partial(_read_scene, config, objects, *take) for take in sourced]
+    about, record = (
+        poses.describe_capture(config, [take.sources for take in sourced]),
+        identities_document(roster.identities),
+    )
     return Capture(config.values["name"], about, models, takes, warnings=warnings, identities=record)
 
 
@@ -75,22 +87,16 @@ def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSeque
         yield sequence, footage_reader(config, sequence, survey)()
 
 
-def _locate_and_keep(board: Board, lens: Lens, keep: Callable[[Image], None], colour: Image) -> Document:
-    sighting = locate_board(board, lens, colour.pixels())
-    keep(lens.undistorted(colour))
-    return sighting
-
-
 def _read_scene(
     config: Config,
     objects: ObjectIndex,
     sequence: RawSequence,
     read_footage: Callable[[], Footage],
-    sightings: Mapping[str, Document] | None,
+    sources: poses.PoseSources,
 ) -> list[Scene]:
     footage = read_footage()
     lens, stems = footage.lens, [frame.stem for frame in footage.frames]
-    posed = poses.pose_frames(config, objects, sequence, lens, stems, footage.left_out, sightings)
+    posed = poses.pose_frames(config, objects, sequence, lens, stems, footage.left_out, sources)
     frames = [
         _frame(footage, raw, posed.instances[raw.stem], posed.extras.get(raw.stem, {}))
         for raw in footage.frames

@@ -13,7 +13,8 @@ from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Lens
 from bopkit.converters.capture.objects import ObjectIndex
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.rigs.board.detection import Board, locate_board, objects_on_board, read_board
+from bopkit.converters.capture.supplied.placements import ON_BOARD, require_placements
+from bopkit.converters.rigs.board.detection import Board, locate_board, read_board
 from bopkit.demo.scenery import BRACKET
 from bopkit.demo.sweep import BOARD
 from bopkit.geometry.cameras import Pinhole
@@ -150,7 +151,7 @@ def placed(cell, posed="ab"):
     sections = {name: {"board_T_model": np.eye(4).ravel().tolist()} if name in posed else {} for name in "ab"}
     objects = ObjectIndex({"a": 1, "1": 1, "b": 2, "2": 2}, {1: "a", 2: "b"}, {})
     sequence = RawSequence("take", Path("take"), conditions={"object": cell})
-    return list(objects_on_board(Config(Path("capture.toml"), {"objects": sections}), objects, sequence))
+    return list(require_placements(Config(Path("capture.toml"), {"objects": sections}), objects, sequence, ON_BOARD))
 
 
 def test_which_objects_are_on_the_board():

@@ -8,9 +8,7 @@ import numpy as np
 
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Lens
-from bopkit.converters.capture.objects import ObjectIndex, named_objects, read_transform
-from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence
-from bopkit.errors import DataError, counted, some
+from bopkit.errors import counted
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.poses import angle_between_deg, rigid
 from bopkit.storage.documents import Document
@@ -174,29 +172,3 @@ def _doubt(fits: list[_PnpSolution]) -> str | None:
     covariance = variance * np.linalg.pinv(best.jacobian.T @ best.jacobian, rcond=1e-14)
     doubt_deg = np.degrees(np.linalg.eigvalsh(covariance[:3, :3])[-1] ** 0.5)
     return f"the board's tilt is uncertain by {doubt_deg:.1f} degrees" if doubt_deg > _MAX_DOUBT_DEG else None
-
-
-def objects_on_board(config: Config, objects: ObjectIndex, sequence: RawSequence) -> dict[int, Floats]:
-    """Read board_T_source, from the frame of the user's mesh, for each object on the board in a sequence."""
-    sections = config.section("objects")
-    placed = {}
-    for obj_id in named_objects(config, objects, sequence) or [_only_placed_object(config, objects, sequence)]:
-        name = objects.names[obj_id]
-        if "board_T_model" not in sections[name]:
-            cause = f"board_T_model is not set, and {sequence.name} has this object on the board"
-            raise config.error(f"[objects.{name}]", cause, "Set it: 16 numbers, row by row, in mm. See docs/board.md.")
-        placed[obj_id] = read_transform(config, f"[objects.{name}] board_T_model", sections[name]["board_T_model"])
-    return placed
-
-
-def _only_placed_object(config: Config, objects: ObjectIndex, sequence: RawSequence) -> int:
-    sections = config.section("objects")
-    placed = {obj_id: name for obj_id, name in objects.names.items() if "board_T_model" in sections[name]}
-    if not placed:
-        hint = "Set it for the object on the board: 16 numbers, row by row, in mm. See docs/board.md."
-        raise config.error("[objects]", "no object has a board_T_model", hint)
-    if len(placed) > 1:
-        cause = f"any of {some(placed.values())} could be on the board in {sequence.name}"
-        hint = "Name it in the column `object`, with + between several."
-        raise DataError(cause, hint, config.folder / SEQUENCES_FILE)
-    return next(iter(placed))

@@ -17,8 +17,9 @@ from bopkit.converters.capture.footage import Footage, Lens
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.poses import board_for
 from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.capture.supplied.placements import ON_BOARD, require_placements
 from bopkit.converters.registry import load_rig
-from bopkit.converters.rigs.board.detection import Board, locate_board, objects_on_board, read_board
+from bopkit.converters.rigs.board.detection import Board, locate_board, read_board
 from bopkit.converters.rigs.board.icp import DepthView, Freedom, agreement, board_height_mm, fit_to_depth
 from bopkit.converters.survey import JournalledSurvey
 from bopkit.errors import BopkitError, DataError, counted
@@ -108,7 +109,7 @@ def _board_objects(config: Config, sequences: Iterable[tuple[RawSequence, Footag
     frames: dict[int, list[_RgbdFrame]] = defaultdict(list)
     for sequence, footage in sequences:
         if board_for(config, sequence):
-            placed = objects_on_board(config, objects, sequence)
+            placed = require_placements(config, objects, sequence, ON_BOARD)
             board_T_source |= placed
             lens, scale = footage.lens, footage.depth_scale
             found = [

@@ -13,7 +13,15 @@ from bopkit.converters.capture.footage import Footage, RawFrame, read_lens
 from bopkit.converters.capture.footage.depth import survey_depth
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
-from bopkit.converters.capture.poses import board_for, pose_frames, provenance, stem_extras
+from bopkit.converters.capture.poses import (
+    PoseSources,
+    board_for,
+    describe_capture,
+    find_sources,
+    pose_frames,
+    require_poses,
+    stem_extras,
+)
 from bopkit.converters.capture.sequences import (
     EXCLUDE_FILE,
     SEQUENCES_FILE,
@@ -24,6 +32,7 @@ from bopkit.converters.capture.sequences import (
     read_excluded,
     read_sequences,
 )
+from bopkit.converters.capture.shared_placements import SourcedTake, check_shared_placements
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.listing import fold
 from bopkit.converters.rigs.board.detection import locate_board
@@ -39,6 +48,9 @@ from bopkit.converters.rigs.sweep.grids import (
     scene_numbers,
 )
 from bopkit.converters.rigs.sweep.scenes import Inspection, PoseFiles, SweepCamera, SweepFolders, SweepSequence
+from bopkit.converters.trajectories.board import board_path
+from bopkit.converters.trajectories.path import CameraPath
+from bopkit.converters.trajectories.sources import read_camera_path
 from bopkit.errors import DataError, some
 from bopkit.model import Capture, Frame, Options, Scene, Survey
 from bopkit.storage.documents import Document
@@ -75,11 +87,13 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     models, warnings = read_objects(config)
     warnings += roster.all_warnings(config) + overlooked_folders(config, is_sequence)
     objects = ObjectIndex.of(models)
+    for sweep in sweeps:
+        require_poses(config, sweep.sequence)
     boards = [board_for(config, sweep.sequence) for sweep in sweeps]
     needs = [[_reference(sweep, None)] if board else [] for sweep, board in zip(sweeps, boards, strict=True)]
     # Every sequence is listed before any is inspected, so that a missing file is reported at once.
     sensors = [_sensor(config, sweep, sweep.poses(*also), survey) for sweep, also in zip(sweeps, needs, strict=True)]
-    takes = []
+    takes, sourced = [], []
     for sweep, board, also, sensor in zip(sweeps, boards, needs, sensors, strict=True):
         search = (also[0][:2], partial(locate_board, board, sensor.lens)) if board else None
         inspected = {}
@@ -88,27 +102,46 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
         warnings += sweep.folders.overlooked() + sweep.idle_exclusions()
         warnings += scenes.suspects_warning(inspected, sweep.sequence.folder / EXCLUDE_FILE)
         sightings = {stem: found["board"] for stem, found in inspected.items()} if board else None
-        takes.append(partial(_read_scenes, config, objects, sweep, sensor, sightings))
+        read_footage = partial(_reference_footage, config, sweep, survey)
+        read_path = partial(_read_path, config, sweep.sequence, survey, sightings)
+        sources = find_sources(config, models, sweep.sequence, read_footage, read_path)
+        sourced.append(SourcedTake(sweep.sequence, read_footage, sources))
+        takes.append(partial(_read_scenes, config, objects, sweep, sensor, sources))
+    warnings += check_shared_placements(config, models, sourced)
     splits = {grid.split: grid.described() for sweep in sweeps for grid in sweep.grids}
-    about, record = config.about(provenance(boards)), identities_document(roster.identities)
+    about, record = describe_capture(config, [take.sources for take in sourced]), identities_document(roster.identities)
     return Capture(config.values["name"], about, models, takes, splits, warnings, identities=record)
 
 
+def _read_path(
+    config: Config, sequence: RawSequence, survey: Survey, sightings: Mapping[str, Document] | None, footage: Footage
+) -> CameraPath | None:
+    return board_path(sequence.folder, sightings) if sightings else read_camera_path(config, sequence, footage, survey)
+
+
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
-    """Yield for each pose the image in which the board is sought, and its most accurate depth."""
     for sweep in _read_sweeps(config, None)[0]:
-        modes = sorted({mode for _, mode in sweep.folders.depths}, key=lambda mode: (mode != _HIGH_ACCURACY_MODE, mode))
-        poses = sweep.folders.poses(
-            [_reference(sweep, modes[0] if modes else None)], sweep.excluded, sweep.sequence.im_ids
-        )
-        sensor = _sensor(config, sweep, poses, survey)
-        shape = sensor.lens.camera.shape
-        frames = []
-        for pose in poses:
-            (colour,) = pose.colour_images(shape, sensor.exif_orientation).values()
-            depth = next(iter(pose.depth_images(shape, sensor.depth).values()), None)
-            frames.append(RawFrame(pose.stem, pose.im_id, colour, depth))
-        yield sweep.sequence, Footage(sensor.lens, frames, sensor.depth.depth_scale)
+        yield sweep.sequence, _reference_footage(config, sweep, survey)
+
+
+def _reference_footage(config: Config, sweep: SweepSequence, survey: Survey) -> Footage:
+    """Give for each pose the image in which the board is sought, and its most accurate depth."""
+    folders = sweep.folders
+    reference = _reference(sweep, None)
+    settings = in_order(setting for level, setting in folders.colours if level == reference.brightness)
+    if not any(setting == AUTO or setting.is_auto_shot for setting in settings):
+        reference = Combination(reference.brightness, settings[len(settings) // 2], None)
+    modes = [mode for level, mode in folders.depths if level == reference.brightness]
+    depth_mode = min(modes, key=lambda mode: (mode != _HIGH_ACCURACY_MODE, mode), default=None)
+    poses = folders.poses([reference._replace(depth_mode=depth_mode)], sweep.excluded, sweep.sequence.im_ids)
+    sensor = _sensor(config, sweep, poses, survey)
+    shape = sensor.lens.camera.shape
+    frames = []
+    for pose in poses:
+        (colour,) = pose.colour_images(shape, sensor.exif_orientation).values()
+        depth = next(iter(pose.depth_images(shape, sensor.depth).values()), None)
+        frames.append(RawFrame(pose.stem, pose.im_id, colour, depth))
+    return Footage(sensor.lens, frames, sensor.depth.depth_scale, left_out=sweep.excluded)
 
 
 def _read_sweeps(config: Config, dataset: Path | None) -> tuple[list[SweepSequence], Roster]:
@@ -180,11 +213,11 @@ def _read_scenes(
     objects: ObjectIndex,
     sweep: SweepSequence,
     sensor: SweepCamera,
-    sightings: Mapping[str, Document] | None,
+    sources: PoseSources,
 ) -> list[Scene]:
     poses = sweep.poses()
     posed = pose_frames(
-        config, objects, sweep.sequence, sensor.lens, [pose.stem for pose in poses], sweep.excluded, sightings
+        config, objects, sweep.sequence, sensor.lens, [pose.stem for pose in poses], sweep.excluded, sources
     )
 
     def labelled(pose: PoseFiles, brightness: int) -> Frame:

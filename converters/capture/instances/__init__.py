@@ -1,0 +1,1 @@
+"""instances.json, in which `label` keeps the instances of one sequence for `convert`."""

@@ -1,0 +1,1 @@
+"""The poses that the user brings: for each frame, or one placement for each object."""

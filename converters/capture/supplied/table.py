@@ -1,0 +1,105 @@
+"""poses.csv, which has a row for each object in each frame."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from bopkit.codecs.text import CsvTable, read_table
+from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.frame_names import FrameFinder
+from bopkit.converters.capture.gaps import EVERY_FRAME, Absences
+from bopkit.converters.capture.objects import ObjectIndex
+from bopkit.converters.trajectories.pose_files import in_opencv_axes
+from bopkit.errors import DataError, some
+from bopkit.geometry import poses
+from bopkit.geometry.arrays import Floats
+from bopkit.model import Instance
+
+POSES_FILE = "poses.csv"
+_NO_OBJECT = "none"
+NO_OBJECT_HINT = "A row such as 17,none says that a frame shows no object, and *,none says it of all other frames."
+TRANSLATION = ("tx", "ty", "tz")
+QUATERNION = ("qx", "qy", "qz", "qw")
+MATRIX = tuple(f"r{row}{column}" for row in "123" for column in "123")
+
+
+def read_pose_table(
+    path: Path, stems: Collection[str], config: Config, objects: ObjectIndex
+) -> tuple[dict[str, list[Instance]], Absences]:
+    """Read each frame's instances, by folded stem and in the order of their rows, and what is declared absent."""
+    table = read_table(path, ["frame", "object", *TRANSLATION])
+    names, frames = table.columns["object"], FrameFinder(stems)
+    absent = {name: objects.find(name[3:].strip()) for name in set(names) if name.lower().startswith("no ")}
+    declarations = {name for name in set(names) if name.lower() == _NO_OBJECT or absent.get(name) is not None}
+    is_empty = [name in declarations and objects.find(name) is None for name in names]
+    if not any(is_empty):
+        return _read_pose_rows(table, frames, config, objects), ()
+    instances = _read_pose_rows(table.only(np.flatnonzero(np.logical_not(is_empty)).tolist()), frames, config, objects)
+    empty: dict[str, list[Instance]] = {}
+    absences = set()
+    for row in np.flatnonzero(is_empty).tolist():
+        is_every_frame = table.columns["frame"][row] == EVERY_FRAME
+        if (obj_id := absent.get(names[row])) is not None:
+            absences.add((EVERY_FRAME if is_every_frame else _row_stem(table, row, frames), obj_id))
+        elif is_every_frame:
+            empty |= {stem: [] for stem in stems}
+        elif (stem := _row_stem(table, row, frames)) in instances:
+            raise table.error(row, f"frame {stem} has both an object and {_NO_OBJECT}", "Remove one of the rows.")
+        else:
+            empty[stem] = []
+    return empty | instances, absences
+
+
+def _row_stem(table: CsvTable, row: int, frames: FrameFinder) -> str:
+    frame = table.columns["frame"][row]
+    if (stem := frames.find(frame)) is None:
+        hint = "Give the image's file name without its ending."
+        raise table.error(row, f"there is no image for frame {frame!r}", hint)
+    return stem
+
+
+def _read_pose_rows(
+    table: CsvTable, frames: FrameFinder, config: Config, objects: ObjectIndex
+) -> dict[str, list[Instance]]:
+    if not table.lines:
+        return {}
+    declared = poses.rigid(_rotations(table), table.numbers(TRANSLATION) * config.mm_per_unit("pose"))
+    cam_T_sources = in_opencv_axes(config, declared, config.section("poses").get("direction") == "camera_to_model")
+    instances: dict[str, list[Instance]] = defaultdict(list)
+    for row, (frame, name) in enumerate(zip(table.columns["frame"], table.columns["object"], strict=True)):
+        stem, obj_id = _row_stem(table, row, frames), objects.find(name.removesuffix(".0"))
+        if obj_id is None:
+            raise table.error(
+                row, f"{name!r} is not an object", f"capture.toml has {some(objects.names.values(), 20)}."
+            )
+        instance = Instance(obj_id, cam_T_sources[row] @ objects.source_T_model[obj_id])
+        if any(
+            other.obj_id == obj_id and np.array_equal(other.cam_T_model, instance.cam_T_model)
+            for other in instances[stem]
+        ):
+            raise table.error(row, f"frame {frame} already has {name} in this very pose", "Remove the repeated row.")
+        instances[stem].append(instance)
+    return dict(instances)
+
+
+def _rotations(table: CsvTable) -> Floats:
+    if table.has(QUATERNION) == table.has(MATRIX):
+        hint = f"Give either the columns {', '.join(QUATERNION)} or r11 to r33."
+        raise DataError(
+            f"there {'are two rotations' if table.has(MATRIX) else 'is no whole rotation'}", hint, table.path
+        )
+    if table.has(QUATERNION):
+        quats_xyzw = table.numbers(QUATERNION)
+        norms = np.linalg.norm(quats_xyzw, axis=1)
+        for row in np.flatnonzero(np.abs(norms - 1) > poses.ROTATION_TOLERANCE)[:1]:
+            raise table.error(
+                row, f"the quaternion's length is {norms[row]:.3g}, not 1", "Check the columns, or remove the row."
+            )
+        return poses.rotation_from_quat_xyzw(quats_xyzw)
+    rotations = table.numbers(MATRIX).reshape(-1, 3, 3)
+    for row in np.flatnonzero(~poses.is_rotation(rotations))[:1]:
+        cause = f"r11 to r33 are not a rotation (determinant {np.linalg.det(rotations[row]):.3g})"
+        raise table.error(row, cause, "Take out any scale or reflection; OpenGL axes are declared under [poses].")
+    return rotations

@@ -1,0 +1,137 @@
+"""How much of the depth round a click a pose explains, and how much speaks against it.
+
+`fit_of` asks whether a pose agrees with the depth. Poses of one click must be compared by more than that: a model
+that is sunk into the table, or that covers a corner of something larger, agrees well and explains little.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from bopkit.geometry.arrays import Array, Floats, Ints
+from bopkit.geometry.depth_fit import Lens4
+from bopkit.registration.model import PreparedModel
+from bopkit.registration.search.surroundings import Surroundings
+
+# What a pixel costs, where one that the pose explains is worth up to 1.
+_SEEN_THROUGH, _BURIED, _HIDDEN, _UNMEASURED = 2.0, 0.5, 0.15, 0.05
+_NO_EDGE = 2.0  # a pixel of the outline beyond which the same surface goes on
+_SUNK = 3.0  # for the whole silhouette, if all of the model were in the table
+_CLICK_PX = 2  # how near to the click the pose must explain a pixel
+
+
+class Evidence(NamedTuple):
+    score: float  # in pixels of the surroundings
+    edgeless_share: float  # of the outline that agrees with the depth, where the depth shows no edge
+    has_click: bool
+    samples: Ints  # (H, W): the model's sample at each pixel that it explains, or -1
+
+
+def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings) -> Evidence:
+    """Weigh a pose. The model's samples are drawn in place of its mesh, which may be of any size."""
+    points_mm, normals = model.samples.points_mm, model.samples.normals
+    drawn_mm, samples = np.full(around.weights.shape, np.inf), np.full(around.weights.shape, -1, np.int32)
+    floor = around.support @ cam_T_model + (0, 0, 0, 1.5 * around.tolerance_mm)
+    sunk_share = _draw(points_mm, normals, cam_T_model, around.lens, floor, drawn_mm, samples)
+    area = np.count_nonzero(samples >= 0)
+    measured = around.points_mm, around.normals, around.free_mm, around.weights, around.tolerance_mm
+    score = _compare(points_mm, normals, cam_T_model, *measured, samples)
+    outline, edgeless = _outline(drawn_mm, samples, around.points_mm, around.normals, around.is_taken, measured[-1])
+    at_click = tuple(slice(max(at - _CLICK_PX, 0), at + _CLICK_PX + 1) for at in around.clicked)
+    score -= _NO_EDGE * edgeless + _SUNK * sunk_share * area
+    return Evidence(score, edgeless / outline if outline else 1.0, bool((samples[at_click] >= 0).any()), samples)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _turned(move: Floats, vectors: Array, row: int) -> tuple[float, float, float]:
+    x, y, z = vectors[row, 0], vectors[row, 1], vectors[row, 2]
+    return (
+        move[0, 0] * x + move[0, 1] * y + move[0, 2] * z,
+        move[1, 0] * x + move[1, 1] * y + move[1, 2] * z,
+        move[2, 0] * x + move[2, 1] * y + move[2, 2] * z,
+    )
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _draw(
+    points: Array, normals: Array, move: Floats, lens: Lens4, floor: Floats, drawn_mm: Floats, samples: Ints
+) -> float:
+    """Draw each sample that faces the camera on four pixels, and return the share of all that are under the floor."""
+    sunk = 0
+    for sample in range(len(points)):
+        sunk += floor[0] * points[sample, 0] + floor[1] * points[sample, 1] + floor[2] * points[sample, 2] < -floor[3]
+        x, y, z = _turned(move, points, sample)
+        x, y, z = x + move[0, 3], y + move[1, 3], z + move[2, 3]
+        nx, ny, nz = _turned(move, normals, sample)
+        if z > 0 and nx * x + ny * y + nz * z < 0:
+            left, top = math.floor(lens[0] * x / z + lens[2]), math.floor(lens[1] * y / z + lens[3])
+            for row in range(max(top, 0), min(top + 2, samples.shape[0])):
+                for column in range(max(left, 0), min(left + 2, samples.shape[1])):
+                    if z < drawn_mm[row, column]:
+                        drawn_mm[row, column], samples[row, column] = z, sample
+    return sunk / len(points)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _compare(
+    points: Array,
+    normals: Array,
+    move: Floats,
+    seen: Floats,
+    seen_normals: Floats,
+    free_mm: Floats,
+    weights: Floats,
+    tolerance_mm: float,
+    samples: Ints,
+) -> float:
+    """Add up what the drawn pixels are worth, and clear the `samples` of those that are not explained."""
+    score = 0.0
+    for row in range(samples.shape[0]):
+        for column in range(samples.shape[1]):
+            sample, at, normal = samples[row, column], seen[row, column], seen_normals[row, column]
+            if sample < 0:
+                continue
+            samples[row, column] = -1
+            x, y, z = _turned(move, points, sample)
+            x, y, z = at[0] - x - move[0, 3], at[1] - y - move[1, 3], at[2] - z - move[2, 3]
+            nx, ny, nz = _turned(move, normals, sample)
+            gap = max(abs(nx * x + ny * y + nz * z), 0.4 * abs(z)) / (1.5 * tolerance_mm)
+            if at[2] == 0:
+                score -= _UNMEASURED
+            elif gap < 1:
+                alike = min(max(2.5 * (nx * normal[0] + ny * normal[1] + nz * normal[2]) - 1.4, 0.0), 1.0)
+                score += weights[row, column] * (1 - gap) * (0.2 + 0.8 * alike) * 1.3
+                samples[row, column] = sample
+            elif z > 0:
+                clear_mm = free_mm[row, column] - at[2] + z
+                score -= _SEEN_THROUGH * min(max(clear_mm / tolerance_mm - 1, 0.1), 1.0)
+            else:  # an occluder has a thickness, so what is just in front is rather the object itself
+                score -= _HIDDEN + (_BURIED - _HIDDEN) * math.exp(z / (6 * tolerance_mm))
+    return score
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _outline(
+    drawn_mm: Floats, samples: Ints, seen: Floats, normals: Floats, is_taken: Array, tolerance_mm: float
+) -> tuple[int, int]:
+    """Count the explained pixels of the outline, and those beyond which the measured surface simply goes on."""
+    outline = edgeless = 0
+    for row in range(4, samples.shape[0] - 4):
+        for column in range(4, samples.shape[1] - 4):
+            if samples[row, column] < 0:
+                continue
+            for down, right in ((0, 1), (0, -1), (1, 0), (-1, 0)):
+                nearest_mm = math.inf
+                for step in range(1, 5):  # more than a gap between samples, and than a sensor's swelling of edges
+                    nearest_mm = min(nearest_mm, drawn_mm[row + step * down, column + step * right])
+                if nearest_mm < math.inf:
+                    continue
+                beyond, height_mm, cosine = (row + 4 * down, column + 4 * right), 0.0, 0.0
+                for axis in range(3):
+                    height_mm += normals[row, column, axis] * (seen[beyond][axis] - seen[row, column, axis])
+                    cosine += normals[row, column, axis] * normals[beyond][axis]
+                outline += 1
+                edgeless += abs(height_mm) < 0.6 * tolerance_mm and cosine > 0.9 and not is_taken[beyond]
+    return outline, edgeless

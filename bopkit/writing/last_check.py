@@ -1,10 +1,11 @@
 """The check that `convert` ends with, whose result `shard` takes over for as long as the labels stay as they are."""
 
+import os
+from collections.abc import Iterator
 from dataclasses import replace
 
 from msgspec import Struct, json
 
-from bopkit.bop import layout
 from bopkit.bop.pose_check import PoseCheck
 from bopkit.checks.findings import Report
 from bopkit.checks.run import check_dataset
@@ -12,6 +13,7 @@ from bopkit.storage.digest import digest
 from bopkit.storage.documents import read_note, write_note
 from bopkit.storage.executor import Executor
 from bopkit.storage.output import STATE
+from bopkit.storage.seals import stamp
 from bopkit.store.scenes import SceneFolders
 
 _NOTE, _MOST_BYTES = f"{STATE}/last-check", 1 << 20
@@ -24,11 +26,18 @@ class _PassedCheck(Struct):
 
 
 def _stamp(store: SceneFolders) -> str:
-    """Follow the files that say where an object is, and the folders of images, which a replaced image touches."""
-    paths = [*store.models.values(), *(path.with_name(layout.MODELS_INFO) for path in store.models.values())]
-    paths += (path for split in store.splits.values() for scene in split.folders for path in scene.path.iterdir())
-    stats = ((path, path.stat()) for path in sorted(set(paths)) if path.exists())
-    return digest([(str(path.relative_to(store.root)), stat.st_size, stat.st_mtime_ns) for path, stat in stats])
+    """Follow the meshes and every file of the scenes. A new time with the old content costs only another check."""
+    models = sorted({str(path.parent) for path in store.models.values()})
+    scenes = [str(scene.path) for split in store.splits.values() for scene in split.folders]
+    return digest([digest(sorted(_file_stamps(folder))) for folder in (*models, *scenes)])
+
+
+def _file_stamps(folder: str) -> Iterator[str]:
+    for entry in os.scandir(folder):
+        if entry.is_dir():
+            yield from (f"{entry.name}/{inside}" for inside in _file_stamps(entry.path))
+        elif entry.is_file():
+            yield stamp(entry.stat()) + entry.name
 
 
 def codes_of(report: Report, severity: str) -> list[str]:

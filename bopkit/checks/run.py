@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +14,15 @@ from bopkit.checks.continuity.run import check_continuity, what_was_compared
 from bopkit.checks.documents import TolerantReader
 from bopkit.checks.findings import Finding, Report, finding, in_order, merged, parse_codes
 from bopkit.checks.registry import guarded
-from bopkit.checks.subjects import CameraStream, DatasetFiles, SceneLabels, StreamSummary, dataset_check, stream_check
+from bopkit.checks.subjects import (
+    CameraStream,
+    DatasetFiles,
+    Extent,
+    SceneLabels,
+    StreamSummary,
+    dataset_check,
+    stream_check,
+)
 from bopkit.errors import BopkitError, DataError, counted
 from bopkit.remote.address import is_remote, parse_address
 from bopkit.shards.manifest import MANIFEST
@@ -27,8 +35,6 @@ from bopkit.store.shards import ShardFolder
 if TYPE_CHECKING:
     from bopkit.checks.poses.run import PoseReport
 
-# "poses" adds to the quick checks those of the poses in a sample of a bounded size, and no other.
-Depth = Literal["quick", "poses", "default", "full"]
 _NOT_CHECKED = {
     "quick": ["meshes, image content and whether poses fit them (run `bopkit validate`, without --quick)"],
     "poses": ["meshes, image files, and the poses of other images (run `bopkit validate`)"],
@@ -36,11 +42,6 @@ _NOT_CHECKED = {
     "full": [],
 }
 _SHARED_BY_SCENES = ("translation-units", "behind-camera")
-_IMPLAUSIBLE = (*_SHARED_BY_SCENES, "mesh-units")
-_UNEXPLAINED = ("poses-miss-masks", "poses-miss-depth", "poses-miss-edges", "stray-pose", "nothing-in-view")
-_SYMPTOMS = (*_IMPLAUSIBLE, "image-size", "stale-labels", "scaled-rotation", "cameras-disagree", "pose-jump")
-_MASK_SYMPTOMS = ("empty-mask", "overlapping-masks")  # of masks that were rendered from wrong poses
-_WRONG_GT_INFO = ("label-order", "frame-offset", "stale-gt-info")
 _BROKEN_JSON = ("invalid-json", "not-finite", "json-lines", "schema-violation", "duplicate-key")
 UNREAD = (*_BROKEN_JSON, "unreadable-file", "broken-mesh")
 _LONG_STREAM_BYTES = 10 << 20  # of scene files, which take longer to check than a worker takes to start
@@ -110,7 +111,7 @@ def _check(path: StrPath, executor: Executor, quick: bool, full: bool) -> Report
     return check_foreign_tars(store, executor, quick, full)
 
 
-def check_dataset(store: SceneFolders, executor: Executor, depth: Depth) -> Report:
+def check_dataset(store: SceneFolders, executor: Executor, extent: Extent) -> Report:
     """Check scene folders: each stream, then the dataset as a whole, then the content of its files."""
     dataset = DatasetFiles(store)
     findings: list[Finding] = []
@@ -126,9 +127,9 @@ def check_dataset(store: SceneFolders, executor: Executor, depth: Depth) -> Repo
     scene_count = counted(sum(map(len, dataset.splits.values())), "scene")
     image_count = counted(sum(len(summary.im_ids) for summary in summaries if summary.im_ids is not None), "image")
     checked = [f"annotations and file listings of {image_count} in {scene_count}", *what_was_compared(summaries)]
-    poses, not_checked = None, list(_NOT_CHECKED[depth])
-    if depth != "quick":
-        findings, content, poses = _check_content(dataset, summaries, findings, executor, depth)
+    poses, not_checked = None, list(_NOT_CHECKED[extent])
+    if extent != "quick":
+        findings, content, poses = _check_content(dataset, summaries, findings, executor, extent)
         checked += content
     findings = merged(findings, lambda found: found.code if found.code in _SHARED_BY_SCENES else id(found))
     if any(found.code in UNREAD for found in findings):
@@ -167,18 +168,17 @@ def _without_collector() -> Iterator[None]:
 
 
 def _check_content(
-    dataset: DatasetFiles, summaries: list[StreamSummary], earlier: list[Finding], executor: Executor, depth: Depth
+    dataset: DatasetFiles, summaries: list[StreamSummary], earlier: list[Finding], executor: Executor, extent: Extent
 ) -> tuple[list[Finding], list[str], "PoseReport"]:
     """Check poses, images and meshes. Return all findings but the symptoms of others, and what was checked."""
     from bopkit.checks import images, leaks, meshes  # with the codecs, which --quick never needs
     from bopkit.checks.poses.run import check_poses
+    from bopkit.checks.symptoms import without_symptoms
 
-    full = depth == "full"
-    poses = check_poses(
-        dataset, summaries, executor, "every image" if full else "some scenes" if depth == "poses" else "every scene"
-    )
+    full = extent == "full"
+    poses = check_poses(dataset, summaries, executor, extent)
     findings, checked, objects = earlier, [], []
-    if depth != "poses":
+    if extent != "poses":
         findings = earlier + images.check_images(summaries, executor, full, poses.decoded)
         files = counted(sum(summary.file_count for summary in summaries), "image file")
         checked.append(f"size, bit depth and {'all pixel data' if full else 'truncation'} of {files}")
@@ -189,23 +189,4 @@ def _check_content(
             checked.append(f"the meshes, models_info and symmetries of {counted(len(objects), 'object')}")
     what = "poses, masks, gt_info and depth" if dataset.models else "masks and depth"
     checked.append(f"{what} in {'all' if full else 'a sample of'} {counted(poses.images, 'image')}")
-
-    misdescribed = {model.path for model in objects if model.has_wrong_info}  # so its stated size says nothing
-    doubts_gt_info = any(found.code in _WRONG_GT_INFO for found in poses.findings)
-    findings = [
-        found
-        for found in findings
-        if not (found.code in _SYMPTOMS and poses.explains(found.path))
-        and not (found.code == "mesh-units" and found.path in misdescribed)
-        and not (found.code == "target-count" and doubts_gt_info)
-    ] + meshes.conclude(objects, poses.explained)
-    has_cause = any(found.code in (*_IMPLAUSIBLE, "duplicate-mesh") for found in findings)
-    shown = {frame for found in poses.findings if found.code in _UNEXPLAINED for frame in found.pictures}
-    findings = [found for found in findings if not (found.code == "pose-jump" and shown.issuperset(found.pictures))]
-    findings += (
-        found
-        for found in poses.findings
-        if not (has_cause and found.code in _UNEXPLAINED)
-        and not (found.code in _MASK_SYMPTOMS and poses.explains(found.path))
-    )
-    return findings, checked, poses
+    return without_symptoms(findings, poses, objects), checked, poses

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from bopkit.store.scenes import SceneFolders
 
 COLOUR = ("rgb", "gray")
 _SCENE_FILES = ("camera", "gt", "gt_info", "gt_coco", "gt_coco_modal")
+
+# How much is checked. "poses" adds to the quick checks those of the poses in a sample of a bounded size, and no other.
+Extent = Literal["quick", "poses", "default", "full"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,11 @@ class Comparison:
     findings: list[Finding]
 
 
+def in_batches(im_ids: list[int], size: int = 16) -> list[list[int]]:
+    """Cut a stream's images into those of one task each."""
+    return [im_ids[start : start + size] for start in range(0, len(im_ids), size)]
+
+
 def seeded_sample(stream: CameraStream, im_ids: Sequence[int], count: int) -> list[int]:
     """Pick one image from each of `count` even stretches of the scene."""
     draws = np.frombuffer(hashlib.shake_128(f"{stream.path}/{stream.sensor}".encode()).digest(4 * count), "<u4")

@@ -13,7 +13,7 @@ from bopkit.bop.corrections import Correction
 from bopkit.bop.places import Place
 from bopkit.bop.pose_check import EVIDENCE
 from bopkit.checks.findings import Finding
-from bopkit.checks.poses.comparison import compare_corrected
+from bopkit.checks.poses.comparison import compare_corrected, in_batches
 from bopkit.checks.poses.limits import Limits, costs
 from bopkit.checks.poses.measured import MeasuredStream
 from bopkit.checks.poses.misfits import blank_table
@@ -22,7 +22,6 @@ from bopkit.geometry.arrays import Array, Bools
 from bopkit.storage.executor import Executor
 
 _IMAGES = 8  # of a stream that are in doubt, and as many that fit
-_BATCH_IMAGES = 16
 _SHORTEST_RUN = 3  # of frames, for a mistake whose numbers would explain any single one
 
 
@@ -116,9 +115,9 @@ def _attempt(
     images: dict[MeasuredStream, list[int]],
 ) -> list[_Effect]:
     batches = [
-        (measured, measured.task_for(chosen[measured], im_ids[start : start + _BATCH_IMAGES]))
+        (measured, measured.task_for(chosen[measured], batch))
         for measured, im_ids in images.items()
-        for start in range(0, len(im_ids), _BATCH_IMAGES)
+        for batch in in_batches(im_ids)
     ]
     results = executor.map("Trying a correction", partial(compare_corrected, correction), [task for _, task in batches])
     tables = {measured: (np.zeros(len(measured.table), bool), blank_table(len(measured.table))) for measured in images}

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
-from typing import Literal
 from uuid import uuid4
 
 import numpy as np
@@ -13,19 +12,17 @@ import numpy as np
 from bopkit.bop.pose_check import PoseCheck
 from bopkit.checks.findings import Finding, Misfits, merged
 from bopkit.checks.poses.advice import name_mistakes, repair_command
-from bopkit.checks.poses.comparison import RenderTask, compare, seeded_sample
+from bopkit.checks.poses.comparison import RenderTask, compare, in_batches, seeded_sample
 from bopkit.checks.poses.diagnosis import diagnose
 from bopkit.checks.poses.evidence import KnownObject
 from bopkit.checks.poses.limits import Limits, set_edge_limits
 from bopkit.checks.poses.measured import MeasuredStream
 from bopkit.checks.poses.misfits import blank_table
 from bopkit.checks.poses.verdicts import report_misfits, summarise
-from bopkit.checks.subjects import CameraStream, DatasetFiles, StreamSummary
+from bopkit.checks.subjects import CameraStream, DatasetFiles, Extent, StreamSummary
 from bopkit.storage.executor import Executor
 
-Extent = Literal["some scenes", "every scene", "every image"]
 _SAMPLE_IMAGES = 240  # in all, with from 2 to 16 for each stream
-_BATCH_IMAGES = 16
 _MANY_FILES = 10_000  # for which the image checks would start workers in any case
 
 
@@ -53,17 +50,11 @@ def check_poses(
         summary.stream: summary.im_ids for summary in summaries if summary.im_ids is not None and len(summary.im_ids)
     }
     chosen = _choose_images({stream: ids.tolist() for stream, ids in im_ids.items()}, extent)
-    tasks = [
-        RenderTask(stream, ids[start : start + _BATCH_IMAGES], objects, run)
-        for stream, ids in chosen.items()
-        for start in range(0, len(ids), _BATCH_IMAGES)
-    ]
+    tasks = [RenderTask(stream, batch, objects, run) for stream, ids in chosen.items() for batch in in_batches(ids)]
     findings: list[Finding] = []
     decoded: Counter[CameraStream] = Counter()
     compared = []
-    is_heavy = extent != "some scenes" and (
-        len(tasks) > 3 or sum(summary.file_count for summary in summaries) > _MANY_FILES
-    )
+    is_heavy = extent != "poses" and (len(tasks) > 3 or sum(summary.file_count for summary in summaries) > _MANY_FILES)
     results = executor.map("Rendering", compare, tasks, size=lambda task: len(task.im_ids), heavy=is_heavy)
     for stream, group in groupby(zip(tasks, results, strict=True), key=lambda pair: pair[0].stream):
         (task, *_), parts = zip(*group, strict=True)
@@ -113,10 +104,10 @@ def _known_objects(dataset: DatasetFiles) -> dict[int, KnownObject]:
 
 
 def _choose_images(im_ids: dict[CameraStream, list[int]], extent: Extent) -> dict[CameraStream, list[int]]:
-    if extent == "every image":
+    if extent == "full":
         return {stream: sorted(ids) for stream, ids in im_ids.items()}
     streams = list(im_ids)
-    if extent == "some scenes" and len(streams) > _SAMPLE_IMAGES // 2:
+    if extent == "poses" and len(streams) > _SAMPLE_IMAGES // 2:
         # Not every nth, since a sweep's scenes repeat its conditions in order.
         picked = np.random.default_rng(0).choice(len(streams), _SAMPLE_IMAGES // 2, replace=False)
         streams = [streams[place] for place in sorted(picked)]

@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bopkit.geometry.arrays import Floats
+from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import invert
-from bopkit.registration.odometry.dense import FEWEST_POINTS, Alignment, align, has_moved
+from bopkit.registration.odometry.comparison import FrameComparison
+from bopkit.registration.odometry.dense import Alignment, align
 from bopkit.registration.odometry.features import ImageFeatures, guess_motion
 from bopkit.registration.odometry.graph import GraphEdge, reconcile
-from bopkit.registration.odometry.pyramids import Pyramid, pyramid_of, surface_points
+from bopkit.registration.odometry.pyramids import FEWEST_POINTS, Pyramid, pyramid_of, surface_points
 from bopkit.registration.rgbd import RgbdImage
 
 _MOST_REMEMBERED = 100  # key frames, of about 1.3 MB each
 _LEAST_AGREEING = 0.55  # of a key frame's points; with fewer, it is time for the next
 _KEY_SPACING, _NEIGHBOURLY = 0.25, 0.8  # in the measure of `_apart`
-_RETRY_FRAMES = 10  # apart from the main island, a key frame is made this often, to look for the way back
+_RETRY_FRAMES = 8  # off the main island, the way back is sought in so many frames, and then once in so many
 _RECENT, _RANDOM, _TRIED = 4, 8, 2  # other islands' key frames that are matched, and how many of them are aligned
 
 
@@ -69,6 +70,7 @@ class _KeyFrame:
     def __init__(self, number: int, pyramid: Pyramid, island: _Island) -> None:
         self.number, self.pyramid, self.island = number, pyramid, island
         self.points = surface_points(pyramid)
+        self.moving: Bools | None = None  # its patches that did not fit the latest frame
 
     @property
     def cam_T_world(self) -> Floats:
@@ -113,11 +115,12 @@ class _Mapper:
             return
         key = self._keys[-1]
         self._velocity = alignment.b_T_a @ invert(self._last_T_key)
-        self._last = _Follower(number, pyramid, alignment)
+        self._last, key.moving = _Follower(number, pyramid, alignment), alignment.moving
         key.island.followers[number] = key.number, alignment.b_T_a
         self._main = max(self._main, key.island, key=len)
         is_far = alignment.agreeing < _LEAST_AGREEING or _apart(alignment.b_T_a, key.distance_mm) > _KEY_SPACING
-        if is_far or (key.island is not self._main and number - key.number >= _RETRY_FRAMES):
+        is_retry_due = len(key.island) <= _RETRY_FRAMES or number - key.number >= _RETRY_FRAMES
+        if is_far or (key.island is not self._main and is_retry_due):
             self._promote(self._last)
 
     def finish(self) -> dict[int, Floats]:
@@ -131,7 +134,8 @@ class _Mapper:
         return self._last.from_key.b_T_a if self._last else np.eye(4)
 
     def _follow(self, pyramid: Pyramid) -> Alignment | None:
-        return align(self._keys[-1].points, pyramid, self._velocity @ self._last_T_key)
+        key = self._keys[-1]
+        return align(key.points, pyramid, self._velocity @ self._last_T_key, key.moving)
 
     def _promote(self, frame: _Follower) -> None:
         parent, (number, pyramid, alignment) = self._keys[-1], frame
@@ -139,10 +143,7 @@ class _Mapper:
         del island.followers[number]
         island.cam_T_world[number] = alignment.b_T_a @ parent.cam_T_world
         island.edges.append(GraphEdge(parent.number, number, alignment.b_T_a, alignment.information))
-        key.points = [
-            points.only(~has_moved(points, level, invert(alignment.b_T_a)))
-            for points, level in zip(key.points, parent.pyramid, strict=True)
-        ]
+        key.moving = FrameComparison(key.points[0], parent.pyramid[0], invert(alignment.b_T_a)).moving_patches()
         self._remember(key)
 
     def _start_island(self, number: int, pyramid: Pyramid) -> None:
@@ -176,7 +177,7 @@ class _Mapper:
         near = [(apart, other) for apart, other in self._neighbours(key) if apart < _NEIGHBOURLY]
         chosen = [*sorted(near, key=lambda pair: pair[0])[:2], *near[:1]]
         for other in dict.fromkeys(other for _, other in chosen):
-            alignment = align(key.points, other.pyramid, other.cam_T_world @ invert(key.cam_T_world))
+            alignment = align(key.points, other.pyramid, other.cam_T_world @ invert(key.cam_T_world), key.moving)
             if alignment := alignment or _align_by_features(key, other):
                 key.island.edges.append(GraphEdge(key.number, other.number, alignment.b_T_a, alignment.information))
 
@@ -203,4 +204,4 @@ class _Mapper:
 
 def _align_by_features(a: _KeyFrame, b: _KeyFrame) -> Alignment | None:
     b_T_a = guess_motion(a.features, b.features, a.features.matches(b.features))
-    return None if b_T_a is None else align(a.points, b.pyramid, b_T_a)
+    return None if b_T_a is None else align(a.points, b.pyramid, b_T_a, a.moving)

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from bopkit.geometry.arrays import Array, Bools, Floats
+from bopkit.geometry.arrays import Array, Bools, Floats, Ints
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.mesh import unit
 from bopkit.registration.rgbd import RgbdImage
 
+FEWEST_POINTS = 150  # of the finest level, for a frame to be aligned by
+PATCHES = 16**3
+_PATCH_SIZE = 1 / 8  # as a share of its distance
 _FINEST_PIXELS = 320 * 240
 _CELLS_PX = (4, 4, 2, 2)  # by level, the finest first; each cell gives one point
 _LEAST_MEASURED = 0.7  # of the pixels that a smaller image's pixel stands for
@@ -65,12 +68,13 @@ class SurfacePoints:
     greys: Floats
     contrasts: Floats  # how much brighter the next pixel uphill is, or 0 on a plain surface
     uphill_mm: Floats  # the step along the surface to that pixel
+    patches: Ints  # which small block of space each is in, numbered alike on all levels
 
     def __len__(self) -> int:
         return len(self.points_mm)
 
     def only(self, kept: Bools) -> "SurfacePoints":
-        parts = self.points_mm, self.normals, self.greys, self.contrasts, self.uphill_mm
+        parts = self.points_mm, self.normals, self.greys, self.contrasts, self.uphill_mm, self.patches
         return SurfacePoints(*(part[kept] for part in parts))
 
 
@@ -101,7 +105,9 @@ def _choose_points(level: PyramidLevel, cell_px: int) -> SurfacePoints:
     sideways_mm = np.pad(unit(grey_slopes[rows, columns]) / focal_px, ((0, 0), (0, 1))) * points_mm[:, 2:]
     uphill_mm = sideways_mm - rays * ((sideways_mm * normals).sum(axis=1) / (rays * normals).sum(axis=1))[:, None]
     contrasts[contrasts < _LEAST_CONTRAST] = 0
-    return SurfacePoints(points_mm, normals, grey[rows, columns].astype(float), contrasts, uphill_mm)
+    blocks = np.floor(np.column_stack([rays[:, :2], np.log(points_mm[:, 2])]) / _PATCH_SIZE).astype(int)
+    patches = blocks % 16 @ (1, 16, 16**2)
+    return SurfacePoints(points_mm, normals, grey[rows, columns].astype(float), contrasts, uphill_mm, patches)
 
 
 def _best_of_each_cell(scores: Array, cell_px: int) -> tuple[Array, Array]:

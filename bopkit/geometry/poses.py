@@ -21,6 +21,11 @@ def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0,
     return transform
 
 
+def scaled(dst_T_src: Floats, factor: float) -> Floats:
+    """Return transforms (..., 4, 4) in a unit that makes every length `factor` times as large."""
+    return rigid(dst_T_src[..., :3, :3], dst_T_src[..., :3, 3] * factor)
+
+
 def turn_about(axis: Floats, offset_mm: Floats, angle: float) -> Floats:
     """Return the transform that turns by `angle` radians about the line through `offset_mm` along the unit `axis`."""
     cross = np.cross(np.eye(3), axis)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bopkit.geometry.arrays import Array, Floats
-from bopkit.geometry.poses import rigid, transform_points
+from bopkit.geometry.poses import scaled, transform_points
 from bopkit.registration.rgbd import RgbdImage
 
 _SAMPLES = 3000
@@ -55,7 +55,7 @@ def fit_scale(pairs: Sequence[FramePair]) -> ScaleFit:
         return ScaleFit(1.0, np.inf, is_determined=False)
 
     def misfit(scale: float) -> float:
-        return float(np.mean([warp.misfit(_scaled(b_T_a, scale)) for warp, b_T_a in warps]))
+        return float(np.mean([warp.misfit(scaled(b_T_a, scale)) for warp, b_T_a in warps]))
 
     scales = _BASELINES / max(reaches)
     misfits = np.array([misfit(scale) for scale in scales])
@@ -63,12 +63,8 @@ def fit_scale(pairs: Sequence[FramePair]) -> ScaleFit:
     best = minimize_scalar(misfit, bounds=(near / 1.06, near * 1.06), options={"xatol": near * 1e-4})
     sides = misfits[scales < best.x / _TELLING_STEP], misfits[scales > best.x * _TELLING_STEP]
     is_determined = all(len(side) and side.min() > best.fun + _CLEARLY_WORSE for side in sides)
-    residuals_mm = [warp_residual_mm(image_a, image_b, _scaled(b_T_a, best.x)) for image_a, image_b, b_T_a in pairs]
+    residuals_mm = [warp_residual_mm(image_a, image_b, scaled(b_T_a, best.x)) for image_a, image_b, b_T_a in pairs]
     return ScaleFit(float(best.x), float(np.median(residuals_mm)), is_determined)
-
-
-def _scaled(b_T_a: Floats, scale: float) -> Floats:
-    return rigid(b_T_a[:3, :3], b_T_a[:3, 3] * scale)
 
 
 class _Warp:

@@ -65,7 +65,7 @@ def _read_pose_rows(
 ) -> dict[str, list[Instance]]:
     if not table.lines:
         return {}
-    declared = poses.rigid(_rotations(table), table.numbers(TRANSLATION) * config.mm_per_unit("pose"))
+    declared = poses.rigid(read_rotations(table), table.numbers(TRANSLATION) * config.mm_per_unit("pose"))
     cam_T_sources = in_opencv_axes(config, declared, config.section("poses").get("direction") == "camera_to_model")
     instances: dict[str, list[Instance]] = defaultdict(list)
     for row, (frame, name) in enumerate(zip(table.columns["frame"], table.columns["object"], strict=True)):
@@ -84,7 +84,7 @@ def _read_pose_rows(
     return dict(instances)
 
 
-def _rotations(table: CsvTable) -> Floats:
+def read_rotations(table: CsvTable) -> Floats:
     if table.has(QUATERNION) == table.has(MATRIX):
         hint = f"Give either the columns {', '.join(QUATERNION)} or r11 to r33."
         raise DataError(

@@ -232,7 +232,7 @@ def apply_edits(
                 in_frame[obj_id, copy] = Instance(
                     obj_id, as_transform(key.cam_T_model) @ objects.source_T_model[obj_id]
                 )
-        if stem in instances:
+        if in_frame or stem in instances:
             instances[stem] = tuple(in_frame.values())
 
 

@@ -76,13 +76,13 @@ def test_a_static_scene_from_camera_poses(capture, direction):
     for stem, cam_T_world in cameras.items():
         stored = np.linalg.inv(GL @ cam_T_world) if direction == "camera_to_world" else GL @ cam_T_world
         save(raw / f"a/camera_poses/{stem}.txt", in_metres(stored))
+    with pytest.raises(BopkitError, match="camera is not set"):
+        convert(raw)
+    add_config(raw, f'[poses]\naxes = "opengl"\ncamera = "{direction}"\n')
     with pytest.raises(BopkitError, match="world_T_model is not set"):
         convert(raw)
     for name, placed in world.items():
         edit_text(raw / "capture.toml", f'{name}.ply"', f'{name}.ply"\nworld_T_model = {placed.ravel().tolist()}')
-    with pytest.raises(BopkitError, match="camera is not set"):
-        convert(raw)
-    add_config(raw, f'[poses]\naxes = "opengl"\ncamera = "{direction}"\n')
     _, scene = convert(raw)
     assert_poses(scene, {stem: {name: cameras[stem] @ world[name] for name in world} for stem in truth})
     np.testing.assert_allclose(read_json(scene / "scene_camera.json")["1"]["cam_t_w2c"], cameras["1"][:3, 3])

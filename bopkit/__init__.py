@@ -51,6 +51,7 @@ if _typing.TYPE_CHECKING:
     from bopkit.writing.shard.run import shard as shard
     from bopkit.writing.undistort import Undistortion as Undistortion
     from bopkit.writing.undistort import undistort as undistort
+    from bopkit.writing.writer.run import Writer as Writer
 else:
     # The same names, imported on first use, so that a training job never pays for the renderer. A type checker does
     # not see this, or it would take any misspelt name.
@@ -83,6 +84,7 @@ else:
         "writing.pull.summary": "PullSummary",
         "writing.shard.run": "ShardSummary shard",
         "writing.undistort": "Undistortion undistort",
+        "writing.writer.run": "Writer",
     }
     _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
     __all__ = ["BopkitError", "DataError", "__version__", *_HOMES]

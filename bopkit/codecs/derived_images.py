@@ -64,7 +64,11 @@ class AsJpeg(Image):
         return ".jpg"
 
     def encoded(self) -> bytes:
-        return bytes(imagecodecs.jpeg8_encode(as_rgb8(self.source.pixels()), level=JPEG_QUALITY))
+        return encode_jpeg(self.source.pixels())
 
     def decode(self) -> Array:
         return imagecodecs.jpeg8_decode(self.encoded())
+
+
+def encode_jpeg(pixels: Array) -> bytes:
+    return bytes(imagecodecs.jpeg8_encode(as_rgb8(pixels), level=JPEG_QUALITY))

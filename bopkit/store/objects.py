@@ -34,7 +34,7 @@ class StoredObject:
 
     def __init__(self, store: "Store", obj_id: int, name: str) -> None:
         self.obj_id, self.name = obj_id, name
-        self._store, self._info = store, store.models_info.get(obj_id)
+        self.store, self._info = store, store.models_info.get(obj_id)
 
     def __repr__(self) -> str:
         return f"<bopkit object {self.obj_id}, {self.name!r}>"
@@ -42,14 +42,14 @@ class StoredObject:
     @property
     def has_mesh(self) -> bool:
         """Whether the dataset has a mesh for it. Some datasets only describe their objects."""
-        return self.obj_id in self._store.model_files
+        return self.obj_id in self.store.model_files
 
     @cached_property
     def mesh_path(self) -> Path:
         """The PLY file on this machine. That of a remote dataset is downloaded now, with its texture."""
         if not self.has_mesh:
-            raise BopkitError(f"object {self.obj_id} has no mesh", "Put it in models/.", self._store.location)
-        store, name = self._store, self._store.model_files[self.obj_id]
+            raise BopkitError(f"object {self.obj_id} has no mesh", "Put it in models/.", self.store.location)
+        store, name = self.store, self.store.model_files[self.obj_id]
         header, named = store.read(name).partition(b"end_header")[0].lower(), [name.rpartition("/")[0]]
         for path in named:  # which grows, since a texture may lie in a subfolder
             named += (f"{path}/{inner}" for inner in store.names(path) if os.fsencode(inner.lower()) in header)
@@ -90,7 +90,7 @@ class StoredObject:
 
     @cached_property
     def _symmetries(self) -> Floats:
-        with located(self._store.location, f"object {self.obj_id}"):
+        with located(self.store.location, f"object {self.obj_id}"):
             if self._info is None:
                 hint = "Run `bopkit annotate` to write the file, and add any symmetries to it."
                 raise BopkitError(f"its symmetries are unknown, since it has no entry in {MODELS_INFO}", hint)

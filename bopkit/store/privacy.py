@@ -51,11 +51,17 @@ class PoseSet:
     def first_scene_with_copies(self, scenes: Iterable[SceneFolder]) -> SceneFolder | None:
         if self._tree is None:
             return None
-        for scene, points in self._points(scenes):
-            distances = np.min(self._tree.query(points, p=np.inf, distance_upper_bound=1)[0], axis=1)
-            if distances.min() <= _ONE_POSE_DISTANCE or np.isfinite(distances).mean() > 0.5:
-                return scene
-        return None
+        return next((scene for scene, points in self._points(scenes) if self._has_copies(points)), None)
+
+    def has_copies_in(self, entries: Iterable[Document]) -> bool:
+        """Judge one scene that is not written yet, by its entries for scene_gt.json."""
+        poses = [msgspec.convert(entry, _Pose) for entry in entries] if self._tree else []
+        return bool(poses) and self._has_copies(self._as_points(poses))
+
+    def _has_copies(self, points: Floats) -> bool:
+        assert self._tree is not None
+        distances = np.min(self._tree.query(points, p=np.inf, distance_upper_bound=1)[0], axis=1)
+        return bool(distances.min() <= _ONE_POSE_DISTANCE or np.isfinite(distances).mean() > 0.5)
 
     def _points(self, scenes: Iterable[SceneFolder]) -> Iterator[tuple[SceneFolder, Floats]]:
         """Yield (poses, 2, 9) for each distinct scene_gt file: the place of either origin, and two rows of R."""

@@ -202,7 +202,8 @@ class SceneFolders(Store[SceneSplit]):
         return [SceneSplit(self, name, []) for name in sorted({*described, *self.info.private_splits} - {*self.splits})]
 
     @cached_property
-    def _private_poses(self) -> PoseSet:
+    def private_poses(self) -> PoseSet:
+        """The poses of the splits that are marked as private."""
         models_info = {}
         with suppress(DataError):  # `validate` names a broken file
             models_info = self.models_info
@@ -222,7 +223,7 @@ class SceneFolders(Store[SceneSplit]):
         elif unlisted := [scene.path for scene in split.folders if scene.scene_id not in split.scenes]:
             cause = "no manifest lists this scene, so its ground truth may be private"
             return DataError(cause, f"List it in {manifest}, or move it out of the dataset.", unlisted[0])
-        if copy := self._private_poses.first_scene_with_copies(split.folders):
+        if copy := self.private_poses.first_scene_with_copies(split.folders):
             hint = f'Take it out of {split.name}, or set "private_ground_truth" in {manifest}.'
             return DataError("this scene has the very poses of a private split", hint, copy.path)
         return None

@@ -155,7 +155,10 @@ class RescaledDepth(ComputedImage):
     depth_scale: float
 
     def decode(self) -> Array:
-        depth_mm = _in_mm(_read_values(self.file), self.mm_per_unit)
-        # A measurement never rounds to 0, which means that there is none.
-        steps: Array = np.maximum(np.rint(depth_mm / self.depth_scale), depth_mm > 0).astype(np.uint16)
-        return steps
+        return depth_steps(_in_mm(_read_values(self.file), self.mm_per_unit), self.depth_scale)
+
+
+def depth_steps(depth_mm: Floats, depth_scale: float) -> Array:
+    """Round depth to steps. A measurement never rounds to 0, which means that there is none."""
+    steps: Array = np.maximum(np.rint(depth_mm / depth_scale), depth_mm > 0).astype(np.uint16)
+    return steps

@@ -1,7 +1,6 @@
 """Reading the BOP-like parts of a published dataset, whose models and labels are kept as they are."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,22 +18,25 @@ from bopkit.store.base import Store
 
 def read_models(store: Store, names: Mapping[int, str]) -> tuple[list[ObjectModel], list[str]]:
     """Read the objects in their own frames, with their symmetries and their meshes for scoring."""
-    root, meshes, eval_meshes = store.root, store.models, layout.find_models(store.root / "models_eval")
+    root, meshes = store.root, store.models
     if not meshes:
         raise DataError("there is no mesh like obj_000001.ply", "Download the models too.", root / "models")
     folder, infos = next(iter(meshes.values())).parent, store.models_info
-    models = []
     warnings = [] if infos else [f"{folder}: there is no {layout.MODELS_INFO}, so no object has symmetries"]
     if others := [name for name in store.model_folders if name not in (folder.name, "models_eval")]:
         warnings.append(f"{root}: the meshes are those of {folder.name}, without {some(others)}")
-    for obj_id, mesh_path in sorted(meshes.items()):
-        mesh, mesh_warnings = read_mesh(mesh_path, 1.0)
-        warnings += mesh_warnings
-        discrete, continuous = symmetries(infos.get(obj_id, {}))
-        eval_mesh = read_ply(eval_meshes[obj_id]) if obj_id in eval_meshes else None
-        model = ObjectModel(obj_id, names.get(obj_id, mesh_path.stem), mesh, discrete, continuous, eval_mesh=eval_mesh)
-        models.append(replace(model, is_transparent=infos.get(obj_id, {}).get("transparent", False)))
-    return models, warnings
+    read = [read_model(store, obj_id, names.get(obj_id, path.stem)) for obj_id, path in sorted(meshes.items())]
+    return [model for model, _ in read], warnings + [warning for _, of_mesh in read for warning in of_mesh]
+
+
+def read_model(store: Store, obj_id: int, name: str) -> tuple[ObjectModel, list[str]]:
+    mesh, warnings = read_mesh(store.objects[obj_id].mesh_path, 1.0)
+    info, eval_name = store.models_info.get(obj_id, {}), layout.model_names(store.names("models_eval")).get(obj_id)
+    eval_mesh = read_ply(store.path(f"models_eval/{eval_name}")) if eval_name else None
+    is_transparent = info.get("transparent", False)
+    return ObjectModel(
+        obj_id, name, mesh, *symmetries(info), eval_mesh=eval_mesh, is_transparent=is_transparent
+    ), warnings
 
 
 def symmetries(info: Document) -> tuple[tuple[Floats, ...], tuple[ContinuousSymmetry, ...]]:

@@ -20,6 +20,7 @@ from bopkit.converters.layouts.bop.targets import carried_targets, targets_warni
 from bopkit.errors import BopkitError, some
 from bopkit.model import Capture, Conditions, ListedTargets, ObjectModel, Options, Scene, Split, Survey, Take
 from bopkit.storage.documents import Document
+from bopkit.store.base import Store, StoredSplit
 from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneFolders
 
@@ -62,7 +63,7 @@ def read_datasets(
     if not chosen:
         raise BopkitError("no frame is left", "Drop fewer.", roots[0])
     repairs = parse_fixes(fixes, sources[0])
-    fixed, about = PlacesByScene(repairs), _about(sources)
+    fixed, about = PlacesByScene(repairs), carried_about(sources)
     delta_mm = about["labels"].get("visibility_delta_mm", layout.DEFAULT_DELTA_MM)
     objects: dict[int, ObjectModel] = {}
     takes: list[Take] = []
@@ -97,7 +98,12 @@ def read_datasets(
                 its_fixes = {place: repairs[place] for place in fixed.of(folder.split, folder.scene_id)}
                 group.append(SceneToRead(folder, scenes[-1], drops.get(folder, ()), its_fixes))
         takes += (partial(read_take, changes, group) for group in groups.values())
-    splits = {split: _split(split, sources, scenes, targets[split]) for split in {scene.split for scene in scenes}}
+    splits = {
+        name: carried_split(
+            name, [source.splits[name] for source in sources if name in source.splits], scenes, targets[name]
+        )
+        for name in {scene.split for scene in scenes}
+    }
     used = {source.root: [folder.path for folder in source.folders if folder in chosen] for source in sources}
     ordered = [objects[obj_id] for obj_id in sorted(objects)]
     return Capture("+".join(names), about, ordered, takes, splits, warnings, bop_sources=used)
@@ -135,10 +141,10 @@ def _renamed(folder: SceneFolder, entry: SceneEntry, scene_id: int, dataset: str
     return Scene(folder.split, scene_id, sequence, (), conditions, extras=entry.extras)
 
 
-def _split(
-    name: str, sources: Sequence[SceneFolders], scenes: Sequence[Scene], targets: Mapping[int, ListedTargets]
+def carried_split(
+    name: str, stored: Sequence[StoredSplit], scenes: Sequence[Scene], targets: Mapping[int, ListedTargets]
 ) -> Split:
-    stored = [source.splits[name] for source in sources if name in source.splits]
+    """Describe the split `name`, whose scenes come from the `stored` ones. `scenes` are those of all splits."""
     grid, *others = (split.manifest.grid for split in stored)
     kept = defaultdict(list)
     for scene in scenes:
@@ -146,7 +152,7 @@ def _split(
     narrowed = grid.narrowed(name, kept) if grid and all(other == grid for other in others) else None
     is_private, has_bop_targets = (
         any(split.is_private for split in stored),
-        stored[0].store.targets_suffixes.get(name) == "",
+        stored[0].store.targets_suffixes.get(stored[0].name) == "",
     )
     return Split(stored[0].manifest.title, narrowed, is_private, targets, has_bop_targets)
 
@@ -155,12 +161,12 @@ def _distinct(values: Iterable[str | None]) -> list[str | None]:
     return list(dict.fromkeys(values))
 
 
-def _infos(sources: Sequence[SceneFolders]) -> list[DatasetInfo]:
+def _infos(sources: Sequence[Store]) -> list[DatasetInfo]:
     """Another tool's dataset_info.json may use bopkit's keys in another sense."""
     return [source.info if source.info.is_ours else DatasetInfo("") for source in sources]
 
 
-def _about(sources: Sequence[SceneFolders]) -> Document:
+def carried_about(sources: Sequence[Store]) -> Document:
     """Keep what all agree on, and every source's credits."""
     infos = _infos(sources)
     stated = {key: _distinct(getattr(info, key) for info in infos) for key in ("license", "rig", "protocol")}

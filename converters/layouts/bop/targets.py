@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from bopkit.bop import layout
 from bopkit.model import ListedTargets
-from bopkit.store.scenes import SceneFolders, SceneSplit
+from bopkit.store.base import StoredSplit
+from bopkit.store.scenes import SceneFolders
 from bopkit.store.targets import are_as_derived, listed_images, read_lists
 
 
 def carried_targets(
-    split: SceneSplit, first_id: int, obj_ids: Mapping[int, int], is_repaired: bool
+    split: StoredSplit, first_id: int, obj_ids: Mapping[int, int], is_repaired: bool
 ) -> dict[int, ListedTargets]:
     """Return what the split's lists say of each scene, by its new id. Lists that bopkit derived are derived again.
 

@@ -1,0 +1,1 @@
+"""What simulators write: a JSON file beside each image."""

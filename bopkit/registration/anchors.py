@@ -4,8 +4,6 @@ Depth says little about a motion along a surface, and a sensor's bias passes for
 a point of the model, the normal of a plane through the camera in which the point should lie, and a weight.
 """
 
-from dataclasses import replace
-
 import cv2
 import numpy as np
 
@@ -14,7 +12,6 @@ from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.masks import Window
 from bopkit.geometry.mesh import unit
 from bopkit.geometry.poses import invert, transform_points
-from bopkit.geometry.render import render_depth
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.rgbd import RgbdImage
 
@@ -32,7 +29,7 @@ def outline_anchors(model: PreparedModel, image: RgbdImage, cam_T_model: Floats,
     if image.rgb is None or image.depth_mm is None:
         return NO_ANCHORS
     camera = image.camera
-    patch = render_depth(model.mesh, cam_T_model, replace(camera, cx=camera.cx + 0.5, cy=camera.cy + 0.5))
+    patch = model.rendered(cam_T_model, camera)
     mask, corner = (patch.depth_mm > 0).view(np.uint8), np.array([patch.window.left, patch.window.top])
     if np.count_nonzero(mask) < _LINES:
         return NO_ANCHORS

@@ -1,6 +1,7 @@
 """How well a pose agrees with one depth image."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -15,12 +16,13 @@ from bopkit.registration.model import PreparedModel
 from bopkit.registration.projective import AGREES, CLOSE_BY, SEEN_THROUGH
 from bopkit.registration.rgbd import RgbdImage
 
+PosedImage = tuple[RgbdImage, Floats]  # with its cam_T_world
 FitVerdict = Literal["good", "doubtful", "unseen"]
 _POINTS = 1000
 _MOST_TOLERANCE, _RIM = 0.05, 0.08  # of the diameter
 _NOISE_SIGMAS, _NOISE_STEP_PX = 3.0, 3
-_LEAST_VISIBLE, _LEAST_AGREEING, _MOST_SEEN_THROUGH, _MOST_FLUSH = 0.25, 0.65, 0.1, 0.6
-_SEEN_THROUGH_COST, _FLUSH_COST = 2.0, 0.5
+_LEAST_VISIBLE, _LEAST_AGREEING, _MOST_SEEN_THROUGH, _MOST_FLUSH = 0.25, 0.65, 0.1, 0.5
+_SEEN_THROUGH_COST = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,14 +53,30 @@ class DepthComparison(NamedTuple):
     findings: Ints  # (M, P), from AGREES to UNMEASURED
     areas: Floats  # (M, P), in proportion to what each covers of the picture
     errors_mm: Floats  # (M, P), positive where the depth lies behind
-    flush: Floats  # (M,): the share of the outline where the surface goes on, as when a face lies in the table
+    flush: Floats  # (M,): the share that is level with its surroundings, as a model that has sunk into the table is
 
     def share(self, finding: int) -> Floats:
         return self._mean(self.findings == finding)
 
     def scores(self, tolerance_mm: float) -> Floats:
         closeness = self._mean((self.findings == AGREES) * (1 - np.abs(self.errors_mm) / tolerance_mm))
-        return closeness * (1 - _FLUSH_COST * self.flush) - _SEEN_THROUGH_COST * self.share(SEEN_THROUGH)
+        return closeness * (1 - self.flush) - _SEEN_THROUGH_COST * self.share(SEEN_THROUGH)
+
+    def fit(self, tolerance_mm: float) -> PoseFit:
+        """Sum up the comparison of a single pose."""
+        agreeing, through, close_by = (float(self.share(finding)[0]) for finding in (AGREES, SEEN_THROUGH, CLOSE_BY))
+        if not (visible := agreeing + through + close_by):
+            return PoseFit(math.inf, 0.0, 0.0, 0.0, 0.0, "unseen")
+        agreeing, through = agreeing / visible, through / visible
+        is_good = agreeing >= _LEAST_AGREEING and through <= _MOST_SEEN_THROUGH and self.flush[0] <= _MOST_FLUSH
+        return PoseFit(
+            float(np.median(np.abs(self.errors_mm[self.findings <= CLOSE_BY]))),
+            agreeing,
+            visible,
+            through,
+            float(self.scores(tolerance_mm)[0]),
+            "unseen" if visible < _LEAST_VISIBLE else "good" if is_good else "doubtful",
+        )
 
     def _mean(self, values: NDArray[np.generic]) -> Floats:
         mean: Floats = np.einsum("mp,mp->m", self.areas, values) / np.maximum(self.areas.sum(axis=1), 1e-9)
@@ -109,20 +127,13 @@ def scores_of(model: PreparedModel, image: RgbdImage, poses: Floats, tolerance_m
     return compare_with_depth(model, image, poses, tolerance_mm, points).scores(tolerance_mm)
 
 
+def mean_scores(model: PreparedModel, views: Sequence[PosedImage], poses: Floats, tolerance_mm: float) -> Floats:
+    """Return the score of each of (M, 4, 4) world_T_model over several views."""
+    mean: Floats = np.mean([scores_of(model, image, at @ poses, tolerance_mm, _POINTS) for image, at in views], axis=0)
+    return mean
+
+
 def fit_of(model: PreparedModel, image: RgbdImage, cam_T_model: Floats, tolerance_mm: float | None = None) -> PoseFit:
     """Judge a pose by one image's depth. Whatever lies well before the model is taken to hide it."""
     tolerance_mm = tolerance_mm or tolerance_for(model, image, cam_T_model)
-    found = compare_with_depth(model, image, cam_T_model, tolerance_mm)
-    agreeing, through, close_by = (float(found.share(finding)[0]) for finding in (AGREES, SEEN_THROUGH, CLOSE_BY))
-    if not (visible := agreeing + through + close_by):
-        return PoseFit(math.inf, 0.0, 0.0, 0.0, 0.0, "unseen")
-    agreeing, through = agreeing / visible, through / visible
-    is_good = agreeing >= _LEAST_AGREEING and through <= _MOST_SEEN_THROUGH and found.flush[0] <= _MOST_FLUSH
-    return PoseFit(
-        float(np.median(np.abs(found.errors_mm[found.findings <= CLOSE_BY]))),
-        agreeing,
-        visible,
-        through,
-        float(found.scores(tolerance_mm)[0]),
-        "unseen" if visible < _LEAST_VISIBLE else "good" if is_good else "doubtful",
-    )
+    return compare_with_depth(model, image, cam_T_model, tolerance_mm).fit(tolerance_mm)

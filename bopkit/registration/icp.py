@@ -10,7 +10,7 @@ from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import nearest_rotation, rigid
 from bopkit.registration import projective
 from bopkit.registration.anchors import NO_ANCHORS, outline_anchors
-from bopkit.registration.fit import depth_and_lens, scores_of, tolerance_for
+from bopkit.registration.fit import PosedImage, depth_and_lens, scores_of, tolerance_for
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.rgbd import RgbdImage
 
@@ -32,7 +32,7 @@ class DepthViews(NamedTuple):
         return cls(np.eye(4)[None], depth_mm[None], lens[None])
 
     @classmethod
-    def of(cls, views: Sequence[tuple[RgbdImage, Floats]]) -> "DepthViews":
+    def of(cls, views: Sequence[PosedImage]) -> "DepthViews":
         """Join images, each with its cam_T_world."""
         depths_mm, lenses = zip(*(depth_and_lens(image) for image, _ in views), strict=True)
         padded = np.zeros((len(views), *np.max([depth_mm.shape for depth_mm in depths_mm], axis=0)), np.float32)
@@ -81,7 +81,7 @@ def made_rigid(pose: Floats) -> Floats:
 
 
 def snap_to_depth(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) -> Floats:
-    """Move a nearly right pose onto the depth and the colour image's outline. It stays where it is if there is no depth near it."""
+    """Move a nearly right pose onto the depth and the colour image's outline. It stays put if no depth is near it."""
     start, views = made_rigid(cam_T_model), DepthViews.single(image)
     tolerance_mm = tolerance_for(model, image, start)
     reaches_mm = narrowing(model, tolerance_mm)

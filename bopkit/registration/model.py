@@ -1,6 +1,6 @@
 """What fitting needs of a mesh, worked out once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.diameter import diameter
 from bopkit.geometry.mesh import Mesh, unit
 from bopkit.geometry.poses import rigid, transform_points
-from bopkit.geometry.render import render_depth
+from bopkit.geometry.render import DepthPatch, render_depth
 from bopkit.geometry.surface import SurfacePoints
 from bopkit.model import ObjectModel
 
@@ -81,6 +81,10 @@ class PreparedModel:
         differences = (cam_T_first @ self.symmetries - cam_T_second)[:, :3]
         offsets_mm = differences[..., :3] @ self.extremes_mm.T + differences[..., 3:]
         return float(np.sqrt(np.square(offsets_mm).sum(axis=1).max(axis=1).min()))
+
+    def rendered(self, cam_T_model: Floats, camera: Pinhole) -> DepthPatch:
+        """Render the depth that an `RgbdImage` with this camera would hold."""
+        return render_depth(self.mesh, cam_T_model, replace(camera, cx=camera.cx + 0.5, cy=camera.cy + 0.5))
 
     def centre_in(self, cam_T_model: Floats) -> Floats:
         """Return where (..., 4, 4) poses put the centre of the surface."""

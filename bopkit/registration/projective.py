@@ -280,6 +280,33 @@ def _finding(
     return SEEN_THROUGH
 
 
+@njit(error_model="numpy")
+def _flush_share(
+    depth_mm: Array, middle: tuple[float, float], offsets_px: Floats, findings: Ints, rim_px: float, within_mm: float
+) -> float:
+    """Draw lines across a model, and count those where it agrees with depth that runs straight on from side to side."""
+    radii_px, witnesses = np.zeros(_SECTORS), np.full(_SECTORS, -1)
+    for row in range(min(len(findings), 10 * _SECTORS)):
+        du, dv = offsets_px[row, 0], offsets_px[row, 1]
+        sector, radius_px = int((math.atan2(dv, du) / math.tau + 1) * _SECTORS) % _SECTORS, math.hypot(du, dv)
+        radii_px[sector] = max(radii_px[sector], radius_px)
+        if findings[row] == AGREES and radius_px > 0:
+            witnesses[sector] = row
+    lines = level = 0
+    for sector in range(_SECTORS):
+        if witnesses[sector] >= 0:
+            du, dv = offsets_px[witnesses[sector], 0], offsets_px[witnesses[sector], 1]
+            ahead = (radii_px[sector] + rim_px) / math.hypot(du, dv)
+            back = (radii_px[(sector + _SECTORS // 2) % _SECTORS] + rim_px) / math.hypot(du, dv)
+            ahead_mm = _depth_at(depth_mm, middle[0] + ahead * du, middle[1] + ahead * dv)
+            back_mm = _depth_at(depth_mm, middle[0] - back * du, middle[1] - back * dv)
+            if ahead_mm > 0 and back_mm > 0:  # on a plane, the inverse of depth is linear
+                straight_mm = (ahead + back) / ((back + 1) / ahead_mm + (ahead - 1) / back_mm)
+                level += abs(_depth_at(depth_mm, middle[0] + du, middle[1] + dv) - straight_mm) < within_mm
+                lines += 1
+    return level / max(lines, _SECTORS / 4)
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def compare(
     samples: ModelSamples, poses: Floats, depth_mm: Array, lens: Floats, tolerance_mm: float, count: int, rim_mm: float
@@ -287,38 +314,26 @@ def compare(
     """Compare (M, 4, 4) cam_T_model with one depth image.
 
     Returns, each as (M, count), the samples' indices, findings, areas in the picture, and measured less expected depth
-    across the surface. Last is the (M,) share of each outline where the surface goes on `rim_mm` beyond it.
+    across the surface. Last is the (M,) share of each that is level with what lies `rim_mm` beyond its outline.
     """
     shape, points, normals = (len(poses), count), samples.points_mm, samples.normals
     indices, findings = np.zeros(shape, np.int32), np.full(shape, UNMEASURED, np.int32)
     areas, errors_mm, flush = np.zeros(shape), np.zeros(shape), np.zeros(len(poses))
     margin_px = max(1, round(lens[0] / 350))
     for row in range(len(poses)):
-        pose, radii, outermost = poses[row], np.zeros(_SECTORS), np.zeros(_SECTORS, np.int32)
-        middle = _pixel(_placed(pose, samples.centre_mm[0], samples.centre_mm[1], samples.centre_mm[2]), lens)
-        seen = _seen(samples, pose)
+        pose, offsets_px = poses[row], np.zeros((count, 2))
+        centre = _placed(pose, samples.centre_mm[0], samples.centre_mm[1], samples.centre_mm[2])
+        middle, seen = _pixel(centre, lens), _seen(samples, pose)
         for column in range(min(count, len(seen))):
             index = seen[column]
-            point, normal, facing = _in_camera(points, normals, index, pose)
+            point, _, facing = _in_camera(points, normals, index, pose)
             if index < 0 or not facing > _LEAST_FACING or point[2] < 1:
                 continue
             (u, v), slant = _pixel(point, lens), max(facing, _LEAST_SLANT)
             indices[row, column], areas[row, column] = index, facing
             findings[row, column] = _finding(depth_mm, u, v, point[2], slant, tolerance_mm, margin_px)
             errors_mm[row, column] = (_depth_at(depth_mm, u, v) - point[2]) * slant
-            if rim_mm > 0:
-                du, dv = u - middle[0], v - middle[1]
-                sector = int((math.atan2(dv, du) / math.tau + 1) * _SECTORS) % _SECTORS
-                if du * du + dv * dv > radii[sector]:
-                    radii[sector], outermost[sector] = du * du + dv * dv, index
-        sectors = 0
-        for sector in range(_SECTORS):
-            if radii[sector] > 0:
-                point, normal, _ = _in_camera(points, normals, outermost[sector], pose)
-                u, v = _pixel(point, lens)
-                stretch = (rim_mm * lens[0] / point[2] + 2 * margin_px) / math.sqrt(radii[sector])
-                u, v = u + (u - middle[0]) * stretch, v + (v - middle[1]) * stretch
-                z_mm, sectors = _depth_at(depth_mm, u, v), sectors + 1
-                flush[row] += z_mm > 0 and abs(_off_plane_mm(point, normal, u, v, z_mm, lens)) < tolerance_mm / 2
-        flush[row] /= max(1, sectors)
+            offsets_px[column, 0], offsets_px[column, 1] = u - middle[0], v - middle[1]
+        rim_px = rim_mm * lens[0] / max(centre[2], 1.0) + 2 * margin_px
+        flush[row] = _flush_share(depth_mm, middle, offsets_px, findings[row], rim_px, tolerance_mm / 2)
     return indices, findings, areas, errors_mm, flush

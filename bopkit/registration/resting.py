@@ -11,20 +11,19 @@ from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.masks import Window
 from bopkit.geometry.mesh import unit
-from bopkit.geometry.poses import invert, transform_points
-from bopkit.registration.fit import compare_with_depth, deviation, scores_of, tolerance_for
-from bopkit.registration.icp import DepthViews, align, made_rigid, narrowing, weakest_motions
+from bopkit.geometry.poses import transform_points
+from bopkit.registration.fit import PosedImage, compare_with_depth, deviation, mean_scores, tolerance_for
+from bopkit.registration.freedom import back_along, unseen_motions
+from bopkit.registration.icp import DepthViews, align, made_rigid, narrowing
 from bopkit.registration.model import PreparedModel
-from bopkit.registration.projective import AGREES, LEAST_SENSITIVITY, moved
+from bopkit.registration.projective import AGREES
 from bopkit.registration.rgbd import RgbdImage
 
-PosedImage = tuple[RgbdImage, Floats]  # with its cam_T_world
 MOST_VIEWS = 48  # more add time and no accuracy
 _MOST_PIXELS = 256 * 256
 _MARGIN = 0.25  # of the diameter, around the model in a cropped view
 _ROUGH_POINTS, _FINE_POINTS = 400, 3000
 _TUKEY_SIGMAS, _LEAST_REACH_MM = 4.685, 1.0
-_PROBE, _LEAST_LOSS = 0.04, 0.01  # a share of the diameter, and what a move by as much has to cost of the score
 
 
 class Freedom(NamedTuple):
@@ -97,15 +96,9 @@ def refine_resting(model: PreparedModel, views: Iterable[PosedImage], world_T_mo
         return None
     stack = DepthViews.of(crops)
     tolerance_mm = float(np.median([tolerance_for(model, image, pose @ start) for image, pose in crops]))
-
-    def scores(poses: Floats) -> Floats:
-        by_view = [scores_of(model, image, pose @ poses, tolerance_mm, _FINE_POINTS) for image, pose in crops]
-        mean: Floats = np.mean(by_view, axis=0)
-        return mean
-
     reaches_mm = narrowing(model, tolerance_mm)
     tried = np.array([align(model, stack, start, reaches_mm[i:], steps=12, points=_ROUGH_POINTS) for i in (2, 0)])
-    best, reach_mm = tried[scores(tried).argmax()], tolerance_mm
+    best, reach_mm = tried[mean_scores(model, crops, tried, tolerance_mm).argmax()], tolerance_mm
     for _ in range(2):
         compared = [compare_with_depth(model, image, pose @ best, tolerance_mm) for image, pose in crops]
         errors_mm = np.concatenate([view.errors_mm[view.findings == AGREES] for view in compared])
@@ -113,30 +106,9 @@ def refine_resting(model: PreparedModel, views: Iterable[PosedImage], world_T_mo
             return None
         reach_mm = max(_LEAST_REACH_MM, _TUKEY_SIGMAS * deviation(errors_mm))
         best = align(model, stack, best, reach_mm, points=_FINE_POINTS)
-    motions, sensitivities = weakest_motions(model, stack, best, reach_mm)
-    freedoms, centre_mm = [], model.samples.centre_mm
-    for is_turn, motion in _turns_and_slides(model, motions[sensitivities < LEAST_SENSITIVITY]):
-        probes = [moved(best, sign * _PROBE * model.diameter_mm * motion, centre_mm) for sign in (0, 1, -1)]
-        here, *beside = scores(np.array(probes))
-        if max(beside) > here - _LEAST_LOSS:  # so the outline does not show it either
-            axis = unit(best[:3, :3] @ (motion[:3] if is_turn else motion[3:]))
-            freedoms.append(Freedom(is_turn, tuple((axis * np.sign(axis[np.abs(axis).argmax()])).tolist())))
-            best = _back_along(model, best, motion, start)
+    freedoms = []
+    for is_turn, motion in unseen_motions(model, crops, best, tolerance_mm):
+        axis = unit(best[:3, :3] @ (motion[:3] if is_turn else motion[3:]))
+        freedoms.append(Freedom(is_turn, tuple((axis * np.sign(axis[np.abs(axis).argmax()])).tolist())))
+        best = back_along(model, best, motion, start)
     return RestingPose(best, freedoms)
-
-
-def _turns_and_slides(model: PreparedModel, motions: Floats) -> list[tuple[bool, Floats]]:
-    """Sort unseen motions, which come mixed, into turns and slides."""
-    turning = np.linalg.solve(model.samples.unit_motions, motions.T)[:3]
-    turn_shares, mixes = np.linalg.eigh(turning.T @ turning)
-    return list(zip((turn_shares > 0.1).tolist(), mixes.T @ motions, strict=True))
-
-
-def _back_along(model: PreparedModel, pose: Floats, motion: Floats, start: Floats) -> Floats:
-    """Undo as much of one motion as has crept into a pose since the start."""
-    samples = model.samples
-    flow = np.cross(motion[:3], samples.points_mm - samples.centre_mm) + motion[3:]
-    for _ in range(3):
-        offsets_mm = transform_points(invert(pose) @ start, samples.points_mm) - samples.points_mm
-        pose = moved(pose, np.vdot(flow, offsets_mm) / np.vdot(flow, flow) * motion, samples.centre_mm)
-    return pose

@@ -12,11 +12,13 @@ from bopkit.registration.odometry.kernels import CONTRAST, GAP, GREY, POINT
 from bopkit.registration.odometry.pyramids import FEWEST_POINTS, PATCHES, PyramidLevel, SurfacePoints
 
 _CUTOFF = 4.0  # spreads, at which a point has a quarter of its weight
+_SPREAD_PER_MEDIAN = 1.48  # of normal noise
 _LEAST_SPREAD_PX, _LEAST_SPREAD_GREY = 0.25, 1.0
 _STRONG_CONTRAST = 4.0  # beyond it, a point's error in grey is mostly that of its position
 _SAME_SURFACE = 0.015  # as a share of the distance
 _MISFIT_PX, _MISFIT_GREY, _MISFIT_SHARE = 0.7, 4.0, 0.25
 _LEAST_OVERLAP, _LEAST_AGREEING, _LEAST_ALIKE = 0.25, 0.5, 0.55
+_MOST_FLOATING = 0.03  # of the agreeing surface
 _FEW_POINTS = 4  # say too little about their patch's light
 _NUDGE_PX, _SIGNIFICANT = 4.0, 4.0
 
@@ -33,7 +35,7 @@ def _median(values: Floats, default: float) -> float:
 
 
 class FrameComparison:
-    """Points beside what another frame shows at their places, with errors in units of the usual one."""
+    """Points beside what another frame shows at their places. Errors are in units of their spread."""
 
     def __init__(self, source: SurfacePoints, target: PyramidLevel, b_T_a: Floats) -> None:
         self.source, self._target, self.b_T_a = source, target, b_T_a
@@ -41,18 +43,17 @@ class FrameComparison:
         depths_mm = found[:, POINT + 2]
         self._distance_mm = _median(depths_mm, 1.0)
         self._pixel_mm = self._distance_mm / target.camera.fx
+        # By the surface that its points stand for, a table outweighs a hand before the lens.
+        self._areas = np.minimum(source.points_mm[:, 2] / _median(source.points_mm[:, 2], 1.0), 2) ** 2
         self._gain = _median((found[:, GREY] + 1) / (source.greys + 1), 1.0)  # the exposure may have changed
         self._expected_greys = self._gain * source.greys
         self._expected_greys += self._sheen()
         noise_in_depth = 0.5 + 0.5 * (depths_mm / self._distance_mm) ** 2
         noise_in_grey = np.where(source.contrasts > 0, np.sqrt(1 + (source.contrasts / _STRONG_CONTRAST) ** 2), np.nan)
         self._spreads = np.array([noise_in_depth, noise_in_grey])
-        least = _LEAST_SPREAD_PX * self._pixel_mm, _LEAST_SPREAD_GREY
-        usual = [
-            [max(1.48 * _median(np.abs(row), 0), low)] for row, low in zip(self._errors(found), least, strict=True)
-        ]
-        self._spreads *= usual
-        self._usual_errors = self._errors(found)
+        usual = [_SPREAD_PER_MEDIAN * _median(row, 0) for row in np.abs(self._errors(found))]
+        self._spreads *= np.maximum(usual, (_LEAST_SPREAD_PX * self._pixel_mm, _LEAST_SPREAD_GREY))[:, None]
+        self._current_errors = self._errors(found)
 
     def _look_up(self, b_T_a: Floats) -> Floats:
         source, (camera, grey, per_mm) = self.source, self._target
@@ -60,10 +61,8 @@ class FrameComparison:
 
     def _sheen(self) -> Floats:
         """Return how much brighter each point's patch has become as a whole, as gloss and shadows make it."""
-        patches, changes = (
-            self.source.patches,
-            np.where(self.is_agreeing, self._found[:, GREY] - self._expected_greys, 0),
-        )
+        patches = self.source.patches
+        changes = np.where(self.is_agreeing, self._found[:, GREY] - self._expected_greys, 0)
         return np.bincount(patches, changes)[patches] / (np.bincount(patches, self.is_agreeing)[patches] + _FEW_POINTS)
 
     def _errors(self, found: Floats) -> Floats:
@@ -71,21 +70,22 @@ class FrameComparison:
 
     @cached_property
     def is_measured(self) -> Bools:
-        return np.isfinite(self._usual_errors[0])
+        return np.isfinite(self._current_errors[0])
 
     @cached_property
     def is_agreeing(self) -> Bools:
         return np.abs(self._found[:, GAP]) < _SAME_SURFACE * self._found[:, POINT + 2]
 
     @cached_property
+    def _is_floating(self) -> Bools:
+        return self._found[:, GAP] < -_SAME_SURFACE * self._found[:, POINT + 2]
+
+    @cached_property
     def is_misfit(self) -> Bools:
         """Which points lie where the other frame saw empty space, or a surface of another brightness."""
-        found, contrasts = self._found, self.source.contrasts
-        is_recoloured = np.abs(found[:, GREY] - self._expected_greys) > self._gain * (
-            _MISFIT_PX * contrasts + _MISFIT_GREY
-        )
-        is_floating = found[:, GAP] < -_SAME_SURFACE * found[:, POINT + 2]
-        return is_floating | (is_recoloured & self.is_agreeing & (contrasts > 0))
+        contrasts, changes = self.source.contrasts, np.abs(self._found[:, GREY] - self._expected_greys)
+        is_recoloured = changes > self._gain * (_MISFIT_PX * contrasts + _MISFIT_GREY)
+        return self._is_floating | (is_recoloured & self.is_agreeing & (contrasts > 0))
 
     def misfit_patches(self, usual_share: float = 0.0) -> Bools:
         """Tell which patches do not fit, which their points show far more surely together than alone."""
@@ -102,9 +102,8 @@ class FrameComparison:
         return self.is_misfit | (self.is_agreeing & (self.source.contrasts > 0))
 
     def area_gained_over(self, other: "FrameComparison") -> float:
-        """Measure the surface that fits here and not there. By its area, a table outweighs a hand before the lens."""
-        depths_mm = self.source.points_mm[self.is_agreeing & ~self.is_misfit & other.is_misfit, 2]
-        return float(np.square(np.minimum(depths_mm, 2 * self._distance_mm)).sum())
+        """Measure the surface that fits here and not there."""
+        return float(self._areas[self.is_agreeing & ~self.is_misfit & other.is_misfit].sum())
 
     def pixels_from(self, b_T_a: Floats) -> float:
         """Measure how far the points typically are from where another motion would put them."""
@@ -112,7 +111,8 @@ class FrameComparison:
         return float(np.linalg.norm(shifts_mm, axis=1).mean()) / self._pixel_mm
 
     def products(self) -> Floats:
-        return kernels.normal_equations(self._found, self._usual_errors, self._spreads, _CUTOFF)
+        weights = np.minimum(self._areas, 1) ** 2  # what is near is the likeliest to move, and would pull the hardest
+        return kernels.normal_equations(self._found, self._current_errors, self._spreads, weights, _CUTOFF)
 
     def improved(self) -> Floats:
         """Return b_T_a after one Gauss-Newton step."""
@@ -126,7 +126,13 @@ class FrameComparison:
         needed = max(FEWEST_POINTS, _LEAST_OVERLAP * len(contrasts), _LEAST_AGREEING * self.is_measured.sum())
         is_edge = is_agreeing & (contrasts > 0)
         is_alike = self._found[is_edge, CONTRAST] > 0.25 * self._gain * contrasts[is_edge]
-        return bool(is_agreeing.sum() >= needed and is_alike.sum() >= _LEAST_ALIKE * len(is_alike) - FEWEST_POINTS / 10)
+        # A bare table agrees with many motions, so it cannot outvote what is seen through.
+        support = max(self._areas[is_edge].sum(), _MOST_FLOATING * self._areas[is_agreeing].sum())
+        return bool(
+            is_agreeing.sum() >= needed
+            and is_alike.sum() >= _LEAST_ALIKE * len(is_alike) - FEWEST_POINTS / 10
+            and self._areas[self._is_floating].sum() < support
+        )
 
     def is_pinned(self) -> bool:
         """Tell whether the fit gets clearly worse in the directions that are least constrained.
@@ -141,7 +147,7 @@ class FrameComparison:
         motions = np.eye(6)
         motions[:, :3] = np.vstack([np.eye(3), np.cross(np.eye(3), centre_mm)]) / radius_mm
         directions = motions @ np.linalg.eigh(motions.T @ self.products()[:6, :6] @ motions)[1]
-        here = _losses(self._usual_errors)
+        here = _losses(self._current_errors)
         for nudge in directions.T[:3] * _NUDGE_PX * self._pixel_mm:
             for sign in (1, -1):
                 rises = _losses(self._errors(self._look_up(_moved(self.b_T_a, sign * nudge)))) - here

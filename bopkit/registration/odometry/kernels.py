@@ -62,7 +62,7 @@ def compare(
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def normal_equations(found: Floats, errors: Floats, spreads: Floats, cutoff: float) -> Floats:
+def normal_equations(found: Floats, errors: Floats, spreads: Floats, weights: Floats, cutoff: float) -> Floats:
     """Return the (7, 7) robustly weighted products of each error's six slopes and the error itself.
 
     `errors` is (2, N), of depth and of grey, in units of their `spreads`, and NaN where there is none.
@@ -73,7 +73,7 @@ def normal_equations(found: Floats, errors: Floats, spreads: Floats, cutoff: flo
         for kind in range(2):
             if not np.isnan(errors[kind, index]):
                 squared += errors[kind, index] ** 2
-        weight = 1 / (1 + squared / cutoff**2) ** 2  # one for both, since what has moved is wrong in both
+        weight = weights[index] / (1 + squared / cutoff**2) ** 2  # what has moved is wrong in both
         x, y, z = found[index, POINT], found[index, POINT + 1], found[index, POINT + 2]
         for kind in range(2):
             if np.isnan(errors[kind, index]):

@@ -12,6 +12,7 @@ from bopkit.registration import projective
 from bopkit.registration.anchors import NO_ANCHORS, outline_anchors
 from bopkit.registration.fit import PosedImage, depth_and_lens, scores_of, tolerance_for
 from bopkit.registration.model import PreparedModel
+from bopkit.registration.motions import back_along, own_motions
 from bopkit.registration.rgbd import RgbdImage
 
 _WIDEST_REACH = 0.15  # of the diameter
@@ -91,4 +92,4 @@ def snap_to_depth(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) -
     for _ in range(2):
         anchors = outline_anchors(model, image, best, tolerance_mm)
         best = align(model, views, best, tolerance_mm, steps=12, points=1500, anchors=anchors)
-    return best
+    return back_along(model, best, own_motions(model), start)

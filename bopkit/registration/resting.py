@@ -13,9 +13,10 @@ from bopkit.geometry.masks import Window
 from bopkit.geometry.mesh import unit
 from bopkit.geometry.poses import transform_points
 from bopkit.registration.fit import PosedImage, compare_with_depth, deviation, mean_scores, tolerance_for
-from bopkit.registration.freedom import back_along, unseen_motions
+from bopkit.registration.freedom import unseen_motions
 from bopkit.registration.icp import DepthViews, align, made_rigid, narrowing
 from bopkit.registration.model import PreparedModel
+from bopkit.registration.motions import back_along
 from bopkit.registration.projective import AGREES
 from bopkit.registration.rgbd import RgbdImage
 
@@ -110,5 +111,5 @@ def refine_resting(model: PreparedModel, views: Iterable[PosedImage], world_T_mo
     for is_turn, motion in unseen_motions(model, crops, best, tolerance_mm):
         axis = unit(best[:3, :3] @ (motion[:3] if is_turn else motion[3:]))
         freedoms.append(Freedom(is_turn, tuple((axis * np.sign(axis[np.abs(axis).argmax()])).tolist())))
-        best = back_along(model, best, motion, start)
+        best = back_along(model, best, motion[None], start)
     return RestingPose(best, freedoms)

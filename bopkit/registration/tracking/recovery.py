@@ -31,11 +31,11 @@ def poses_nearby(
 
 
 def without(model: PreparedModel, image: RgbdImage, cam_T_model: Floats, tolerance_mm: float) -> RgbdImage:
-    """Return the depth with a hole in place of the object at a pose."""
+    """Return an image whose depth has a hole in place of the object at a pose."""
     patch, depth_mm = model.rendered(cam_T_model, image.camera), depth_and_lens(image)[0].copy()
     around = depth_mm[patch.window.slices]
     around[(patch.depth_mm > 0) & (np.abs(around - patch.depth_mm) < 3 * tolerance_mm)] = 0
-    return RgbdImage(image.camera, depth_mm)
+    return RgbdImage(image.camera, depth_mm, image.rgb)
 
 
 def _on_the_depth(model: PreparedModel, image: RgbdImage, cam_T_model: Floats, within_mm: float) -> Floats:

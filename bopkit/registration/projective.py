@@ -281,6 +281,13 @@ def _finding(
 
 
 @njit(error_model="numpy")
+def _room_px(depth_mm: Array, u: float, v: float, du: float, dv: float) -> float:
+    """Measure how far it is from a pixel to the image's border, along a direction."""
+    across, down = depth_mm.shape[1] - 1 - u if du > 0 else u, depth_mm.shape[0] - 1 - v if dv > 0 else v
+    return max(0.0, min(across / (abs(du) + 1e-9), down / (abs(dv) + 1e-9)) - 1e-3)
+
+
+@njit(error_model="numpy")
 def _flush_share(
     depth_mm: Array, middle: tuple[float, float], offsets_px: Floats, findings: Ints, rim_px: float, within_mm: float
 ) -> float:
@@ -296,13 +303,17 @@ def _flush_share(
     for sector in range(_SECTORS):
         if witnesses[sector] >= 0:
             du, dv = offsets_px[witnesses[sector], 0], offsets_px[witnesses[sector], 1]
-            ahead = (radii_px[sector] + rim_px) / math.hypot(du, dv)
-            back = (radii_px[(sector + _SECTORS // 2) % _SECTORS] + rim_px) / math.hypot(du, dv)
-            ahead_mm = _depth_at(depth_mm, middle[0] + ahead * du, middle[1] + ahead * dv)
-            back_mm = _depth_at(depth_mm, middle[0] - back * du, middle[1] - back * dv)
-            if ahead_mm > 0 and back_mm > 0:  # on a plane, the inverse of depth is linear
-                straight_mm = (ahead + back) / ((back + 1) / ahead_mm + (ahead - 1) / back_mm)
-                level += abs(_depth_at(depth_mm, middle[0] + du, middle[1] + dv) - straight_mm) < within_mm
+            u, v, radius_px = middle[0] + du, middle[1] + dv, math.hypot(du, dv)
+            du, dv = du / radius_px, dv / radius_px
+            wanted_ahead = radii_px[sector] + rim_px - radius_px
+            wanted_back = radii_px[(sector + _SECTORS // 2) % _SECTORS] + rim_px + radius_px
+            ahead = min(wanted_ahead, _room_px(depth_mm, u, v, du, dv))
+            back = min(wanted_back, _room_px(depth_mm, u, v, -du, -dv))
+            ahead_mm = _depth_at(depth_mm, u + ahead * du, v + ahead * dv)
+            back_mm = _depth_at(depth_mm, u - back * du, v - back * dv)
+            if ahead_mm > 0 and back_mm > 0 and (ahead == wanted_ahead or back == wanted_back):
+                straight_mm = (ahead + back) / (back / ahead_mm + ahead / back_mm)  # a plane's inverse depth is linear
+                level += abs(_depth_at(depth_mm, u, v) - straight_mm) < within_mm
                 lines += 1
     return level / max(lines, _SECTORS / 4)
 

@@ -27,6 +27,7 @@ _SHORT_GAP, _LONG_GAP, _SEARCH_EVERY = 5, 30, 4  # frames; after a long gap, not
 _AS_USUAL, _LEAST_QUALITY = 0.85, 0.7
 _AS_GOOD = 0.85  # of a pose's score, which makes another a rival
 _LEAST_VISIBLE_ANEW, _COVERED = 0.45, 0.3  # shares of the model
+_LEAST_SHOWN = 40  # samples; a plate that is seen on edge fits anywhere
 _FORGETTING = 0.3
 
 
@@ -81,7 +82,7 @@ class ObjectTracker:
         return finished(self._model, self._memory, image, pose, tolerance_mm)
 
     def _fits(self, found: Sighting, least_quality: float) -> bool:
-        return found.fit.verdict == "good" and found.is_held and found.quality >= least_quality * self._usual_quality
+        return found.fit.verdict == "good" and found.quality >= least_quality * self._usual_quality
 
     def _is_within(self, diameters: float, first: Floats, second: Floats) -> bool:
         return self._model.distance_mm(first, second) < diameters * self._model.diameter_mm
@@ -89,7 +90,7 @@ class ObjectTracker:
     def _goes_on(self, found: Sighting) -> bool:
         """Tell whether a pose plainly continues the track, or is where the object stood before it was hidden."""
         last = self._last.pose
-        if not self._fits(found, _AS_USUAL):
+        if not (found.is_held and self._fits(found, _AS_USUAL)):
             return False
         if self._gap:
             return self._is_within(SAME_POSE, found.pose, last) and self._may_be_it(found) and self._is_unturned(found)
@@ -110,7 +111,7 @@ class ObjectTracker:
         best, *others = found
         rivals = (other for other in others if other.fit.score > _AS_GOOD * best.fit.score)
         is_alone = all(self._is_within(SAME_POSE, best.pose, rival.pose) for rival in rivals)
-        return best if is_alone and self._is_unturned(best) else None
+        return best if is_alone and best.is_held and self._is_unturned(best) else None
 
     def _may_be_it(self, found: Sighting) -> bool:
         if not self._gap and self._is_within(_SMALL_STEP, found.pose, self._last.pose):
@@ -118,6 +119,7 @@ class ObjectTracker:
         return (
             self._fits(found, _LEAST_QUALITY if self._gap < _SHORT_GAP else _AS_USUAL)
             and found.fit.visible > _LEAST_VISIBLE_ANEW
+            and len(found.shown) > _LEAST_SHOWN
             and angle_between_deg(found.pose, self._last.pose) < _MOST_TURN_DEG
             and self._memory.recognises(found.image, found.pose, found.shown) is not False
             and not any(self._may_be_the_copy(found, copy) for copy in self._copies_before())

@@ -22,6 +22,10 @@ if _typing.TYPE_CHECKING:
     from bopkit.geometry.render import Rendering as Rendering
     from bopkit.hub.publish import PublishSummary as PublishSummary
     from bopkit.hub.publish import publish as publish
+    from bopkit.labelling.clicks import ClickResult as ClickResult
+    from bopkit.labelling.clicks import LabelledSequence as LabelledSequence
+    from bopkit.labelling.clicks import Labelling as Labelling
+    from bopkit.labelling.clicks import label as label
     from bopkit.loader.dataset import Dataset as Dataset
     from bopkit.loader.loading import load as load
     from bopkit.loader.mixing import mix as mix
@@ -66,6 +70,7 @@ else:
         "exports.run": "ExportSummary export",
         "geometry.render": "Rendering",
         "hub.publish": "PublishSummary publish",
+        "labelling.clicks": "ClickResult LabelledSequence Labelling label",
         "loader.dataset": "Dataset",
         "loader.loading": "load",
         "loader.mixing": "mix",

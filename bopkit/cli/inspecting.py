@@ -2,16 +2,15 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from threading import Thread
 from typing import Annotated, Any
 
 import typer
 
 import bopkit
 from bopkit.cli.common import AsJson, ProgressBar, Scheduler, Workers, show_warnings
+from bopkit.cli.serving import NoOpen, Port, serve
 from bopkit.cli.tables import plain_text, show_table
 from bopkit.errors import BopkitError, counted
 from bopkit.remote.address import is_remote, parse_address
@@ -163,14 +162,10 @@ def view(
     ] = None,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="The split that the results are of.")] = None,
     camera: Annotated[str | None, typer.Option(metavar="NAME", help="The camera that the results are of.")] = None,
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="The port on 127.0.0.1.", show_default="a free one")
-    ] = 0,
-    no_open: Annotated[bool, typer.Option("--no-open", help="Print the address, but start no browser.")] = False,
+    port: Port = 0,
+    no_open: NoOpen = False,
 ) -> None:
     """Look through a dataset or a shard folder in a browser."""
-    import webbrowser
-
     from bopkit.viewer.server import Viewer
 
     scored = None
@@ -182,8 +177,5 @@ def view(
         show_warnings(scored.warnings)
     elif split is not None or camera is not None:
         raise BopkitError("--split and --camera go with --results", "Without results, choose them on the page.")
-    with Viewer(path, port, scored) as viewer, suppress(KeyboardInterrupt):
-        typer.echo(f"Showing {viewer.store.location} at {viewer.url} until you press Ctrl+C.")
-        if not no_open:  # some browsers return only when they are closed
-            Thread(target=webbrowser.open, args=(viewer.url,), daemon=True).start()
-        viewer.serve_forever()
+    with Viewer(path, port, scored) as viewer:
+        serve(viewer, f"Showing {viewer.store.location}", no_open)

@@ -13,6 +13,7 @@ from bopkit.cli.compare import compare
 from bopkit.cli.demo import demo
 from bopkit.cli.eval import eval
 from bopkit.cli.inspecting import info, validate, view
+from bopkit.cli.label import label
 from bopkit.cli.making import annotate, convert, init, merge, refine, undistort
 from bopkit.cli.sharing import card, diff, export, publish, pull, shard
 from bopkit.errors import BopkitError
@@ -27,7 +28,7 @@ _OS_HINTS = {
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-_MAKING = (demo, init, refine, convert, merge, annotate, undistort)
+_MAKING = (demo, init, label, refine, convert, merge, annotate, undistort)
 for command in (*_MAKING, validate, info, view, shard, card, diff, publish, pull, eval, compare, export):
     app.command()(command)
 

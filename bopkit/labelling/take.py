@@ -1,0 +1,196 @@
+"""One sequence as `label` works on it: its images, its camera's path, and the poses that came with it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from threading import RLock
+from typing import Any, TypeVar
+
+from filelock import FileLock
+
+from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.footage import Footage
+from bopkit.converters.capture.frame_names import FrameFinder
+from bopkit.converters.capture.instances.checks import PresentTake
+from bopkit.converters.capture.instances.records import (
+    InstanceRecord,
+    KeyFrame,
+    Matrix,
+    SuppliedEdit,
+    as_matrix,
+    as_transform,
+)
+from bopkit.converters.capture.objects import ObjectIndex
+from bopkit.converters.capture.rgbd import read_rgbd
+from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.capture.supplied.placements import placement_key, read_placements
+from bopkit.converters.capture.supplied.reading import by_copy, placed_in_frames, read_supplied, supplied_poses
+from bopkit.converters.trajectories.estimate import estimate_camera_path, has_depth
+from bopkit.converters.trajectories.saved import PATH_FILE
+from bopkit.converters.trajectories.sources import path_files, read_camera_path
+from bopkit.errors import BopkitError
+from bopkit.geometry.arrays import Floats
+from bopkit.geometry.poses import invert
+from bopkit.labelling.saving import LabelFile
+from bopkit.model import Image, ObjectModel
+from bopkit.registration.model import PreparedModel
+from bopkit.registration.rgbd import RgbdImage
+from bopkit.storage.executor import Executor, Progress
+from bopkit.storage.files import InputFile
+
+Item = TypeVar("Item")
+Copy = tuple[int, int]  # of a supplied instance: its object's id, and which of that object's rows in a frame it is
+_CHUNK_PIXELS = 5_000_000  # decoded ahead
+
+
+@dataclass(frozen=True, slots=True)
+class DirectSurvey:
+    """A `Survey` that remembers nothing, since a capture has no place for that."""
+
+    progress: Progress | None
+
+    def __call__(
+        self, stage: str, measure: Callable[[Item], Any], items: Sequence[Item], frames_each: int = 1
+    ) -> list[Any]:
+        with Executor(None, self.progress) as executor:
+            return list(executor.map(stage, measure, items))
+
+    @staticmethod
+    def keep(image: Image) -> None:
+        """There is no writer to keep an image for."""
+
+
+class Subjects:
+    """The capture's objects, each prepared for fitting when that is first needed."""
+
+    def __init__(self, models: Sequence[ObjectModel]) -> None:
+        self.models, self.index = {model.obj_id: model for model in models}, ObjectIndex.of(models)
+        self._prepared: dict[int, PreparedModel] = {}
+        self._lock = RLock()
+
+    def named(self, name: str) -> ObjectModel:
+        return self.models[self.index.id_of(name)]
+
+    def prepared(self, name: str) -> PreparedModel:
+        model = self.named(name)
+        with self._lock:
+            if model.obj_id not in self._prepared:
+                self._prepared[model.obj_id] = PreparedModel.of(model)
+            return self._prepared[model.obj_id]
+
+    def from_file(self, name: str, matrix: Matrix) -> Floats:
+        """Turn a saved pose, which starts from the mesh file's frame, into that of the centred model."""
+        return as_transform(matrix) @ self.index.source_T_model[self.index.id_of(name)]
+
+    def for_file(self, name: str, pose: Floats) -> Matrix:
+        return as_matrix(pose @ invert(self.index.source_T_model[self.index.id_of(name)]))
+
+
+class OpenTake:
+    """A sequence that is being labelled. Its frames are known by their folded stems."""
+
+    def __init__(
+        self, config: Config, subjects: Subjects, sequence: RawSequence, footage: Footage, survey: DirectSurvey
+    ) -> None:
+        self.config, self.subjects, self.sequence, self.footage, self._survey = (
+            config,
+            subjects,
+            sequence,
+            footage,
+            survey,
+        )
+        self.stems = [frame.stem for frame in footage.frames]
+        self.rows = {stem: row for row, stem in enumerate(self.stems)}
+        self.has_depth = has_depth(footage)
+        self.table = supplied_poses(sequence.folder)
+        self._models, self._finder = list(subjects.models.values()), FrameFinder(self.stems)
+        self.file = LabelFile(sequence.folder, self._models, [*self.stems, *footage.left_out])
+        self._lock = RLock()
+        self._present: tuple[list[InputFile], PresentTake] | None = None
+        self._supplied: tuple[object, dict[Copy, dict[str, Floats]]] | None = None
+
+    def stem(self, frame: object) -> str:
+        if (stem := self._finder.find(str(frame))) is None:
+            hint = "Give the image's file name without its ending, and see that exclude.txt does not list it."
+            raise BopkitError(f"{self.sequence.name} has no frame {str(frame)!r}", hint)
+        return stem
+
+    def is_measurable(self, name: str) -> bool:
+        """Tell whether the depth is evidence of an object's pose."""
+        return self.has_depth and not self.subjects.named(name).is_transparent
+
+    def image(self, stem: str, with_colour: bool = True) -> RgbdImage:
+        return read_rgbd(self.footage, self.footage.frames[self.rows[stem]], with_colour)
+
+    def images(self, stems: Sequence[str], with_colour: bool = True) -> Iterator[RgbdImage]:
+        """Yield many images, which a thread decodes a few ahead, and always forwards, as a video needs it."""
+        camera = self.footage.lens.camera
+        size = max(1, _CHUNK_PIXELS // (camera.width * camera.height))
+
+        def read(start: int) -> list[RgbdImage]:
+            chunk = stems[start : start + size]
+            found = {stem: self.image(stem, with_colour) for stem in sorted(chunk, key=self.rows.__getitem__)}
+            return [found[stem] for stem in chunk]
+
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(read, 0)
+            for start in range(0, len(stems), size):
+                chunk, coming = coming.result(), thread.submit(read, start + size)
+                yield from chunk
+
+    def key_frame(self, name: str, stem: str, cam_T_model: Floats, is_exact: bool = False) -> KeyFrame:
+        return KeyFrame(self.subjects.for_file(name, cam_T_model), is_exact, self.present().image_check(stem))
+
+    def present(self) -> PresentTake:
+        """Return the sequence with its camera's path, which is read again if another `label` has saved one."""
+        with self._lock:
+            files = list(map(InputFile.at, path_files(self.sequence.folder)))
+            if self._present is None or self._present[0] != files:
+                # Supplied poses need no board, so the sequence need not show the one that others lie on.
+                has_path = files or not self.table
+                path = read_camera_path(self.config, self.sequence, self.footage, self._survey) if has_path else None
+                self._present = files, PresentTake(self._models, self.footage, path)
+            return self._present[1]
+
+    def lacks_path(self) -> bool:
+        path = self.present().path
+        return path is None or bool(path.outdated)
+
+    def estimate_path(self, resting: Sequence[InstanceRecord], progress: Progress) -> None:
+        """Estimate the camera's path and save it. Without depth, the key frames of `resting` give its scale."""
+        sightings = [self.key_poses(record) for record in resting]
+        # Two estimates of one take must not be saved across each other, and the second is not needed.
+        with FileLock(self.sequence.folder / f".{PATH_FILE}.lock"):
+            if self.lacks_path():
+                report = partial(progress, "Following the camera")
+                estimate_camera_path(self.sequence.folder, self.footage, report, sightings)
+
+    def key_poses(self, record: InstanceRecord | SuppliedEdit) -> dict[str, Floats]:
+        """Return cam_T_model in those key frames that the sequence still has."""
+        keys = ((stem, key) for stem, key in record.key_frames.items() if stem in self.rows)
+        return {stem: self.subjects.from_file(record.object, key.cam_T_model) for stem, key in keys}
+
+    def placed(self) -> dict[int, Floats]:
+        """Return the placements of capture.toml that hold here."""
+        path = None if self.table else self.present().path
+        return read_placements(self.config, self.subjects.index, self.sequence, placement_key(path)) if path else {}
+
+    def supplied(self) -> dict[Copy, dict[str, Floats]]:
+        """Return the poses that the user's own files give, in the frames where they give any."""
+        with self._lock:
+            version = InputFile.at(self.table) if self.table else id(self.present())
+            if self._supplied is None or self._supplied[0] != version:
+                index, tracks = self.subjects.index, defaultdict[Copy, dict[str, Floats]](dict)
+                if self.table:
+                    frames = read_supplied(
+                        self.config, index, self.sequence, self.table, self.stems, self.footage.left_out
+                    ).instances
+                else:
+                    frames = placed_in_frames(index, self.placed(), self.present().cam_T_world)
+                for stem, instances in frames.items():
+                    for copy, instance in by_copy(instances):
+                        tracks[copy][stem] = instance.cam_T_model
+                self._supplied = version, dict(tracks)
+            return self._supplied[1]

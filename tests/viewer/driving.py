@@ -16,18 +16,24 @@ FRAME = "split=test&scene=1&image=3"
 
 
 @contextmanager
-def serving(root, results=None):
-    with Viewer(root, results=results) as viewer:
-        Thread(target=viewer.serve_forever, args=(0.01,), daemon=True).start()
+def running(server):
+    with server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield viewer.url
+            yield server
         finally:
-            viewer.shutdown()
+            server.shutdown()
 
 
-def fetch(url, path, method="GET", **headers):
+@contextmanager
+def serving(root, results=None):
+    with running(Viewer(root, results=results)) as viewer:
+        yield viewer.url
+
+
+def fetch(url, path, method="GET", body=None, **headers):
     with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
-        connection.request(method, path, headers=headers)
+        connection.request(method, path, body, headers)
         response = connection.getresponse()
         return response.status, response.read()
 

@@ -218,7 +218,7 @@ class ShownFrame:
             if index in framed and (box := self._extent(posed)):
                 left, top, right, bottom = (round(edge * scale) for edge in box)
                 cv2.rectangle(pixels, (left - 6, top - 6), (right + 6, bottom + 6), _FAULT_COLOUR, 3)
-        return _jpeg(pixels, quality)
+        return as_jpeg(pixels, quality)
 
     def thumbnail(self, instance: int | None) -> bytes:
         """Draw a square around one label with its outline or box, or the whole frame if the label is not in view."""
@@ -239,7 +239,7 @@ class ShownFrame:
         else:
             edges = [edge * _THUMBNAIL_PX // side for edge in box.shifted(-left, -top)]
             cv2.rectangle(pixels, edges[:2], edges[2:], posed.colour, 2)
-        return _jpeg(pixels, 85)
+        return as_jpeg(pixels, 85)
 
 
 def _to_thumbnail_size(square: Array) -> Array:
@@ -247,5 +247,5 @@ def _to_thumbnail_size(square: Array) -> Array:
     return cv2.resize(square, (_THUMBNAIL_PX, _THUMBNAIL_PX), interpolation=method)
 
 
-def _jpeg(pixels: Array, quality: int) -> bytes:
+def as_jpeg(pixels: Array, quality: int) -> bytes:
     return bytes(imagecodecs.jpeg8_encode(pixels, level=quality, subsampling="444"))

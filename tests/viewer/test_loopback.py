@@ -67,8 +67,8 @@ def test_another_site_in_the_same_browser_can_neither_write_nor_read_nor_frame(b
         page.goto(f"http://{host}:{port}/")
         page.evaluate(
             """async (url) => {
-              const loaded = (tag, properties) => new Promise((done) =>
-                document.body.append(Object.assign(document.createElement(tag), properties, {onload: done, onerror: done})));
+              const loaded = (tag, properties) => new Promise((done) => document.body.append(
+                Object.assign(document.createElement(tag), properties, {onload: done, onerror: done})));
               const [method, body, headers] = ["POST", "[1]", {"Content-Type": "application/json"}];
               await Promise.allSettled([
                 fetch(url + "api/write", {method, mode: "no-cors"}),

@@ -172,6 +172,7 @@ class Capture:
     identities: Mapping[str, Any] | None = None  # the content of scene_ids.json, which the next conversion reads
     # The BOP datasets that it is read from, each with its scene folders that are used. They are checked first.
     bop_sources: Mapping[Path, Sequence[Path]] = field(default_factory=dict)
+    is_strided: bool = False  # the converter has followed `Options.stride` itself, to save work
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,8 +181,9 @@ class Options:
 
     settling_check: bool = True  # of a sweep
     undistort: bool = True  # write the pinhole version of fisheye frames too
-    jpeg: bool = False  # for fisheye frames and their pinhole version
+    jpeg: bool = False  # colour images are written as JPEG, whatever the converter gives
     dataset: Path | None = None  # the output, whose sequences keep the ids and splits that they have in it
+    stride: int = 1  # every so many frames are kept; see `Capture.is_strided`
 
 
 class Survey(Protocol):

@@ -67,10 +67,12 @@ def require_live_links(root: Path, passed_over: Collection[str] = ()) -> None:
                 waiting.append(entry.path)
 
 
-def files_by_stem(folder: Path | None, suffixes: Collection[str]) -> dict[str, str]:
-    """Return the paths of a folder's files of these kinds, by folded stem."""
+def files_by_stem(
+    folder: Path | None, suffixes: Collection[str], among: Collection[str] | None = None
+) -> dict[str, str]:
+    """Return the paths of a folder's files of these kinds, or of those `among` some names, by folded stem."""
     paths: dict[str, str] = {}
-    for name in list_names(folder) if folder else ():
+    for name in among or (list_names(folder) if folder else ()):
         stem, suffix = os.path.splitext(name)
         if suffix.lower() in suffixes:
             path = f"{folder}/{name}"
@@ -82,6 +84,10 @@ def files_by_stem(folder: Path | None, suffixes: Collection[str]) -> dict[str, s
 
 def is_id(name: str) -> bool:
     return is_number(name) and int(name) < 1 << 53  # JSON readers round larger ones
+
+
+class OrderedNames(tuple[str, ...]):
+    """Names whose order is known, and need not be the natural one."""
 
 
 def number_names(
@@ -96,4 +102,5 @@ def number_names(
         return {name: recorded[name] for name in sorted(kept, key=recorded.__getitem__)}
     if all(map(is_id, kept)):
         return {name: int(name) for name in sorted(kept, key=int)}
-    return {name: index for index, name in enumerate(natsorted(sorted(names))) if name not in excluded}
+    ordered = names if isinstance(names, OrderedNames) else natsorted(sorted(names))
+    return {name: index for index, name in enumerate(ordered) if name not in excluded}

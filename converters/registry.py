@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
 from bopkit.converters.capture.drafts import RigDraft
+from bopkit.converters.capture.exclusions import EXCLUDE_FILE
 from bopkit.converters.capture.footage import Footage
-from bopkit.converters.capture.sequences import EXCLUDE_FILE, RawSequence
+from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.converters.listing import child
 from bopkit.errors import BopkitError
@@ -111,13 +112,14 @@ def known_layout(raw: Path, config: Config | None) -> Converter | None:
 
 
 def read_capture(raw: Path, survey: Survey, options: Options, subset: Subset, fixes: Sequence[str]) -> Capture:
-    """Read a folder with the converter that fits it. Asking for a subset or for fixes says that it is BOP."""
-    if fixes or not subset.is_whole:
+    """Read a folder with the converter that fits it. Asking for splits, drops or fixes says that it is BOP."""
+    is_strided_dataset = subset.stride != 1 and not child(raw, CAPTURE_FILE) and _load("bop").recognises(raw)
+    if fixes or is_strided_dataset or not replace(subset, stride=1).is_whole:
         if (fixes or subset.drop) and child(raw, CAPTURE_FILE) and not _load("bop").recognises(raw):
             hint = f"List the frames in their sequence's {EXCLUDE_FILE}, or remove a label's row from poses.csv."
             hint = hint if subset.drop else f"Correct the units, axes or direction in {CAPTURE_FILE}."
             raise BopkitError("this is a capture, and --drop and --fix are for datasets", hint, raw)
-        return read_datasets([raw], subset, fixes)
+        return replace(read_datasets([raw], subset, fixes), is_strided=True)
     config = find_config(raw)
     converter = known_layout(raw, config) or (load_rig(config.values["rig"]) if config else None)
     if converter is None:

@@ -12,7 +12,7 @@ Workers = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Worker processes.", show_default="the usable cores")
 ]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
-Jpeg = Annotated[bool, typer.Option("--jpeg", help="Write frames of fisheye scenes as JPEG (quality 95), not PNG.")]
+Jpeg = Annotated[bool, typer.Option("--jpeg", help="Write colour images as JPEG (quality 95), not PNG.")]
 Splits = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this split. Repeat for more.")]
 Where = Annotated[
     list[str] | None,

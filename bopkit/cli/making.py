@@ -61,7 +61,7 @@ def convert(
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or an earlier output to update.")],
     split: Splits = None,
     where: Where = None,
-    stride: Annotated[int, typer.Option(min=1, metavar="N", help="Of a BOP dataset, every Nth frame.")] = 1,
+    stride: Annotated[int, typer.Option(min=1, metavar="N", help="Keep every Nth frame, with its id.")] = 1,
     drop: Annotated[
         list[str] | None,
         typer.Option(
@@ -117,6 +117,9 @@ def show_conversion(result: "bopkit.Conversion", out: Path) -> None:
 def merge(
     datasets: Annotated[list[Path], typer.Argument(metavar="DATASET...", help="BOP datasets. They are only read.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or an earlier output to update.")],
+    name: Annotated[
+        str | None, typer.Option(help="The result's name.", show_default="the datasets' names, joined with +")
+    ] = None,
     renumber_objects: Annotated[
         bool, typer.Option("--renumber-objects", help="Give a new id to an object whose id another mesh has.")
     ] = False,
@@ -126,7 +129,13 @@ def merge(
     """Join several BOP datasets into one, and check it."""
     with ProgressBar() as progress:
         result = bopkit.merge(
-            datasets, out, renumber_objects=renumber_objects, workers=workers, scheduler=scheduler, progress=progress
+            datasets,
+            out,
+            name=name,
+            renumber_objects=renumber_objects,
+            workers=workers,
+            scheduler=scheduler,
+            progress=progress,
         )
     show_conversion(result, out)
 

@@ -1,7 +1,7 @@
 """`bopkit convert` and `bopkit merge`, which write a complete, checked BOP dataset."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from bopkit.storage.output import claim_output, require_folder
 from bopkit.store.opening import holds_tars, open_dataset
 from bopkit.writing.dataset import write_dataset
 from bopkit.writing.last_check import check_and_note
+from bopkit.writing.lighter import lightened
 from bopkit.writing.pull.archives.catalogue import find_archives
 from bopkit.writing.pull.archives.sources import offer_of
 
@@ -54,8 +55,9 @@ def convert(
 ) -> Conversion:
     """Write the capture in `raw` as a BOP dataset in `out`. A repeat does only what is missing or changed.
 
-    `raw` may be a BOP dataset itself. Then `splits`, `where` and `stride` choose a subset, and `fixes` repair it.
+    `raw` may be a BOP dataset itself. Then `splits` and `where` choose a subset, and `fixes` repair it.
     `drop` leaves out frames or labels, each named as "SPLIT/SCENE/IMAGE[/INSTANCE]" or in a file of such names.
+    Of any input, `stride` keeps every so many frames with their ids, and `jpeg` writes colour images as JPEG.
     """
     raw = Path(raw)
     require_folder(raw, "Give the folder that holds capture.toml.")
@@ -63,11 +65,15 @@ def convert(
         raise BopkitError("these are the archives of a BOP dataset", f"`bopkit pull {raw} {out}` unpacks them.", raw)
     if holds_tars(raw):
         open_dataset(raw)  # which says what to do with them
-    options = Options(settling_check, undistort, jpeg, Path(out))
+    if stride < 1:
+        raise BopkitError(f"the stride is {stride}", "Give 1 or more.")
+    options = Options(settling_check, undistort, jpeg, Path(out), stride)
     subset = Subset(as_list(splits), where or {}, stride, list(map(str, as_list(drop))))
     require_live_links(raw, set(list_folders(raw)) - {"models", *subset.splits} if subset.splits else ())
     read = partial(read_capture, raw, options=options, subset=subset, fixes=as_list(fixes))
-    return _write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))
+    return _write_checked(
+        lambda survey: lightened(read(survey), options), [raw], Path(out), Executor(workers, progress, scheduler)
+    )
 
 
 def _write_checked(
@@ -87,6 +93,7 @@ def merge(
     datasets: Iterable[StrPath],
     out: StrPath,
     *,
+    name: str | None = None,
     renumber_objects: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -96,12 +103,20 @@ def merge(
 
     Scenes are renumbered after those of the datasets before them, and objects are matched by their meshes. With
     `renumber_objects`, another object that has an earlier one's id or name gets a new one, instead of being refused.
+    `name` is the result's, which otherwise joins those of the datasets with +.
     """
     roots = list(map(Path, as_list(datasets)))
     if len(roots) < 2:
         raise BopkitError("merging takes two or more datasets", "Give them, and then the folder to write.")
+    if name is not None and not (name.strip() and name.isprintable()):
+        raise BopkitError(f"{name!r} cannot be a dataset's name", "Give one line of text.")
     for root in roots:
         require_folder(root)
         require_live_links(root)
     executor = Executor(workers, progress, scheduler)
-    return _write_checked(lambda _: read_datasets(roots, Subset(), (), renumber_objects), roots, Path(out), executor)
+
+    def read(_: Survey) -> Capture:
+        capture = read_datasets(roots, Subset(), (), renumber_objects)
+        return replace(capture, name=name or capture.name)
+
+    return _write_checked(read, roots, Path(out), executor)

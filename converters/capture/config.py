@@ -18,7 +18,16 @@ from bopkit.storage.documents import Document
 
 CAPTURE_FILE = "capture.toml"
 _MAX_BYTES = 1 << 22
-_KEYWORDS = {"rig", "protocol", "units", "unit", "poses", "exif_orientation", "measures"}  # their values ignore case
+_KEYWORDS = {
+    "rig",
+    "protocol",
+    "units",
+    "unit",
+    "poses",
+    "exif_orientation",
+    "measures",
+    "pairing",
+}  # their values ignore case
 _ABOUT = ("protocol", "license", "description", "citation", "credits")
 
 

@@ -1,16 +1,16 @@
 """The user's own masks of what is visible, from a sequence's masks/ folder."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.images import StoredImage, read_header, reading_image, without_alpha
 from bopkit.converters.capture.footage import Lens, require_shape
+from bopkit.converters.capture.footage.entries import ImageFiles
+from bopkit.converters.capture.frame_names import FrameFinder
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
-from bopkit.converters.listing import files_by_stem, fold
 from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
@@ -19,6 +19,7 @@ from bopkit.storage.files import InputFile, list_names
 
 MASK_SIZE_HINT = "Give masks the size of the colour images."
 _NAMING = "Name a mask FRAME.png, or FRAME_0.png, FRAME_1.png and so on for the frame's rows in poses.csv."
+_STRAY = "this mask belongs to no frame and pose"
 
 
 @dataclass(frozen=True)
@@ -79,41 +80,53 @@ def label_masks(file: InputFile, obj_ids: tuple[int, ...]) -> dict[int, MaskSour
 
 
 def attach_masks(
-    folder: Path, instances: Mapping[str, Sequence[Instance]], left_out: Collection[str], lens: Lens
+    files: ImageFiles,
+    instances: Mapping[str, Sequence[Instance]],
+    stems: Collection[str],
+    lens_of: Callable[[str], Lens],
 ) -> dict[str, tuple[Instance, ...]]:
-    """Give instances their masks from the folder. `instances` has every frame that is not `left_out`, by stem."""
+    """Give instances their masks from these files. Masks of those `stems` that are not among them are passed over."""
     result = {stem: list(in_frame) for stem, in_frame in instances.items()}
-    paths = files_by_stem(folder, COLOUR_SUFFIXES)
-    if others := [name for name in list_names(folder) if not name.lower().endswith(COLOUR_SUFFIXES)]:
-        raise DataError(f"{some(others)} cannot be read as masks", _NAMING, folder)
-    for name, path in paths.items():
-        if name not in instances and (name in left_out or fold(name.rpartition("_")[0]) in left_out):
+    if others := [
+        name for name in files.names or list_names(files.folder) if not name.lower().endswith(COLOUR_SUFFIXES)
+    ]:
+        raise DataError(f"{some(others)} cannot be read as masks", _NAMING, files.folder)
+    finder = FrameFinder(stems)
+    for name, path in files.by_stem(COLOUR_SUFFIXES).items():
+        stem, row = _owner(name, path, finder)
+        if stem not in instances:
             continue
         header = read_header(path)
         if header.format == "JPEG":
             raise DataError("JPEG blurs a mask, so its edge is lost", "Save masks as PNG.", path)
+        lens = lens_of(stem)
         require_shape(path, (header.height, header.width), lens.camera.shape, MASK_SIZE_HINT)
-        stem, sources = _sources(name, path, instances)
-        for index, source in sources.items():
+        for index, source in _sources(path, instances[stem], row).items():
             if result[stem][index].mask_visib is not None:
                 raise DataError(f"row {index} of frame {stem} has a second mask", "Remove one.", path)
             result[stem][index] = replace(result[stem][index], mask_visib=lens.undistorted_mask(source))
     return {stem: tuple(in_frame) for stem, in_frame in result.items()}
 
 
-def _sources(name: str, path: str, instances: Mapping[str, Sequence[Instance]]) -> tuple[str, dict[int, MaskSource]]:
-    """Return the frame that a file is for, and the masks in it by instance."""
-    file = InputFile.at(path)
-    if name in instances:
-        obj_ids = tuple(instance.obj_id for instance in instances[name])
-        if len(obj_ids) == 1:
-            return name, {0: _WholeMask(file)}
-        if len(set(obj_ids)) < len(obj_ids):
-            raise DataError("the frame shows one object twice, and one mask cannot tell them apart", _NAMING, path)
-        if not obj_ids and StoredImage(file).mask().area:
-            raise DataError("it shows an object, but the frame has no pose", "Add the pose, or remove the frame.", path)
-        return name, label_masks(file, obj_ids)
-    stem, _, index = name.rpartition("_")
-    if not is_number(index) or int(index) >= len(instances.get(fold(stem), ())):
-        raise DataError("this mask belongs to no frame and pose", _NAMING, path)
-    return fold(stem), {int(index): _WholeMask(file)}
+def _owner(name: str, path: str, finder: FrameFinder) -> tuple[str, int | None]:
+    """Return the frame that a file is for, and the instance if it is for one alone."""
+    if stem := finder.find(name):
+        return stem, None
+    frame, _, index = name.rpartition("_")
+    if is_number(index) and (stem := finder.find(frame)):
+        return stem, int(index)
+    raise DataError(_STRAY, _NAMING, path)
+
+
+def _sources(path: str, instances: Sequence[Instance], index: int | None) -> dict[int, MaskSource]:
+    """Return the masks in a file, by instance."""
+    file, obj_ids = InputFile.at(path), tuple(instance.obj_id for instance in instances)
+    if index is not None and index >= len(instances):
+        raise DataError(_STRAY, _NAMING, path)
+    if index is not None or len(obj_ids) == 1:
+        return {index or 0: _WholeMask(file)}
+    if len(set(obj_ids)) < len(obj_ids):
+        raise DataError("the frame shows one object twice, and one mask cannot tell them apart", _NAMING, path)
+    if not obj_ids and StoredImage(file).mask().area:
+        raise DataError("it shows an object, but the frame has no pose", "Add the pose, or remove the frame.", path)
+    return label_masks(file, obj_ids)

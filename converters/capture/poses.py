@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.exclusions import EXCLUDE_FILE
 from bopkit.converters.capture.footage import Footage, Lens
+from bopkit.converters.capture.footage.entries import find_camera_files
 from bopkit.converters.capture.gaps import unlabelled_frames
 from bopkit.converters.capture.instances.checks import PresentTake
 from bopkit.converters.capture.instances.file import INSTANCES_FILE, labels_file, read_labels
@@ -16,9 +18,9 @@ from bopkit.converters.capture.instances.posing import LabelAccount, describe_la
 from bopkit.converters.capture.instances.records import SequenceLabels, as_transform
 from bopkit.converters.capture.masks import attach_masks
 from bopkit.converters.capture.objects import ObjectIndex, named_objects
-from bopkit.converters.capture.sequences import EXCLUDE_FILE, SEQUENCES_FILE, RawSequence
+from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence
 from bopkit.converters.capture.supplied import placements
-from bopkit.converters.capture.supplied.matrices import ABSENT_SUFFIX
+from bopkit.converters.capture.supplied.matrices import ABSENT_SUFFIX, POSES_FOLDER
 from bopkit.converters.capture.supplied.reading import (
     SequencePoses,
     by_copy,
@@ -27,10 +29,12 @@ from bopkit.converters.capture.supplied.reading import (
     supplied_poses,
 )
 from bopkit.converters.capture.supplied.table import NO_OBJECT_HINT, POSES_FILE
+from bopkit.converters.formats.matrices import MATRIX_SUFFIXES
 from bopkit.converters.listing import child
 from bopkit.converters.rigs.board.detection import Board, read_board
 from bopkit.converters.trajectories.path import CameraPath
-from bopkit.converters.trajectories.pose_files import SUPPLIED
+from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER, SUPPLIED
+from bopkit.converters.trajectories.saved import PATH_FILE
 from bopkit.converters.trajectories.sources import has_camera_path, path_files
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Floats
@@ -49,13 +53,6 @@ class PoseSources:
     labels: SequenceLabels = field(default_factory=SequenceLabels)
     origin: str | None = SUPPLIED  # of the poses that `label` did not make
     account: LabelAccount | None = None
-
-
-def idle_exclusions(folder: Path, excluded: frozenset[str], stems: Collection[str]) -> list[str]:
-    """Return a warning about the entries of exclude.txt that match nothing, since a bad frame may then be kept."""
-    idle = sorted(excluded.difference(stems))
-    cause = f"no frame is called {some(map(repr, idle))}; give each file's name without its ending, one on a line"
-    return [f"{folder / EXCLUDE_FILE}: {cause}"] if idle else []
 
 
 def stem_extras(stem: str, im_id: int) -> dict[str, Any]:
@@ -161,18 +158,37 @@ def pose_frames(
     stems: Sequence[str],
     excluded: frozenset[str],
     sources: PoseSources,
+    lenses: Mapping[str, Lens] | None = None,
 ) -> SequencePoses:
-    """Find the poses and masks of the frames that are not `excluded`."""
+    """Find the poses and masks of the frames that are not `excluded`. `lenses` has those that differ from `lens`."""
     posed = combine_poses(config, objects, sequence, lens, stems, excluded, sources)
     if not posed.instances:
         path, hint = supplied_poses(sequence.folder), "Add them, or declare them absent."
         if sources.account or not path:
             path, hint = labels_file(sequence.folder), f"`bopkit label {config.folder}` shows where a click is needed."
         raise DataError("every frame lacks the pose of some object", hint, path)
-    if folder := child(sequence.folder, "masks") or child(sequence.folder, "mask"):
-        left_out = excluded | (set(stems) - posed.instances.keys())
-        posed.instances.update(attach_masks(folder, posed.instances, left_out, lens))
+    add_masks(posed, sequence, excluded.union(stems), lambda stem: (lenses or {}).get(stem, lens))
     return posed
+
+
+def add_masks(
+    posed: SequencePoses, sequence: RawSequence, stems: Collection[str], lens_of: Callable[[str], Lens]
+) -> None:
+    """Give the instances the masks that their camera has. `stems` has the frames that are left out too."""
+    if files := find_camera_files(sequence.folder, sequence.sensor).masks:
+        posed.instances.update(attach_masks(files, posed.instances, stems, lens_of))
+
+
+def label_entries(sequence: RawSequence, sources: PoseSources) -> list[Path | None]:
+    """List the files and folders that say which frames of a sequence's camera are kept, and with which labels."""
+    folder, masks = sequence.folder, find_camera_files(sequence.folder, sequence.sensor).masks
+    entries = [labels_file(folder), child(folder, EXCLUDE_FILE), child(folder, PATH_FILE), supplied_poses(folder)]
+    entries += path_files(folder) if sources.path else ()
+    for entry in filter(None, list(entries)):
+        if entry.name.lower() in (POSES_FOLDER, CAMERA_POSES_FOLDER):
+            entries.remove(entry)
+            entries += (path for path in entry.rglob("*") if path.suffix.lower() in (*MATRIX_SUFFIXES, ABSENT_SUFFIX))
+    return entries + list(masks.paths() if masks else ())
 
 
 def combine_poses(

@@ -13,10 +13,14 @@ from typing import NamedTuple
 from msgspec import structs
 from natsort import natsorted
 
-from bopkit.codecs.text import CsvTable, parse_number, read_table, read_text
+from bopkit.bop.layout import find_license
+from bopkit.codecs.text import CsvTable, parse_number, read_table
 from bopkit.converters.capture.config import Config, column_name
 from bopkit.converters.capture.dealing import deal, deal_in_turn
+from bopkit.converters.capture.exclusions import EXCLUDE_FILE, read_excluded
+from bopkit.converters.capture.footage.entries import has_only_colour, mere_pictures
 from bopkit.converters.capture.identities import (
+    IDS_FILE,
     NEW_FOLDER_HINT,
     Identities,
     Identity,
@@ -27,6 +31,7 @@ from bopkit.converters.capture.identities import (
     read_identities,
 )
 from bopkit.converters.capture.personal import Row, made_public
+from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.listing import child, files_by_stem, fold, near_misses, require_exact_name
 from bopkit.errors import BopkitError, DataError, counted, some
@@ -34,7 +39,6 @@ from bopkit.model import Conditions
 from bopkit.storage.files import list_folders
 
 SEQUENCES_FILE = "sequences.csv"
-EXCLUDE_FILE = "exclude.txt"
 SCENE_ID = "scene_id"
 _OWN_COLUMNS = ("sequence", "split", SCENE_ID)
 SKIP = "skip"
@@ -55,6 +59,7 @@ class RawSequence:
     alias: str = ""  # its name with pseudonyms in place of any person's
     im_ids: Mapping[str, int] = field(default_factory=dict)  # by folded stem, unless the stems are the ids
     sensor: str = ""  # the camera that is being read, if it has a name
+    stride: int = 1  # the frames that it steps over will not be decoded
 
     @property
     def public_name(self) -> str:
@@ -81,7 +86,12 @@ class Roster(NamedTuple):
 def find_folders(raw: Path, is_sequence: Callable[[Path], bool]) -> list[Path]:
     """Find the folders that hold a sequence. A capture of one sequence may keep it at the top."""
     folders = [raw / name for name in natsorted(list_folders(raw))]
-    return [raw.resolve()] * is_sequence(raw) + list(filter(is_sequence, folders))
+    found = list(filter(is_sequence, folders))
+    has_rgb = any(child(folder, "rgb") for folder in (raw, *found))
+    # Photos of the setup, textures and calibration images go by names such as images/ too.
+    found = [folder for folder in found if not mere_pictures(folder, has_rgb)]
+    is_own = is_sequence(raw) and not (found and has_only_colour(raw))
+    return [raw.resolve()] * is_own + found
 
 
 def _colour_stems(folder: Path) -> Collection[str]:
@@ -176,7 +186,7 @@ def _place(
             identities[key] = structs.replace(known, pseudonyms=public.pseudonyms[key] or known.pseudonyms)
     for row in sequences:
         key = fold(row.name)
-        im_ids = number_frames(stems[row.name], read_excluded(row.folder), earlier.get(key))
+        im_ids = number_frames(stems[row.name], read_excluded(row.folder, stems[row.name]), earlier.get(key))
         identities[key] = structs.replace(identities[key], im_ids=im_ids)
     shown = {row.number: row for row in public.rows}
     sequences = [
@@ -205,15 +215,6 @@ def _pinned_ids(table: CsvTable) -> list[int | None]:
     return pins
 
 
-def read_excluded(folder: Path) -> frozenset[str]:
-    """Read the folded stems in exclude.txt: one on a line or several between commas, with comments after #."""
-    path = child(folder, EXCLUDE_FILE)
-    names = re.split(r"[\n,;\t]", re.sub(r"#.*", "", read_text(path))) if path else []
-    parts = (os.path.splitext(name.strip().strip('"')) for name in names)
-    stems = (stem if suffix.lower() in COLOUR_SUFFIXES else stem + suffix for stem, suffix in parts)
-    return frozenset(map(fold, filter(None, stems)))
-
-
 def _require_exclusions_in_place(raw: Path, folders: list[Path]) -> None:
     """Refuse a list of frames to leave out that would not be read, since they would then be published."""
     misplaced = [folder / name / EXCLUDE_FILE for folder in folders for name in list_folders(folder)]
@@ -229,15 +230,30 @@ def _require_exclusions_in_place(raw: Path, folders: list[Path]) -> None:
 
 
 def overlooked_folders(config: Config, is_sequence: Callable[[Path], bool]) -> list[str]:
-    """Return a warning about the folders that are neither a sequence nor the place of a model."""
-    models = [Path(values["model"].replace("\\", "/")) for values in config.section("objects").values()]
-    used = {path.parts[0] for path in models if path.parts}
-    names = [name for name in list_folders(config.folder) if name not in used and not is_sequence(config.folder / name)]
-    if not names or is_sequence(config.folder):
+    """Return warnings about what lies beside the sequences, and is neither a model nor describes the capture."""
+    sequences = find_folders(config.folder, is_sequence)
+    if config.folder.resolve() in sequences:
         return []
-    return [
-        f"{config.folder}: left out {some(names)}, which the {config.values['rig']} rig does not take for a sequence"
+    used = [*sequences, *capture_entries(config)]
+    tops = {os.path.relpath(path, config.folder).partition(os.sep)[0] for path in used}
+    names = [name for name in list_folders(config.folder) if name not in tops]
+    cause = f"left out {some(names)}, which the {config.values['rig']} rig does not take for a sequence"
+    warnings = [f"{config.folder}: {cause}"] if names else []
+    return warnings + unused_entries(config.folder, [*used, *(config.folder / name for name in names)])
+
+
+def capture_entries(config: Config) -> list[Path]:
+    """List the files that belong to the whole capture: its descriptions, and the meshes with their materials."""
+    own = [
+        config.path,
+        find_license(config.folder),
+        *(child(config.folder, name) for name in (SEQUENCES_FILE, IDS_FILE)),
     ]
+    meshes = [config.folder / values["model"].replace("\\", "/") for values in config.section("objects").values()]
+    for folder in {mesh.parent for mesh in meshes if mesh.suffix.lower() in (".obj", ".ply")}:
+        beside = folder.glob("*" if folder == config.folder else "**/*")
+        own += (path for path in beside if path.suffix.lower() in (".mtl", *COLOUR_SUFFIXES))
+    return [*filter(None, own), *meshes]
 
 
 def _listed(table: CsvTable, folders: list[Path], expected: str, has_ratios: bool) -> list[RawSequence]:

@@ -1,19 +1,20 @@
 """The layouts of FoundationPose, ObjectDatasetTools and PVNet: one object, one camera, and a pose file a frame."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from natsort import natsorted
 
+from bopkit.converters.capture.exclusions import idle_exclusions, read_excluded, require_strided, stepped_over
 from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.masks import Foreground
 from bopkit.converters.capture.objects import declared_objects
-from bopkit.converters.capture.poses import idle_exclusions, stem_extras
-from bopkit.converters.capture.sequences import RawSequence, find_folders, read_excluded, read_sequences
+from bopkit.converters.capture.poses import stem_extras
+from bopkit.converters.capture.sequences import RawSequence, find_folders, read_sequences
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import checked_camera, read_numbers, read_pose
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
@@ -64,7 +65,7 @@ class OneObjectLayout:
     def read(self, raw: Path, survey: Survey, options: Options) -> Capture:
         settings = Settings.of(raw, self.name, self.units, ("objects", "splits", "public_columns"))
         roster = read_sequences(settings.config, self.is_sequence, self.LOOKS_FOR, options.dataset)
-        sequences, notices = roster.sequences, roster.all_warnings(settings.config)
+        sequences = [replace(sequence, stride=options.stride) for sequence in roster.sequences]
         poses = self.check(settings, sequences)
         if "objects" in settings.config.values:
             models, warnings = declared_objects(settings.config)
@@ -75,8 +76,11 @@ class OneObjectLayout:
         takes = [
             partial(_read_scene, settings, self.list_files, *pair) for pair in zip(sequences, obj_ids, strict=True)
         ]
+        warnings += roster.all_warnings(settings.config)
         name, record = settings.config.values["name"], identities_document(roster.identities)
-        return Capture(name, settings.about(poses), models, takes, warnings=warnings + notices, identities=record)
+        return Capture(
+            name, settings.about(poses), models, takes, warnings=warnings, identities=record, is_strided=True
+        )
 
 
 def _declared_id(settings: Settings, sequence: RawSequence, models: Sequence[ObjectModel]) -> int:
@@ -111,7 +115,8 @@ def _read_scene(
     settings: Settings, list_files: Callable[[Path], SequenceFiles], sequence: RawSequence, obj_id: int
 ) -> list[Scene]:
     folder = sequence.folder
-    files, excluded = list_files(folder), read_excluded(folder)
+    files = list_files(folder)
+    excluded, skipped = read_excluded(folder, files.colours), stepped_over(files.colours, sequence.stride)
     if strays := sorted(files.poses.keys() - files.colours.keys() - excluded):
         hint = "Poses and images are paired by name. exclude.txt leaves frames out."
         raise DataError(f"there is a pose but no image for frame {some(strays)}", hint, folder)
@@ -119,7 +124,7 @@ def _read_scene(
     mm_per_unit = settings.config.mm_per_unit("pose")
     depth_scale = settings.depth_scale(files.depth_scale, files.camera_path) if files.depths else 1.0
     frames, camera = [], None
-    for stem in filter(files.poses.__contains__, numbers):
+    for stem in (stem for stem in numbers if stem in files.poses and stem not in skipped):
         images, shape = read_images(files.colours[stem], partner(files.depths, stem, "depth", folder))
         camera = camera or checked_camera(files.camera_matrix, files.shape or shape, files.camera_path)
         require_shape(files.colours[stem], shape, camera.shape, "Give every image the size that the camera is for.")
@@ -127,6 +132,8 @@ def _read_scene(
         instance = Instance(obj_id, read_pose(files.poses[stem], mm_per_unit), mask)
         extras = stem_extras(stem, numbers[stem])
         frames.append(Frame(numbers[stem], camera, images, (instance,), depth_scale, extras=extras))
+    if skipped:
+        require_strided(frames, folder)
     if not frames:
         raise DataError("no frame has both an image and a pose", "Add them, or remove the sequence.", folder)
     warnings = idle_exclusions(folder, excluded, files.colours)

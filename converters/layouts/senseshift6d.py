@@ -8,9 +8,10 @@ from pathlib import Path
 
 from bopkit.bop.layout import SceneFolder, is_number, scene_file
 from bopkit.bop.scenes import SceneTable, SensorReader
+from bopkit.converters.capture.exclusions import EXCLUDE_FILE, read_excluded, stepped_over
 from bopkit.converters.capture.footage import Lens
 from bopkit.converters.capture.footage.depth import DepthEncoding
-from bopkit.converters.capture.sequences import EXCLUDE_FILE, RawSequence, read_excluded
+from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.layouts import published
 from bopkit.converters.rigs.sweep.grids import SENSESHIFT6D, Grid, parse_grid, scene_numbers
@@ -72,7 +73,8 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
         splits |= {grid.split: grid.described() for grid in grids}
         for number, by_brightness in scenes.items():
             # One exclude.txt serves every brightness, wherever it is.
-            excluded = frozenset().union(*map(read_excluded, by_brightness.values()))
+            each_stem = folders[number].each_stem
+            excluded = frozenset().union(*(read_excluded(folder, each_stem()) for folder in by_brightness.values()))
             conditions = {"object": _OBJECTS.get(number + 1)}
             sequence = RawSequence(
                 f"{mark}/{number:06d}",
@@ -88,13 +90,14 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
                 scene_numbers(whole if grids[0].depth_modes else grids, number),
                 excluded,
                 _labelled_stems(by_brightness),
+                stepped_over(each_stem(), options.stride),
             )
             poses = sweep.poses()
             sensor = _sensor(sweep, poses[0])
-            inspected = Inspection(sensor, survey.keep, options.settling_check).run(survey, poses)
+            inspected = Inspection(sensor, survey.keep, options.settling_check).run(survey, sweep.strided(poses))
             warnings += suspects_warning(inspected, sequence.folder / EXCLUDE_FILE) + sweep.idle_exclusions()
             takes.append(partial(_read_scenes, sweep, sensor, by_brightness, obj_ids))
-    return Capture("senseshift6d", _ABOUT, models, takes, splits, warnings, bop_sources={raw: ()})
+    return Capture("senseshift6d", _ABOUT, models, takes, splits, warnings, bop_sources={raw: ()}, is_strided=True)
 
 
 def _labelled_stems(folders: Mapping[int, Path]) -> frozenset[str]:

@@ -1,37 +1,47 @@
 """The `frames` rig: each sequence is a folder of images, a video or a recording, and becomes one scene."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from bopkit.converters.capture import poses
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
+from bopkit.converters.capture.exclusions import require_strided, stepped_over
 from bopkit.converters.capture.footage import Footage, RawFrame
-from bopkit.converters.capture.footage.sources import footage_entries, footage_reader
+from bopkit.converters.capture.footage.entries import colour_stems
+from bopkit.converters.capture.footage.sources import footage_entries, footage_reader, main_sensor
+from bopkit.converters.capture.further_cameras import (
+    FurtherCamera,
+    further_cameras,
+    pose_further_camera,
+    undeclared_hint,
+)
 from bopkit.converters.capture.identities import identities_document
-from bopkit.converters.capture.instances.file import INSTANCES_FILE
+from bopkit.converters.capture.instances.file import labels_file
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.sequences import (
     RawSequence,
+    Roster,
+    capture_entries,
     find_folders,
     overlooked_folders,
     read_sequences,
 )
 from bopkit.converters.capture.shared_placements import SourcedTake, check_shared_placements
-from bopkit.converters.capture.supplied.matrices import POSES_FOLDER
+from bopkit.converters.capture.supplied.reading import supplied_poses
 from bopkit.converters.capture.supplied.table import POSES_FILE
-from bopkit.converters.formats.video import VIDEO_SUFFIXES
-from bopkit.converters.listing import child, near_misses
-from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER
-from bopkit.converters.trajectories.saved import PATH_FILE
+from bopkit.converters.capture.unused import unused_entries
+from bopkit.converters.listing import child
+from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.sources import read_camera_path
-from bopkit.errors import some
-from bopkit.model import Capture, Frame, Instance, Options, Scene, Survey
+from bopkit.model import Capture, Frame, Instance, ObjectModel, Options, Scene, Survey
 from bopkit.storage.documents import Document
+from bopkit.storage.files import StrPath
 
-LOOKS_FOR = "rgb/, rgb.mp4 or a RealSense recording"
-_READ = ("rgb", "depth", "masks", "mask", POSES_FILE, POSES_FOLDER, CAMERA_POSES_FOLDER, INSTANCES_FILE, PATH_FILE)
+LOOKS_FOR = "rgb/, color/, rgb.mp4, a recording or the like"
 
 
 def is_sequence(folder: Path) -> bool:
@@ -48,69 +58,104 @@ def draft(sequences: Sequence[Path]) -> RigDraft:
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
-    roster = read_sequences(config, is_sequence, LOOKS_FOR, options.dataset)
+    roster = _read_roster(config, options.dataset)
     sequences, notices = roster.sequences, roster.all_warnings(config)
     for sequence in sequences:
         poses.require_poses(config, sequence)
     models, warnings = read_objects(config)
     warnings += notices + overlooked_folders(config, is_sequence)
-    warnings += [warning for sequence in sequences for warning in _misnamed(sequence.folder)]
     objects = ObjectIndex.of(models)
-    sourced = []
-    for sequence in sequences:
-        read_footage, read_path = (
-            footage_reader(config, sequence, survey),
-            partial(read_camera_path, config, sequence, survey=survey),
-        )
-        sourced.append(
-            SourcedTake(sequence, read_footage, poses.find_sources(config, models, sequence, read_footage, read_path))
-        )
+    sourced = [_read_sources(config, models, sequence, survey, options.stride) for sequence in sequences]
     warnings += check_shared_placements(config, models, sourced)
-    takes = [partial(_read_scene, config, objects, *take) for take in sourced]
+    takes = [
+        partial(
+            _read_scene, config, objects, take, list(further_cameras(config, take.sequence, survey)), options.stride
+        )
+        for take in sourced
+    ]
     about, record = (
         poses.describe_capture(config, [take.sources for take in sourced]),
         identities_document(roster.identities),
     )
-    return Capture(config.values["name"], about, models, takes, warnings=warnings, identities=record)
+    return Capture(config.values["name"], about, models, takes, warnings=warnings, identities=record, is_strided=True)
 
 
-def _misnamed(folder: Path) -> list[str]:
-    """Return a warning about entries such as depths/, which look like an input and are not read."""
-    near = {found for name in _READ for found in near_misses(folder, name)}
-    names = sorted(name for name in near if name.lower() not in _READ and not name.lower().endswith(VIDEO_SUFFIXES))
-    names = sorted(set(names).difference(entry.name for entry in footage_entries(folder)))
-    return [f"{folder}: left out {some(names)}; the names that are read are {', '.join(_READ)}"] if names else []
+def _read_roster(config: Config, dataset: Path | None) -> Roster:
+    def stems_in(folder: Path) -> Collection[str]:
+        return colour_stems(folder, main_sensor(config, folder))
+
+    roster = read_sequences(config, is_sequence, LOOKS_FOR, dataset, stems_in)
+    return roster._replace(sequences=[replace(row, sensor=main_sensor(config, row.folder)) for row in roster.sequences])
+
+
+def _read_sources(
+    config: Config, models: Sequence[ObjectModel], sequence: RawSequence, survey: Survey, stride: int
+) -> SourcedTake:
+    # Saved labels and the files of a camera's path are checked against all frames. Other poses need only those kept.
+    is_on_board = bool(poses.board_for(config, sequence))
+    if not labels_file(sequence.folder).exists() and (is_on_board or supplied_poses(sequence.folder)):
+        sequence = replace(sequence, stride=stride)
+
+    def read_path(footage: Footage) -> CameraPath | None:
+        skipped = stepped_over(footage.stems, sequence.stride)
+        frames = [frame for frame in footage.frames if frame.stem not in skipped]
+        require_strided(frames, sequence.folder)
+        return read_camera_path(
+            config, sequence, replace(footage, frames=frames, left_out=footage.left_out | skipped), survey
+        )
+
+    read_footage = footage_reader(config, sequence, survey)
+    return SourcedTake(sequence, read_footage, poses.find_sources(config, models, sequence, read_footage, read_path))
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
-    for sequence in read_sequences(config, is_sequence, LOOKS_FOR).sequences:
+    for sequence in _read_roster(config, None).sequences:
         yield sequence, footage_reader(config, sequence, survey)()
 
 
 def _read_scene(
-    config: Config,
-    objects: ObjectIndex,
-    sequence: RawSequence,
-    read_footage: Callable[[], Footage],
-    sources: poses.PoseSources,
+    config: Config, objects: ObjectIndex, take: SourcedTake, further: Sequence[FurtherCamera], stride: int
 ) -> list[Scene]:
-    footage = read_footage()
-    lens, stems = footage.lens, [frame.stem for frame in footage.frames]
-    posed = poses.pose_frames(config, objects, sequence, lens, stems, footage.left_out, sources)
-    frames = [
-        _frame(footage, raw, posed.instances[raw.stem], posed.extras.get(raw.stem, {}))
-        for raw in footage.frames
-        if raw.stem in posed.instances
+    sequence, main, sources = take.sequence, take.read_footage(), take.sources
+    lenses = {frame.stem: main.lens_of(frame) for frame in main.frames}
+    main_poses = poses.pose_frames(config, objects, sequence, main.lens, list(lenses), main.left_out, sources, lenses)
+    cameras = [(sequence, main, main_poses)]
+    cameras += [
+        (camera.sequence, *pose_further_camera(config, objects, camera, main, main_poses, sources))
+        for camera in further
     ]
-    warnings = [*footage.warnings, *posed.warnings]
+    skipped = stepped_over(main.stems, stride)
+    im_ids = {frame.im_id for frame in main.frames if frame.stem not in skipped}
+    frames = [
+        _frame(own.sensor, footage, raw, posed.instances[raw.stem], posed.extras.get(raw.stem, {}))
+        for own, footage, posed in cameras
+        for raw in footage.frames
+        if raw.stem in posed.instances and raw.im_id in im_ids
+    ]
+    require_strided(frames, sequence.folder)
+    warnings = [warning for _, footage, posed in cameras for warning in (*footage.warnings, *posed.warnings)]
+    warnings += _unused(config, sources, [(own, footage) for own, footage, _ in cameras])
     return [Scene(sequence.split, sequence.number, sequence.public_name, frames, sequence.conditions, warnings)]
 
 
-def _frame(footage: Footage, raw: RawFrame, instances: tuple[Instance, ...], pose_extras: Document) -> Frame:
+def _unused(config: Config, sources: poses.PoseSources, cameras: Sequence[tuple[RawSequence, Footage]]) -> list[str]:
+    main, _ = cameras[0]
+    used: list[StrPath | None] = []
+    for sequence, footage in cameras:
+        used += [*(footage.used or footage_entries(main.folder)), *poses.label_entries(sequence, sources)]
+    if main.folder == config.folder.resolve():
+        others = [*capture_entries(config), *find_folders(config.folder, is_sequence)[1:]]
+        used += [main.folder / os.path.relpath(path, config.folder) for path in others]
+    return unused_entries(main.folder, used, undeclared_hint(config, main))
+
+
+def _frame(
+    sensor: str, footage: Footage, raw: RawFrame, instances: tuple[Instance, ...], pose_extras: Document
+) -> Frame:
     lens = footage.lens_of(raw)
     images = {"rgb": lens.undistorted(raw.colour)}
     if raw.depth is not None:
         images["depth"] = lens.undistorted(raw.depth, blend=False)
     time = {} if raw.timestamp_ns is None else {"timestamp_ns": raw.timestamp_ns}
     extras = {**poses.stem_extras(raw.stem, raw.im_id), **time, **raw.extras, **pose_extras}
-    return Frame(raw.im_id, lens.camera, images, instances, footage.depth_scale, extras=extras)
+    return Frame(raw.im_id, lens.camera, images, instances, footage.depth_scale, sensor, extras=extras)

@@ -8,6 +8,10 @@ from typing import Any
 from bopkit.geometry.arrays import Floats
 
 
+def world_entries(cam_T_world: Floats) -> dict[str, Any]:
+    return {"cam_R_w2c": cam_T_world[:3, :3].ravel().tolist(), "cam_t_w2c": cam_T_world[:3, 3].tolist()}
+
+
 @dataclass(frozen=True, slots=True)
 class CameraPath:
     """Where the camera was for each frame, by folded stem. A frame whose place is not known is not here."""
@@ -22,6 +26,4 @@ class CameraPath:
 
     def camera_entries(self, stem: str) -> dict[str, Any]:
         """Return a frame's further keys for scene_camera.json."""
-        cam_T_world = self.cam_T_world[stem]
-        placed = {"cam_R_w2c": cam_T_world[:3, :3].ravel().tolist(), "cam_t_w2c": cam_T_world[:3, 3].tolist()}
-        return {**placed, **self.extras.get(stem, {})}
+        return {**world_entries(self.cam_T_world[stem]), **self.extras.get(stem, {})}

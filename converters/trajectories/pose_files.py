@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.frame_names import files_by_frame
 from bopkit.converters.formats.matrices import MATRIX_SUFFIXES, read_pose
-from bopkit.converters.listing import files_by_stem
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry import poses
@@ -24,7 +24,8 @@ def read_pose_folder(
     config: Config, folder: Path, stems: Collection[str], excluded: Collection[str], is_inverse: bool
 ) -> dict[str, Floats]:
     """Read cam_T_source in millimetres and OpenCV's axes, by folded stem."""
-    paths = {stem: path for stem, path in files_by_stem(folder, MATRIX_SUFFIXES).items() if stem not in excluded}
+    found = files_by_frame(folder, MATRIX_SUFFIXES, {*stems, *excluded})
+    paths = {stem: path for stem, path in found.items() if stem not in excluded}
     if strays := sorted(paths.keys() - set(stems)):
         raise DataError(f"there is no image for frame {some(strays)}", "Name each file as its image is named.", folder)
     mm_per_unit = config.mm_per_unit("pose")

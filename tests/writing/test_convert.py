@@ -331,7 +331,7 @@ MISTAKES = {
     "frame 1 has no depth": lambda raw: (raw / "a/depth/1.png").unlink(),
     "1.png and 01.png|01.png and 1.png": lambda raw: (raw / "a/rgb/01.png").write_bytes(b""),
     "1.png: this is an 8-bit": lambda raw: save(np.zeros((HEIGHT, WIDTH), np.uint8), raw / "a/depth/1.png"),
-    "1.png: it is 8x6.*Align depth": lambda raw: save(np.zeros((6, 8), np.uint16), raw / "a/depth/1.png"),
+    "1.png: it is 8x6.*one size": lambda raw: save(np.zeros((6, 8), np.uint16), raw / "a/depth/1.png"),
     "belongs to no frame": lambda raw: save(np.zeros((HEIGHT, WIDTH), np.uint8), raw / "a/masks/1_2.png"),
     "no row for a": lambda raw: (raw / "sequences.csv").write_text("sequence,split\nb,skip"),
     "line 2: '../x' cannot be a split": lambda raw: (raw / "sequences.csv").write_text("sequence,split\na,../x"),

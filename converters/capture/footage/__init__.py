@@ -93,6 +93,11 @@ class Footage:
     left_out: frozenset[str] = frozenset()  # the stems of frames that exist but are not among `frames`
     used: Collection[StrPath] = ()  # the files and folders that it was read from, if not all of its source's entries
 
+    @property
+    def stems(self) -> frozenset[str]:
+        """The stems of all frames that exist, whether they are left out or not."""
+        return self.left_out.union(frame.stem for frame in self.frames)
+
     def lens_of(self, frame: RawFrame) -> Lens:
         return frame.lens or self.lens
 

@@ -1,15 +1,16 @@
 """Making footage of a list of image files, whatever layout they were found in."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.exclusions import read_excluded
 from bopkit.converters.capture.footage import Footage, Lens, RawFrame, lens_from, read_lens, require_shape
 from bopkit.converters.capture.footage.depth import DepthCamera, DepthEncoding, registered
 from bopkit.converters.capture.objects import read_transform
-from bopkit.converters.capture.sequences import RawSequence, read_excluded
+from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.formats.video import VideoFrame
 from bopkit.converters.listing import number_names
@@ -34,13 +35,16 @@ def read_files(
     encoding: DepthEncoding,
     lens: Lens | None = None,
     depth_camera: DepthCamera | None = None,
+    left_out: Collection[str] = (),
 ) -> Footage:
     """Number the frames, check their files' headers, and register their depth. Excluded frames are not looked at.
 
-    A `lens` or `depth_camera` that the layout does not give comes from capture.toml.
+    A `lens` or `depth_camera` that the layout does not give comes from capture.toml. `left_out` has the stems
+    of further frames, such as those without depth.
     """
     by_stem, section = {frame.stem: frame for frame in listed}, config.camera_section(sequence.name, sequence.sensor)
-    numbers = number_names(by_stem, read_excluded(sequence.folder), sequence.im_ids)
+    stems = {*by_stem, *left_out}
+    numbers = number_names(stems, read_excluded(sequence.folder, stems).union(left_out), sequence.im_ids)
     if not numbers:
         raise DataError("there is no frame left to convert", "Shorten exclude.txt.", sequence.folder)
     is_along_ray = section.get("depth", {}).get("measures") == "ray"
@@ -66,12 +70,12 @@ def read_files(
             )
         frames.append(RawFrame(stem, im_id, picture, depth, timestamp_ns=timestamp_ns, lens=own_lens))
     assert lens is not None
-    return Footage(lens, frames, encoding.depth_scale, left_out=frozenset(by_stem.keys() - numbers.keys()))
+    return Footage(lens, frames, encoding.depth_scale, left_out=frozenset(stems - numbers.keys()))
 
 
 def _declared_depth_camera(config: Config, sequence: RawSequence, shape: tuple[int, int]) -> DepthCamera | None:
     values = config.camera_section(sequence.name, sequence.sensor).get("depth", {})
-    if not values.keys() - {"measures", "tolerance_ms"}:
+    if not values.keys() - {"measures", "pairing", "tolerance_ms"}:
         return None
     key = f"[{config.camera_key(sequence.sensor)}.depth]"
     lens = lens_from(config, key, values, sequence.name, shape)

@@ -1,71 +1,112 @@
 """Footage in one's own folders: colour images or a video, and depth images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.exclusions import read_excluded, stepped_over
 from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.footage.depth import DepthEncoding, survey_depth
+from bopkit.converters.capture.footage.entries import ImageFiles, camera_names, find_camera_files
 from bopkit.converters.capture.footage.files import ListedFrame, read_files
-from bopkit.converters.capture.sequences import RawSequence, read_excluded
+from bopkit.converters.capture.footage.pairing import Pairing, read_times
+from bopkit.converters.capture.footage.timing import unpaired_warnings
+from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES
-from bopkit.converters.formats.video import VIDEO_SUFFIXES, Video, VideoFrame, measure_video
-from bopkit.converters.listing import child, files_by_stem
-from bopkit.errors import DataError, some
+from bopkit.converters.formats.video import Video, VideoFrame, measure_video
+from bopkit.errors import DataError
 from bopkit.model import Survey
 from bopkit.storage.files import InputFile, list_names
 
 
+class _Listing(NamedTuple):
+    frames: list[ListedFrame]
+    left_out: frozenset[str]
+    warnings: list[str]
+    used: list[str]
+
+
 def footage_entries(folder: Path) -> list[Path]:
-    colour = child(folder, "rgb") or find_video(folder)
-    return [Path(path) for path in (colour, child(folder, "depth")) if colour and path]
+    plain = find_camera_files(folder)
+    cameras = [plain] if plain.has_colour else [find_camera_files(folder, name) for name in camera_names(folder)]
+    images = [path for files in cameras for kind in (files.colour, files.depth) if kind for path in kind.paths()]
+    return images + [files.video for files in cameras if files.video]
 
 
 def footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Callable[[], Footage]:
-    encoding = survey_depth(config, list(depth_paths(child(sequence.folder, "depth")).values()), survey)
-    return partial(_read, config, sequence, encoding, _survey_video(config, sequence, survey))
+    video = survey_video(config, sequence, survey)
+    frames, left_out, *_ = _list(config, sequence, video)
+    stems = left_out.union(frame.stem for frame in frames)
+    skipped = stepped_over(stems | read_excluded(sequence.folder, stems), sequence.stride)
+    depths = [frame.depth for frame in frames if frame.depth and frame.stem not in skipped]
+    return partial(_read, config, sequence, video, survey_depth(config, depths, survey))
 
 
-def depth_paths(folder: Path | None) -> dict[str, str]:
-    paths = files_by_stem(folder, DEPTH_SUFFIXES)
-    if folder and not paths and list_names(folder):
-        raise DataError("none of these files is a depth image", f"Use {', '.join(DEPTH_SUFFIXES)}.", folder)
-    return paths
-
-
-def find_video(folder: Path) -> str | None:
-    """Find rgb.mp4 or the like. Other videos in a folder are mostly previews."""
-    names = [name for name in list_names(folder) if name.lower() in {f"rgb{suffix}" for suffix in VIDEO_SUFFIXES}]
-    if len(names) > 1:
-        raise DataError(f"there is both {names[0]} and {names[1]}", "Keep one of them here.", folder)
-    return str(folder / names[0]) if names else None
-
-
-def _survey_video(config: Config, sequence: RawSequence, survey: Survey) -> Video | None:
-    """Measure the video, unless there is rgb/, which often holds frames that were picked from it by hand."""
-    path = None if child(sequence.folder, "rgb") else find_video(sequence.folder)
+def survey_video(config: Config, sequence: RawSequence, survey: Survey) -> Video | None:
+    """Measure the video that holds a camera's colour images, if one does."""
+    path = find_camera_files(sequence.folder, sequence.sensor).video
     if path is None:
         return None
     file = InputFile.at(path)
     (measure,) = survey("Counting frames", measure_video, [file])
-    return Video.of(file, measure, config.camera_section(sequence.name).get("exif_orientation"))
+    return Video.of(file, measure, config.camera_section(sequence.name, sequence.sensor).get("exif_orientation"))
 
 
-def _read(config: Config, sequence: RawSequence, encoding: DepthEncoding, video: Video | None) -> Footage:
-    colours: dict[str, str | VideoFrame] = dict(files_by_stem(child(sequence.folder, "rgb"), COLOUR_SUFFIXES))
-    warnings = []
+def pairing_for(config: Config, sequence: RawSequence, nouns: tuple[str, str], part: str = "") -> Pairing:
+    """Read the rules of pairing from a camera's section of capture.toml, or from a `part` of that."""
+    section, key = config.camera_section(sequence.name, sequence.sensor), config.camera_key(sequence.sensor)
+    if part:
+        section, key = section.get(part, {}), f"{key}.{part}"
+    unit = config.section("units").get("time")
+    return Pairing(sequence.folder, nouns, key, section.get("pairing"), section.get("tolerance_ms"), unit)
+
+
+def _read(config: Config, sequence: RawSequence, video: Video | None, encoding: DepthEncoding) -> Footage:
+    frames, left_out, warnings, used = _list(config, sequence, video)
+    footage = read_files(config, sequence, frames, encoding, left_out=left_out)
+    return replace(footage, warnings=[*warnings, *footage.warnings], used=used)
+
+
+def _list(config: Config, sequence: RawSequence, video: Video | None) -> _Listing:
+    files, warnings = find_camera_files(sequence.folder, sequence.sensor), []
+    colours: Mapping[str, str | VideoFrame]
     if video:
-        colours = {str(index): VideoFrame(video, index) for index in range(video.frames)}
+        colours, used = {str(index): VideoFrame(video, index) for index in range(video.frames)}, [video.file.path]
         if video.frames < video.announced:
             warnings.append(f"{video.file.path}: only {video.frames} of its {video.announced} frames could be decoded")
-    depths, excluded = depth_paths(child(sequence.folder, "depth")), read_excluded(sequence.folder)
-    if not colours.keys() - excluded:
-        raise DataError("rgb/ has no images to convert", f"They end in {', '.join(COLOUR_SUFFIXES)}.", sequence.folder)
-    if depths and (unpaired := sorted((colours.keys() ^ depths.keys()).difference(excluded))):
-        lacking = some(f"{stem} has no {'depth' if stem in colours else 'colour'}" for stem in unpaired)
-        hint = "Files in rgb/ and depth/ are paired by their name's stem. exclude.txt leaves frames out."
-        raise DataError(f"frame {lacking}", hint, sequence.folder)
-    listed = [ListedFrame(stem, colour, depths.get(stem)) for stem, colour in colours.items()]
-    return replace(read_files(config, sequence, listed, encoding), warnings=warnings)
+    else:
+        colours = paths = files.colour.by_stem(COLOUR_SUFFIXES) if files.colour else {}
+        used = list(paths.values())
+    excluded = read_excluded(sequence.folder, colours)
+    if not colours:
+        name = f"{files.colour.folder.name}/" if files.colour else "rgb/"
+        hint = f"They end in {', '.join(COLOUR_SUFFIXES)}. docs/images.md has the names that their folder may have."
+        raise DataError(f"{name} has no images to convert", hint, sequence.folder)
+    depths, partners = _depth_paths(files.depth), dict[str, str]()
+    if depths:
+        pairing = pairing_for(config, sequence, ("colour", "depth"), "depth")
+        partners, tolerance_ns = pairing.pair(colours, depths, excluded)
+        if tolerance_ns is None:
+            pairing.require_whole(colours, depths, partners, excluded)
+        else:
+            wanted = [stem for stem in colours if stem in partners or stem not in excluded]
+            paired = {index for index, stem in enumerate(wanted) if stem in partners}
+            warnings += unpaired_warnings(sequence.folder, wanted, len(depths), paired, tolerance_ns)
+    times = read_times(colours, config.section("units").get("time")) if not video else None
+    frames = [
+        ListedFrame(stem, colour, depths[partners[stem]] if depths else None, times.times_ns[stem] if times else None)
+        for stem, colour in colours.items()
+        if stem not in excluded and (stem in partners or not depths)
+    ]
+    left_out = frozenset(colours).difference(frame.stem for frame in frames)
+    return _Listing(frames, left_out, warnings, [*used, *depths.values()])
+
+
+def _depth_paths(files: ImageFiles | None) -> dict[str, str]:
+    paths = files.by_stem(DEPTH_SUFFIXES) if files else {}
+    if files and not paths and list_names(files.folder):
+        raise DataError("none of these files is a depth image", f"Use {', '.join(DEPTH_SUFFIXES)}.", files.folder)
+    return paths

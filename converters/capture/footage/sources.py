@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Protocol
 
 from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.exclusions import idle_exclusions, read_excluded
 from bopkit.converters.capture.footage import Footage
-from bopkit.converters.capture.poses import idle_exclusions
-from bopkit.converters.capture.sequences import RawSequence, read_excluded
-from bopkit.errors import DataError
+from bopkit.converters.capture.footage.entries import camera_names, find_camera_files
+from bopkit.converters.capture.sequences import RawSequence
+from bopkit.errors import DataError, some
 from bopkit.model import Survey
 
 
@@ -48,10 +49,25 @@ def footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Cal
     return partial(_without_excluded, sequence, source.footage_reader(config, sequence, survey))
 
 
+def main_sensor(config: Config, folder: Path) -> str:
+    """Return the name of the camera whose frames and poses a sequence goes by. A camera without a name is that."""
+    *others, _ = _sources()
+    if find_camera_files(folder).has_colour or any(source.footage_entries(folder) for source in others):
+        return ""
+    for name, values in config.sensors(folder.name).items():
+        if "cam_T_main" not in values and find_camera_files(folder, name).has_colour:
+            return name
+    if names := camera_names(folder):
+        hint = f"Give each a section such as [sensors.{names[0]}], and the main one no cam_T_main (docs/images.md)."
+        raise config.error("[sensors]", f"none of the cameras {some(names)} of {folder.name} is the main one", hint)
+    return ""
+
+
 def _without_excluded(sequence: RawSequence, read_all: Callable[[], Footage]) -> Footage:
-    footage, excluded = read_all(), read_excluded(sequence.folder)
+    footage = read_all()
+    excluded = read_excluded(sequence.folder, footage.stems)
     kept = [frame for frame in footage.frames if frame.stem not in excluded]
     if not kept:
         raise DataError("there is no frame left to convert", "Shorten exclude.txt.", sequence.folder)
-    idle = idle_exclusions(sequence.folder, excluded, footage.left_out.union(frame.stem for frame in footage.frames))
+    idle = idle_exclusions(sequence.folder, excluded, footage.stems)
     return replace(footage, frames=kept, warnings=[*footage.warnings, *idle], left_out=footage.left_out | excluded)

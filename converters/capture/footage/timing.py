@@ -1,7 +1,7 @@
 """Pairing the frames of two streams by their times."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from os import PathLike
 
 import numpy as np
@@ -39,7 +39,7 @@ def tolerance_for(*streams_ns: Sequence[int]) -> int:
 
 
 def unpaired_warnings(
-    path: str | PathLike[str], colours: Sequence[object], depths: int, pairs: dict[int, int], tolerance_ns: int
+    path: str | PathLike[str], colours: Sequence[object], depths: int, pairs: Collection[int], tolerance_ns: int
 ) -> list[str]:
     """Say what `pair_times` left over of the `colours`, which are names, and of this many depth frames."""
     within, warnings = f"within {tolerance_ns / 1e6:.3g} ms", []

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.frame_names import files_by_frame
 from bopkit.converters.capture.gaps import Absences
 from bopkit.converters.capture.objects import ObjectIndex, named_objects
 from bopkit.converters.capture.sequences import RawSequence
@@ -32,7 +33,7 @@ def read_object_poses(
     instances: dict[str, tuple[Instance, ...]] = defaultdict(tuple)
     absences = set()
     for obj_id, poses_folder in _object_folders(config, objects, sequence, folder):
-        absences |= {(stem, obj_id) for stem in files_by_stem(poses_folder, [ABSENT_SUFFIX])}
+        absences |= {(stem, obj_id) for stem in files_by_frame(poses_folder, [ABSENT_SUFFIX], stems)}
         for stem, cam_T_source in read_pose_folder(config, poses_folder, stems, excluded, is_inverse).items():
             instances[stem] += (Instance(obj_id, cam_T_source @ objects.source_T_model[obj_id]),)
     empty = (set(stems) - set(excluded)).intersection(stem for stem, _ in absences)

@@ -11,7 +11,7 @@ from bopkit.converters.capture.gaps import Absences
 from bopkit.converters.capture.objects import ObjectIndex
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.capture.supplied.matrices import POSES_FOLDER, read_object_poses
-from bopkit.converters.capture.supplied.table import NO_OBJECT_HINT, POSES_FILE, read_pose_table
+from bopkit.converters.capture.supplied.table import NO_OBJECT_HINT, POSES_FILE, read_own_rows, read_pose_table
 from bopkit.converters.listing import child
 from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER, unposed_warning
 from bopkit.errors import DataError
@@ -47,15 +47,16 @@ def read_supplied(
 ) -> SequencePoses:
     """Read what `supplied_poses` found."""
     if path.name.lower() == POSES_FILE:
-        rows, absences = read_pose_table(path, excluded.union(stems), config, objects)
+        table, warnings = read_own_rows(path, config, sequence)
+        rows, absences = read_pose_table(table, excluded.union(stems), config, objects)
         instances = {stem: tuple(rows[stem]) for stem in stems if stem in rows}
         lacks, hint = "a row", f"Add one for each object in each frame. {NO_OBJECT_HINT}"
     else:
         instances, absences = read_object_poses(config, objects, sequence, path, stems, excluded)
-        lacks, hint = "a pose", "Add FRAME.txt or FRAME.npy for each frame."
+        lacks, hint, warnings = "a pose", "Add FRAME.txt or FRAME.npy for each frame.", []
     if not instances:
         raise DataError(f"no frame has {lacks}", hint, path)
-    return SequencePoses(instances, warnings=unposed_warning(path, stems, instances), absences=absences)
+    return SequencePoses(instances, warnings=warnings + unposed_warning(path, stems, instances), absences=absences)
 
 
 def placed_in_frames(

@@ -8,9 +8,14 @@ import numpy as np
 
 from bopkit.codecs.text import CsvTable, read_table
 from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.footage.entries import camera_names, find_camera_files
+from bopkit.converters.capture.footage.sources import main_sensor
 from bopkit.converters.capture.frame_names import FrameFinder
 from bopkit.converters.capture.gaps import EVERY_FRAME, Absences
 from bopkit.converters.capture.objects import ObjectIndex
+from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.capture.unused import unused_columns
+from bopkit.converters.listing import child
 from bopkit.converters.trajectories.pose_files import in_opencv_axes
 from bopkit.errors import DataError, some
 from bopkit.geometry import poses
@@ -23,13 +28,41 @@ NO_OBJECT_HINT = "A row such as 17,none says that a frame shows no object, and *
 TRANSLATION = ("tx", "ty", "tz")
 QUATERNION = ("qx", "qy", "qz", "qw")
 MATRIX = tuple(f"r{row}{column}" for row in "123" for column in "123")
+_REQUIRED, _CAMERA = ("frame", "object", *TRANSLATION), "camera"
+
+
+def read_own_rows(path: Path, config: Config, sequence: RawSequence) -> tuple[CsvTable, list[str]]:
+    """Read the rows of the sequence's camera, and a warning about the columns that are not used."""
+    table, sensors = read_table(path, _REQUIRED), config.sensors(sequence.name)
+    used = {*_REQUIRED, *(QUATERNION if table.has(QUATERNION) else MATRIX), *[_CAMERA] * bool(sensors)}
+    if _CAMERA not in table.columns:
+        return table, unused_columns(table, used)
+    cameras, main = [cell.lower() for cell in table.columns[_CAMERA]], main_sensor(config, sequence.folder)
+    if sequence.sensor != main:
+        return table.only([row for row, name in enumerate(cameras) if name == sequence.sensor]), []
+    further = {name for name in sensors if name != main and find_camera_files(sequence.folder, name).has_colour}
+    rows = [row for row, name in enumerate(cameras) if name not in further]
+    # A main camera without a name in capture.toml may go by any one name here.
+    strangers = {cameras[row]: row for row in reversed(rows) if cameras[row] not in ("", main)}
+    others = {*sensors, *camera_names(sequence.folder)}
+    moments = {(table.columns["frame"][row], cameras[row]) for row in rows if cameras[row]}
+    is_mixed = len(moments) > len({frame for frame, _ in moments}) or (bool(sensors) and len(strangers) > 1)
+    if strangers and (main or is_mixed or others & strangers.keys()):
+        name = max(strangers, key=lambda name: (name in others, strangers[name]))
+        hint = f"A further camera needs its images in rgb_{name}/, and a section [sensors.{name}] in capture.toml."
+        raise table.error(strangers[name], f"there is no camera {name!r} ({some(sorted(strangers))} are named)", hint)
+    return table.only(rows), unused_columns(table, used)
+
+
+def cameras_with_rows(folder: Path) -> set[str]:
+    path = child(folder, POSES_FILE)
+    return {cell.lower() for cell in read_table(path, _REQUIRED).columns.get(_CAMERA, ())} if path else set()
 
 
 def read_pose_table(
-    path: Path, stems: Collection[str], config: Config, objects: ObjectIndex
+    table: CsvTable, stems: Collection[str], config: Config, objects: ObjectIndex
 ) -> tuple[dict[str, list[Instance]], Absences]:
     """Read each frame's instances, by folded stem and in the order of their rows, and what is declared absent."""
-    table = read_table(path, ["frame", "object", *TRANSLATION])
     names, frames = table.columns["object"], FrameFinder(stems)
     absent = {name: objects.find(name[3:].strip()) for name in set(names) if name.lower().startswith("no ")}
     declarations = {name for name in set(names) if name.lower() == _NO_OBJECT or absent.get(name) is not None}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.places import Place, PlacesByImage, PlacesByScene, read_places
 from bopkit.bop.scenes import SensorReader
-from bopkit.converters.capture.sequences import EXCLUDE_FILE
+from bopkit.converters.capture.exclusions import EXCLUDE_FILE
 from bopkit.converters.layouts.bop.places import existing_places
 from bopkit.errors import DataError, some
 from bopkit.store.scenes import SceneFolders

@@ -10,18 +10,18 @@ import numpy as np
 
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft
+from bopkit.converters.capture.exclusions import EXCLUDE_FILE, idle_exclusions, read_excluded, require_strided
 from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import ObjectIndex, read_objects, read_transform
-from bopkit.converters.capture.poses import idle_exclusions
 from bopkit.converters.capture.sequences import (
     SEQUENCES_FILE,
     RawSequence,
     find_folders,
     overlooked_folders,
-    read_excluded,
     read_sequences,
 )
+from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.listing import child, fold
 from bopkit.converters.rigs.ego import scenarios
 from bopkit.converters.rigs.ego.align import align
@@ -32,7 +32,7 @@ from bopkit.converters.trajectories.timed import Trajectory, poses_at
 from bopkit.errors import DataError, counted, located, some
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import MM_PER_UNIT, invert
-from bopkit.labels.pinhole_version import pinhole_version, with_jpeg
+from bopkit.labels.pinhole_version import pinhole_version
 from bopkit.model import Capture, Frame, Instance, Options, Scene, Survey
 from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
@@ -100,9 +100,8 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     about = config.about("from motion capture, aligned with the glasses' SLAM trajectory")
     splits = scenarios.SPLITS if has_protocol else {}
     warnings += notices + overlooked_folders(config, is_sequence)
-    return Capture(
-        config.values["name"], about, models, takes, splits, warnings, identities=identities_document(roster.identities)
-    )
+    record = identities_document(roster.identities)
+    return Capture(config.values["name"], about, models, takes, splits, warnings, identities=record, is_strided=True)
 
 
 def _checked(config: Config, sequence: RawSequence, has_protocol: bool) -> RawSequence:
@@ -191,7 +190,7 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
     max_gap_s = settings.get("max_gap_ms", _MAX_GAP_MS) / 1000
     sampled = {name: poses_at(track, mocap_times_s, max_gap_s) for name, track in tracks.items()}
     lost = {name: has_camera & ~is_tracked for name, (_, is_tracked) in sampled.items()}
-    excluded = read_excluded(folder)
+    excluded = read_excluded(folder, map(str, range(len(times_s))))
     is_kept = has_camera & [str(index) not in excluded for index in range(len(times_s))]
     if not settings.get("keep_lost_frames"):
         is_kept &= ~np.any(list(lost.values()), axis=0)
@@ -211,7 +210,7 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
         (body, cam_T_world @ sampled[body.name][0] @ body.body_T_model) for body in bodies if body.name in tracks
     ]
     frames = []
-    for index in np.flatnonzero(is_kept).tolist():
+    for index in (np.flatnonzero(is_kept[:: options.stride]) * options.stride).tolist():
         instances = tuple(
             Instance(body.obj_id, poses[index], extras={"instance_id": body.instance_id})
             for body, poses in cam_T_models
@@ -223,7 +222,10 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
         images = {"rgb": recording.images[index]}
         frame = Frame(index, recording.camera, images, instances, cam_T_world=cam_T_world[index], extras=extras)
         frames += [frame, pinhole_version(frame)] if options.undistort else [frame]
-    frames = list(map(with_jpeg, frames)) if options.jpeg else frames
+    require_strided(frames, folder)
+    if folder != config.folder.resolve():
+        used = [mocap_path, slam_path, folder / _recordings(folder)[0], child(folder, EXCLUDE_FILE)]
+        warnings += unused_entries(folder, used)
     return [
         Scene(
             sequence.split, sequence.number, sequence.public_name, frames, conditions, warnings, {"alignment": measured}

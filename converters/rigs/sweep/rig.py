@@ -9,30 +9,32 @@ from msgspec import structs
 
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
+from bopkit.converters.capture.exclusions import EXCLUDE_FILE, read_excluded, stepped_over
 from bopkit.converters.capture.footage import Footage, RawFrame, read_lens
 from bopkit.converters.capture.footage.depth import survey_depth
 from bopkit.converters.capture.identities import identities_document
+from bopkit.converters.capture.instances.file import labels_file
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.poses import (
     PoseSources,
     board_for,
     describe_capture,
     find_sources,
+    label_entries,
     pose_frames,
     require_poses,
     stem_extras,
 )
 from bopkit.converters.capture.sequences import (
-    EXCLUDE_FILE,
     SEQUENCES_FILE,
     RawSequence,
     Roster,
     find_folders,
     overlooked_folders,
-    read_excluded,
     read_sequences,
 )
 from bopkit.converters.capture.shared_placements import SourcedTake, check_shared_placements
+from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.listing import fold
 from bopkit.converters.rigs.board.detection import locate_board
@@ -68,8 +70,8 @@ def is_sequence(folder: Path) -> bool:
 
 def _stems_in(folder: Path) -> list[str]:
     """List a sequence's poses, without the strays in a setting that no grid takes."""
-    counts, excluded = SweepFolders.find(folder, scenes.brightness_folders(folder)).stems(), read_excluded(folder)
-    most = max(counts.values(), default=0)
+    counts = SweepFolders.find(folder, scenes.brightness_folders(folder)).stems()
+    most, excluded = max(counts.values(), default=0), read_excluded(folder, counts)
     return [stem for stem, count in counts.items() if count > most / 2 or stem in excluded]
 
 
@@ -84,6 +86,7 @@ def draft(sequences: Sequence[Path]) -> RigDraft:
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
     sweeps, roster = _read_sweeps(config, options.dataset)
+    sweeps = [replace(sweep, skipped=stepped_over(sweep.folders.each_stem(), options.stride)) for sweep in sweeps]
     models, warnings = read_objects(config)
     warnings += roster.all_warnings(config) + overlooked_folders(config, is_sequence)
     objects = ObjectIndex.of(models)
@@ -98,19 +101,28 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
         search = (also[0][:2], partial(locate_board, board, sensor.lens)) if board else None
         inspected = {}
         if options.settling_check or search:
-            inspected = Inspection(sensor, survey.keep, options.settling_check, search).run(survey, sweep.poses(*also))
+            poses = sweep.poses(*also)
+            poses = poses if labels_file(sweep.sequence.folder).exists() else sweep.strided(poses)
+            inspected = Inspection(sensor, survey.keep, options.settling_check, search).run(survey, poses)
         warnings += sweep.folders.overlooked() + sweep.idle_exclusions()
         warnings += scenes.suspects_warning(inspected, sweep.sequence.folder / EXCLUDE_FILE)
         sightings = {stem: found["board"] for stem, found in inspected.items()} if board else None
         read_footage = partial(_reference_footage, config, sweep, survey)
         read_path = partial(_read_path, config, sweep.sequence, survey, sightings)
         sources = find_sources(config, models, sweep.sequence, read_footage, read_path)
+        warnings += _unused(config, sweep.sequence, sources)
         sourced.append(SourcedTake(sweep.sequence, read_footage, sources))
         takes.append(partial(_read_scenes, config, objects, sweep, sensor, sources))
     warnings += check_shared_placements(config, models, sourced)
     splits = {grid.split: grid.described() for sweep in sweeps for grid in sweep.grids}
     about, record = describe_capture(config, [take.sources for take in sourced]), identities_document(roster.identities)
-    return Capture(config.values["name"], about, models, takes, splits, warnings, identities=record)
+    return Capture(config.values["name"], about, models, takes, splits, warnings, identities=record, is_strided=True)
+
+
+def _unused(config: Config, sequence: RawSequence, sources: PoseSources) -> list[str]:
+    """Name what lies beside the folders of the lights. `SweepFolders.overlooked` names what lies in them."""
+    used = [*sequence.folder.glob("[Bb]*[0-9]*"), *label_entries(sequence, sources)]
+    return [] if sequence.folder == config.folder.resolve() else unused_entries(sequence.folder, used)
 
 
 def _read_path(
@@ -160,7 +172,7 @@ def _read_sweeps(config: Config, dataset: Path | None) -> tuple[list[SweepSequen
             raise DataError(
                 f"no grid takes {sequence.name}, whose split is {sequence.split}", hint, config.folder / SEQUENCES_FILE
             )
-        excluded = read_excluded(sequence.folder)
+        excluded = read_excluded(sequence.folder, its_folders.each_stem())
         key = fold(sequence.name)
         ranked = ranked_combinations(its_grids, identities[key].combinations, sequence.folder)
         identities[key] = structs.replace(identities[key], combinations=ranked)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,9 +12,9 @@ import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.images import ComputedImage
+from bopkit.converters.capture.exclusions import idle_exclusions, require_strided
 from bopkit.converters.capture.footage import Lens, require_shape
 from bopkit.converters.capture.footage.depth import DepthEncoding
-from bopkit.converters.capture.poses import idle_exclusions
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES, RawImage
 from bopkit.converters.listing import child, files_by_stem, number_names
@@ -111,7 +111,11 @@ class SweepFolders:
 
     def stems(self) -> Counter[str]:
         """Count the settings that have an image of each pose."""
-        return Counter(stem for folder in self.colours.values() for stem in files_by_stem(folder, COLOUR_SUFFIXES))
+        return Counter(self.each_stem())
+
+    def each_stem(self) -> Iterator[str]:
+        """Yield the stem of every colour image. Nothing is listed until it is asked for."""
+        return (stem for folder in self.colours.values() for stem in files_by_stem(folder, COLOUR_SUFFIXES))
 
     def overlooked(self) -> list[str]:
         """Return a warning about what lies among the folders of a raw sequence, but has no name that they go by."""
@@ -198,6 +202,12 @@ class SweepSequence:
     scene_ids: Mapping[Combination, int]
     excluded: frozenset[str]
     expected: frozenset[str] = frozenset()  # stems that its labels name
+    skipped: frozenset[str] = frozenset()  # by a stride
+
+    def strided(self, poses: Sequence[PoseFiles]) -> list[PoseFiles]:
+        kept = [pose for pose in poses if pose.stem not in self.skipped]
+        require_strided(kept, self.sequence.folder)
+        return kept
 
     def idle_exclusions(self) -> list[str]:
         return idle_exclusions(self.sequence.folder, self.excluded, self.folders.stems()) if self.excluded else []
@@ -262,7 +272,7 @@ def build_scenes(
     lens, shape, sequence = sensor.lens, sensor.lens.camera.shape, sweep.sequence
     frames: dict[Combination, list[Frame]] = {cell: [] for grid in sweep.grids for cell in grid.combinations()}
     levels = {cell.brightness for cell in frames}
-    for pose in poses:
+    for pose in sweep.strided(poses):
         bare = {brightness: labelled(pose, brightness) for brightness in levels}
         colours, depths = pose.colour_images(shape, sensor.exif_orientation), pose.depth_images(shape, sensor.depth)
         colours = {key: lens.undistorted(image) for key, image in colours.items()}

@@ -16,7 +16,7 @@ from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.diameter import diameter
 from bopkit.geometry.mesh import Appearance, Mesh, unit
-from bopkit.geometry.poses import invert, nearest_rotation, rigid, rotation_from_quat_xyzw, transform_points
+from bopkit.geometry.poses import nearest_rotation, rigid, rotation_from_quat_xyzw, transform_points
 from bopkit.geometry.render import Rendering, render_depth
 from bopkit.geometry.symmetry import find_symmetries
 from bopkit.model import ContinuousSymmetry, ObjectModel
@@ -77,15 +77,6 @@ def mustard(data: Path, off_centre: int, frames: slice = np.s_[::9]) -> Iterator
         numbers = np.array(values, float)
         image = _image(cam_K, take / f"depth/{frame}.png", take / f"rgb/{frame}.jpg")
         yield from clicks_on(model, image, rigid(rotation_from_quat_xyzw(numbers[3:]), 1000 * numbers[:3]), off_centre)
-
-
-def reference_views(data: Path, off_centre: int) -> Iterator[Click]:
-    folder = data / "layouts/foundationpose-reference-views/ob_0000001"
-    model = ObjectModel(1, "reference", read_mesh(folder / "model/model.obj", 1000)[0])
-    for rgb in sorted(folder.glob("rgb/*.png")):
-        image = _image(np.loadtxt(folder / "K.txt"), folder / "depth_enhanced" / rgb.name, rgb)
-        model_T_cam = np.loadtxt(folder / f"cam_in_ob/{rgb.stem}.txt")
-        yield from clicks_on(model, image, invert(rigid(model_T_cam[:3, :3], 1000 * model_T_cam[:3, 3])), off_centre)
 
 
 def rendered(data: Path, off_centre: int, seeds: range = range(3)) -> Iterator[Click]:
@@ -150,7 +141,7 @@ def _scaled_model(file: Path, diameter_mm: float) -> ObjectModel:
     mesh = replace(mesh, vertices_mm=mesh.vertices_mm * np.float32(diameter_mm / diameter(mesh.vertices_mm)))
     found = find_symmetries(mesh, diameter_mm, lambda: _appearance(mesh))
     axes = tuple(ContinuousSymmetry(tuple(axis), tuple(found.centre_mm)) for axis in found.axes)
-    return ObjectModel(1, file.stem, mesh, tuple(found.discrete), axes)
+    return ObjectModel(1, f"{file.parent.name} {file.stem}", mesh, tuple(found.discrete), axes)
 
 
 def _appearance(mesh: Mesh) -> Appearance:

@@ -4,9 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.poses import turn_about
+from bopkit.geometry.poses import rigid
 from bopkit.registration.model import PreparedModel
 
 SAME_POSE = 0.1  # the MSSD, in diameters, under which two poses are one
@@ -41,7 +42,8 @@ def shape_turns(model: PreparedModel) -> Floats:
     def turns_about(axes: Floats, angles: Floats) -> Floats:
         along_mm = points_mm @ axes.T
         centre_mm = (along_mm.min(axis=0) + along_mm.max(axis=0)) / 2 @ axes
-        return np.array([[turn_about(axis, centre_mm, angle) for angle in angles] for axis in axes])
+        rotations = Rotation.from_rotvec((axes[:, None] * angles[:, None]).reshape(-1, 3)).as_matrix()
+        return rigid(rotations, centre_mm - rotations @ centre_mm).reshape(3, -1, 4, 4)
 
     # A cube has no principal axes, and a scan may lie askew in its file. The frame that suits the shape best counts.
     frames = np.eye(3), _face_axes(model.samples.normals), np.linalg.eigh(np.cov(points_mm.T))[1].T

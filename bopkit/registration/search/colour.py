@@ -2,8 +2,9 @@
 
 import cv2
 import numpy as np
+from scipy.spatial import KDTree
 
-from bopkit.geometry.arrays import Array, Floats, Ints
+from bopkit.geometry.arrays import Array, Bools, Floats, Ints
 from bopkit.geometry.masks import tight_window
 
 _DARK = 16.0  # is added before the logarithm, so that the noise of dark pixels stays small
@@ -12,6 +13,7 @@ _OPPONENTS = np.array([[0.2, 0.2, 0.2], [1.0, -1.0, 0.0], [0.5, 0.5, -1.0]], np.
 _NOISE = 0.08  # the contrast under which a surface is plain
 _CAST = 0.8  # by how much a camera may tint a whole object
 _LEAST_PIXELS = 30
+_FOREIGN = 0.45  # how far a hue is from all of the model's, if it is another object's
 
 
 def log_colours(rgb: Array) -> Array:
@@ -20,9 +22,17 @@ def log_colours(rgb: Array) -> Array:
     return opponents
 
 
-def is_plain(colours: Array) -> bool:
-    """Tell whether (N, 3) `log_colours` are too even to tell poses apart."""
-    return bool(colours.var(axis=0).sum() < (_NOISE / 2) ** 2)
+def is_painted_evenly(rgb: Array) -> bool:
+    """Tell whether (N, 3) colours are all one, as a CAD program gives them. That says nothing of the real object."""
+    return bool(rgb.std(axis=0).max() < 2)
+
+
+def foreign_pixels(model_colours: Array, image_colours: Array, is_at_click: Bools) -> Bools:
+    """Mark hues that the model has nowhere. None are marked unless its colours are those that are at the click."""
+    hues = model_colours[:1000, 1:]
+    palette = np.unique(np.concatenate([hues * saturation for saturation in (0, 0.3, 0.6, 1, 1.5)]).round(1), axis=0)
+    is_foreign: Bools = np.isinf(KDTree(palette).query(image_colours[..., 1:], distance_upper_bound=_FOREIGN)[0])
+    return is_foreign & (is_foreign[is_at_click].mean() < 0.1)
 
 
 def likeness(model_colours: Array, samples: Ints, image_colours: Array, normals: Floats) -> float:

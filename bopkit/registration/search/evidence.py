@@ -5,6 +5,7 @@ that is sunk into the table, or that covers a corner of something larger, agrees
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numba import njit
 
 from bopkit.geometry.arrays import Array, Floats, Ints
 from bopkit.geometry.depth_fit import Lens4
+from bopkit.geometry.mesh import area_vectors
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.search.surroundings import Surroundings
 
@@ -34,7 +36,7 @@ def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings
     points_mm, normals = model.samples.points_mm, model.samples.normals
     drawn_mm, samples = np.full(around.weights.shape, np.inf), np.full(around.weights.shape, -1, np.int32)
     floor = around.support @ cam_T_model + (0, 0, 0, 1.5 * around.tolerance_mm)
-    sunk_share = _draw(points_mm, normals, cam_T_model, around.lens, floor, drawn_mm, samples)
+    sunk_share = _draw(points_mm, normals, _spacing_mm(model), cam_T_model, around.lens, floor, drawn_mm, samples)
     area = np.count_nonzero(samples >= 0)
     measured = around.points_mm, around.normals, around.free_mm, around.weights, around.tolerance_mm
     score = _compare(points_mm, normals, cam_T_model, *measured, samples)
@@ -44,7 +46,13 @@ def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings
     return Evidence(score, edgeless / outline if outline else 1.0, bool((samples[at_click] >= 0).any()), samples)
 
 
-@njit(cache=True, nogil=True, inline="always")
+@lru_cache(16)
+def _spacing_mm(model: PreparedModel) -> float:
+    area_mm2 = np.linalg.norm(area_vectors(model.mesh.vertices_mm, model.mesh.faces), axis=1).sum()
+    return math.sqrt(area_mm2 / len(model.samples.points_mm))
+
+
+@njit(cache=True, nogil=True)
 def _turned(move: Floats, vectors: Array, row: int) -> tuple[float, float, float]:
     x, y, z = vectors[row, 0], vectors[row, 1], vectors[row, 2]
     return (
@@ -56,9 +64,9 @@ def _turned(move: Floats, vectors: Array, row: int) -> tuple[float, float, float
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _draw(
-    points: Array, normals: Array, move: Floats, lens: Lens4, floor: Floats, drawn_mm: Floats, samples: Ints
+    points: Array, normals: Array, dot_mm: float, move: Floats, lens: Lens4, floor: Floats, drawn_mm: Floats, samples: Ints
 ) -> float:
-    """Draw each sample that faces the camera on four pixels, and return the share of all that are under the floor."""
+    """Draw each sample that faces the camera as a small square, and return the share of all that are under the floor."""
     sunk = 0
     for sample in range(len(points)):
         sunk += floor[0] * points[sample, 0] + floor[1] * points[sample, 1] + floor[2] * points[sample, 2] < -floor[3]
@@ -66,9 +74,9 @@ def _draw(
         x, y, z = x + move[0, 3], y + move[1, 3], z + move[2, 3]
         nx, ny, nz = _turned(move, normals, sample)
         if z > 0 and nx * x + ny * y + nz * z < 0:
-            left, top = math.floor(lens[0] * x / z + lens[2]), math.floor(lens[1] * y / z + lens[3])
-            for row in range(max(top, 0), min(top + 2, samples.shape[0])):
-                for column in range(max(left, 0), min(left + 2, samples.shape[1])):
+            u, v, half = lens[0] * x / z + lens[2], lens[1] * y / z + lens[3], min(max(lens[0] * dot_mm / z, 0.5), 3.0)
+            for row in range(max(math.ceil(v - half), 0), min(math.ceil(v + half), samples.shape[0])):
+                for column in range(max(math.ceil(u - half), 0), min(math.ceil(u + half), samples.shape[1])):
                     if z < drawn_mm[row, column]:
                         drawn_mm[row, column], samples[row, column] = z, sample
     return sunk / len(points)
@@ -90,9 +98,11 @@ def _compare(
     score = 0.0
     for row in range(samples.shape[0]):
         for column in range(samples.shape[1]):
-            sample, at, normal = samples[row, column], seen[row, column], seen_normals[row, column]
+            sample = samples[row, column]
             if sample < 0:
                 continue
+            at = seen[row, column, 0], seen[row, column, 1], seen[row, column, 2]
+            normal = seen_normals[row, column, 0], seen_normals[row, column, 1], seen_normals[row, column, 2]
             samples[row, column] = -1
             x, y, z = _turned(move, points, sample)
             x, y, z = at[0] - x - move[0, 3], at[1] - y - move[1, 3], at[2] - z - move[2, 3]
@@ -106,7 +116,7 @@ def _compare(
                 samples[row, column] = sample
             elif z > 0:
                 clear_mm = free_mm[row, column] - at[2] + z
-                score -= _SEEN_THROUGH * min(max(clear_mm / tolerance_mm - 1, 0.1), 1.0)
+                score -= _SEEN_THROUGH * min(max(clear_mm / tolerance_mm - 1, 0.03), 1.0)
             else:  # an occluder has a thickness, so what is just in front is rather the object itself
                 score -= _HIDDEN + (_BURIED - _HIDDEN) * math.exp(z / (6 * tolerance_mm))
     return score

@@ -6,22 +6,24 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
 
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Floats
-from bopkit.registration.fit import PoseFit, fit_of
+from bopkit.registration.fit import PoseFit, fit_of, scores_of, tolerance_for
 from bopkit.registration.flips import SAME_POSE, shape_turns
-from bopkit.registration.icp import DepthViews, align
+from bopkit.registration.icp import DepthViews, align, snap_to_depth
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.rgbd import RgbdImage
-from bopkit.registration.search.colour import is_plain, likeness, log_colours
+from bopkit.registration.search.colour import foreign_pixels, is_painted_evenly, likeness, log_colours
 from bopkit.registration.search.evidence import evidence_for
 from bopkit.registration.search.starts import Anchors, rough_poses
 from bopkit.registration.search.surroundings import Surroundings, surroundings_of
 
-_ROUGH, _ALIGNED, _TURNED, _POLISHED = 4000, 200, 4, 24  # how many poses each stage takes
+_ROUGH, _ALIGNED, _TURNED, _POLISHED, _SPARE = 4000, 200, 4, 24, 3  # how many poses each stage takes
 _COLOUR_GAIN = 0.6  # by how much matching colours raise a score. Unlike ones never lower it.
-_MOST_EDGELESS = 0.5
+_NEAR_EQUAL = 0.08  # the most that the last, finest comparison changes a score by
+_SNAP_LOSS, _MOST_EDGELESS = 0.4, 0.5
 _CACHED_MODELS = 16
 
 
@@ -49,28 +51,83 @@ def propose(
     around = surroundings_of(image, _checked_click(image, click_px), model.diameter_mm, meshes)
     if around is None:
         return []
-    tolerance_mm, small = around.tolerance_mm, DepthViews.single(around.foreground)
-    reaches_mm = max(0.08 * model.diameter_mm, 2 * tolerance_mm), 1.5 * tolerance_mm
-
-    poses = _distinct(model, rough_poses(_anchors(model), around, _ROUGH), 0.09, _ALIGNED)
-    poses = _ranked(model, around, align(model, small, poses, reaches_mm, steps=4, points=200))
-    # Depth hardly tells these from the best poses, so the rough search may have passed over the right one.
-    turned = (_distinct(model, poses, SAME_POSE, _TURNED)[:, None] @ shape_turns(model)).reshape(-1, 4, 4)
-    turned = align(model, small, _distinct(model, turned, 0.015, _ALIGNED), reaches_mm, steps=4, points=200)
-    poses = _ranked(model, around, np.concatenate([poses[: 2 * _POLISHED], turned]), with_colour=True)
-    poses = _distinct(model, poses, 0.02, max(_POLISHED, 2 * count))
-    poses = align(model, small, poses, (1.5 * tolerance_mm, tolerance_mm), steps=8, points=800)
-
+    search = _ClickSearch(model, image, around)
     proposals: list[Proposal] = []
-    taken, whole = [cam_T_other for other, cam_T_other in placed if other is model], DepthViews.single(image)
-    for rough in _ranked(model, around, poses, with_colour=True):
-        if len(proposals) >= count:
-            break
-        pose = align(model, whole, rough, tolerance_mm, steps=8, points=1500)
-        if all(model.distance_mm(pose, other) > SAME_POSE * model.diameter_mm for other in taken):
-            taken.append(pose)
-            proposals.append(Proposal(pose, _fit(model, image, around, pose)))
+    taken = [cam_T_other for other, cam_T_other in placed if other is model]
+    for rough in search.finalists(search.candidates(), count + _SPARE):
+        if len(proposals) < count and _is_new(model, rough, taken):
+            pose = search.snapped(rough)
+            if _is_new(model, pose, taken):
+                taken.append(pose)
+                proposals.append(Proposal(pose, search.fit(pose)))
     return proposals
+
+
+class _ClickSearch:
+    def __init__(self, model: PreparedModel, image: RgbdImage, around: Surroundings) -> None:
+        self._colours = None  # of the model and of the surroundings
+        if model.colours is not None and around.image.rgb is not None and not is_painted_evenly(model.colours):
+            self._colours = log_colours(model.colours), log_colours(around.image.rgb)
+            around = around.without(foreign_pixels(*self._colours, around.paths < 0.08))
+        self._model, self._image, self._around = model, image, around
+
+    def candidates(self) -> Floats:
+        """Search the small image, and return (N, 4, 4) poses, the best first."""
+        model, tolerance_mm, small = self._model, self._around.tolerance_mm, DepthViews.single(self._around.foreground)
+        reaches_mm = max(0.08 * model.diameter_mm, 2 * tolerance_mm), 1.5 * tolerance_mm
+        poses = _distinct(model, rough_poses(_anchors(model), self._around, _ROUGH), 0.09, _ALIGNED)
+        poses = self._ranked(align(model, small, poses, reaches_mm, steps=4, points=200), by_colour=False)
+        # Depth hardly tells these from the best poses, so the rough search may have passed over the right one.
+        turned = (_distinct(model, poses, SAME_POSE, _TURNED)[:, None] @ shape_turns(model)).reshape(-1, 4, 4)
+        turned = align(model, small, _distinct(model, turned, 0.015, _ALIGNED), reaches_mm, steps=4, points=200)
+        poses = self._ranked(np.concatenate([_distinct(model, poses, 0.02, _POLISHED), turned]))
+        poses = _distinct(model, poses, 0.02, _POLISHED)
+        return self._ranked(align(model, small, poses, (1.5 * tolerance_mm, tolerance_mm), steps=6, points=600))
+
+    def finalists(self, candidates: Floats, count: int) -> Floats:
+        """Fit the first few that differ to the whole image, whose finer detail decides between near equals."""
+        model, image, tolerance_mm = self._model, self._image, self._around.tolerance_mm
+        if not len(poses := _distinct(model, candidates, SAME_POSE / 2, count)):
+            return poses
+        poses = align(model, DepthViews.single(image), poses, tolerance_mm, steps=10, points=2000)
+        merits = self._merits(poses)
+        scores = scores_of(model, image, poses, tolerance_for(model, image, poses[0]), 3000).clip(0.01)
+        merits *= (scores / scores[merits.argmax()]).clip(1 - _NEAR_EQUAL, 1 + _NEAR_EQUAL) ** np.sign(merits)
+        return _by_merit(poses, merits)
+
+    def snapped(self, cam_T_model: Floats) -> Floats:
+        """Fit a pose to the colour image's outline too, unless that leads away from what was clicked."""
+        poses = np.array([cam_T_model, snap_to_depth(self._model, self._image, cam_T_model)])
+        before, after = self._merits(poses)
+        pose: Floats = poses[int(after > before - _SNAP_LOSS * abs(before))]
+        return pose
+
+    def fit(self, cam_T_model: Floats) -> PoseFit:
+        fit = fit_of(self._model, self._image, cam_T_model)
+        evidence = evidence_for(self._model, cam_T_model, self._around)
+        is_borne_out = evidence.score > 0 and evidence.edgeless_share <= _MOST_EDGELESS
+        return replace(fit, verdict="doubtful") if fit.verdict == "good" and not is_borne_out else fit
+
+    def _ranked(self, poses: Floats, by_colour: bool = True) -> Floats:
+        return _by_merit(poses, self._merits(poses, by_colour))
+
+    def _merits(self, poses: Floats, by_colour: bool = True) -> Floats:
+        """Weigh poses by depth and colour. One that has drifted away from the click gets minus infinity."""
+        found = [evidence_for(self._model, pose, self._around) for pose in poses]
+        merits = np.array([evidence.score if evidence.has_click else -np.inf for evidence in found])
+        if by_colour and self._colours is not None:
+            ours, theirs = self._colours
+            for index in np.flatnonzero(merits * (1 + _COLOUR_GAIN) > merits.max(initial=0)):
+                merits[index] *= 1 + _COLOUR_GAIN * likeness(ours, found[index].samples, theirs, self._around.normals)
+        return merits
+
+
+def _by_merit(poses: Floats, merits: Floats) -> Floats:
+    return poses[np.argsort(-merits)[: np.isfinite(merits).sum()]]
+
+
+def _is_new(model: PreparedModel, pose: Floats, others: Sequence[Floats]) -> bool:
+    return all(model.distance_mm(pose, other) > SAME_POSE * model.diameter_mm for other in others)
 
 
 def _checked_click(image: RgbdImage, click_px: ArrayLike) -> Floats:
@@ -95,28 +152,9 @@ def _distinct(model: PreparedModel, poses: Floats, apart: float, count: int) -> 
     moments = np.block([[axes * np.sqrt(variances.clip(0)), model.samples.centre_mm[:, None]], [np.eye(4)[3]]])
     twins = model.symmetries[:: 1 + len(model.symmetries) // 150 * 2] @ moments / model.diameter_mm
     places = (poses @ twins[0])[:, :3].reshape(-1, 12)  # whose distances are those root mean squares
-    left, kept = np.arange(len(poses)), list[int]()
-    while len(left) and len(kept) < count:
-        kept.append(left[0])
-        same, others = (poses[left[0]] @ twins)[:, :3].reshape(-1, 12), places[left]
-        squares = (np.square(same).sum(axis=1) - 2 * others @ same.T).min(axis=1) + np.square(others).sum(axis=1)
-        left = left[squares > apart**2]
+    tree, is_left, kept = KDTree(places), np.ones(len(poses), bool), list[int]()
+    while is_left.any() and len(kept) < count:
+        kept.append(int(is_left.argmax()))
+        for near in tree.query_ball_point((poses[kept[-1]] @ twins)[:, :3].reshape(-1, 12), apart):
+            is_left[near] = False
     return poses[kept]
-
-
-def _ranked(model: PreparedModel, around: Surroundings, poses: Floats, with_colour: bool = False) -> Floats:
-    """Sort poses by their evidence, and drop those that have drifted away from the click."""
-    found = [evidence_for(model, pose, around) for pose in poses]
-    scores = np.array([evidence.score if evidence.has_click else -np.inf for evidence in found])
-    if with_colour and model.colours is not None and around.image.rgb is not None:
-        ours, theirs = log_colours(model.colours), log_colours(around.image.rgb)
-        if not is_plain(ours):
-            for index in np.flatnonzero(scores * (1 + _COLOUR_GAIN) > scores.max(initial=0) / 1.2):
-                scores[index] *= 1 + _COLOUR_GAIN * likeness(ours, found[index].samples, theirs, around.normals)
-    return poses[np.argsort(-scores)[: np.isfinite(scores).sum()]]
-
-
-def _fit(model: PreparedModel, image: RgbdImage, around: Surroundings, cam_T_model: Floats) -> PoseFit:
-    fit, evidence = fit_of(model, image, cam_T_model), evidence_for(model, cam_T_model, around)
-    is_borne_out = evidence.score > 0 and evidence.edgeless_share <= _MOST_EDGELESS
-    return replace(fit, verdict="doubtful") if fit.verdict == "good" and not is_borne_out else fit

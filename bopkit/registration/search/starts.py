@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
+from scipy.spatial.distance import cdist
 
 from bopkit.geometry.arrays import Array, Floats, Ints
 from bopkit.geometry.depth_fit import Lens4
@@ -39,7 +40,7 @@ class Anchors:
         points_mm, normals = points_mm[: 8 * _ANCHORS], normals[: 8 * _ANCHORS]
         chosen = _spread(np.hstack([points_mm / diameter_mm, 0.03 * normals]), _ANCHORS)  # both sides of a sheet
         # The measured normals are those of small patches, and not of single triangles.
-        is_near = np.square(points_mm[chosen, None] - points_mm).sum(axis=-1) < (0.04 * diameter_mm) ** 2
+        is_near = cdist(points_mm[chosen], points_mm) < 0.04 * diameter_mm
         smooth = unit((is_near & (normals[chosen] @ normals.T > 0.3)) @ normals)
         rotations = _along(smooth).transpose(0, 2, 1)
         anchor_T_model = rigid(rotations, -np.einsum("aij,aj->ai", rotations, points_mm[chosen]))

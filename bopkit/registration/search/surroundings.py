@@ -21,7 +21,7 @@ from bopkit.registration.rgbd import RgbdImage
 _PIXELS = 56  # to a diameter
 _REACH = 1.3
 _SLIP = 0.05  # by how much a click may miss the object
-_WIDEST_HOLE = 0.3
+_WIDEST_HOLE, _LEAP = 0.3, 0.25
 _PLANES, _PLANE_TRIALS = 2, 48
 _BACKDROP_WEIGHT, _STRANGER_WEIGHT = 0.1, 0.4
 
@@ -44,6 +44,11 @@ class Surroundings:
     @property
     def lens(self) -> Lens4:
         return _lens(self.image.camera)
+
+    def without(self, is_other: Bools) -> "Surroundings":
+        """Treat some pixels as another object's."""
+        weights = np.where(is_other, np.minimum(self.weights, _BACKDROP_WEIGHT), self.weights)
+        return replace(self, weights=weights, paths=np.where(is_other, np.maximum(self.paths, 1), self.paths))
 
     @property
     def foreground(self) -> RgbdImage:
@@ -81,6 +86,8 @@ def surroundings_of(
         return surroundings_of(image, image.camera.project(clicked_mm), diameter_mm, placed, may_move=False)
 
     paths = _paths(points_mm / diameter_mm, normals, is_backdrop | is_taken, row * camera.width + column)
+    leaps = _LEAP + 2 * np.linalg.norm(points_mm - clicked_mm, axis=2) / diameter_mm  # over a hole or an occluder
+    paths = np.minimum(paths, np.where(is_measured & ~is_backdrop & ~is_taken, leaps, np.inf))
     weights = _STRANGER_WEIGHT + (1 - _STRANGER_WEIGHT) * np.exp(-np.square(paths))
     weights *= np.where(is_backdrop, _BACKDROP_WEIGHT, is_measured) * ~is_taken
     supports = (plane for plane, on_it in planes if _is_under(plane, points_mm[on_it], clicked_mm, tolerance_mm))

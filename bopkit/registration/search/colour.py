@@ -5,7 +5,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bopkit.geometry.arrays import Array, Bools, Floats, Ints
-from bopkit.geometry.masks import tight_window
+from bopkit.geometry.masks import Window, tight_window
+from bopkit.geometry.render import DepthPatch
 
 _DARK = 16.0  # is added before the logarithm, so that the noise of dark pixels stays small
 # From log RGB to brightness and two opponent colours. Shadows and highlights make brightness the least reliable.
@@ -33,6 +34,20 @@ def foreign_pixels(model_colours: Array, image_colours: Array, is_at_click: Bool
     palette = np.unique(np.concatenate([hues * saturation for saturation in (0, 0.3, 0.6, 1, 1.5)]).round(1), axis=0)
     is_foreign: Bools = np.isinf(KDTree(palette).query(image_colours[..., 1:], distance_upper_bound=_FOREIGN)[0])
     return is_foreign & (is_foreign[is_at_click].mean() < 0.1)
+
+
+def outline_contrast(patch: DepthPatch, rgb: Array) -> float:
+    """Measure how much an image changes across the outline of a rendering. It needs no colours of the model."""
+    if patch.window.is_empty:
+        return 0.0
+    blur_px = max(0.8, max(patch.window.shape) / 100)
+    window = Window(*np.add(patch.window, np.ceil(3 * blur_px).astype(int) * np.array([-1, -1, 1, 1])))
+    window = window.intersection(Window(0, 0, rgb.shape[1], rgb.shape[0]))
+    both = cv2.GaussianBlur(np.dstack([rgb[window.slices], np.sign(patch.within(window))]), (0, 0), blur_px)
+    slopes = np.stack([cv2.Sobel(both, -1, 1, 0), cv2.Sobel(both, -1, 0, 1)], axis=2)
+    slopes = slopes[slopes[..., 3].any(axis=2)]
+    across = np.linalg.norm(np.einsum("nkc,nk->nc", slopes[..., :3], slopes[..., 3]), axis=1)
+    return float(across.sum() / max(np.linalg.norm(slopes[..., 3], axis=1).sum(), 1))
 
 
 def likeness(model_colours: Array, samples: Ints, image_colours: Array, normals: Floats) -> float:

@@ -64,7 +64,14 @@ def _turned(move: Floats, vectors: Array, row: int) -> tuple[float, float, float
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _draw(
-    points: Array, normals: Array, dot_mm: float, move: Floats, lens: Lens4, floor: Floats, drawn_mm: Floats, samples: Ints
+    points: Array,
+    normals: Array,
+    dot_mm: float,
+    move: Floats,
+    lens: Lens4,
+    floor: Floats,
+    drawn_mm: Floats,
+    samples: Ints,
 ) -> float:
     """Draw each sample that faces the camera as a small square, and return the share of all that are under the floor."""
     sunk = 0

@@ -15,14 +15,14 @@ from bopkit.registration.flips import SAME_POSE, shape_turns
 from bopkit.registration.icp import DepthViews, align, snap_to_depth
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.rgbd import RgbdImage
-from bopkit.registration.search.colour import foreign_pixels, is_painted_evenly, likeness, log_colours
+from bopkit.registration.search.colour import foreign_pixels, is_painted_evenly, likeness, log_colours, outline_contrast
 from bopkit.registration.search.evidence import evidence_for
 from bopkit.registration.search.starts import Anchors, rough_poses
-from bopkit.registration.search.surroundings import Surroundings, surroundings_of
+from bopkit.registration.search.surroundings import Placed, Surroundings, surroundings_of
 
 _ROUGH, _ALIGNED, _TURNED, _POLISHED, _SPARE = 4000, 200, 4, 24, 3  # how many poses each stage takes
 _COLOUR_GAIN = 0.6  # by how much matching colours raise a score. Unlike ones never lower it.
-_NEAR_EQUAL = 0.08  # the most that the last, finest comparison changes a score by
+_NEAR_EQUAL = 0.08  # the share of the best score within which finer detail decides
 _SNAP_LOSS, _MOST_EDGELESS = 0.4, 0.5
 _CACHED_MODELS = 16
 
@@ -40,15 +40,14 @@ def propose(
     image: RgbdImage,
     click_px: ArrayLike,
     count: int = 3,
-    placed: Sequence[tuple[PreparedModel, Floats]] = (),
+    placed: Placed = (),
 ) -> list[Proposal]:
     """Find up to `count` distinct poses that put a model under the pixel (x, y), the best first.
 
     `placed` has the model and cam_T_model of each instance that is there already, whose surface is then not explained
     twice. If the click is on nothing like the model, the list is empty or no fit in it is good.
     """
-    meshes = [(other.mesh, cam_T_other) for other, cam_T_other in placed]
-    around = surroundings_of(image, _checked_click(image, click_px), model.diameter_mm, meshes)
+    around = surroundings_of(image, _checked_click(image, click_px), model.diameter_mm, placed)
     if around is None:
         return []
     search = _ClickSearch(model, image, around)
@@ -70,6 +69,7 @@ class _ClickSearch:
             self._colours = log_colours(model.colours), log_colours(around.image.rgb)
             around = around.without(foreign_pixels(*self._colours, around.paths < 0.08))
         self._model, self._image, self._around = model, image, around
+        self._cleared = around.cleared(image)
 
     def candidates(self) -> Floats:
         """Search the small image, and return (N, 4, 4) poses, the best first."""
@@ -86,18 +86,22 @@ class _ClickSearch:
 
     def finalists(self, candidates: Floats, count: int) -> Floats:
         """Fit the first few that differ to the whole image, whose finer detail decides between near equals."""
-        model, image, tolerance_mm = self._model, self._image, self._around.tolerance_mm
+        model, image, tolerance_mm = self._model, self._cleared, self._around.tolerance_mm
         if not len(poses := _distinct(model, candidates, SAME_POSE / 2, count)):
             return poses
         poses = align(model, DepthViews.single(image), poses, tolerance_mm, steps=10, points=2000)
         merits = self._merits(poses)
-        scores = scores_of(model, image, poses, tolerance_for(model, image, poses[0]), 3000).clip(0.01)
-        merits *= (scores / scores[merits.argmax()]).clip(1 - _NEAR_EQUAL, 1 + _NEAR_EQUAL) ** np.sign(merits)
+        if (is_rival := merits > (1 - _NEAR_EQUAL) * merits.max()).sum() > 1:
+            details = scores_of(model, image, poses[is_rival], tolerance_for(model, image, poses[0]), 3000).clip(0.01)
+            if image.rgb is not None:
+                patches = (model.rendered(pose, image.camera) for pose in poses[is_rival])
+                details *= np.sqrt([1 + outline_contrast(patch, image.rgb) for patch in patches])
+            merits[is_rival] *= details / details.min()
         return _by_merit(poses, merits)
 
     def snapped(self, cam_T_model: Floats) -> Floats:
         """Fit a pose to the colour image's outline too, unless that leads away from what was clicked."""
-        poses = np.array([cam_T_model, snap_to_depth(self._model, self._image, cam_T_model)])
+        poses = np.array([cam_T_model, snap_to_depth(self._model, self._cleared, cam_T_model)])
         before, after = self._merits(poses)
         pose: Floats = poses[int(after > before - _SNAP_LOSS * abs(before))]
         return pose

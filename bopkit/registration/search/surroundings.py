@@ -13,10 +13,11 @@ from scipy.sparse.csgraph import dijkstra
 from bopkit.geometry.arrays import Array, Bools, Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.depth_fit import Lens4
-from bopkit.geometry.mesh import Mesh, unit
-from bopkit.geometry.render import render_depth
+from bopkit.geometry.mesh import unit
+from bopkit.registration.model import PreparedModel
 from bopkit.registration.rgbd import RgbdImage
 
+Placed = Sequence[tuple[PreparedModel, Floats]]  # instances, each with its cam_T_model
 # Lengths without a unit are in diameters of the object, so that its size and the image's do not matter.
 _PIXELS = 56  # to a diameter
 _REACH = 1.3
@@ -34,7 +35,7 @@ class Surroundings:
     points_mm: Floats  # (H, W, 3), and zero where nothing was measured
     normals: Floats  # (H, W, 3), towards the camera
     free_mm: Floats  # the depth up to which space is surely empty
-    is_taken: Bools  # by an instance that is placed already
+    is_taken: Bools  # by another object
     paths: Floats  # how far each pixel is from the click along the surface, with jumps and creases counted dearly
     weights: Floats  # what it is worth to explain each pixel, from 0 to 1
     support: Floats  # the plane (a, b, c, d) that the object stands on or before, or zeros
@@ -48,7 +49,16 @@ class Surroundings:
     def without(self, is_other: Bools) -> "Surroundings":
         """Treat some pixels as another object's."""
         weights = np.where(is_other, np.minimum(self.weights, _BACKDROP_WEIGHT), self.weights)
-        return replace(self, weights=weights, paths=np.where(is_other, np.maximum(self.paths, 1), self.paths))
+        paths = np.where(is_other, np.maximum(self.paths, 1), self.paths)
+        return replace(self, weights=weights, paths=paths, is_taken=self.is_taken | is_other)
+
+    def cleared(self, whole: RgbdImage) -> RgbdImage:
+        """Remove the depth of other objects from the whole image, so that they do not draw the model to them."""
+        assert whole.depth_mm is not None
+        image_H_small = whole.camera.matrix @ np.linalg.inv(self.image.camera.matrix)
+        is_other = self.is_taken.astype(np.uint8)
+        is_other = cv2.warpAffine(is_other, image_H_small[:2], whole.camera.shape[::-1])
+        return replace(whole, depth_mm=whole.depth_mm * (is_other == 0))
 
     @property
     def foreground(self) -> RgbdImage:
@@ -58,7 +68,7 @@ class Surroundings:
 
 
 def surroundings_of(
-    image: RgbdImage, click_px: Floats, diameter_mm: float, placed: Sequence[tuple[Mesh, Floats]], may_move: bool = True
+    image: RgbdImage, click_px: Floats, diameter_mm: float, placed: Placed, may_move: bool = True
 ) -> Surroundings | None:
     """Describe the place of a click, or return None if nothing was measured near it."""
     assert image.depth_mm is not None
@@ -174,11 +184,10 @@ def _fit_tangents(depth_mm: Array, lens: Lens4, small: Lens4, jump_mm: float, po
             normals[row, column, 2] = nz / length
 
 
-def _taken(placed: Sequence[tuple[Mesh, Floats]], camera: Pinhole, depth_mm: Floats, tolerance_mm: float) -> Bools:
+def _taken(placed: Placed, camera: Pinhole, depth_mm: Floats, tolerance_mm: float) -> Bools:
     is_taken = np.zeros(camera.shape, bool)
-    for mesh, cam_T_model in placed:
-        patch = render_depth(mesh, cam_T_model, replace(camera, cx=camera.cx + 0.5, cy=camera.cy + 0.5))
-        drawn_mm = patch.within(camera.window)
+    for model, cam_T_model in placed:
+        drawn_mm = model.rendered(cam_T_model, camera).within(camera.window)
         is_taken |= (drawn_mm > 0) & (np.abs(drawn_mm - depth_mm) < 1.5 * tolerance_mm)
     return is_taken
 

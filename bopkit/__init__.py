@@ -14,8 +14,6 @@ if _typing.TYPE_CHECKING:
     from bopkit.checks.findings import Finding as Finding
     from bopkit.checks.findings import Report as Report
     from bopkit.checks.run import validate as validate
-    from bopkit.converters.rigs.board.refine import Refinement as Refinement
-    from bopkit.converters.rigs.board.refine import refine as refine
     from bopkit.converters.starter import init as init
     from bopkit.exports.run import ExportSummary as ExportSummary
     from bopkit.exports.run import export as export
@@ -26,6 +24,8 @@ if _typing.TYPE_CHECKING:
     from bopkit.labelling.clicks import LabelledSequence as LabelledSequence
     from bopkit.labelling.clicks import Labelling as Labelling
     from bopkit.labelling.clicks import label as label
+    from bopkit.labelling.refining.run import Refinement as Refinement
+    from bopkit.labelling.refining.run import refine as refine
     from bopkit.loader.dataset import Dataset as Dataset
     from bopkit.loader.loading import load as load
     from bopkit.loader.mixing import mix as mix
@@ -65,12 +65,12 @@ else:
         "cards.write": "card",
         "checks.findings": "Finding Report",
         "checks.run": "validate",
-        "converters.rigs.board.refine": "Refinement refine",
         "converters.starter": "init",
         "exports.run": "ExportSummary export",
         "geometry.render": "Rendering",
         "hub.publish": "PublishSummary publish",
         "labelling.clicks": "ClickResult LabelledSequence Labelling label",
+        "labelling.refining.run": "Refinement refine",
         "loader.dataset": "Dataset",
         "loader.loading": "load",
         "loader.mixing": "mix",

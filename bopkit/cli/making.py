@@ -36,24 +36,29 @@ def refine(
     raw: Annotated[Path, typer.Argument(metavar="RAW", help="The capture. It is only read.")],
     workers: Workers = None,
 ) -> None:
-    """Fit each object's board_T_model to the depth images, and print it for capture.toml."""
+    """Fit the pose of each resting object to the depth images, and print it to paste in place of yours."""
     with ProgressBar() as progress:
         results = bopkit.refine(raw, workers=workers, progress=progress)
     for name, result in results.items():
         show_warnings(f"{name}: {warning}" for warning in result.warnings)
-        key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
-        rows = ("    " + " ".join(f"{round(value, 6) + 0:11.6f}," for value in row) for row in result.board_T_model)
-        lines = [
-            f"[objects.{key}]",
-            f"# Moved {result.moved_mm:.1f} mm and {result.turned_deg:.2f} degrees.",
-            f"# Median depth residual in {counted(result.views, 'view')}:"
-            f" {result.residual_before_mm:.2f} mm before, {result.residual_mm:.2f} mm after.",
-            "board_T_model = [",
-            *rows,
-            "]\n",
-        ]
-        typer.echo("\n".join(lines))
-    typer.echo("Replace each board_T_model in capture.toml with the one above.", err=True)
+        typer.echo("\n".join(_refinement_lines(result)))
+    places = dict.fromkeys(f"{result.key} in {result.file.name}" for result in results.values())
+    typer.echo(f"Replace each {' and each '.join(places)} with the one above.", err=True)
+
+
+def _refinement_lines(result: "bopkit.Refinement") -> list[str]:
+    figures = [
+        f"# Moved {result.moved_mm:.1f} mm and {result.turned_deg:.2f} degrees.",
+        f"# Median depth residual in {counted(result.views, 'view')}:"
+        f" {result.residual_before_mm:.2f} mm before, {result.residual_mm:.2f} mm after.",
+    ]
+    name, matrix = result.object, result.world_T_model.round(6) + 0
+    if result.instance is not None:
+        heading = f"# Instance {result.instance} ({name}) in {result.file}"
+        return [heading, *figures, f'"{result.key}": {json.dumps(matrix.ravel().tolist())},\n']
+    key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
+    rows = ("    " + " ".join(f"{value:11.6f}," for value in row) for row in matrix)
+    return [f"[objects.{key}]", *figures, f"{result.key} = [", *rows, "]\n"]
 
 
 def convert(

@@ -24,6 +24,7 @@ MOST_VIEWS = 48  # more add time and no accuracy
 _MOST_PIXELS = 256 * 256
 _MARGIN = 0.25  # of the diameter, around the model in a cropped view
 _ROUGH_POINTS, _FINE_POINTS = 400, 3000
+_LEAST_MATCHES = 50
 _TUKEY_SIGMAS, _LEAST_REACH_MM = 4.685, 1.0
 
 
@@ -39,11 +40,15 @@ class RestingPose(NamedTuple):
     freedoms: list[Freedom]  # these stay as they were given
 
 
-def cropped(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) -> RgbdImage | None:
-    """Return the depth around a model, thinned to a bounded size, or None if the image has none there."""
-    margin_mm, camera, window = _MARGIN * model.diameter_mm, image.camera, image.camera.window
+def box_around(model: PreparedModel, world_T_model: Floats, margin_mm: float) -> Floats:
+    """Return the (8, 3) corners of a box that holds a model with a margin."""
     box_mm = model.extremes_mm.min(axis=0) - margin_mm, model.extremes_mm.max(axis=0) + margin_mm
-    corners = transform_points(cam_T_model, np.array(list(itertools.product(*np.transpose(box_mm)))))
+    return transform_points(world_T_model, np.array(list(itertools.product(*np.transpose(box_mm)))))
+
+
+def cropped(image: RgbdImage, corners: Floats) -> RgbdImage | None:
+    """Return the depth around corners in the camera's frame, thinned to a bounded size, or None if there is none."""
+    camera, window = image.camera, image.camera.window
     if corners[:, 2].min() > 0:
         pixels = camera.project(corners)
         window = window.intersection(Window(*map(int, [*pixels.min(axis=0), *pixels.max(axis=0) + 1])))
@@ -86,24 +91,29 @@ def spread_views(
     return chosen
 
 
-def refine_resting(model: PreparedModel, views: Iterable[PosedImage], world_T_model: Floats) -> RestingPose | None:
+def refine_resting(
+    model: PreparedModel, views: Iterable[PosedImage], world_T_model: Floats, within_mm: float = 0.0
+) -> RestingPose | None:
     """Fit a nearly right pose to all the views at once, or return None if no depth lies near it.
 
-    Only a small part of each image is kept. Of a long take, give the frames that `spread_views` chooses.
+    The pose may be off by a small part of the object's size, or by `within_mm` if that is more. Only a small part of
+    each image is kept. Of a long take, give the frames that `spread_views` chooses.
     """
     start = made_rigid(world_T_model)
-    crops = [(crop, pose) for image, pose in views if (crop := cropped(model, image, pose @ start))]
+    corners_mm = box_around(model, start, max(within_mm, _MARGIN * model.diameter_mm))
+    crops = [(crop, pose) for image, pose in views if (crop := cropped(image, transform_points(pose, corners_mm)))]
     if not crops:
         return None
     stack = DepthViews.of(crops)
     tolerance_mm = float(np.median([tolerance_for(model, image, pose @ start) for image, pose in crops]))
     reaches_mm = narrowing(model, tolerance_mm)
-    tried = np.array([align(model, stack, start, reaches_mm[i:], steps=12, points=_ROUGH_POINTS) for i in (2, 0)])
+    schedules = [reaches_mm[-1:], reaches_mm] + [np.r_[within_mm, reaches_mm]] * bool(within_mm > reaches_mm[0])
+    tried = np.array([align(model, stack, start, each, steps=12, points=_ROUGH_POINTS) for each in schedules])
     best, reach_mm = tried[mean_scores(model, crops, tried, tolerance_mm).argmax()], tolerance_mm
     for _ in range(2):
         compared = [compare_with_depth(model, image, pose @ best, tolerance_mm) for image, pose in crops]
         errors_mm = np.concatenate([view.errors_mm[view.findings == AGREES] for view in compared])
-        if not len(errors_mm):
+        if len(errors_mm) < _LEAST_MATCHES:
             return None
         reach_mm = max(_LEAST_REACH_MM, _TUKEY_SIGMAS * deviation(errors_mm))
         best = align(model, stack, best, reach_mm, points=_FINE_POINTS)

@@ -83,7 +83,7 @@ def draft(sequences: Sequence[Path]) -> RigDraft:
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
-    raise config.error("rig", "the ego rig takes no poses from a board", "Only those are refined.")
+    raise config.error("rig", "the ego rig takes no poses from a board", "Those of motion capture are not refined.")
 
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:

@@ -7,9 +7,9 @@ from scipy.spatial.transform import Rotation
 
 import bopkit
 from bopkit.codecs.meshes.ply import read_ply
-from bopkit.converters.rigs.board import refine as refining
 from bopkit.demo.scenery import BRACKET, CAN, WEDGE, Prop, turned
 from bopkit.geometry.poses import rigid
+from bopkit.labelling.refining import placements, run
 from tests.support import run_cli, tree_hashes, writable_copy
 from tests.support.turntable import converted_errors, pose_error, upright, write_capture, write_config
 
@@ -124,13 +124,13 @@ def test_a_model_that_is_too_small_is_pointed_out(bracket):
 
 @pytest.mark.slow
 def test_only_some_views_of_a_long_capture_are_used(bracket, monkeypatch):
-    monkeypatch.setattr(refining, "_MOST_VIEWS", 4)
+    monkeypatch.setattr(run, "MOST_VIEWS", 4)
     assert refined(bracket, BRACKET, TRUTH).views == 4
 
 
 @pytest.mark.slow
 def test_only_some_frames_of_all_sequences_are_tried(bracket, tmp_path, monkeypatch):
-    monkeypatch.setattr(refining, "_MOST_TRIED", 8)
+    monkeypatch.setattr(placements, "_MOST_TRIED", 8)
     raw = writable_copy(bracket, tmp_path / "raw")
     writable_copy(raw / "take", raw / "retake")
     result = refined(raw, BRACKET, rough(TRUTH, BRACKET, 0))

@@ -69,7 +69,7 @@ class Portrait:
         return [{"pixel": pixel - 0.5, "is_hidden": bool(flag)} for pixel, flag in zip(pixels, hidden, strict=True)]
 
     def in_frame(self, cam_T_model: Floats, camera: Pinhole) -> Document:
-        """Return the outline in a frame, the origin and tips of the axes, and the box that `surface` fills."""
+        """Return the pose's rows, its outline, the origin and tips of the axes, and the box that `surface` fills."""
         window, close_up = self._close_up(cam_T_model, camera)
         patch = render_depth(self._mesh, cam_T_model, close_up)
         covered = np.pad(patch.depth_mm > 0, 1).astype(np.uint8)
@@ -80,6 +80,7 @@ class Portrait:
         to_frame = np.divide(window.shape, close_up.shape)[::-1]
         axes = transform_points(cam_T_model, self.centre_mm + np.eye(4, 3, -1) * 0.6 * self.radius_mm)
         return {
+            "pose": cam_T_model[:3].ravel().tolist(),
             "outline": [(points * to_frame + window[:2] - 0.5).round(2) for points in corners],
             "axes": camera.project(axes).round(2) if (axes[:, 2] > 0).all() else None,
             "box": [window.left - 0.5, window.top - 0.5, *window.shape[::-1]],

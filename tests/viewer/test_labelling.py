@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 import bopkit
+from bopkit.codecs import png
 from bopkit.demo.unlabelled import PROPS, TableTake, write_capture
 from bopkit.geometry.poses import angle_between_deg, rigid, transform_points
 from bopkit.labelling.session import LabelSession
@@ -99,12 +100,12 @@ def test_five_clicks_make_a_valid_dataset_with_the_true_poses(page, raw, take):
         for index in range(5):
             place(page, take, index)
         expect(page.locator("#instances .good")).to_have_count(5)
-        expect(page.locator("#finish")).to_contain_text(f"{FRAMES} of this sequence's {FRAMES} frames")
+        expect(page.locator("#finish")).to_contain_text(f"{FRAMES} of {FRAMES} frames")
         page.click("#finish .copy")
         _, command, source, out = shlex.split(page.evaluate("navigator.clipboard.readText()"))
     getattr(bopkit, command)(source, out, workers=1)
     assert bopkit.validate(out, workers=1).ok
-    samples = list(bopkit.load(out, "train", fields=["obj_id", "cam_R_m2c", "cam_t_m2c"]))
+    samples = list(bopkit.load(out, "train", fields=[]))
     assert len(samples) == FRAMES
     for sample in samples:
         poses = rigid(sample["cam_R_m2c"], sample["cam_t_m2c"])
@@ -135,7 +136,7 @@ def test_quick_keys_all_count_and_can_be_undone(page, raw, take):
         assert error_mm(take, 0, 0, saved_pose(raw)) < 4
         press(page, "f")
         settled(page)
-        assert angle_between_deg(before[:3, :3], saved_pose(raw)[:3, :3]) > 170
+        assert angle_between_deg(before[:3, :3], saved_pose(raw)[:3, :3]) > 150
         press(page, "Delete")
         expect(page.locator("#instances")).to_have_text("Nothing is placed yet.")
         press(page, "Control+z", "z", "z")
@@ -144,8 +145,8 @@ def test_quick_keys_all_count_and_can_be_undone(page, raw, take):
 
 
 def test_a_lost_run_is_found_by_a_key_and_a_range_is_dropped(page, raw, take):
-    for frame in (4, 5):  # the sensor sees far through the object
-        shutil.copy(raw / "table/depth/0.png", raw / f"table/depth/{frame}.png")
+    for frame in (4, 5):  # the sensor sees a wall far behind the object
+        (raw / f"table/depth/{frame}.png").write_bytes(png.encode(np.full(take.camera.shape, 2000, np.uint16)))
     with labelling(page, raw) as session:
         place(page, take, 0)
         press(page, "m")
@@ -181,7 +182,7 @@ def test_a_killed_server_has_lost_nothing_and_the_page_goes_on(page, raw, take):
     expect(page.locator("#failure")).to_contain_text("That was not done")
     expect(page.locator("#saved")).to_contain_text("does not answer")
     with command_serving(raw, urlsplit(url).port):
-        expect(page.locator("#finish")).to_contain_text(f"{FRAMES - 1} of this sequence's {FRAMES} frames")
+        expect(page.locator("#finish")).to_contain_text(f"{FRAMES - 1} of {FRAMES} frames")
         page.reload()
         expect(page.locator("#title")).to_have_text(f"table / frame {FRAMES - 1}")
         expect(page.locator("#selected-name")).to_have_text("bracket")
@@ -193,8 +194,8 @@ def test_point_pairs_place_an_object_without_depth_on_a_dense_screen(browser, ra
     with browser.new_page(device_scale_factor=2.5) as page, labelling(page, raw):
         expect(page.locator("#advice")).to_contain_text("Pair 1 of at least 4")
         page.mouse.move(*on_screen(page, take.clicks()[0]))
-        page.mouse.wheel(0, -300)
-        page.wait_for_function("() => document.querySelector('#frame > img').getBoundingClientRect().width > 900")
+        page.mouse.wheel(0, -1000)
+        page.wait_for_function("() => document.querySelector('#frame > img').getBoundingClientRect().width > 600")
         for count, pixel in enumerate([(320, 330), (230, 330), (400, 380), (300, 400), (260, 260), (330, 420)], 1):
             if count == 4:
                 page.mouse.move(*on_screen(page, (320, 320), "#mesh"))

@@ -13,7 +13,6 @@ import numpy as np
 from bopkit.checks.findings import command_line
 from bopkit.converters.capture.instances.records import UNFIT
 from bopkit.errors import BopkitError, noting, require_known
-from bopkit.geometry.arrays import Floats
 from bopkit.geometry.overlay import draw_overlay, object_colour
 from bopkit.geometry.poses import rigid
 from bopkit.labelling.session import LabelSession
@@ -121,23 +120,20 @@ class LabelApi:
     def proposals(self, query: Query) -> Document:
         """Propose poses for a click, or for pairs of points on the mesh and pixels."""
         portrait, camera = self.portrait(query), self._image_of(query).camera
-
-        def drawn(cam_T_model: Floats) -> Document:
-            return {"pose": cam_T_model[:3].ravel().tolist(), **portrait.in_frame(cam_T_model, camera)}
-
         if "click" not in query:
             points_mm, pixels = array(query, "points", -1, 3), array(query, "pixels", -1, 2)
             if len(points_mm) > _MOST_PAIRS:
                 raise BopkitError(f"a pose takes at most {_MOST_PAIRS} pairs")
             paired = pose_from_pairs(points_mm, pixels, camera)
             return {
-                "proposals": [drawn(paired.cam_T_model) | {"error_px": paired.error_px}],
+                "proposals": [portrait.in_frame(paired.cam_T_model, camera) | {"error_px": paired.error_px}],
                 "outliers": paired.outliers,
             }
         x, y = array(query, "click", 2).tolist()
         return {
             "proposals": [
-                drawn(each.cam_T_model) | {"residual_mm": each.fit.residual_mm, "is_good": each.fit.verdict == "good"}
+                portrait.in_frame(each.cam_T_model, camera)
+                | {"residual_mm": each.fit.residual_mm, "is_good": each.fit.verdict == "good"}
                 for each in self._session.propose(*self._place(query), whole(query, "object"), (x, y))
             ]
         }

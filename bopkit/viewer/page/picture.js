@@ -1,6 +1,6 @@
 // A picture that can be zoomed, panned and clicked on, with a drawing over it.
 // Places are in the picture's pixels, whose centres are at whole numbers, whatever the zoom and the screen.
-import { clamp, element, svg } from "./common.js";
+import { clamp, element, refill, svg } from "./common.js";
 
 const DRAG_PX = 4; // a pointer that has moved less has clicked
 const MOST_ZOOM = 40;
@@ -61,7 +61,7 @@ export class ZoomablePicture {
     }
     const size = [this.#image.naturalWidth, this.#image.naturalHeight];
     if (`${size}` !== `${this.#size}`) [this.#size, this.#zoom] = [size, 1];
-    this.#drawing.replaceChildren(...shapes);
+    refill(this.#drawing, shapes);
     this.#place();
   }
 

@@ -57,8 +57,6 @@ export const clickMesh = queued(async ({ state }, picking) => {
   return point && withHalfPair(state, "points", point);
 });
 
-export const chooseProposal = queued((_, index) => ({ choice: index + 1 }));
-
 export const stepProposals = queued(async (place, steps) => {
   const found = await searchOf(place)?.over;
   const count = found?.proposals.length;
@@ -79,7 +77,7 @@ const onInstance = (act) => queued((place, ...values) => {
 });
 
 export const placeAgain = onInstance(({ instance }) => ({ ...NOT_PLACING, object: instance.object }));
-export const flip = onInstance((_, which) => save("flip", which));
+export const flip = onInstance(async (_, which) => ({ mesh: 1, ...await save("flip", which) })); // an outline may not show a flip
 export const snap = onInstance((_, which) => save("snap", which));
 export const toggleMoving = onInstance(({ instance }, which) => save("moves", { ...which, moves: !instance.moves }));
 export const remove = onInstance((_, which) => save("remove", which).then(() => ({ ...NOT_PLACING, instance: null, object: null })));

@@ -2,8 +2,8 @@
 import { $, element, refill } from "../common.js";
 import { isBehind } from "../navigation.js";
 import * as actions from "./actions.js";
-import { frame } from "./stage.js";
 import { session } from "./session.js";
+import { frame } from "./stage.js";
 
 const stride = (isShifted) => (isShifted ? 10 : 1);
 const nudging = (key, direction) => [key, (isShifted) => actions.nudge(direction, isShifted)];
@@ -37,6 +37,7 @@ const CONTROLS = {
   drop: ["x", actions.toggleDropped],
   undo: ["z", actions.undo],
   overlay: ["o", () => actions.toggle("bare")],
+  mesh: ["e", () => actions.toggle("mesh")],
   axes: ["a", () => actions.toggle("axes")],
   depth: ["d", () => actions.toggle("depth")],
   zoomIn: ["+", () => frame.zoomBy(1.5)],

@@ -1,8 +1,8 @@
 // The line above the picture, which says what to do next.
 import { $, counted, element, number, refill } from "../common.js";
-import { chooseProposal, rangeOf } from "./actions.js";
+import { rangeOf } from "./actions.js";
 import { buttonOf, keyOf } from "./controls.js";
-import { choiceOf, isMeasurable, LEAST_PAIRS, listOf, usesPairs } from "./placing.js";
+import { isMeasurable, LEAST_PAIRS, listOf, usesPairs } from "./placing.js";
 import { instanceName } from "./stage.js";
 
 const bold = (text) => element("b", {}, text);
@@ -28,7 +28,8 @@ function placingAdvice(view) {
   if (usesPairs(view)) return pairAdvice(view, name);
   if (!search) return ["Click on ", name, " in the picture", instance ? ", to place it again." : "."];
   if (!proposal) return [warning(found.refusal ?? "Nothing fits there. Click nearer to the object's middle, or in another frame.")];
-  return [name, ` · ${fitText(proposal)} `, proposal.is_good ? "" : warning("· a poor fit")];
+  const rank = `, proposal ${found.proposals.indexOf(proposal) + 1} of ${found.proposals.length}: `;
+  return [name, rank, proposal.is_good ? fitText(proposal) : warning("it fits the depth poorly")];
 }
 
 function advice(view) {
@@ -42,21 +43,16 @@ function advice(view) {
   if (sequence.needy && !sequence.is_pending) {
     return [warning(`${number(sequence.needy)} of ${counted(sequence.frames.length, "frame")} would be left out.`), " ", keyOf("needy"), " goes to the next one to click."];
   }
-  return ["Choose the next object, or click on a label to correct it."];
+  if (sequence.is_pending) return ["The labels are being carried through the sequence. You can go on meanwhile."];
+  return ["Choose the next object, or click on a label to correct it. If all are placed, copy the command on the right."];
 }
 
 export function showGuide(view) {
   const { state, object, found, proposal } = view;
   refill($("advice"), advice(view));
-  const others = found?.proposals.length > 1 ? found.proposals : [];
-  refill($("proposals"), [
-    ...others.map((each, index) => element("button", { title: fitText(each), value: index, ariaPressed: index === choiceOf(state, found) }, `${index + 1}`)),
-    others.length ? keyOf("proposal") : "",
-  ]);
+  buttonOf("proposal").hidden = !(found?.proposals.length > 1);
   buttonOf("accept").hidden = !proposal;
   buttonOf("pairs").hidden = !(object && isMeasurable(view)) || Boolean(proposal);
   buttonOf("pairs").ariaPressed = Boolean(state.pairs);
   buttonOf("cancel").hidden = !(object || state.from);
 }
-
-$("proposals").onclick = ({ target }) => target.matches("button") && chooseProposal(Number(target.value));

@@ -52,6 +52,7 @@ function showBars(view) {
   $("setting").textContent = sequence.dropped[index] === "x" ? "dropped" : "";
   $("position").textContent = `${index + 1} of ${sequence.frames.length}`;
   buttonOf("overlay").ariaPressed = !state.bare;
+  buttonOf("mesh").ariaPressed = Boolean(state.mesh);
   buttonOf("axes").ariaPressed = Boolean(state.axes);
   Object.assign(buttonOf("depth"), { ariaPressed: Boolean(state.depth), hidden: !sequence.has_depth });
   const { first, last, isDropped } = rangeOf(view);

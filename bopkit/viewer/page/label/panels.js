@@ -13,6 +13,8 @@ const NUDGES = ["left", "right", "up", "down", "nearer", "farther"];
 const SHIFTS = ["Left", "Right", "Up", "Down", "Nearer", "Farther"];
 const TURNS = ["Turn left", "Turn right", "Tip up", "Tip down", "Roll left", "Roll right"];
 
+let revealed = null; // the instance that the list was last scrolled to
+
 function showObjects({ sequence, object: chosen }) {
   const { objects } = session.capture;
   // The pictures are made once, since the server lets no browser keep them.
@@ -36,6 +38,8 @@ function showInstances(view, rows) {
     return element("button", { value: instance.id, name: `instance${instance.id}`, ariaPressed: instance === view.instance, style: { borderLeftColor: colour } },
       element("span", {}, name), element("span", { className: verdict }, verdict), dim(instance.moves ? "moves" : "rests"), dim(fit));
   }) : [note("Nothing is placed yet.")]);
+  if (view.instance?.id !== revealed) $("instances").querySelector("[aria-pressed=true]")?.scrollIntoView({ block: "nearest" });
+  revealed = view.instance?.id;
 }
 
 function showSelected({ state, instance, sequence }, rows) {
@@ -47,7 +51,7 @@ function showSelected({ state, instance, sequence }, rows) {
   buttonOf("snap").disabled = !sequence.has_depth;
   refill($("nudges"), NUDGES.map((name, index) => button(name, (state.turning ? TURNS : SHIFTS)[index])));
   const size = ({ mm, degrees }) => (state.turning ? `${degrees}°` : `${mm} mm`);
-  refill($("steps"), [`A nudge is ${size(STEPS.fine)}, or ${size(STEPS.coarse)} with `, kbd("Shift")]);
+  refill($("steps"), [`By ${size(STEPS.fine)}, or ${size(STEPS.coarse)} with `, kbd("Shift")]);
 }
 
 function showFinish({ sequence }) {
@@ -55,7 +59,7 @@ function showFinish({ sequence }) {
   const bare = sequences.filter(({ is_labelled }) => !is_labelled).length;
   if (bare === sequences.length) return refill($("finish"), [note("Place an object, and the command that makes the dataset appears here.")]);
   refill($("finish"), [
-    sequence.instances.length && !sequence.is_pending ? note(`${number(sequence.kept)} of this sequence's ${counted(sequence.frames.length, "frame")} are labelled.`) : "",
+    sequence.instances.length && !sequence.is_pending ? note(`Labelled here: ${number(sequence.kept)} of ${counted(sequence.frames.length, "frame")}.`) : "",
     bare ? element("p", { className: "warning" }, `Nothing is placed yet in ${counted(bare, "sequence")}.`) : "",
     note("This command makes the dataset:"),
     command(text),
@@ -66,9 +70,9 @@ export function showPanels(view, rows) {
   refill($("sequences"), session.capture.sequences.map(({ name, is_labelled }) =>
     element("option", { value: name, defaultSelected: name === view.at.sequence }, is_labelled ? `${name} ✓` : name)));
   showObjects(view);
-  showInstances(view, rows);
   showSelected(view, rows);
   showFinish(view);
+  showInstances(view, rows);
 }
 
 $("sequences").onchange = ({ target }) => {

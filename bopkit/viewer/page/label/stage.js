@@ -21,10 +21,10 @@ export function instanceName({ instances }, instance) {
   return copies.length > 1 ? `${name} #${copies.indexOf(instance) + 1}` : name;
 }
 
-function posed({ at, state }, object, { pose, outline, axes, box: [x, y, width, height] }, className, caption) {
+function posed({ at, state }, object, { pose, outline, axes, box: [x, y, width, height] }, { className, caption, isSolid }) {
   const top = outline.flat().reduce((best, point) => (point[1] < best[1] ? point : best), [0, Infinity]);
   const group = svg("g", { class: className },
-    pose ? svg("image", { href: `surface?${query({ ...at, object, pose })}`, x, y, width, height, preserveAspectRatio: "none" }) : "",
+    isSolid ? svg("image", { href: `surface?${query({ ...at, object, pose })}`, x, y, width, height, preserveAspectRatio: "none" }) : "",
     svg("path", { class: "outline", d: outline.map((points) => `M${points.join("L")}Z`).join("") }),
     ...(state.axes && axes ? [..."xyz"].map((name, axis) => svg("path", { class: name, d: `M${axes[0]}L${axes[axis + 1]}` })) : []),
     caption && outline.length ? pinned(top, "caption", svg("text", { y: top[1] < 15 ? 18 : -7 }, caption)) : "");
@@ -38,7 +38,8 @@ function labelShapes(view) {
     const isSelected = instance === view.instance;
     const name = instanceName(view.sequence, instance);
     const caption = verdict === "doubtful" ? `${name} · doubtful` : isSelected ? name : "";
-    return posed(view, instance.object, view.labels[instance.id], `label ${verdict} ${isSelected ? "selected" : ""}`, caption);
+    const className = `label ${verdict} ${isSelected ? "selected" : ""}`;
+    return posed(view, instance.object, view.labels[instance.id], { className, caption, isSolid: view.state.mesh });
   });
 }
 
@@ -48,7 +49,8 @@ export async function showStage(view) {
   $("mesh").hidden = !isPairing;
   $("frame").classList.toggle("choosing", !object);
   $("frame").classList.toggle("dropped", view.sequence.dropped[view.index] === "x");
-  const shapes = state.bare ? [] : [...labelShapes(view), ...(proposal ? [posed(view, object.id, proposal, "proposal")] : [])];
+  const proposed = proposal ? posed(view, object.id, proposal, { className: "proposal", isSolid: true }) : "";
+  const shapes = state.bare ? [] : [...labelShapes(view), proposed];
   const pins = isPairing
     ? listOf(state.pixels).map((pixel, index) => pin(pixel, index + 1, found?.outliers?.includes(index) ? "error" : ""))
     : listOf(state.click).map((pixel) => pin(pixel));

@@ -63,7 +63,7 @@ def _startable(take: OpenTake, record: InstanceRecord) -> InstanceRecord | None:
     if record.world_T_model and (is_hand_placed or not record.key_frames):
         return replace(record, key_frames={})
     if not take.present().changed_input(record):
-        return record
+        return replace(record, frames={}) if take.present().has_other_images(record) else record
     key_frames = refitted_keys(take, record, record.clicks)
     return replace(record, key_frames=key_frames, world_T_model=None, frames={}) if key_frames else None
 

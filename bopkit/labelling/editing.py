@@ -156,16 +156,15 @@ class TakeEditor:
             record = InstanceRecord(name, record.id, record.motion)
         keys = {at: key for at, key in record.key_frames.items() if at != stem}
         key = take.key_frame(name, stem, cam_T_model, is_exact)
+        checks = replace(present.basis(name), images=record.checks.images)
         if record.world_T_model is None:
-            return replace(record, key_frames=keys | {stem: key}, checks=present.basis(name))
+            return replace(record, key_frames=keys | {stem: key}, checks=checks)
         world_T_model = None
         if stem in present.cam_T_world:
             world_T_model = invert(present.cam_T_world[stem]) @ cam_T_model
             keys = {} if is_exact else self._uncorrected(record, keys, world_T_model)
         matrix = None if world_T_model is None else take.subjects.for_file(name, world_T_model)
-        return replace(
-            record, key_frames=keys | {stem: key}, world_T_model=matrix, checks=present.basis(name), frames={}
-        )
+        return replace(record, key_frames=keys | {stem: key}, world_T_model=matrix, checks=checks, frames={})
 
     def _uncorrected(
         self, record: InstanceRecord, keys: dict[str, KeyFrame], world_T_model: Floats

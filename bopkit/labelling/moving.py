@@ -56,7 +56,7 @@ def follow(take: OpenTake, records: Sequence[InstanceRecord], progress: Progress
         for stretch in stretches:
             frames |= _joined(take, stretch) if stretch.record is record else {}
         in_order = dict.fromkeys(take.stems, _LOST) | frames
-        followed.append(replace(record, checks=take.present().basis(record.object), frames=in_order))
+        followed.append(replace(record, checks=take.present().carried_basis(record.object), frames=in_order))
     return followed
 
 

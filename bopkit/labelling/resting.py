@@ -99,7 +99,7 @@ def rest(take: OpenTake, placed: Sequence[tuple[InstanceRecord, Floats]], progre
         }
         matrix = subjects.for_file(record.object, pose)
         checks = replace(
-            present.basis(record.object),
+            present.carried_basis(record.object),
             key_frames=keys_check(record.key_frames),
             world_T_model=pose_check(as_transform(matrix)),
         )

@@ -14,8 +14,8 @@ from bopkit.labelling.resting import frame_label
 from bopkit.labelling.take import Copy, OpenTake
 from bopkit.registration.fit import fit_of
 from bopkit.storage.executor import Progress
+from bopkit.storage.files import InputFile
 
-__all__ = ["FramePose", "InstanceState", "SequenceState", "TakeWatch"]
 _MOST_COPIES = 10_000
 
 
@@ -102,7 +102,14 @@ class TakeWatch:
         """Return the state, which is the very same object for as long as nothing changes."""
         take = self.take
         labels = take.file.read()
-        version = labels, id(take.present()), id(take.supplied()), len(self._fits), len(self.stuck), take.file.can_undo
+        version = (
+            labels,
+            take.present(),
+            take.table and InputFile.at(take.table),
+            len(self._fits),
+            len(self.stuck),
+            take.file.can_undo,
+        )
         if (last := self._last) is None or last[0] != version:
             last = self._last = version, self._state(labels)
         return last[1]

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from threading import RLock
@@ -33,6 +32,7 @@ from bopkit.converters.trajectories.sources import path_files, read_camera_path
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert
+from bopkit.labelling.decoding import read_ahead
 from bopkit.labelling.saving import LabelFile
 from bopkit.model import Image, ObjectModel
 from bopkit.registration.model import PreparedModel
@@ -42,7 +42,6 @@ from bopkit.storage.files import InputFile
 
 Item = TypeVar("Item")
 Copy = tuple[int, int]  # of a supplied instance: its object's id, and which of that object's rows in a frame it is
-_CHUNK_PIXELS = 5_000_000  # decoded ahead
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,20 +124,7 @@ class OpenTake:
         return read_rgbd(self.footage, self.footage.frames[self.rows[stem]], with_colour)
 
     def images(self, stems: Sequence[str], with_colour: bool = True) -> Iterator[RgbdImage]:
-        """Yield many images, which a thread decodes a few ahead, and always forwards, as a video needs it."""
-        camera = self.footage.lens.camera
-        size = max(1, _CHUNK_PIXELS // (camera.width * camera.height))
-
-        def read(start: int) -> list[RgbdImage]:
-            chunk = stems[start : start + size]
-            found = {stem: self.image(stem, with_colour) for stem in sorted(chunk, key=self.rows.__getitem__)}
-            return [found[stem] for stem in chunk]
-
-        with ThreadPoolExecutor(1) as thread:
-            coming = thread.submit(read, 0)
-            for start in range(0, len(stems), size):
-                chunk, coming = coming.result(), thread.submit(read, start + size)
-                yield from chunk
+        return read_ahead(self.footage, [self.footage.frames[self.rows[stem]] for stem in stems], with_colour)
 
     def key_frame(self, name: str, stem: str, cam_T_model: Floats, is_exact: bool = False) -> KeyFrame:
         return KeyFrame(self.subjects.for_file(name, cam_T_model), is_exact, self.present().image_check(stem))
@@ -180,7 +166,7 @@ class OpenTake:
     def supplied(self) -> dict[Copy, dict[str, Floats]]:
         """Return the poses that the user's own files give, in the frames where they give any."""
         with self._lock:
-            version = InputFile.at(self.table) if self.table else id(self.present())
+            version = InputFile.at(self.table) if self.table else self.present()
             if self._supplied is None or self._supplied[0] != version:
                 index, tracks = self.subjects.index, defaultdict[Copy, dict[str, Floats]](dict)
                 if self.table:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
 from bopkit.converters.capture.footage import Footage, RawFrame
 from bopkit.converters.capture.instances.records import Basis, InstanceRecord, KeyFrame, SuppliedEdit, as_transform
@@ -19,6 +20,7 @@ from bopkit.geometry.mesh import area_vectors
 from bopkit.model import ObjectModel
 
 _TOLERANCE = 0.03  # millimetres, pixels or grey levels
+_PATH_TOLERANCE = 0.3  # since a board is found a little differently by each version of OpenCV
 _DIGITS = 3
 # Unrelated weights, by which a step of a millimetre and a turn of a milliradian each change a check by about 1.
 _POSE_WEIGHTS = np.sqrt([[2, 3, 5, 7], [11, 13, 17, 19], [23, 29, 31, 37]]) * (300, 300, 300, 0.3)
@@ -55,7 +57,7 @@ class _MeshChecks(dict[str, tuple[float, ...]]):
         return self.setdefault(name, mesh_check(self._models[name]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PresentTake:
     """A sequence as it is now, to hold its labels against."""
 
@@ -96,6 +98,16 @@ class PresentTake:
             self._image_checks[stem] = round(float(np.mean(np.asarray(pixels), dtype=np.float64)), _DIGITS)
         return self._image_checks[stem]
 
+    def carried_basis(self, name: str) -> Basis:
+        stems = list(self.frames)
+        return replace(
+            self.basis(name), images={stem: self.image_check(stem) for stem in (stems[len(stems) // 2], stems[-1])}
+        )
+
+    def has_other_images(self, record: InstanceRecord) -> bool:
+        checks = record.checks.images.items()
+        return any(stem in self.frames and not is_same(check, self.image_check(stem)) for stem, check in checks)
+
     def changed_input(self, record: InstanceRecord | SuppliedEdit) -> str | None:
         """Say what has changed that the key frames themselves depend on."""
         saved, present = record.checks, self.basis(record.object)
@@ -118,6 +130,8 @@ class PresentTake:
         """Say why an instance cannot be converted as it is."""
         if cause := self.changed_input(record):
             return cause
+        if self.has_other_images(record):
+            return "the images have changed since it was carried through them"
         if record.world_T_model is None:
             is_carried = record.frames and all(
                 map(self.is_tracked_from, [record] * len(record.key_frames), record.key_frames)
@@ -129,7 +143,9 @@ class PresentTake:
             return "its key frames have changed since its resting pose was made"
         measured = ((stem, record.frames[stem].path_check) for stem in self.path_checks if stem in record.frames)
         if moved := [
-            stem for stem, check in measured if check is not None and abs(check - self.path_checks[stem]) > _TOLERANCE
+            stem
+            for stem, check in measured
+            if check is not None and abs(check - self.path_checks[stem]) > _PATH_TOLERANCE
         ]:
             return f"the camera's path has changed since it was placed (in frame {some(moved, 3)})"
         return None
@@ -140,10 +156,6 @@ class PresentTake:
         return stem not in self.frames or (
             label is not None and label.cam_T_model == record.key_frames[stem].cam_T_model
         )
-
-    def new_frames(self, record: InstanceRecord) -> list[str]:
-        """List the frames that an instance has no line for."""
-        return [stem for stem in self.frames if stem not in record.frames]
 
 
 def is_measured(record: InstanceRecord) -> bool:

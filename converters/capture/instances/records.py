@@ -57,6 +57,7 @@ class Basis(_Record, frozen=True):
 
     mesh: tuple[float, ...] = ()
     camera: tuple[float, ...] = ()
+    images: dict[str, float] = {}  # of a few frames that it was carried through
     key_frames: float | None = None  # as they were when a resting pose was made of them
     world_T_model: float | None = None  # as it was when its fit was measured
 

@@ -12,10 +12,10 @@ from bopkit.converters.capture.instances.records import FrameLabel, InstanceReco
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert
 from bopkit.labelling.take import OpenTake
-from bopkit.registration.fit import PoseFit, fit_of, tolerance_for
+from bopkit.registration.fit import PosedImage, PoseFit, fit_of, tolerance_for
 from bopkit.registration.icp import DepthViews, align, narrowing
 from bopkit.registration.model import PreparedModel
-from bopkit.registration.resting import PosedImage, refine_resting, spread_views
+from bopkit.registration.resting import refine_resting, spread_views
 from bopkit.registration.rgbd import RgbdImage
 from bopkit.registration.warping import warp_residual_mm
 from bopkit.storage.executor import Progress

@@ -149,7 +149,6 @@ def test_a_placement_of_capture_toml_is_corrected_in_one_take(bare):
 
 def test_poses_csv_is_corrected_frame_by_frame(bare):
     (bare / "table/camera_poses").rename(bare.parent / "unused")
-    edit_text(bare / "capture.toml", 'pose = "mm"', 'pose = "m"')
     poses = SMALL.cam_T_world @ SMALL.instances[0][1]
     poses[5, 0, 3] += 6
     rows = [(str(frame), name, pose) for frame, pose in enumerate(poses) for name in ("bracket", "can")]

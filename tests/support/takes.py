@@ -1,8 +1,11 @@
-"""RGB-D takes in memory, and how far a camera's path is from the truth."""
+"""RGB-D takes, their cameras' paths, and how far those are from the truth."""
 
 import numpy as np
 from scipy import ndimage
 
+from bopkit.converters.capture.config import require_config
+from bopkit.converters.rigs.frames import reference_footage
+from bopkit.converters.trajectories.sources import read_camera_path
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.poses import angle_between_deg, nearest_rotation, rigid
 from bopkit.registration.rgbd import RgbdImage
@@ -37,3 +40,21 @@ def worst_errors(estimates, cam_T_world):
     spots = np.array([(x, y, 40, 1) for x in (-160, 160) for y in (-160, 160)]).T
     error_mm = np.linalg.norm((ours_T_true - mean) @ spots, axis=1).max()
     return float(error_mm), max(angle_between_deg(pose, mean) for pose in ours_T_true)
+
+
+def _survey(stage, measure, items, frames_each=1):
+    return [measure(item) for item in items]
+
+
+_survey.keep = lambda image: None
+
+
+def read_footage(raw):
+    """Give the config, the sequence and the footage of a capture with one sequence."""
+    config = require_config(raw)
+    ((sequence, footage),) = reference_footage(config, _survey)
+    return config, sequence, footage
+
+
+def read_path(raw):
+    return read_camera_path(*read_footage(raw), _survey)

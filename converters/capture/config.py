@@ -79,6 +79,11 @@ class Config:
         sections = self.camera_section(sequence).get("sensors", self.section("sensors"))
         return {name.lower(): values for name, values in sections.items()}
 
+    def refuse_depth_section(self, sequence: str, footage: str) -> None:
+        """Refuse a section that only folders of images follow, since passing over it would change the labels."""
+        if "depth" in self.camera_section(sequence):
+            raise self.error("[camera.depth]", f"this has no effect on {sequence}, which is {footage}", "Remove it.")
+
     @staticmethod
     def camera_key(sensor: str) -> str:
         return f"sensors.{sensor}" if sensor else "camera"

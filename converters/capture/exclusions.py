@@ -70,4 +70,4 @@ def stepped_over(stems: Iterable[str], stride: int) -> frozenset[str]:
 
 def require_strided(frames: Collection[object], folder: Path) -> None:
     if not frames:
-        raise DataError("the stride steps over every frame that has a pose", "Choose another one.", folder)
+        raise DataError("the stride steps over every frame that could be converted", "Choose another one.", folder)

@@ -89,9 +89,9 @@ def test_a_list_that_would_not_be_read_is_an_error(raw, name):
 
 def test_a_misnamed_folder_is_named(raw):
     write_raw(raw)
-    (raw / "a/depth").rename(raw / "a/depths")
+    (raw / "a/depth").rename(raw / "a/deepth")
     (warning,) = convert(raw).warnings
-    assert "left out depths;" in warning
+    assert "left out deepth/," in warning
 
 
 def write_tracks(folder, missing, post_x_mm=lambda frame: 2.0 * frame):

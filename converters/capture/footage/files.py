@@ -49,6 +49,7 @@ def read_files(
         raise DataError("there is no frame left to convert", "Shorten exclude.txt.", sequence.folder)
     is_along_ray = section.get("depth", {}).get("measures") == "ray"
     frames, depth_shape = [], None
+    is_view_known = bool(lens or listed[0].lens or section.get("depth", {}).get("same_view"))
     for stem, im_id in numbers.items():
         _, colour, depth_path, timestamp_ns, own_lens = by_stem[stem]
         picture = (
@@ -70,12 +71,19 @@ def read_files(
             )
         frames.append(RawFrame(stem, im_id, picture, depth, timestamp_ns=timestamp_ns, lens=own_lens))
     assert lens is not None
-    return Footage(lens, frames, encoding.depth_scale, left_out=frozenset(stems - numbers.keys()))
+    warnings = []
+    if depth_shape and depth_shape != lens.camera.shape and not (depth_camera or is_view_known):
+        cause = (
+            f"resized depth of {depth_shape[1]}x{depth_shape[0]} to the colour images, as if it showed the same view"
+        )
+        hint = f"under [{config.camera_key(sequence.sensor)}.depth], set same_view = true or give its own intrinsics"
+        warnings.append(f"{sequence.folder}: {cause}; {hint}")
+    return Footage(lens, frames, encoding.depth_scale, warnings, frozenset(stems - numbers.keys()))
 
 
 def _declared_depth_camera(config: Config, sequence: RawSequence, shape: tuple[int, int]) -> DepthCamera | None:
     values = config.camera_section(sequence.name, sequence.sensor).get("depth", {})
-    if not values.keys() - {"measures", "pairing", "tolerance_ms"}:
+    if not values.keys() - {"measures", "pairing", "same_view", "tolerance_ms"}:
         return None
     key = f"[{config.camera_key(sequence.sensor)}.depth]"
     lens = lens_from(config, key, values, sequence.name, shape)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.exclusions import read_excluded, stepped_over
+from bopkit.converters.capture.exclusions import read_excluded, require_strided, stepped_over
 from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.footage.depth import DepthEncoding, survey_depth
 from bopkit.converters.capture.footage.entries import ImageFiles, camera_names, find_camera_files
@@ -15,7 +15,7 @@ from bopkit.converters.capture.footage.files import ListedFrame, read_files
 from bopkit.converters.capture.footage.pairing import Pairing, read_times
 from bopkit.converters.capture.footage.timing import unpaired_warnings
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES
+from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES, is_stored_as_is
 from bopkit.converters.formats.video import Video, VideoFrame, measure_video
 from bopkit.errors import DataError
 from bopkit.model import Survey
@@ -41,7 +41,12 @@ def footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Cal
     frames, left_out, *_ = _list(config, sequence, video)
     stems = left_out.union(frame.stem for frame in frames)
     skipped = stepped_over(stems | read_excluded(sequence.folder, stems), sequence.stride)
-    depths = [frame.depth for frame in frames if frame.depth and frame.stem not in skipped]
+    kept = [frame for frame in frames if frame.stem not in skipped]
+    if frames:
+        require_strided(kept, sequence.folder)
+    # A dropped file is not measured, unless it alone makes the sequence need that.
+    is_measured = any(frame.depth and not is_stored_as_is(frame.depth) for frame in kept)
+    depths = [frame.depth for frame in (kept if is_measured else frames) if frame.depth]
     return partial(_read, config, sequence, video, survey_depth(config, depths, survey))
 
 

@@ -101,6 +101,7 @@ def footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Cal
     (recording,) = footage_entries(sequence.folder)
     if child(sequence.folder, "rgb"):
         raise DataError(f"there is both rgb/ and {recording.name}", "Keep one of them here.", sequence.folder)
+    config.refuse_depth_section(sequence.name, "a recording with a calibration of its own")
     return partial(read_recording, config, sequence, recording)
 
 

@@ -213,6 +213,7 @@ def _reference(sweep: SweepSequence, depth_mode: int | None) -> Combination:
 
 def _sensor(config: Config, sweep: SweepSequence, poses: Sequence[PoseFiles], survey: Survey) -> SweepCamera:
     name = sweep.sequence.name
+    config.refuse_depth_section(name, "a sweep")
     orientation = config.camera_section(name).get("exif_orientation")
     lens = read_lens(config, name, RawImage.of(poses[0].colours[0][1][0], orientation).shape)
     return SweepCamera(

@@ -48,6 +48,9 @@ def test_smaller_depth_is_enlarged_without_a_shift_or_new_values(raw):
     small[5, 7], small[9, 9] = 0, 3000
     PIL.Image.fromarray(small).save(raw / "a/depth/0.png")
     np.testing.assert_array_equal(depth_mm(raw), small.repeat(4, axis=0).repeat(4, axis=1))
+    assert "resized depth of 24x18" in read(raw)[1][0]
+    add_config(raw, "[camera.depth]\nsame_view = true")
+    assert not read(raw)[1]
 
 
 @pytest.mark.parametrize("shape", [(24, 18), (18, 32)])
@@ -111,5 +114,5 @@ def test_a_phones_exr(shared, tmp_path):
     ((_, footage),) = reference_footage(require_config(tmp_path), survey)
     found = footage.frames[3].depth.pixels() * footage.depth_scale
     stored = OpenEXR.File(str(tmp_path / "a/depth/3.exr")).channels()["R"].pixels.astype(float) * 1000
-    assert found.shape == (960, 720)
-    np.testing.assert_allclose(found[1::15, 1::15], stored[::4, ::4], atol=0.11)
+    assert found.shape == (1920, 1440)
+    np.testing.assert_allclose(found[3::15, 3::15], stored[::2, ::2], atol=0.11)

@@ -3,8 +3,8 @@ import pytest
 
 import bopkit
 from tests.converters.folders.reading import read
+from tests.converters.test_import import LAYOUTS, write
 from tests.support import read_json, run_cli, tree_hashes
-from tests.support.sweeps import write_sweep
 from tests.support.truth import write_raw
 
 STEMS = ("3", "4", "5", "6", "9", "10", "11")
@@ -41,7 +41,9 @@ def test_stride_and_jpeg_then_the_whole_and_a_named_merge(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_sweep(tmp_path):
-    write_sweep(tmp_path / "raw")
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout(layout, tmp_path):
+    write(layout, tmp_path / "raw")
     assert bopkit.convert(tmp_path / "raw", tmp_path / "out", stride=2, jpeg=True, workers=1).report.ok
-    assert {path.name for path in (tmp_path / "out").glob("*/*/rgb/*")} == {"000000.jpg", "000005.jpg"}
+    first, last = sorted({path.name for path in (tmp_path / "out").glob("*/*/rgb/*")})
+    assert (first[-4:], last[-4:], int(last[:-4]) - int(first[:-4])) == (".jpg", ".jpg", 2)

@@ -24,6 +24,7 @@ _KEYWORDS = {
     "units",
     "unit",
     "poses",
+    "robot",
     "exif_orientation",
     "measures",
     "pairing",

@@ -42,7 +42,9 @@ def calibrate_hand_eye(base_T_flange: Floats, cam_T_world: Floats) -> CameraMoun
     base_T_flange, cam_T_world = base_T_flange[::step], cam_T_world[::step]
     require_telling(base_T_flange)
     flange_T_base, probes_world = invert(base_T_flange), invert(cam_T_world) @ _PROBES_MM
-    parts = (list(part) for poses in (cam_T_world, flange_T_base) for part in (poses[:, :3, :3], poses[:, :3, 3]))
+    parts = (
+        list(part.copy()) for poses in (cam_T_world, flange_T_base) for part in (poses[:, :3, :3], poses[:, :3, 3:])
+    )
     world_R_base, world_t_base, cam_R_flange, cam_t_flange = cv2.calibrateRobotWorldHandEye(*parts)
     guesses = rigid(
         [nearest_rotation(world_R_base), nearest_rotation(cam_R_flange)], [world_t_base.ravel(), cam_t_flange.ravel()]

@@ -11,6 +11,7 @@ from bopkit.converters.listing import child
 from bopkit.converters.trajectories.board import follow_board
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER, read_camera_poses
+from bopkit.converters.trajectories.robot import find_flange_poses, read_robot_path
 from bopkit.converters.trajectories.saved import PATH_FILE, read_saved
 from bopkit.errors import some
 from bopkit.model import Survey
@@ -28,6 +29,7 @@ def _read_camera_poses(config: Config, folder: Path, footage: Footage, survey: S
 SOURCES = (
     PathSource(lambda folder: [child(folder, CAMERA_POSES_FOLDER)], _read_camera_poses),
     PathSource(lambda folder: [child(folder, PATH_FILE)], lambda _, file, footage, __: read_saved(file, footage)),
+    PathSource(find_flange_poses, read_robot_path),
 )
 
 

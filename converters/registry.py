@@ -10,8 +10,10 @@ from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
 from bopkit.converters.capture.drafts import RigDraft
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE
 from bopkit.converters.capture.footage import Footage
-from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.capture.sequences import RawSequence, find_folders
+from bopkit.converters.capture.supplied.reading import supplied_poses
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
+from bopkit.converters.layouts.unread import require_not_unread
 from bopkit.converters.listing import child
 from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Split, Survey
@@ -55,10 +57,14 @@ BUILT_IN = {
     "senseshift6d": ("layouts.senseshift6d", "never"),
     "egoxtreme": ("layouts.egoxtreme", "never"),
     "foundationpose": ("layouts.one_object:FOUNDATIONPOSE", "optionally"),
+    "reference_views": ("layouts.reference_views:REFERENCE_VIEWS", "optionally"),
     "sixd": ("layouts.sixd", "optionally"),
     "ycb_video": ("layouts.ycb_video", "optionally"),
     "objectdatasettools": ("layouts.one_object:OBJECTDATASETTOOLS", "optionally"),
     "pvnet": ("layouts.one_object:PVNET", "optionally"),
+    "isaac": ("layouts.simulators.isaac:ISAAC", "optionally"),
+    "dope": ("layouts.simulators.dope:DOPE", "optionally"),  # before NDDS, whose keys it has too
+    "ndds": ("layouts.simulators.ndds:NDDS", "optionally"),
     "bop": ("layouts.bop.capture", "never"),
 }
 RIGS = [name for name, (_, reads_config) in BUILT_IN.items() if reads_config == "always"]
@@ -66,12 +72,13 @@ RIGS = [name for name, (_, reads_config) in BUILT_IN.items() if reads_config == 
 if TYPE_CHECKING:  # so that mypy holds the table's modules to the protocols
     from bopkit.converters.layouts import egoxtreme, one_object, senseshift6d, sixd, ycb_video
     from bopkit.converters.layouts.bop import capture as bop
+    from bopkit.converters.layouts.simulators.ndds import NDDS
     from bopkit.converters.rigs import frames
     from bopkit.converters.rigs.ego import rig as ego
     from bopkit.converters.rigs.sweep import rig as sweep
 
     _RIGS: list[RigConverter] = [frames, sweep, ego]
-    _OTHERS: list[Converter] = [senseshift6d, egoxtreme, one_object.PVNET, sixd, ycb_video, bop]
+    _OTHERS: list[Converter] = [senseshift6d, egoxtreme, one_object.PVNET, sixd, ycb_video, NDDS, bop]
 
 
 def load_rig(name: str) -> RigConverter:
@@ -111,6 +118,18 @@ def known_layout(raw: Path, config: Config | None) -> Converter | None:
     return next((layout for layout in layouts if layout.recognises(raw)), None)
 
 
+def _undescribed(raw: Path) -> BopkitError:
+    """Say how to go on with a folder that has no capture.toml, and that no layout recognises."""
+    init, rig = f"`bopkit init {raw}` writes one for you to complete.", load_rig("frames")
+    sequences = find_folders(raw, rig.is_sequence)
+    if sequences and not any(map(supplied_poses, sequences)):
+        hint = f"{init} If it has no object poses yet, `bopkit label {raw}` then makes them from a few clicks."
+        return BopkitError(f"there are images, but no {CAPTURE_FILE} and no poses.csv", hint, raw)
+    looked_for = "".join(f"\n  {layout.LOOKS_FOR}" for layout in _layouts(has_config=False))
+    hint = f"{init} Any other layout can go through `bopkit.Writer`. These were looked for:{looked_for}"
+    return BopkitError(f"there is no {CAPTURE_FILE}, and no layout that bopkit knows", hint, raw)
+
+
 def read_capture(raw: Path, survey: Survey, options: Options, subset: Subset, fixes: Sequence[str]) -> Capture:
     """Read a folder with the converter that fits it. Asking for splits, drops or fixes says that it is BOP."""
     is_strided_dataset = subset.stride != 1 and not child(raw, CAPTURE_FILE) and _load("bop").recognises(raw)
@@ -124,9 +143,8 @@ def read_capture(raw: Path, survey: Survey, options: Options, subset: Subset, fi
     converter = known_layout(raw, config) or (load_rig(config.values["rig"]) if config else None)
     if converter is None:
         require_finished(raw)
-        looked_for = "".join(f"\n  {layout.LOOKS_FOR}" for layout in _layouts(has_config=False))
-        hint = f"`bopkit init {raw}` writes one for you to complete. These were looked for:{looked_for}"
-        raise BopkitError(f"there is no {CAPTURE_FILE}, and no layout that bopkit knows", hint, raw)
+        require_not_unread(raw)
+        raise _undescribed(raw)
     capture = converter.read(raw, survey, options)
     if config is None:
         return capture

@@ -12,6 +12,7 @@ from bopkit.converters.capture.identities import (
     read_identities,
 )
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, find_folders
+from bopkit.converters.layouts.unread import require_not_unread
 from bopkit.converters.listing import child, fold
 from bopkit.converters.registry import RIGS, known_layout, load_rig
 from bopkit.errors import BopkitError, some
@@ -38,6 +39,8 @@ def init(raw: StrPath, *, ids_from: StrPath | None = None) -> list[Path]:
     if layout := known_layout(raw, config):
         cause = f"this looks like {layout.LOOKS_FOR}, which needs no such files"
         raise BopkitError(cause, "Run `bopkit convert`.", raw)
+    if config is None:
+        require_not_unread(raw)
     found = {name: find_folders(raw, load_rig(name).is_sequence) for name in RIGS if load_rig(name).recognises(raw)}
     if not found:
         hint = "Put each sequence's images in a folder like SEQUENCE/rgb/, with SEQUENCE/poses.csv beside it."

@@ -88,6 +88,8 @@ def _rule_validator(name: str, rule: tuple[str | int, ...]) -> Any:
 def _message(error: "ValidationError") -> str:
     """Add to jsonschema's message what it leaves out: the length that is needed, and JSON's own spelling."""
     value, message = error.instance, error.message
+    if "propertyNames" in error.schema_path and isinstance(error.schema, dict) and "title" in error.schema:
+        return f"the keys must be {error.schema['title']}, which are whole numbers, and {value!r} is none"
     if error.validator in ("minItems", "maxItems") and isinstance(value, list):
         bound = "least" if error.validator == "minItems" else "most"
         return f"{message}: it has {counted(len(value), 'item')}, and must have at {bound} {error.validator_value}"

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from bopkit.errors import some
 from bopkit.storage.files import list_folders, list_names
 
 DATASET_INFO = "dataset_info.json"
@@ -27,6 +28,7 @@ _LICENSE_FILE = re.compile(r"licen[cs]e(\.txt|\.md)*", re.IGNORECASE)
 _ONBOARDING_SCENE = re.compile(r"obj_00([0-9]{4})(_up|_down)?")
 _ONBOARDING_IDS, _SIDES = range(900_000, 1_000_000), ("", "_up", "_down")
 _MODEL_FILE = re.compile(r"obj_([0-9]+)\.ply")
+_OTHER_MESH_FILE = re.compile(r"obj_([0-9]+)\.(obj|stl|glb|gltf|fbx|dae|off|step|stp)", re.IGNORECASE)
 
 
 def is_number(name: str) -> bool:
@@ -177,6 +179,14 @@ def model_folders(folders: Iterable[str]) -> list[str]:
 def model_names(names: Iterable[str]) -> dict[int, str]:
     """Pick the meshes among a folder's names, by object id."""
     return {int(match[1]): match[0] for match in map(_MODEL_FILE.fullmatch, names) if match}
+
+
+def wrong_mesh_format(names: Collection[str], obj_ids: Collection[int] | None = None) -> str:
+    """Say which of a folder's files is the mesh of one of these objects, or of any, but no PLY. Empty if none is."""
+    found = {int(match[1]): match[0] for match in map(_OTHER_MESH_FILE.fullmatch, names) if match}
+    lacking = sorted(found.keys() - model_names(names).keys())
+    others = [found[obj_id] for obj_id in lacking if obj_ids is None or obj_id in obj_ids]
+    return f"{some(others, 3)} has to be a PLY, which is BOP's only mesh format" if others else ""
 
 
 def find_models(folder: Path) -> dict[int, Path]:

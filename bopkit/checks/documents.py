@@ -22,7 +22,7 @@ from bopkit.bop.layout import is_number
 from bopkit.checks.findings import Finding, finding, merged
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Bools
-from bopkit.storage.documents import Document, parse_json, parse_json_in_parts, require_sane_length
+from bopkit.storage.documents import Document, count_json_lines, parse_json, parse_json_in_parts, require_sane_length
 
 Extract = TypeVar("Extract")
 
@@ -109,10 +109,8 @@ def _syntax_fault(path: str, data: bytes, error: DataError) -> Finding:
     with suppress(ValueError, RecursionError):
         if pointers := list(_not_finite(json.loads(data), "")):
             return finding("not-finite", path, "the number is NaN or infinite", pointers)
-    with suppress(ValueError, RecursionError):
-        lines = list(filter(bytes.strip, data.splitlines()))
-        if len(lines) > 1 and all(isinstance(json.loads(line), dict | list) for line in lines[:2]):
-            return finding("json-lines", path, f"its {len(lines):,} lines are separate JSON values")
+    if count := count_json_lines(data):
+        return finding("json-lines", path, f"its {count:,} lines are separate JSON values")
     return finding("invalid-json", path, ": ".join(filter(None, (error.place, error.cause))))
 
 

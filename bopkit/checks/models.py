@@ -12,6 +12,7 @@ from bopkit.errors import some
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import is_rotation, turn_about
 from bopkit.storage.documents import Document
+from bopkit.storage.files import list_names
 
 _TRIED_ANGLES = np.radians([45, 100, 180])  # no few-fold symmetry fits them all
 _SMALLEST_MM, _LARGEST_MM = 2.0, 10_000.0  # a screw is larger than the first, and a car smaller than the second
@@ -21,7 +22,7 @@ _SMALLEST_MM, _LARGEST_MM = 2.0, 10_000.0  # a screw is larger than the first, a
 def poses_have_models(dataset: DatasetFiles) -> Findings:
     has_poses = any("gt" in stream.files for stream in dataset.streams)
     if has_poses and dataset.obj_ids is None:
-        yield finding("no-models", "models", "no models folder holds a mesh")
+        yield finding("no-models", "models", _wrong_format(dataset, "models") or "no models folder holds a mesh")
 
 
 @dataset_check
@@ -38,7 +39,12 @@ def meshes_match_models_info(dataset: DatasetFiles) -> Findings:
         originals = dataset.meshes.get(folder.removesuffix("_eval"), {})
         if absent := sorted(listed.union(originals) - meshes.keys()):
             paths = [f"{folder}/{layout.model_file(obj_id)}" for obj_id in absent]
-            yield finding_in_files("missing-model", paths, f"there is no mesh for object {some(absent)}")
+            message = _wrong_format(dataset, folder, absent) or f"there is no mesh for object {some(absent)}"
+            yield finding_in_files("missing-model", paths, message)
+
+
+def _wrong_format(dataset: DatasetFiles, folder: str, obj_ids: list[int] | None = None) -> str:
+    return layout.wrong_mesh_format(list_names(dataset.root / folder), obj_ids)
 
 
 @dataset_check

@@ -54,6 +54,9 @@ def parse_json(data: bytes, path: StrPath) -> Any:
     try:
         document = orjson.loads(data)
     except orjson.JSONDecodeError as error:
+        if count := count_json_lines(data):
+            hint = "Merge the lines into one object or list, and write that once instead of appending."
+            raise DataError(f"this is JSON Lines: its {count:,} lines are separate JSON values", hint, path) from None
         raise DataError(
             f"not valid JSON ({error.msg})",
             "Write it again as UTF-8 JSON, with finite numbers only.",
@@ -63,6 +66,15 @@ def parse_json(data: bytes, path: StrPath) -> Any:
     if _is_too_deep(data):
         raise DataError(f"values are nested too deeply, over the limit of {MAX_DEPTH} levels", "Flatten them.", path)
     return document
+
+
+def count_json_lines(data: bytes) -> int:
+    """Count the lines of a file that has an object or a list on each, or else return 0."""
+    lines = list(filter(bytes.strip, data.splitlines()))
+    with suppress(ValueError):
+        if len(lines) > 1 and all(isinstance(orjson.loads(line), dict | list) for line in lines[:2]):
+            return len(lines)
+    return 0
 
 
 def _is_too_deep(data: bytes) -> bool:

@@ -7,7 +7,7 @@ from bopkit.bop import layout
 from bopkit.errors import BopkitError
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import MANIFEST
-from bopkit.storage.files import StrPath
+from bopkit.storage.files import StrPath, list_names
 from bopkit.storage.output import require_finished, require_folder
 from bopkit.store.base import Store
 from bopkit.store.scenes import SceneFolders
@@ -60,11 +60,15 @@ def open_store(
 
     if tars := find_tars(root):
         return ForeignTars(root, tars)
-    hint = "Give the folder that holds the splits, such as test/000001/scene_gt.json."
+    hint = (
+        "Give the folder that holds the splits, such as test/000001/scene_gt.json. Other layouts need `bopkit convert`."
+    )
     if (root / "capture.toml").exists():
         hint = "It is a raw capture: run `bopkit convert` on it first."
     elif not needs_scenes and ((store := SceneFolders(root)).model_files or store.models_info_file):
         return store  # a download of the models alone
+    elif any(name.lower().endswith(".zip") for name in list_names(root)):
+        hint = f"If its zips are those of an official dataset, `bopkit pull {root} OUT` unpacks them."
     raise BopkitError("this is not a BOP dataset: it has no scene folders", hint, root)
 
 

@@ -1,6 +1,6 @@
 """The layouts of FoundationPose, ObjectDatasetTools and PVNet: one object, one camera, and a pose file a frame."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -18,15 +18,24 @@ from bopkit.converters.capture.sequences import RawSequence, find_folders, read_
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import checked_camera, read_numbers, read_pose
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
-from bopkit.converters.importing import Settings, first_child, mask_file, partner, read_images
+from bopkit.converters.importing import (
+    SEQUENCE_KEYS,
+    Settings,
+    first_child,
+    mask_file,
+    partner,
+    read_images,
+    unused_in_sequence,
+)
 from bopkit.converters.listing import child, files_by_stem, fold, number_names
 from bopkit.converters.trajectories.pose_files import unposed_warning
 from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Floats
+from bopkit.geometry.poses import invert
 from bopkit.model import Capture, Frame, Instance, ObjectModel, Options, Scene, Survey
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import parse_json, read_json_bytes
-from bopkit.storage.files import list_names
+from bopkit.storage.files import StrPath, list_names
 
 _METRES = {"model": "m", "pose": "m"}
 
@@ -43,6 +52,15 @@ class SequenceFiles:
     masks: Mapping[str, str] = field(default_factory=dict)  # of what is visible
     depth_scale: float | None = None  # if a file says it
     shape: tuple[int, int] | None = None  # if a file says what size the camera matrix is for
+    is_inverse: bool = False  # whether the layout's poses run from the camera to the model
+
+    def runs_to_model(self, settings: Settings) -> bool:
+        direction = settings.config.section("poses").get("direction")
+        return self.is_inverse if direction is None else bool(direction == "camera_to_model")
+
+    def cam_T_model(self, settings: Settings, stem: str) -> Floats:
+        pose = read_pose(self.poses[stem], settings.config.mm_per_unit("pose"))
+        return invert(pose) if self.runs_to_model(settings) else pose
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +75,15 @@ class OneObjectLayout:
     find_meshes: Callable[[Path], list[Path]]
     list_files: Callable[[Path], SequenceFiles]  # runs in a worker
     poses_folders: tuple[str, ...] = ()  # if given, some sequence must have one of them
+    object_id: Callable[[Path], int | None] | None = None  # if a sequence's folder tells
+    keys: tuple[str, ...] = ()  # its further keys of capture.toml
 
     def recognises(self, raw: Path) -> bool:
         folders = find_folders(raw, self.is_sequence)
         return any(not self.poses_folders or first_child(folder, self.poses_folders) for folder in folders)
 
     def read(self, raw: Path, survey: Survey, options: Options) -> Capture:
-        settings = Settings.of(raw, self.name, self.units, ("objects", "splits", "public_columns"))
+        settings = Settings.of(raw, self.name, self.units, (*SEQUENCE_KEYS, *self.keys))
         roster = read_sequences(settings.config, self.is_sequence, self.LOOKS_FOR, options.dataset)
         sequences = [replace(sequence, stride=options.stride) for sequence in roster.sequences]
         poses = self.check(settings, sequences)
@@ -71,11 +91,9 @@ class OneObjectLayout:
             models, warnings = declared_objects(settings.config)
             obj_ids = [_declared_id(settings, sequence, models) for sequence in sequences]
         else:
-            models, obj_ids, warnings = _found_objects(settings, sequences, self.find_meshes)
+            models, obj_ids, warnings = _found_objects(settings, sequences, self)
         settings.require_usual_sizes(models)
-        takes = [
-            partial(_read_scene, settings, self.list_files, *pair) for pair in zip(sequences, obj_ids, strict=True)
-        ]
+        takes = [partial(_read_scene, settings, self, *pair) for pair in zip(sequences, obj_ids, strict=True)]
         warnings += roster.all_warnings(settings.config)
         name, record = settings.config.values["name"], identities_document(roster.identities)
         return Capture(
@@ -93,13 +111,15 @@ def _declared_id(settings: Settings, sequence: RawSequence, models: Sequence[Obj
 
 
 def _found_objects(
-    settings: Settings, sequences: Sequence[RawSequence], find_meshes: Callable[[Path], list[Path]]
+    settings: Settings, sequences: Sequence[RawSequence], layout: OneObjectLayout
 ) -> tuple[list[ObjectModel], list[int], list[str]]:
     """Read the sequences' meshes. Those with the same mesh show one object, named after the first of them."""
     models: dict[str, ObjectModel] = {}
     obj_ids, warnings = {}, []
+    named = {sequence.name: layout.object_id(sequence.folder) if layout.object_id else None for sequence in sequences}
+    are_named = len(set(named.values()) - {None}) == len(sequences)
     for sequence in sorted(sequences, key=lambda sequence: sequence.number):  # so that a new one renumbers no object
-        paths = find_meshes(sequence.folder)
+        paths = layout.find_meshes(sequence.folder)
         if len(paths) != 1:
             found = f"several meshes ({some(path.name for path in paths)})" if paths else "no mesh"
             hint = "Add [objects.NAME] with an id and the model that the poses are for."
@@ -107,21 +127,20 @@ def _found_objects(
         mesh, mesh_warnings = read_mesh(paths[0], settings.config.mm_per_unit("model"))
         warnings += mesh_warnings
         key = digest(mesh.vertices_mm, mesh.faces, mesh.colors, mesh.texture_png)  # boxes may differ only in print
-        obj_ids[sequence.name] = models.setdefault(key, ObjectModel(len(models) + 1, sequence.public_name, mesh)).obj_id
+        obj_id = named[sequence.name] if are_named else None
+        model = ObjectModel(len(models) + 1 if obj_id is None else obj_id, sequence.public_name, mesh)
+        obj_ids[sequence.name] = models.setdefault(sequence.name if are_named else key, model).obj_id
     return list(models.values()), [obj_ids[sequence.name] for sequence in sequences], warnings
 
 
-def _read_scene(
-    settings: Settings, list_files: Callable[[Path], SequenceFiles], sequence: RawSequence, obj_id: int
-) -> list[Scene]:
+def _read_scene(settings: Settings, layout: OneObjectLayout, sequence: RawSequence, obj_id: int) -> list[Scene]:
     folder = sequence.folder
-    files = list_files(folder)
+    files = layout.list_files(folder)
     excluded, skipped = read_excluded(folder, files.colours), stepped_over(files.colours, sequence.stride)
     if strays := sorted(files.poses.keys() - files.colours.keys() - excluded):
         hint = "Poses and images are paired by name. exclude.txt leaves frames out."
         raise DataError(f"there is a pose but no image for frame {some(strays)}", hint, folder)
     numbers = number_names(files.colours, excluded, sequence.im_ids)
-    mm_per_unit = settings.config.mm_per_unit("pose")
     depth_scale = settings.depth_scale(files.depth_scale, files.camera_path) if files.depths else 1.0
     frames, camera = [], None
     for stem in (stem for stem in numbers if stem in files.poses and stem not in skipped):
@@ -129,7 +148,7 @@ def _read_scene(
         camera = camera or checked_camera(files.camera_matrix, files.shape or shape, files.camera_path)
         require_shape(files.colours[stem], shape, camera.shape, "Give every image the size that the camera is for.")
         mask = Foreground(mask_file(files.masks[stem], shape)) if stem in files.masks else None
-        instance = Instance(obj_id, read_pose(files.poses[stem], mm_per_unit), mask)
+        instance = Instance(obj_id, files.cam_T_model(settings, stem), mask)
         extras = stem_extras(stem, numbers[stem])
         frames.append(Frame(numbers[stem], camera, images, (instance,), depth_scale, extras=extras))
     if skipped:
@@ -138,7 +157,19 @@ def _read_scene(
         raise DataError("no frame has both an image and a pose", "Add them, or remove the sequence.", folder)
     warnings = idle_exclusions(folder, excluded, files.colours)
     warnings += unposed_warning(folder, numbers, files.poses)
+    warnings += unused_in_sequence(settings, folder, _used(layout, folder, files), layout.is_sequence)
     return [Scene(sequence.split, sequence.number, sequence.public_name, frames, sequence.conditions, warnings)]
+
+
+def _used(layout: OneObjectLayout, folder: Path, files: SequenceFiles) -> Iterator[StrPath | None]:
+    yield from (path for paths in (files.colours, files.poses, files.depths, files.masks) for path in paths.values())
+    yield from (files.camera_path, child(folder, "diameter.txt"))
+    for mesh in layout.find_meshes(folder):
+        yield from (
+            (mesh, *mesh.parent.glob("*.mtl"), *mesh.parent.glob("material*"))
+            if mesh.parent == folder
+            else [mesh.parent]
+        )
 
 
 _ANNOTATED, _ESTIMATED = "annotated_poses", "ob_in_cam"
@@ -152,9 +183,13 @@ def _check_foundationpose(settings: Settings, sequences: Sequence[RawSequence]) 
     return poses if estimated else "annotations supplied with the capture"
 
 
+def meshes_in(folder: Path, subfolder: str) -> list[Path]:
+    given = child(folder, subfolder) or folder / subfolder
+    return [given / name for name in list_names(given) if name.lower().endswith(MESH_SUFFIXES)]
+
+
 def _foundationpose_meshes(folder: Path) -> list[Path]:
-    given = child(folder, "mesh") or folder / "mesh"
-    meshes = [given / name for name in list_names(given) if name.lower().endswith(MESH_SUFFIXES)]
+    meshes = meshes_in(folder, "mesh")
     # BundleSDF's reconstruction is in the frame of its own estimates, not in that of any annotation.
     rebuilt = None if child(folder, _ANNOTATED) else child(folder, "textured_mesh.obj")
     return [*meshes, rebuilt] if rebuilt else meshes

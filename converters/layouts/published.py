@@ -19,6 +19,9 @@ from bopkit.store.base import Store
 def read_models(store: Store, names: Mapping[int, str]) -> tuple[list[ObjectModel], list[str]]:
     """Read the objects in their own frames, with their symmetries and their meshes for scoring."""
     root, meshes = store.root, store.models
+    for name in store.model_folders[:1]:
+        if cause := layout.wrong_mesh_format(store.names(name), store.models_info if meshes else None):
+            raise DataError(cause, "Export it as PLY in millimetres, with the same origin and axes.", root / name)
     if not meshes:
         raise DataError("there is no mesh like obj_000001.ply", "Download the models too.", root / "models")
     folder, infos = next(iter(meshes.values())).parent, store.models_info

@@ -22,10 +22,12 @@ from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Floats
 from bopkit.model import Capture, Frame, Instance, ObjectModel, Options, Scene, Survey
 from bopkit.storage.files import list_folders
+from bopkit.store.scenes import SceneFolders
 
 LOOKS_FOR = "Linemod_preprocessed's data/01/gt.yml or SIXD's test/01/gt.yml"
 _LINEMOD = "data"
 _INFO, _GT = "info.yml", "gt.yml"
+_BOP_FILES = ("scene_camera.json", "scene_gt.json")
 
 
 def _scene_folders(raw: Path) -> Iterator[Path]:
@@ -36,7 +38,13 @@ def _scene_folders(raw: Path) -> Iterator[Path]:
 
 
 def recognises(raw: Path) -> bool:
-    return any((folder / _GT).exists() for folder in _scene_folders(raw))
+    """BOP's own files win, since people keep YAML copies of them for LINEMOD's trainers."""
+    folders = [folder for folder in _scene_folders(raw) if (folder / _GT).exists()]
+    if not folders:
+        return False
+    store = SceneFolders(raw)
+    posed = {scene.path for scene in store.folders if all((scene.path / name).exists() for name in _BOP_FILES)}
+    return not (posed.issuperset(folders) or (posed and store.models_info_file))
 
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:

@@ -18,24 +18,9 @@ from bopkit.converters.registry import BUILT_IN, RIGS
 from bopkit.errors import BopkitError
 from bopkit.model import Instance
 from tests.support import layouts, read_json, run_cli, tree_hashes
+from tests.support.boxes import MESH, SHOTS
 from tests.support.layouts import save
-from tests.support.truth import BOXES, HEIGHT, WIDTH, K, box_depth, edit_text, gt_pose, random_poses, read_image
-
-# Two unequal boxes off the origin, which no turn or mirror maps onto themselves.
-MESH = trimesh.util.concatenate([trimesh.creation.box(bounds=bounds) for bounds in BOXES.values()])
-
-
-def make_shots():
-    rng, shots = np.random.default_rng(9), []
-    for _ in range(3):
-        pose = random_poses(rng)["brick"]
-        depths = np.array([box_depth(bounds, pose) for bounds in BOXES.values()])
-        depth = np.rint(np.where(depths > 0, depths, 900).min(axis=0)).astype(np.uint16)
-        shots.append((rng.integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8), depth, {1: pose}))
-    return shots
-
-
-SHOTS = make_shots()
+from tests.support.truth import HEIGHT, WIDTH, K, edit_text, gt_pose, random_poses, read_image
 
 
 @pytest.fixture
@@ -83,10 +68,11 @@ def test_every_layout_of_one_scene_gives_the_same_dataset(layout, raw):
     write(layout, raw)
     before = tree_hashes(raw)
     result, out = convert(raw)
-    has_depth, sensor = layout not in (layouts.pvnet, layouts.egoxtreme), "_undist" * (layout is layouts.egoxtreme)
+    has_depth, sensor = layout not in layouts.WITHOUT_DEPTH, "_undist" * (layout is layouts.egoxtreme)
     assert_contract(out, has_depth, layout.__name__ not in RIGS, sensor)
     assert result.report.ok and tree_hashes(raw) == before
-    assert ["not the benchmark's" in each for each in result.warnings] == [True] * (layout is layouts.senseshift6d)
+    expected = {layouts.senseshift6d: "not the benchmark's", layouts.objectdatasettools: "registeredScene.ply"}
+    assert [expected.get(layout, "none") in each for each in result.warnings] == [True] * (layout in expected)
     is_estimate = layout in (layouts.foundationpose, layouts.bundlesdf, layouts.objectdatasettools)
     assert ("estimates" in read_json(out / "dataset_info.json")["labels"]["poses"]) == is_estimate
     assert convert(raw)[0].frames_written == 0

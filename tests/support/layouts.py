@@ -4,6 +4,7 @@ Each takes a folder, meshes in millimetres by object id, K, and shots of (colour
 """
 
 import io
+import itertools
 import json
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ import numpy as np
 import PIL.Image
 import scipy.io
 import yaml
+from scipy.spatial.transform import Rotation
 
 
 @lru_cache(32)  # a benchmark repeats a few pictures thousands of times
@@ -138,6 +140,117 @@ def pvnet(raw, meshes, matrix, shots):
         save(raw / f"pose/pose{index}.npy", in_metres(poses[1])[:3])
 
 
+def reference_views(raw, meshes, matrix, shots):
+    folder = raw / "ob_0000001"
+    save(folder / "model/model.obj", in_metres(meshes[1]))
+    save(folder / "K.txt", matrix)
+    for index, (colour, depth, poses) in enumerate(shots):
+        save(folder / f"rgb/{index:07d}.png", colour)
+        save(folder / f"depth_enhanced/{index:07d}.png", depth)
+        save(folder / f"cam_in_ob/{index:07d}.txt", np.linalg.inv(in_metres(poses[1])))
+
+
+# A simulator's camera stands somewhere in its world, and NDDS turns and moves a mesh as it imports it.
+ELSEWHERE = np.array([[0, 0, 1, 40], [-1, 0, 0, -250], [0, -1, 0, 90], [0, 0, 0, 1.0]])
+
+
+def _declare(raw, meshes):
+    for obj_id, mesh in meshes.items():
+        save(raw / f"models/{obj_id}.ply", mesh)
+    sections = (
+        f'[objects.o{obj_id}]\nid = {obj_id}\nmodel = "models/{obj_id}.ply"\nunit = "mm"\n' for obj_id in meshes
+    )
+    save(raw / "capture.toml", "".join(sections))
+
+
+def _cuboid(mesh, pose, matrix):
+    """The corners of the mesh's box in the image, and then its centre."""
+    points = np.array([*itertools.product(*mesh.bounds.T), mesh.bounds.mean(axis=0)])
+    pixels = (points @ pose[:3, :3].T + pose[:3, 3]) @ matrix.T
+    return pixels[:, :2] / pixels[:, 2:]
+
+
+def _intrinsics(matrix):
+    (fx, _, cx), (_, fy, cy), _ = matrix.tolist()
+    return {"fx": fx, "fy": fy, "cx": cx, "cy": cy}
+
+
+def ndds(raw, meshes, matrix, shots, cameras=("",), depths=(".depth.mm.16.png", 1)):
+    _declare(raw, meshes)
+    size = dict(zip(("height", "width"), shots[0][1].shape, strict=True))
+    views = [
+        {"name": name[1:] or "Viewpoint", "intrinsic_settings": _intrinsics(matrix), "captured_image_size": size}
+        for name in cameras
+    ]
+    save(raw / "a/_camera_settings.json", json.dumps({"camera_settings": views}))
+    fixed = np.hstack([ELSEWHERE[:, :3] * 0.1, ELSEWHERE[:, 3:] / [[10], [10], [10], [1]]]).T.tolist()
+    exported = [{"class": f"o{obj_id}", "fixed_model_transform": fixed} for obj_id in meshes]
+    save(raw / "a/_object_settings.json", json.dumps({"exported_objects": exported}))
+    moved = {obj_id: mesh.copy().apply_transform(ELSEWHERE) for obj_id, mesh in meshes.items()}
+    for (index, (colour, depth, poses)), camera in itertools.product(enumerate(shots), cameras):
+        objects = [
+            {
+                "class": f"o{obj_id}",
+                "location": (pose[:3, 3] / 10).tolist(),
+                "quaternion_xyzw": Rotation.from_matrix(pose[:3, :3]).as_quat().tolist(),
+                "projected_cuboid": _cuboid(moved[obj_id], pose, matrix)[:8].tolist(),
+            }
+            for obj_id, pose in ((obj_id, pose @ np.linalg.inv(ELSEWHERE)) for obj_id, pose in poses.items())
+        ]
+        frame = {"camera_data": {"quaternion_xyzw_worldframe": [0, 0, 0, 1]}, "objects": objects}
+        save(raw / f"a/{index:06d}{camera}.json", json.dumps(frame))
+        save(raw / f"a/{index:06d}{camera}.png", colour)
+        save(raw / f"a/{index:06d}{camera}{depths[0]}", depth * depths[1])
+
+
+def falling_things(*arguments):
+    ndds(*arguments, cameras=(".left", ".right"), depths=(".depth.png", 10))
+
+
+def _in_world(pose):
+    """The mesh is in millimetres, so the scene, which is in metres, scales it."""
+    return (in_metres(np.linalg.inv(ELSEWHERE) @ pose) @ np.diag([0.001, 0.001, 0.001, 1])).T.tolist()
+
+
+def dope(raw, meshes, matrix, shots):
+    """Its EXR files are left to the real sample."""
+    _declare(raw, meshes)
+    height, width = shots[0][1].shape
+    camera = {"camera_look_at": {}, "width": width, "height": height, "intrinsics": _intrinsics(matrix)}
+    camera["camera_view_matrix"] = in_metres(ELSEWHERE).T.tolist()
+    for index, (colour, _, poses) in enumerate(shots):
+        objects = [
+            {
+                "class": f"o{obj_id}",
+                "local_to_world_matrix": _in_world(pose),
+                "projected_cuboid": _cuboid(meshes[obj_id], pose, matrix).tolist(),
+            }
+            for obj_id, pose in poses.items()
+        ]
+        save(raw / f"a/{index:05d}.json", json.dumps({"camera_data": camera, "objects": objects}))
+        save(raw / f"a/{index:05d}.png", colour)
+
+
+def isaac(raw, meshes, matrix, shots):
+    _declare(raw, meshes)
+    (height, width), projection = shots[0][1].shape, np.zeros((4, 4))
+    projection[2, :2] = 1 - 2 * matrix[0, 2] / width, 2 * matrix[1, 2] / height - 1
+    camera = {"resolution": [width, height], "meters_per_scene_unit": 1.0, "intrinsics": _intrinsics(matrix)}
+    camera["camera_view_matrix"] = (np.diag([1, -1, -1, 1]) @ in_metres(ELSEWHERE)).T.tolist()
+    camera["camera_projection_matrix"] = projection.tolist()
+    for index, (colour, _, poses) in enumerate(shots):
+        objects = [
+            {
+                "label": f"o{obj_id}",
+                "local_to_world_transform": _in_world(pose),
+                "cuboid_keypoints_projected": np.roll(_cuboid(meshes[obj_id], pose, matrix), 1, 0).round().tolist(),
+            }
+            for obj_id, pose in poses.items()
+        ]
+        save(raw / f"a/{index:06d}.json", json.dumps({"camera_data": camera, "keypoint_order": [], "objects": objects}))
+        save(raw / f"a/{index:06d}.png", colour)
+
+
 def _bop_scene(scene, meshes_folder, meshes, camera, shots, rgb="rgb", depths="depth"):
     for obj_id, mesh in meshes.items():
         save(meshes_folder / f"obj_{obj_id:06d}.ply", mesh)
@@ -174,3 +287,5 @@ def egoxtreme(raw, meshes, matrix, shots):
 
 PUBLISHED = (bop, tless, senseshift6d, egoxtreme)
 IMPORTED = (foundationpose, bundlesdf, sixd, linemod_preprocessed, ycb_video, objectdatasettools, pvnet)
+IMPORTED += (reference_views, ndds, dope, isaac)
+WITHOUT_DEPTH = (pvnet, egoxtreme, dope, isaac)

@@ -1,5 +1,6 @@
 """Bringing a take's instances up to date with their key frames, and deciding whether each rests or moves."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from bopkit.converters.capture.instances.records import UNFIT, InstanceRecord, K
 from bopkit.errors import noting
 from bopkit.geometry.arrays import Floats
 from bopkit.labelling.moving import follow
-from bopkit.labelling.resting import leaves_before_still_camera, rest, resting_pose
+from bopkit.labelling.resting import SAME_POSE, leaves_before_still_camera, rest, resting_pose
 from bopkit.labelling.take import OpenTake
 from bopkit.registration.fit import fit_of
 from bopkit.registration.icp import snap_to_depth
@@ -17,6 +18,8 @@ from bopkit.registration.search import propose
 from bopkit.storage.executor import Progress
 
 _MOST_DOUBTFUL = 0.05  # of the frames that show a resting object; with more, tracking is tried too
+_MOST_OFF_PATH = 0.5  # of all frames
+_LEAST_AWAY = 2  # frames
 
 
 def is_due(take: OpenTake, record: InstanceRecord) -> bool:
@@ -48,11 +51,11 @@ def carried(
     moving = [
         replace(record, world_T_model=None, frames={}) if record.world_T_model else record
         for record in records
-        if record.motion != "resting" and (record.id not in results or _seems_to_move(results[record.id]))
+        if record.motion != "resting" and (record.id not in results or _may_have_moved(results[record.id]))
     ]
     trackable = [record for record in moving if record.frames or record.key_frames.keys() & take.rows]
     for record in follow(take, trackable, progress):
-        if record.id not in results or _kept(record) > _kept(results[record.id]):
+        if record.id not in results or _is_better_tracked(take, record, results[record.id]):
             results[record.id] = record
     return results
 
@@ -95,11 +98,33 @@ def _may_rest(take: OpenTake, record: InstanceRecord) -> bool:
     return not (take.lacks_path() and take.is_measurable(record.object) and leaves_before_still_camera(take, record))
 
 
-def _seems_to_move(rested: InstanceRecord) -> bool:
-    """A pose that was set by hand stays, however it fits."""
-    fits = [label.fit for label in rested.frames.values() if label.fit != "unseen"]
-    is_fitted = any(not key.is_exact for key in list(rested.key_frames.values())[-1:])
-    return is_fitted and sum(fit in UNFIT for fit in fits) > _MOST_DOUBTFUL * len(fits)
+def _fits_poorly(rested: InstanceRecord) -> bool:
+    fits = Counter(label.fit for label in rested.frames.values())
+    is_doubtful = fits["doubtful"] > _MOST_DOUBTFUL * (fits["good"] + fits["doubtful"])
+    return is_doubtful or fits["lost"] > _MOST_OFF_PATH * len(rested.frames)
+
+
+def _may_have_moved(rested: InstanceRecord) -> bool:
+    """Tell whether tracking is worth a try. A pose that was set by hand stays, however it fits."""
+    if not rested.key_frames or list(rested.key_frames.values())[-1].is_exact:
+        return False
+    # An object that is lifted towards the camera hides its own place, which then never shows again.
+    fits = [label.fit for label in rested.frames.values() if label.fit in ("good", "doubtful")]
+    return _fits_poorly(rested) or "doubtful" in fits[:1] + fits[-1:]
+
+
+def _is_better_tracked(take: OpenTake, tracked: InstanceRecord, rested: InstanceRecord) -> bool:
+    """Tell whether the track shows the object away from its place, or labels more where that place fits poorly."""
+    assert rested.world_T_model
+    name, cam_T_world = rested.object, take.present().cam_T_world
+    model, world_T_model = take.subjects.prepared(name), take.subjects.from_file(name, rested.world_T_model)
+    away = sum(
+        model.distance_mm(take.subjects.from_file(name, label.cam_T_model), cam_T_world[stem] @ world_T_model)
+        > SAME_POSE * model.diameter_mm
+        for stem, label in tracked.frames.items()
+        if label.cam_T_model and label.fit == "good" and stem in cam_T_world and rested.frames[stem].fit == "unseen"
+    )
+    return away >= _LEAST_AWAY or (_fits_poorly(rested) and _kept(tracked) > _kept(rested))
 
 
 def _kept(record: InstanceRecord) -> int:

@@ -156,7 +156,7 @@ def _apply(session: LabelSession, click: _Click, progress: Progress | None) -> C
         is_repeat = any(
             old.frame == stem and math.dist((old.x, old.y), pixel) < _SAME_CLICK_PX for old in record.clicks
         )
-        if is_repeat and record.object == name:
+        if is_repeat and record.object == name and not take.present().changed_input(record):
             return ClickResult(line, "unchanged", record.id)
     copies, image = session.copies(sequence, obj_id), take.image(stem)
     for copy in copies:

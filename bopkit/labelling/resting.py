@@ -1,5 +1,6 @@
 """Carrying resting instances through a take: one pose from many views, and its fit in every frame."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -20,7 +21,7 @@ from bopkit.registration.rgbd import RgbdImage
 from bopkit.registration.warping import warp_residual_mm
 from bopkit.storage.executor import Progress
 
-SAME_POSE = 0.1  # of the diameter
+SAME_POSE = 0.1  # of the diameter, as BOP's usual threshold
 _GONE = 0.5  # the share of an object that the sensor has to see past for its place to count as empty
 _NUDGED, _BETTER_SCORE = 0.04, 0.15  # of the diameter, and what a pose so far off must gain to show that it moved
 _STILL_VIEWS, _STILL_SHARE = 8, 0.005  # of the distance
@@ -116,7 +117,7 @@ def _resting_fit(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) ->
     nearby = align(model, DepthViews.single(image), cam_T_model, narrowing(model, tolerance_mm))
     is_nudged = model.distance_mm(nearby, cam_T_model) > _NUDGED * model.diameter_mm
     if is_nudged and fit_of(model, image, nearby, tolerance_mm).score > fit.score + _BETTER_SCORE:
-        return PoseFit(fit.residual_mm, fit.agreeing, fit.visible, fit.seen_through, fit.score, "doubtful")
+        return dataclasses.replace(fit, verdict="doubtful")
     return fit
 
 

@@ -96,7 +96,10 @@ def find_sources(
     placed = {}
     if path and not is_supplied and (key := placements.placement_key(path)):
         read = placements.read_placements if labels.instances else placements.require_placements
-        placed = read(config, objects, sequence, key)
+        removed = {objects.id_of(edit.object) for edit in labels.supplied if edit.is_removed}
+        placed = {
+            obj_id: pose for obj_id, pose in read(config, objects, sequence, key).items() if obj_id not in removed
+        }
     if not (is_supplied or placed or labels.instances):
         raise _without_poses(config, sequence)
     origin = SUPPLIED if is_supplied else path.source if path and placed else None

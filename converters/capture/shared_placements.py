@@ -29,10 +29,9 @@ def check_shared_placements(config: Config, models: Sequence[ObjectModel], takes
     """Refuse a placement that one sequence's depth bears out and another's never does. Warn where depth cannot tell."""
     sharing: dict[tuple[int, str | None], list[SourcedTake]] = defaultdict(list)
     for take in takes:
-        removed = {edit.object for edit in take.sources.labels.supplied if edit.is_removed}
-        for model in models:
-            if take.sources.path and model.obj_id in take.sources.placed and model.name not in removed:
-                sharing[model.obj_id, placement_key(take.sources.path)].append(take)
+        for obj_id in take.sources.placed:
+            assert take.sources.path
+            sharing[obj_id, placement_key(take.sources.path)].append(take)
     unchecked: dict[str, None] = {}
     for (obj_id, key), its_takes in sharing.items():
         if len(its_takes) < 2:

@@ -74,6 +74,13 @@ def test_a_second_click_finds_an_object_that_was_moved(labelled):
         assert (worst_error({frame: found}, SMALL if frame < 6 else moved) < (4, 3)).all()
 
 
+def test_a_single_photograph(bare):
+    shutil.rmtree(bare / "table/camera_poses")
+    (bare / "table/exclude.txt").write_text(",".join(map(str, range(1, 12))))
+    assert bopkit.label(bare, clicks=click_rows(SMALL)[:1]).ok
+    assert (worst_error(converted(bare), SMALL) < (3, 1.5)).all()
+
+
 def test_a_click_on_nothing_is_reported_with_its_line(bare):
     *_, x, y = click_rows(SMALL)[0]
     (file := bare.parent / "clicks.csv").write_text(

@@ -37,6 +37,19 @@ def test_a_moved_object_does_not_keep_its_pose(bare, shift_mm, motion):
         assert (worst_error({frame: found}, SMALL if frame < 8 else moved) < (4, 3)).all()
 
 
+def test_an_object_that_is_lifted_before_its_own_place_moves(bare):
+    still = replace(SMALL, cam_T_world=SMALL.cam_T_world[[0] * 12])
+    towards_camera = -still.cam_T_world[0, :3, :3].T @ TRUE[0][:3, 3] / np.linalg.norm(TRUE[0][:3, 3])
+    takes = [with_bracket_moved(still, 14 * max(frame - 4, 0) * towards_camera) for frame in range(12)]
+    for frame, take in enumerate(takes):
+        rewrite(bare / "table", take, [frame])
+        np.savetxt(bare / f"table/camera_poses/{frame}.txt", np.linalg.inv(still.cam_T_world[0]))
+    poses = kept_poses(place(bare, 0))
+    assert len(poses) == 12
+    for frame, found in poses.items():
+        assert (worst_error({frame: found}, takes[frame]) < (4, 3)).all()
+
+
 def test_a_hidden_or_unseen_object_keeps_its_frames(bare):
     (bare / "table/depth/4.png").write_bytes(png.encode(np.full((240, 320), 300, np.uint16)))
     away = replace(SMALL, cam_T_world=turn_about(np.array([0, 1.0, 0]), np.zeros(3), 0.6) @ SMALL.cam_T_world)
@@ -55,7 +68,8 @@ def test_frames_between_tracks_that_disagree_are_left_out(bare):
     session.accept("table", "8", 2, centred_pose(SMALL, 4, 8), instance=1)  # the other wedge
     assert sorted(kept_poses(session)) == [0, 1, 2, 8, 9, 10, 11]
     assert session.undo("table")
-    assert len(poses := kept_poses(session)) == 12
+    poses = kept_poses(session)
+    assert len(poses) == 12
     assert (worst_error(poses, SMALL, [1]) < (4, 3)).all()
 
 
@@ -67,7 +81,8 @@ def test_a_video_is_tracked_backwards(bare):
     video.release()
     session = LabelSession(bare)
     session.set_motion("table", session.accept("table", "10", 1, TRUE[10]), "moving")
-    assert len(poses := kept_poses(session)) == 12
+    poses = kept_poses(session)
+    assert len(poses) == 12
     assert (worst_error(poses, SMALL) < (4, 3)).all()
 
 
@@ -171,7 +186,8 @@ def test_point_pairs_need_no_depth(bare):
     pixels = SMALL.camera.project(points_mm @ TRUE[2][:3, :3].T + TRUE[2][:3, 3])
     session.accept("table", "2", 1, session.propose_from_pairs("table", "2", 1, points_mm, pixels))
     session.carry("table")
-    assert len(poses := converted(bare)) == 12
+    poses = converted(bare)
+    assert len(poses) == 12
     assert (worst_error(poses, SMALL) < 0.05).all()
 
 

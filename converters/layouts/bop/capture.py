@@ -181,6 +181,8 @@ def carried_about(sources: Sequence[Store]) -> Document:
     }
     labels = {"poses": "as in the source dataset", **infos[0].document.get("labels", {})}
     labels |= {key: text for key, text in made.items() if text}
+    if len(sources) > 1:
+        labels.pop("labelling", None)  # these figures are of the first dataset alone
     if (official := sources[0].official if len(sources) == 1 else None) and not sources[0].info.is_ours:
         labels["visibility_delta_mm"] = official.delta_mm
     public = {"public_columns": sorted(set.intersection(*(set(source.info.public_columns) for source in sources)))}

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from bopkit.geometry import depth_fit
 from bopkit.geometry.arrays import Floats, Ints
 from bopkit.geometry.poses import transform_points
-from bopkit.registration import projective
 from bopkit.registration.model import PreparedModel
-from bopkit.registration.projective import AGREES, CLOSE_BY, SEEN_THROUGH
+from bopkit.registration.projective.comparing import AGREES, CLOSE_BY, SEEN_THROUGH, compare
 from bopkit.registration.rgbd import RgbdImage
 
 PosedImage = tuple[RgbdImage, Floats]  # with its cam_T_world
@@ -35,7 +34,8 @@ class PoseFit:
         visible: The share of the model's silhouette that is in the picture, has depth, and is not hidden.
         seen_through: The share of the visible part that the sensor sees past, which no occluder explains.
         score: A number up to 1 by which poses in one image can be ranked.
-        verdict: "good", "doubtful" if the depth contradicts the pose, or "unseen" if too little is visible to tell.
+        verdict: "good", "doubtful" if the depth contradicts the pose, or "unseen" if too little is visible to tell,
+            or if the model does not stand out from what lies around it.
     """
 
     residual_mm: float
@@ -68,14 +68,18 @@ class DepthComparison(NamedTuple):
         if not (visible := agreeing + through + close_by):
             return PoseFit(math.inf, 0.0, 0.0, 0.0, 0.0, "unseen")
         agreeing, through = agreeing / visible, through / visible
-        is_good = agreeing >= _LEAST_AGREEING and through <= _MOST_SEEN_THROUGH and self.flush[0] <= _MOST_FLUSH
+        verdict: FitVerdict = "good"
+        if visible >= _LEAST_VISIBLE and (agreeing < _LEAST_AGREEING or through > _MOST_SEEN_THROUGH):
+            verdict = "doubtful"
+        elif visible < _LEAST_VISIBLE or self.flush[0] > _MOST_FLUSH:
+            verdict = "unseen"
         return PoseFit(
             float(np.median(np.abs(self.errors_mm[self.findings <= CLOSE_BY]))),
             agreeing,
             visible,
             through,
             float(self.scores(tolerance_mm)[0]),
-            "unseen" if visible < _LEAST_VISIBLE else "good" if is_good else "doubtful",
+            verdict,
         )
 
     def _mean(self, values: NDArray[np.generic]) -> Floats:
@@ -117,9 +121,7 @@ def compare_with_depth(
     """Look up the depth at the samples that each of (..., 4, 4) poses shows."""
     poses = np.require(cam_T_model, np.float64, "CW").reshape(-1, 4, 4)
     rim_mm = _RIM * model.diameter_mm
-    return DepthComparison(
-        *projective.compare(model.samples, poses, *depth_and_lens(image), tolerance_mm, points, rim_mm)
-    )
+    return DepthComparison(*compare(model.samples, poses, *depth_and_lens(image), tolerance_mm, points, rim_mm))
 
 
 def scores_of(model: PreparedModel, image: RgbdImage, poses: Floats, tolerance_mm: float, points: int) -> Floats:

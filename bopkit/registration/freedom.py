@@ -10,7 +10,7 @@ from bopkit.registration.fit import PosedImage, mean_scores
 from bopkit.registration.icp import DepthViews, weakest_motions
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.motions import is_own_motion
-from bopkit.registration.projective import LEAST_SENSITIVITY, moved
+from bopkit.registration.projective.solving import LEAST_SENSITIVITY, moved
 
 _PROBE, _LEAST_LOSS = 0.05, 0.02  # a share of the diameter, and what a move by as much has to cost of the score
 

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import nearest_rotation, rigid
-from bopkit.registration import projective
 from bopkit.registration.anchors import NO_ANCHORS, outline_anchors
 from bopkit.registration.fit import PosedImage, depth_and_lens, scores_of, tolerance_for
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.motions import back_along, own_motions
+from bopkit.registration.projective.solving import iterate, solve
 from bopkit.registration.rgbd import RgbdImage
 
 _WIDEST_REACH = 0.15  # of the diameter
@@ -55,11 +55,20 @@ def align(
     """Improve (..., 4, 4) poses, each on its own. Motions that the views do not show stay as they are.
 
     Depth pulls on the model from as far as each of `reaches_mm` in turn, for at most `steps` steps, at `points` samples
-    in each view. `anchors` add what the colours of a single view show.
+    in each view. `anchors` add what the colours show, as (A, 7) for one view or (V, A, 7).
     """
     poses = np.array(world_T_model, np.float64, order="C")
     reaches = np.array(reaches_mm, np.float64, ndmin=1)
-    projective.iterate(model.samples, poses.reshape(-1, 4, 4), *views, anchors, reaches, steps, points, _OUTLINE_WEIGHT)
+    iterate(
+        model.samples,
+        poses.reshape(-1, 4, 4),
+        *views,
+        _by_view(anchors, views),
+        reaches,
+        steps,
+        points,
+        _OUTLINE_WEIGHT,
+    )
     return poses
 
 
@@ -67,8 +76,14 @@ def weakest_motions(
     model: PreparedModel, views: DepthViews, world_T_model: Floats, reach_mm: float, anchors: Floats = NO_ANCHORS
 ) -> tuple[Floats, Floats]:
     """Return six motions of 1 mm as rows, and how much of each is across the matched surface, the least first."""
-    motions, sensitivities, _ = projective.solve(model.samples, world_T_model, *views, anchors, reach_mm, 1000, 0.0)
+    motions, sensitivities, _ = solve(
+        model.samples, world_T_model, *views, _by_view(anchors, views), reach_mm, 1000, 0.0
+    )
     return motions.T.copy(), sensitivities
+
+
+def _by_view(anchors: Floats, views: DepthViews) -> Floats:
+    return anchors.reshape(len(views.lenses), *anchors.shape[-2:])
 
 
 def narrowing(model: PreparedModel, tolerance_mm: float) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert, transform_points
 from bopkit.registration.model import PreparedModel
-from bopkit.registration.projective import LEAST_SENSITIVITY, moved
+from bopkit.registration.projective.solving import LEAST_SENSITIVITY, moved
 
 _CACHED_MODELS = 64
 

@@ -12,12 +12,13 @@ from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.masks import Window
 from bopkit.geometry.mesh import unit
 from bopkit.geometry.poses import transform_points
+from bopkit.registration.anchors import outline_anchors
 from bopkit.registration.fit import PosedImage, compare_with_depth, deviation, mean_scores, tolerance_for
 from bopkit.registration.freedom import unseen_motions
 from bopkit.registration.icp import DepthViews, align, made_rigid, narrowing
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.motions import back_along
-from bopkit.registration.projective import AGREES
+from bopkit.registration.projective.comparing import AGREES
 from bopkit.registration.rgbd import RgbdImage
 
 MOST_VIEWS = 48  # more add time and no accuracy
@@ -47,7 +48,7 @@ def box_around(model: PreparedModel, world_T_model: Floats, margin_mm: float) ->
 
 
 def cropped(image: RgbdImage, corners: Floats) -> RgbdImage | None:
-    """Return the depth around corners in the camera's frame, thinned to a bounded size, or None if there is none."""
+    """Return the part around corners in the camera's frame, thinned to a bounded size, or None if it has no depth."""
     camera, window = image.camera, image.camera.window
     if corners[:, 2].min() > 0:
         pixels = camera.project(corners)
@@ -56,9 +57,10 @@ def cropped(image: RgbdImage, corners: Floats) -> RgbdImage | None:
         return None
     step = max(1, round(math.sqrt(math.prod(window.shape) / _MOST_PIXELS)))
     depth_mm = image.depth_mm[window.slices][::step, ::step].astype(np.float32)
+    rgb = None if image.rgb is None else image.rgb[window.slices][::step, ::step].copy()
     intrinsics = camera.fx, camera.fy, camera.cx - window.left, camera.cy - window.top
     height, width = depth_mm.shape
-    return RgbdImage(Pinhole(width, height, *(value / step for value in intrinsics)), depth_mm)
+    return RgbdImage(Pinhole(width, height, *(value / step for value in intrinsics)), depth_mm, rgb)
 
 
 def spread_views(
@@ -116,10 +118,18 @@ def refine_resting(
         if len(errors_mm) < _LEAST_MATCHES:
             return None
         reach_mm = max(_LEAST_REACH_MM, _TUKEY_SIGMAS * deviation(errors_mm))
-        best = align(model, stack, best, reach_mm, points=_FINE_POINTS)
+        anchors = _outlines(model, crops, best, tolerance_mm)
+        best = align(model, stack, best, reach_mm, points=_FINE_POINTS, anchors=anchors)
     freedoms = []
     for is_turn, motion in unseen_motions(model, crops, best, tolerance_mm):
         axis = unit(best[:3, :3] @ (motion[:3] if is_turn else motion[3:]))
         freedoms.append(Freedom(is_turn, tuple((axis * np.sign(axis[np.abs(axis).argmax()])).tolist())))
         best = back_along(model, best, motion[None], start)
     return RestingPose(best, freedoms)
+
+
+def _outlines(model: PreparedModel, views: Sequence[PosedImage], world_T_model: Floats, tolerance_mm: float) -> Floats:
+    """Return the anchors of all views, padded with some that have no weight."""
+    found = [outline_anchors(model, image, pose @ world_T_model, tolerance_mm) for image, pose in views]
+    most = max(map(len, found))
+    return np.array([np.pad(anchors, ((0, most - len(anchors)), (0, 0))) for anchors in found])

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import bopkit
 from bopkit.codecs.meshes.ply import read_ply
+from bopkit.demo import unlabelled
 from bopkit.demo.scenery import BRACKET, CAN, WEDGE, Prop, turned
 from bopkit.geometry.poses import rigid
 from bopkit.labelling.refining import placements, run
@@ -149,3 +151,40 @@ def test_depth_is_needed(bracket, tmp_path):
     (raw / "take/depth").rename(tmp_path / "depth")
     with pytest.raises(bopkit.BopkitError, match="has depth"):
         refined(raw, BRACKET, TRUTH)
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    raw = tmp_path_factory.mktemp("table")
+    return raw, unlabelled.write_capture(raw, unlabelled.TableTake.of(frames=12), with_camera_poses=True)
+
+
+@pytest.mark.slow
+def test_a_placement_in_the_world_of_a_path(table, tmp_path):
+    raw, (prop, truth) = writable_copy(table[0], tmp_path / "raw"), table[1].instances[0]
+    config, heading = raw / "capture.toml", f"[objects.{prop.name}]\n"
+    placement = f"world_T_model = {rough(truth, prop, 0).ravel().tolist()}\n"
+    config.write_text(config.read_text().replace(heading, heading + placement))
+    printed = tomli.loads(run_cli("refine", raw, "--workers", 1, check=True).stdout)
+    assert_close(np.reshape(printed["objects"][prop.name]["world_T_model"], (4, 4)), truth, prop)
+
+
+@pytest.mark.slow
+def test_the_resting_instances_of_a_sequence(table, tmp_path):
+    raw, instances = writable_copy(table[0], tmp_path / "raw"), table[1].instances
+    with pytest.raises(bopkit.BopkitError, match="no resting object is placed"):
+        bopkit.refine(raw, workers=1)
+    listed = [
+        {"object": prop.name, "world_T_model": rough(truth, prop, 1).ravel().tolist()} for prop, truth in instances
+    ]
+    (raw / "table/instances.json").write_text(json.dumps({"format_version": 1, "instances": listed}))
+    before, results = tree_hashes(raw), bopkit.refine(raw, workers=2)
+    assert tree_hashes(raw) == before
+    for number, (prop, truth) in enumerate(instances, 1):
+        result = results[f"table/{prop.name}/{number}"]
+        mm, degrees = pose_error(result.world_T_model, truth, centre(prop))
+        assert mm < 1
+        assert degrees < 0.5 or result.unconstrained
+    first = run_cli("refine", raw, "--workers", 1, check=True).stdout.splitlines()[3]
+    pasted = json.loads("{" + first.rstrip(",") + "}")["world_T_model"]
+    assert pasted == pytest.approx(next(iter(results.values())).world_T_model.ravel(), abs=1e-5)

@@ -20,6 +20,7 @@ from tests.support.truth import pinhole_rays, pose
 
 CAMERA = Pinhole(320, 240, 300.0, 302.0, 161.2, 118.4)
 CAM_T_TABLE = pose(Rotation.from_euler("x", 130, degrees=True).as_matrix(), (0, 30, 650))
+_RAYS = pinhole_rays(CAMERA.matrix, np.arange(320) - 0.5, np.arange(240) - 0.5)
 _SHAPES = {
     "box": [trimesh.creation.box(bounds=((-60, -40, 0), (60, 40, 50)))],
     "screen": [trimesh.creation.box(bounds=((-90, -5, 0), (90, 5, 260)))],
@@ -52,7 +53,7 @@ def at(x=0, y=0, z=0, spin=0, tilt=0):
 def photograph(*placed, seed=0):
     """Each of `placed` is a mesh and its cam_T_model. The depth has noise, holes and flying pixels."""
     rng, normal = np.random.default_rng(seed), CAM_T_TABLE[:3, 2]
-    depth_mm = normal @ CAM_T_TABLE[:3, 3] / (pinhole_rays(CAMERA.matrix, range(320), range(240)) @ normal)
+    depth_mm = normal @ CAM_T_TABLE[:3, 3] / (_RAYS @ normal)
     rgb = np.full((*CAMERA.shape, 3), (150.0, 140, 120))
     for mesh, cam_T_model in placed:
         camera = replace(CAMERA, cx=CAMERA.cx + 0.5, cy=CAMERA.cy + 0.5)

@@ -128,7 +128,9 @@ def _read_view(board: Board | None, corners_mm: Floats, frame: WaitingFrame) -> 
         if "problem" in sighting:
             return str(sighting["problem"])
         cam_T_world = np.reshape(sighting["cam_T_board"], (4, 4))
-    image = cropped(read_rgbd(frame.footage, frame.raw, with_colour=False), transform_points(cam_T_world, corners_mm))
+    # A board's squares would pass for the object's outline.
+    whole = read_rgbd(frame.footage, frame.raw, with_colour=board is None)
+    image = cropped(whole, transform_points(cam_T_world, corners_mm))
     return (image, cam_T_world) if image else "the pose puts the object out of view"
 
 

@@ -12,7 +12,8 @@ from bopkit.registration.freedom import unseen_motions
 from bopkit.registration.icp import DepthViews, align
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.motions import is_own_motion
-from bopkit.registration.projective import AGREES, HIDDEN, moved
+from bopkit.registration.projective.comparing import AGREES, HIDDEN
+from bopkit.registration.projective.solving import moved
 from bopkit.registration.rgbd import RgbdImage
 from bopkit.registration.tracking.memory import ColourMemory
 

@@ -71,7 +71,7 @@ def resting_pose(take: OpenTake, record: InstanceRecord) -> Floats | None:
     views = [stems[row] for row in rows]
 
     def unmoved_views() -> Iterator[PosedImage]:
-        for view, image in zip(views, take.images(views, False), strict=True):
+        for view, image in zip(views, take.images(views), strict=True):
             if not is_gone(fit_of(model, image, cam_T_world[view] @ pose)):
                 yield image, cam_T_world[view]
 

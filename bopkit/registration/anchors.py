@@ -62,7 +62,8 @@ def outline_anchors(model: PreparedModel, image: RgbdImage, cam_T_model: Floats,
 
 def _is_inside(image: Array, pixels: Array) -> Array:
     x, y = pixels[..., 0], pixels[..., 1]
-    return (x >= 0) & (y >= 0) & (x < image.shape[1]) & (y < image.shape[0])
+    is_inside: Array = (x >= 0) & (y >= 0) & (x < image.shape[1]) & (y < image.shape[0])
+    return is_inside
 
 
 def _at(image: Array, pixels: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bopkit.geometry import depth_fit
-from bopkit.geometry.arrays import Floats, Ints
+from bopkit.geometry.arrays import Array, Floats, Ints
 from bopkit.geometry.poses import transform_points
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.projective.comparing import AGREES, CLOSE_BY, SEEN_THROUGH, compare
@@ -82,7 +82,7 @@ class DepthComparison(NamedTuple):
             verdict,
         )
 
-    def _mean(self, values: NDArray[np.generic]) -> Floats:
+    def _mean(self, values: Array) -> Floats:
         mean: Floats = np.einsum("mp,mp->m", self.areas, values) / np.maximum(self.areas.sum(axis=1), 1e-9)
         return mean
 
@@ -90,7 +90,9 @@ class DepthComparison(NamedTuple):
 def depth_and_lens(image: RgbdImage) -> tuple[NDArray[np.float32], Floats]:
     """Return an image as the compiled loops take it. One without depth has measured nothing."""
     camera, depth_mm = image.camera, np.zeros((1, 1)) if image.depth_mm is None else image.depth_mm
-    return np.require(depth_mm, np.float32, "CW"), np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float64)
+    return np.require(depth_mm, np.float32, ("C", "W")), np.array(
+        [camera.fx, camera.fy, camera.cx, camera.cy], np.float64
+    )
 
 
 def deviation(errors: Floats) -> float:
@@ -119,7 +121,7 @@ def compare_with_depth(
     model: PreparedModel, image: RgbdImage, cam_T_model: Floats, tolerance_mm: float, points: int = _POINTS
 ) -> DepthComparison:
     """Look up the depth at the samples that each of (..., 4, 4) poses shows."""
-    poses = np.require(cam_T_model, np.float64, "CW").reshape(-1, 4, 4)
+    poses = np.require(cam_T_model, np.float64, ("C", "W")).reshape(-1, 4, 4)
     rim_mm = _RIM * model.diameter_mm
     return DepthComparison(*compare(model.samples, poses, *depth_and_lens(image), tolerance_mm, points, rim_mm))
 

@@ -50,7 +50,13 @@ def _room_px(depth_mm: Array, u: float, v: float, du: float, dv: float) -> float
 
 @njit(error_model="numpy")
 def _flush_share(
-    depth_mm: Array, middle: tuple[float, float], offsets_px: Floats, findings: Ints, rim_px: float, within_mm: float
+    depth_mm: Array,
+    middle: tuple[float, float],
+    offsets_px: Floats,
+    findings: Ints,
+    facings: Floats,
+    rim_px: float,
+    within_mm: float,
 ) -> float:
     """Draw lines across a model, and count those where it agrees with depth that runs straight on from side to side."""
     radii_px, witnesses = np.zeros(_SECTORS), np.full(_SECTORS, -1)
@@ -74,7 +80,8 @@ def _flush_share(
             back_mm = depth_at(depth_mm, u - back * du, v - back * dv)
             if ahead_mm > 0 and back_mm > 0 and (ahead == wanted_ahead or back == wanted_back):
                 straight_mm = (ahead + back) / (back / ahead_mm + ahead / back_mm)  # a plane's inverse depth is linear
-                level += abs(depth_at(depth_mm, u, v) - straight_mm) < within_mm
+                slant = max(facings[witnesses[sector]], _LEAST_SLANT)
+                level += abs(depth_at(depth_mm, u, v) - straight_mm) * slant < within_mm
                 lines += 1
     return level / max(lines, _SECTORS / 4)
 
@@ -107,5 +114,5 @@ def compare(
             errors_mm[row, column] = (depth_at(depth_mm, u, v) - point[2]) * slant
             offsets_px[column, 0], offsets_px[column, 1] = u - middle[0], v - middle[1]
         rim_px = rim_mm * lens[0] / max(centre[2], 1.0) + 2 * margin_px
-        flush[row] = _flush_share(depth_mm, middle, offsets_px, findings[row], rim_px, tolerance_mm / 2)
+        flush[row] = _flush_share(depth_mm, middle, offsets_px, findings[row], areas[row], rim_px, tolerance_mm / 2)
     return indices, findings, areas, errors_mm, flush

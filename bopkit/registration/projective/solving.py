@@ -141,14 +141,14 @@ def solve(
     """Return six independent motions as columns, how well the views show each, and how many mm of each fit best."""
     hessian, gradient, total = np.zeros((6, 6)), np.zeros(6), 0.0
     for view in range(len(depths_mm)):
-        cam_T_model, in_camera = _product(cam_T_world[view], world_T_model), np.zeros((6, 6))
+        cam_T_model, axes = _product(cam_T_world[view], world_T_model), np.zeros((6, 6))
         system, weight = _view_system(
             samples, cam_T_model, depths_mm[view], lenses[view], anchors[view], reach_mm, count, outline_weight
         )
         for cell in range(9):
             row, column = divmod(cell, 3)
-            in_camera[row, column] = in_camera[row + 3, column + 3] = cam_T_model[row, column]
-        in_camera = _product(in_camera, samples.unit_motions)
+            axes[row, column] = axes[row + 3, column + 3] = cam_T_model[row, column]
+        in_camera = _product(axes, samples.unit_motions)
         system, total = _product(in_camera.T.copy(), system), total + weight
         for row in range(6):
             gradient[row] += system[row, 6]

@@ -55,7 +55,8 @@ def _on_the_depth(model: PreparedModel, image: RgbdImage, cam_T_model: Floats, w
 
 def _best_apart(model: PreparedModel, poses: Floats, scores: Floats, count: int) -> Floats:
     """Choose the best poses, and pass over any that lies at the place of a better one."""
-    centres_mm, left, chosen = model.centre_in(poses), np.argsort(-scores), []
+    centres_mm, left = model.centre_in(poses), np.argsort(-scores)
+    chosen: list[int] = []
     while len(left) and len(chosen) < count:
         chosen.append(left[0])
         left = left[np.linalg.norm(centres_mm[left] - centres_mm[left[0]], axis=1) > _APART * model.diameter_mm]

@@ -117,12 +117,18 @@ class ObjectTracker:
         if not self._gap and self._is_within(_SMALL_STEP, found.pose, self._last.pose):
             return self._fits(found, _LEAST_QUALITY)
         return (
-            self._fits(found, _LEAST_QUALITY if self._gap < _SHORT_GAP else _AS_USUAL)
+            self._is_recognised(found, _LEAST_QUALITY if self._gap < _SHORT_GAP else _AS_USUAL)
+            and angle_between_deg(found.pose, self._last.pose) < _MOST_TURN_DEG
+            and not any(self._may_be_the_copy(found, copy) for copy in self._copies_before())
+        )
+
+    def _is_recognised(self, found: Sighting, least_quality: float) -> bool:
+        """Tell whether enough shows of something that has the object's shape and colours."""
+        return (
+            self._fits(found, least_quality)
             and found.fit.visible > _LEAST_VISIBLE_ANEW
             and len(found.shown) > _LEAST_SHOWN
-            and angle_between_deg(found.pose, self._last.pose) < _MOST_TURN_DEG
             and self._memory.recognises(found.image, found.pose, found.shown) is not False
-            and not any(self._may_be_the_copy(found, copy) for copy in self._copies_before())
         )
 
     def _copies_before(self) -> list[Floats]:
@@ -136,7 +142,7 @@ class ObjectTracker:
 
     def _is_alike(self, image: RgbdImage, pose: Floats) -> bool:
         found = Sighting.of(self._model, image, pose, tolerance_for(self._model, image, pose))
-        return self._fits(found, _LEAST_QUALITY) and self._memory.recognises(image, pose, found.shown) is not False
+        return self._is_recognised(found, _LEAST_QUALITY)
 
     def _may_be_the_copy(self, found: Sighting, copy: Floats) -> bool:
         """Tell whether a copy could have come to a pose, and is not to be seen elsewhere."""

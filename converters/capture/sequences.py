@@ -18,7 +18,7 @@ from bopkit.codecs.text import CsvTable, parse_number, read_table
 from bopkit.converters.capture.config import Config, column_name
 from bopkit.converters.capture.dealing import deal, deal_in_turn
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE, read_excluded
-from bopkit.converters.capture.footage.entries import has_only_colour, mere_pictures
+from bopkit.converters.capture.footage.entries import has_only_colour, is_scattered, mere_pictures
 from bopkit.converters.capture.identities import (
     IDS_FILE,
     NEW_FOLDER_HINT,
@@ -90,7 +90,7 @@ def find_folders(raw: Path, is_sequence: Callable[[Path], bool]) -> list[Path]:
     has_rgb = any(child(folder, "rgb") for folder in (raw, *found))
     # Photos of the setup, textures and calibration images go by names such as images/ too.
     found = [folder for folder in found if not mere_pictures(folder, has_rgb)]
-    is_own = is_sequence(raw) and not (found and has_only_colour(raw))
+    is_own = is_sequence(raw) and not (found and (has_only_colour(raw) or is_scattered(raw)))
     return [raw.resolve()] * is_own + found
 
 

@@ -40,6 +40,7 @@ _DEPTH = _Role(
 _MASKS = _Role(("masks", "mask"), rf"mask{_PLURAL}([-_ ]visib)?", re.compile(r"(?<![a-z])mask(?![a-z])"), (".png",))
 _ROLES = (_MASKS, _DEPTH, _COLOUR)  # a file is of the first whose word it has, as aligned_depth_to_color_0.png is
 _PATH_SUFFIXES = (".csv", ".json", ".log", ".txt")  # of files that may hold a camera's path
+_POSES = re.compile(r"(?<![a-z])poses?(?![a-z])", re.IGNORECASE)
 _VIDEO_STEMS = r"(rgb|colou?r)([-_ ]?video)?|video"
 _NAMED_CAMERA = re.compile(r"(?:rgb|colou?r|images?)[-_]([\w-]+)|([\w-]+)[-_](?:rgb|colou?r)", re.ASCII)
 
@@ -107,6 +108,13 @@ def has_only_colour(folder: Path) -> bool:
     return name.lower() != "rgb" and not depth and not _mentions_poses(list_names(folder))
 
 
+def is_scattered(folder: Path) -> bool:
+    """Say whether a folder's colour is only single files that lie in it, with no poses.csv to vouch for them."""
+    colour, video, *_ = find_camera_files(folder)
+    is_loose = colour.folder == folder if colour else video is not None and video.stem.lower() != "rgb"
+    return is_loose and not child(folder, "poses.csv")
+
+
 def mere_pictures(folder: Path, others_have_rgb: bool) -> bool:
     """Say whether a folder's images are no sequence: they lie with meshes, or alone where sequences have rgb/."""
     if not has_only_colour(folder):
@@ -117,7 +125,7 @@ def mere_pictures(folder: Path, others_have_rgb: bool) -> bool:
 
 
 def _mentions_poses(names: Collection[str]) -> bool:
-    return any("pose" in name.lower() for name in names)
+    return any(map(_POSES.search, names))
 
 
 def _matching(pattern: str, names: Collection[str], sensor: str, ending: str = "") -> list[str]:

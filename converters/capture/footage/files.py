@@ -43,6 +43,9 @@ def read_files(
     of further frames, such as those without depth.
     """
     by_stem, section = {frame.stem: frame for frame in listed}, config.camera_section(sequence.name, sequence.sensor)
+    if not sequence.sensor and "depth" in config.section("camera") and "depth" not in section:
+        hint = f"Add [cameras.{sequence.name}.depth], which may be empty."
+        raise config.error("[camera.depth]", f"nothing says whether this holds for {sequence.name} too", hint)
     stems = {*by_stem, *left_out}
     numbers = number_names(stems, read_excluded(sequence.folder, stems).union(left_out), sequence.im_ids)
     if not numbers:

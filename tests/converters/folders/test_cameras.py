@@ -30,7 +30,8 @@ READ_WITH_TOOLKIT = """
 import sys
 from bop_toolkit_lib import inout
 scene = sys.argv[1]
-gt, cameras = inout.load_scene_gt(f"{scene}/scene_gt_cam2.json"), inout.load_scene_camera(f"{scene}/scene_camera_cam2.json")
+gt = inout.load_scene_gt(f"{scene}/scene_gt_cam2.json")
+cameras = inout.load_scene_camera(f"{scene}/scene_camera_cam2.json")
 print(list(gt), cameras[2]["cam_K"][1, 1], inout.load_depth(f"{scene}/depth_cam2/000002.png").shape)
 """
 

@@ -81,6 +81,9 @@ def test_distance_along_the_ray_becomes_z(raw):
     np.testing.assert_allclose(depth_mm(raw), TRUTH, atol=0.11)
     np.save(raw / "a/depth/0.npy", 500 * np.linalg.norm(rays(QUARTER, 24, 18), axis=2))
     np.testing.assert_allclose(depth_mm(raw), 500, atol=0.11)
+    add_config(raw, "[cameras.a]\nfx = 99\nfy = 99\ncx = 48\ncy = 36")
+    with pytest.raises(bopkit.BopkitError, match=r"Add \[cameras.a.depth\]"):
+        read(raw)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])

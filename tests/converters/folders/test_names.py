@@ -124,11 +124,26 @@ def test_released_ids_stay_in_natural_order(raw):
 @pytest.mark.parametrize(
     ("colour", "depth", "readings", "method"),
     [
-        ("rgb/{}.png", lambda n: f"depth/{n + 1}.png", r"by name \(0 with none, 1 with 1\) or in order \(0 with 1", "order"),
-        (lambda n: f"rgb/{n / 50:.3f}.png", lambda n: f"depth/{n / 50 + 0.01:.3f}.png", "0.020 with 0.010.*0.020 with 0.030", "order"),
-        (lambda n: f"rgb/{n}_{n / 30:.4f}.png", lambda n: f"depth/{n}_{n / 30 + 0.03:.4f}.png", "by name.*or by time", "name"),
+        (
+            "rgb/{}.png",
+            lambda n: f"depth/{n + 1}.png",
+            r"by name \(0 with none, 1 with 1\) or in order \(0 with 1",
+            "order",
+        ),
+        (
+            lambda n: f"rgb/{n / 50:.3f}.png",
+            lambda n: f"depth/{n / 50 + 0.01:.3f}.png",
+            "0.020 with 0.010.*0.020 with 0.030",
+            "order",
+        ),
+        (
+            lambda n: f"rgb/{n}_{n / 30:.4f}.png",
+            lambda n: f"depth/{n}_{n / 30 + 0.03:.4f}.png",
+            "by name.*or by time",
+            "name",
+        ),
     ],
-)  # fmt: skip
+)
 def test_an_ambiguous_pairing_shows_both_readings(raw, colour, depth, readings, method):
     truth = write_raw(raw)
     expected = contents(read(raw)[0])
@@ -165,6 +180,8 @@ def test_pictures_beside_the_sequences_are_no_sequence(raw):
     write_raw(raw)
     for name in ("images", "0_calibration/images", "models/images"):
         shutil.copytree(raw / "a/rgb", raw / name)
+    for name in ("depth_example.png", "setup.png"):
+        shutil.copy(raw / "a/rgb/0.png", raw / name)
     scene, warnings = read(raw)
     assert (scene.sequence, scene.scene_id) == ("a", 0) and "left out 0_calibration, images," in warnings[0]
 

@@ -1,6 +1,7 @@
 """The page of `bopkit label`, used with real clicks and keys on a rendered take whose truth is known."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -55,9 +56,12 @@ def settled(page):
 
 def on_screen(page, pixel, holder="#frame"):
     """Find a pixel's centre by where the browser has put the image, and not by the page's own sums."""
-    image = page.locator(f"{holder} > img[src]")
-    box, width = image.bounding_box(), image.evaluate("image => image.naturalWidth")
-    return np.add((box["x"], box["y"]), np.add(pixel, 0.5) * box["width"] / width).tolist()
+    measure = """(holder) => {
+      const image = document.querySelector(`${holder} > img[src]`), box = image?.getBoundingClientRect();
+      return box?.width && [box.x, box.y, box.width / image.naturalWidth];
+    }"""
+    x, y, scale = page.wait_for_function(measure, arg=holder).json_value()
+    return np.add((x, y), np.add(pixel, 0.5) * scale).tolist()
 
 
 def click(page, pixel, holder="#frame"):
@@ -221,6 +225,15 @@ def test_names_stay_text(page, raw):
     with labelling(page, raw):
         expect(page.locator("#advice b")).to_have_text(MARKUP)
         expect(page.locator("#objects span").first).to_have_text(MARKUP)
+
+
+def test_a_broken_file_is_named_and_the_page_goes_on_once_it_is_mended(page, raw):
+    (raw / "table/instances.json").write_text("{")
+    with labelling(page, raw):
+        expect(page.locator("#problems p")).to_have_text(re.compile(r"^table.instances\.json"))
+        (raw / "table/instances.json").unlink()
+        expect(page.locator("#problems")).to_be_hidden()
+        expect(page.locator("#frame > img")).to_be_visible()
 
 
 def test_a_change_that_makes_no_sense_is_refused_and_saves_nothing(raw):

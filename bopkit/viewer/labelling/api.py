@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from threading import Lock
 from uuid import uuid4
 
@@ -20,7 +20,7 @@ from bopkit.labelling.state import InstanceState, SequenceState
 from bopkit.registration.point_pairs import pose_from_pairs
 from bopkit.registration.rgbd import RgbdImage
 from bopkit.storage.documents import Document
-from bopkit.viewer.frames import as_jpeg
+from bopkit.viewer.frames import as_jpeg, relative
 from bopkit.viewer.labelling.carrier import Carrier
 from bopkit.viewer.labelling.edits import PostedEdit, frame_name
 from bopkit.viewer.loopback import Reply
@@ -39,13 +39,15 @@ class LabelApi:
         self._session, self._root = session, session.root.resolve()
         self._id, self._run = hashlib.sha256(os.fsencode(self._root)).hexdigest()[:16], uuid4().hex[:8]
         self._edits, self._editing = 0, Lock()
+        self._label_files = [session.take(name).file.path for name in session.sequences]
         self._image = lru_cache(4)(session.image)
         self._portrait = cache(lambda obj_id: Portrait(session.objects[obj_id].mesh))
         self.carrier = Carrier(session)
 
     def status(self) -> Document:
         work = self.carrier.work  # first, so that no work ends unnoticed between the two
-        return {"version": f"{self._run}.{self._edits}.{self.carrier.runs}", "work": work}
+        saved = tuple(path.stat().st_mtime_ns for path in self._label_files if path.exists())  # also by another `label`
+        return {"version": f"{self._run}.{self._edits}.{self.carrier.runs}.{hash(saved)}", "work": work}
 
     def change(self, body: bytes) -> Document:
         """Make and save a change. Return the status after it, and the id of the instance that it was about."""
@@ -73,15 +75,18 @@ class LabelApi:
                 }
                 for obj_id, model in session.objects.items()
             ],
-            "sequences": [{"name": name, "is_labelled": session.is_labelled(name)} for name in session.sequences],
+            "sequences": [{"name": name, "is_labelled": self._is_labelled(name)} for name in session.sequences],
             "command": command_line(["bopkit", "convert", str(self._root), f"{self._root}-dataset"]),
         }
 
     def sequence(self, query: Query) -> Document:
         """Describe a sequence, with a letter for each frame, and see to it that what is pending there gets done."""
         name = self._sequence(query)
-        problem, state = self.carrier.problems.get(name), self._session.state(name)
-        if state.is_pending and not problem:
+        problems = [problem] if (problem := self.carrier.problems.get(name)) else []
+        state = SequenceState(self._session.frames(name), False, None, [], frozenset(), frozenset(), False, False, [])
+        with noting(problems):  # a broken file leaves the other sequences open
+            state = self._session.state(name)
+        if state.is_pending and not problems:
             self.carrier.ask(name)
         return {
             "frames": state.frames,
@@ -89,13 +94,13 @@ class LabelApi:
             "dropped": "".join(_DROPPED if frame in state.dropped else "." for frame in state.frames),
             "kept": len(state.kept),
             "needy": len(set(state.frames) - state.kept - state.dropped),
-            "is_pending": state.is_pending,
+            "is_pending": state.is_pending and not problems,
             "instances": [_describe(instance, state) for instance in state.instances],
-            "problems": [*filter(None, [problem]), *state.warnings],
+            "problems": list(map(self.worded, [*problems, *state.warnings])),
         }
 
     def frame(self, query: Query) -> Document:
-        labels: Document = {}
+        labels: dict[str, Document] = {}
         problems: list[str] = []
         with noting(problems):
             sequence, frame = self._place(query)
@@ -105,7 +110,7 @@ class LabelApi:
                     drawn = self._portrait(instance.obj_id).in_frame(label.cam_T_model, camera)
                     distance_mm = float(np.linalg.norm(label.cam_T_model[:3, 3]))
                     labels[str(instance.id)] = {**drawn, "residual_mm": label.residual_mm, "distance_mm": distance_mm}
-        return {"labels": labels, "problems": problems}
+        return {"labels": labels, "problems": list(map(self.worded, problems))}
 
     def instance_at(self, query: Query) -> str | None:
         """Find the nearest instance whose outline is around a pixel. A hole in an object counts as the object."""
@@ -119,24 +124,21 @@ class LabelApi:
 
     def proposals(self, query: Query) -> Document:
         """Propose poses for a click, or for pairs of points on the mesh and pixels."""
-        portrait, camera = self.portrait(query), self._image_of(query).camera
+        camera = self._image_of(query).camera
+        in_frame = partial(self.portrait(query).in_frame, camera=camera)
         if "click" not in query:
             points_mm, pixels = array(query, "points", -1, 3), array(query, "pixels", -1, 2)
             if len(points_mm) > _MOST_PAIRS:
                 raise BopkitError(f"a pose takes at most {_MOST_PAIRS} pairs")
             paired = pose_from_pairs(points_mm, pixels, camera)
-            return {
-                "proposals": [portrait.in_frame(paired.cam_T_model, camera) | {"error_px": paired.error_px}],
-                "outliers": paired.outliers,
-            }
+            proposal = {**in_frame(paired.cam_T_model), "error_px": paired.error_px}
+            return {"proposals": [proposal], "outliers": paired.outliers}
         x, y = array(query, "click", 2).tolist()
-        return {
-            "proposals": [
-                portrait.in_frame(each.cam_T_model, camera)
-                | {"residual_mm": each.fit.residual_mm, "is_good": each.fit.verdict == "good"}
-                for each in self._session.propose(*self._place(query), whole(query, "object"), (x, y))
-            ]
-        }
+        proposals = [
+            {**in_frame(each.cam_T_model), "residual_mm": each.fit.residual_mm, "is_good": each.fit.verdict == "good"}
+            for each in self._session.propose(*self._place(query), whole(query, "object"), (x, y))
+        ]
+        return {"proposals": proposals}
 
     def picture(self, query: Query) -> Reply:
         image = self._image_of(query)
@@ -152,6 +154,14 @@ class LabelApi:
     def portrait(self, query: Query) -> Portrait:
         require_known("object", [obj_id := whole(query, "object")], self._session.objects)
         return self._portrait(obj_id)
+
+    def worded(self, message: str) -> str:
+        return relative(message, self._session.root)
+
+    def _is_labelled(self, sequence: str) -> bool:
+        with noting([]):  # the sequence's own page names the fault
+            return self._session.is_labelled(sequence)
+        return False
 
     def _sequence(self, query: Query) -> str:
         require_known("sequence", [name := query.get("sequence", "")], self._session.sequences)
@@ -176,6 +186,7 @@ def _describe(instance: InstanceState, state: SequenceState) -> Document:
         "id": instance.id,
         "object": instance.obj_id,
         "moves": instance.is_moving,
+        "is_pending": instance.is_pending,
         "keys": [index for index, frame in enumerate(state.frames) if frame in instance.key_frames],
         "fits": "".join(map(letter, state.frames)),
     }

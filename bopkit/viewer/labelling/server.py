@@ -44,3 +44,6 @@ class LabelServer(LoopbackServer):
         if name != "change":
             raise BopkitError("there is no such action")
         return self.api.change(body)
+
+    def worded(self, message: str) -> str:
+        return self.api.worded(message)

@@ -28,10 +28,11 @@ export const seek = queued(({ state, sequence }, index, extendsRange) =>
   ({ ...toFrame(sequence, index), from: extendsRange ? state.from ?? state.frame : state.from }), "step");
 
 // The rest of a run of bad frames is passed over, since one click mends a run.
-export const toNextNeedy = queued(({ sequence, index }) => {
+export const toNextNeedy = queued(({ sequence, index, object, instance: selected }) => {
   const starts = sequence.instances.flatMap((instance) =>
     [...instance.fits.matchAll(/[ld][ldhx]*/g)].map((run) => ({ instance, start: run.index })));
-  const ahead = ({ start }) => (start > index ? start : start + sequence.frames.length);
+  const isAhead = ({ start, instance }) => start > index || (start === index && !object && instance !== selected);
+  const ahead = (run) => run.start + (isAhead(run) ? 0 : sequence.frames.length);
   const [next] = starts.sort((a, b) => ahead(a) - ahead(b));
   if (!next) throw new Error("No frame of this sequence needs a click.");
   return { ...toFrame(sequence, next.start), instance: next.instance.id, object: next.instance.object, from: null };

@@ -65,8 +65,7 @@ function actionOf(key) {
 }
 
 function onKey(event) {
-  const digit = event.code.match(/^Digit([1-9])$/)?.[1]; // a French keyboard has its digits under Shift
-  const key = SAME_AS[event.key] ?? (event.key.length > 1 || /[+-]/.test(event.key) ? event.key : digit ?? event.key.toLowerCase());
+  const key = SAME_AS[event.key] ?? (event.key.length > 1 ? event.key : event.key.toLowerCase());
   if (event.altKey || ((event.ctrlKey || event.metaKey) && (key !== "z" || event.shiftKey))) return;
   if (["Enter", " "].includes(key) && event.target.matches("button, select")) return; // it was reached with Tab
   const action = actionOf(key);

@@ -1,8 +1,8 @@
 // Starts the page of `bopkit label`, and shows what the state names.
 import { api, NoAnswer } from "../api.js";
 import { withCommands } from "../commands.js";
-import { $, counted, element, refill } from "../common.js";
-import { refresh, start } from "../navigation.js";
+import { $, counted, element, number, refill } from "../common.js";
+import { isBehind, refresh, start } from "../navigation.js";
 import { rangeOf } from "./actions.js";
 import { buttonOf, startControls } from "./controls.js";
 import { showGuide } from "./guide.js";
@@ -36,7 +36,7 @@ async function show(place) {
   showGuide(view);
   showPanels(view, rows);
   showStrip(view, rows);
-  refill($("problems"), [...problems, ...place.sequence.problems].map((text) => element("p", {}, ...withCommands(text))));
+  refill($("problems"), [...new Set([...problems, ...place.sequence.problems])].map((text) => element("p", {}, ...withCommands(text))));
   showStatus();
   $("frame").classList.toggle("blank", problems.length > 0);
   if (!problems.length) await showStage(view);
@@ -50,7 +50,7 @@ function showBars(view) {
   $("summary").textContent = `${counted(sequences.length, "sequence")} · ${counted(objects.length, "object")}`;
   $("title").textContent = `${state.sequence} / frame ${state.frame}`;
   $("setting").textContent = sequence.dropped[index] === "x" ? "dropped" : "";
-  $("position").textContent = `${index + 1} of ${sequence.frames.length}`;
+  $("position").textContent = `${number(index + 1)} of ${number(sequence.frames.length)}`;
   buttonOf("overlay").ariaPressed = !state.bare;
   buttonOf("mesh").ariaPressed = Boolean(state.mesh);
   buttonOf("axes").ariaPressed = Boolean(state.axes);
@@ -68,7 +68,9 @@ function showStatus() {
     if (work.total) Object.assign($("progress"), { max: work.total, value: work.done });
     else $("progress").removeAttribute("value");
   }
-  const [className, text] = isCutOff ? ["error", new NoAnswer().message] : isSaving || work ? ["dim", isSaving ? "Saving…" : "Clicks saved"] : ["valid", "✓ All saved"];
+  const [className, text] = isCutOff ? ["error", new NoAnswer().message]
+    : isSaving ? ["dim", "Saving…"]
+    : work ? ["dim", "Your changes are saved"] : ["valid", "✓ All saved"];
   Object.assign($("saved"), { className, textContent: text });
 }
 
@@ -82,7 +84,7 @@ function fail(error) {
 
 for (const type of ["keydown", "pointerdown"]) addEventListener(type, () => ($("failure").hidden = true), { capture: true });
 addEventListener("resize", refresh);
-addEventListener("beforeunload", (event) => session.isSaving && event.preventDefault());
+addEventListener("beforeunload", (event) => (session.isSaving || isBehind()) && event.preventDefault());
 session.onStatus = showStatus;
 startControls();
 startStrip();

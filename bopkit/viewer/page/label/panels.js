@@ -36,7 +36,7 @@ function showInstances(view, rows) {
     const verdict = VERDICTS[instance.fits[view.index]];
     const fit = fitText(view.labels[instance.id] ?? {});
     return element("button", { value: instance.id, name: `instance${instance.id}`, ariaPressed: instance === view.instance, style: { borderLeftColor: colour } },
-      element("span", {}, name), element("span", { className: verdict }, verdict), dim(instance.moves ? "moves" : "rests"), dim(fit));
+      element("span", {}, name), element("span", { className: verdict }, verdict), dim(instance.is_pending ? "…" : instance.moves ? "moves" : "rests"), dim(fit));
   }) : [note("Nothing is placed yet.")]);
   if (view.instance?.id !== revealed) $("instances").querySelector("[aria-pressed=true]")?.scrollIntoView({ block: "nearest" });
   revealed = view.instance?.id;
@@ -59,7 +59,7 @@ function showFinish({ sequence }) {
   const bare = sequences.filter(({ is_labelled }) => !is_labelled).length;
   if (bare === sequences.length) return refill($("finish"), [note("Place an object, and the command that makes the dataset appears here.")]);
   refill($("finish"), [
-    sequence.instances.length && !sequence.is_pending ? note(`Labelled here: ${number(sequence.kept)} of ${counted(sequence.frames.length, "frame")}.`) : "",
+    note(sequence.is_pending ? "Wait until all is saved." : `Labelled here: ${number(sequence.kept)} of ${counted(sequence.frames.length, "frame")}.`),
     bare ? element("p", { className: "warning" }, `Nothing is placed yet in ${counted(bare, "sequence")}.`) : "",
     note("This command makes the dataset:"),
     command(text),

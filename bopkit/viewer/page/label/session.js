@@ -1,5 +1,5 @@
 // What the server knows about the capture, kept up to date, and sending it changes.
-import { api, forget, NoAnswer, post, remembered } from "../api.js";
+import { api, forget, post, remembered } from "../api.js";
 import { refresh } from "../navigation.js";
 
 const POLL_MS = 1000;
@@ -51,13 +51,12 @@ function wake() {
 
 export async function poll() {
   const known = session.status;
-  const status = document.hidden ? known : await api("status").catch((error) => (error instanceof NoAnswer ? null : known));
-  if (session.status === known) {
-    const isBack = session.isCutOff && status;
-    session.isCutOff = !status && !document.hidden;
-    session.status = status ?? known;
+  const status = !document.hidden && await api("status").catch(() => null);
+  if (!document.hidden && session.status === known) { // and not that of a change made meanwhile
+    if (status && (session.isCutOff || status.version !== session.capture?.version)) refresh();
+    session.isCutOff = !status;
+    session.status = status || known;
     session.onStatus();
-    if (isBack || status?.version !== session.capture?.version) status && refresh();
   }
   wake();
 }

@@ -54,6 +54,6 @@ export async function showStage(view) {
   const pins = isPairing
     ? listOf(state.pixels).map((pixel, index) => pin(pixel, index + 1, found?.outliers?.includes(index) ? "error" : ""))
     : listOf(state.click).map((pixel) => pin(pixel));
-  const url = `picture?${query({ ...at, depth: view.sequence.has_depth ? state.depth : null })}`;
+  const url = `picture?${query({ ...at, capture: session.capture.id, depth: view.sequence.has_depth ? state.depth : null })}`;
   await Promise.all([frame.show(url, [...shapes, ...pins]), isPairing && mesh.show(object.id, listOf(state.points))]);
 }

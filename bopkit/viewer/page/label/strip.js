@@ -34,6 +34,8 @@ export function showStrip(view, rows) {
   const keyFrame = (key) => svg("path", { class: "key", d: `M${(key + 0.5) * width / frames.length} 2l5 5l-5 5l-5 -5z` });
   const lines = rows.length ? rows.map(({ instance }) => instance) : [{ fits: sequence.dropped.replaceAll(".", "w"), keys: [] }];
   refill($("bars"), lines.map(({ fits, keys }) => svg("svg", { width, height: ROW_PX }, ...bars(fits, width), ...keys.map(keyFrame))));
+  const sample = (letter) => svg("svg", { width: 18, height: ROW_PX }, ...bars(letter, 18));
+  refill($("verdicts"), [...sequence.has_depth ? "gdlhx" : "ulx"].map((letter) => dim(sample(letter), VERDICTS[letter])));
   const { first, last } = rangeOf(view);
   Object.assign($("cursor").style, { left: `${100 * first / frames.length}%`, width: `${100 * (last - first + 1) / frames.length}%` });
   Object.assign($("rows"), { ariaValueMax: frames.length, ariaValueNow: index + 1 });
@@ -44,8 +46,6 @@ export function showStrip(view, rows) {
 }
 
 export function startStrip() {
-  const sample = (letter) => svg("svg", { width: 18, height: ROW_PX }, ...bars(letter, 18));
-  refill($("verdicts"), [..."gdlhx"].map((letter) => dim(sample(letter), VERDICTS[letter])));
   const frameAt = ({ clientX }) => {
     const { left, width } = $("rows").getBoundingClientRect();
     return clamp(Math.floor(frames.length * (clientX - left) / width), 0, frames.length - 1);

@@ -16,7 +16,7 @@ from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.diameter import diameter
 from bopkit.geometry.mesh import Appearance, Mesh, unit
-from bopkit.geometry.poses import nearest_rotation, rigid, rotation_from_quat_xyzw, transform_points
+from bopkit.geometry.poses import nearest_rotation, rigid, rotation_from_quat_xyzw
 from bopkit.geometry.render import Rendering, render_depth
 from bopkit.geometry.symmetry import find_symmetries
 from bopkit.model import ContinuousSymmetry, ObjectModel
@@ -125,14 +125,6 @@ def photograph(
     is_steep = np.abs((normals * unit(rays)).sum(axis=2)) < 0.2
     is_lost = (blotches(6) > np.where(is_steep, -0.5, 2)) | (depth_mm > 6000)
     return RgbdImage(camera, np.where(is_lost, 0, depth_mm.round()).astype(np.float32), rgb.clip(0, 255).astype("u1"))
-
-
-def mssd_share(click: Click, cam_T_estimate: Floats, symmetries: Floats) -> float:
-    """Measure BOP's MSSD in diameters, on a few hundred vertices."""
-    vertices_mm = click.model.mesh.vertices_mm
-    some_mm = vertices_mm[:: 1 + len(vertices_mm) // 400]
-    gaps = (transform_points(cam_T_estimate - click.cam_T_model @ symmetry, some_mm) for symmetry in symmetries)
-    return min(np.linalg.norm(gap, axis=1).max() for gap in gaps) / diameter(some_mm)
 
 
 @cache

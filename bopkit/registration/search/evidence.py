@@ -30,13 +30,22 @@ class Evidence(NamedTuple):
     has_click: bool
     samples: Ints  # (H, W): the model's sample at each pixel that it explains, or -1
 
+    @property
+    def is_convincing(self) -> bool:
+        """Whether the pose explains an object, and not a part of a larger one. A weak score needs a clearer outline."""
+        is_strong = self.score > 0.4 * np.count_nonzero(self.samples >= 0)
+        return bool(self.score > 0 and self.edgeless_share <= (0.5 if is_strong else 0.3))
 
-def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings) -> Evidence:
-    """Weigh a pose. The model's samples are drawn in place of its mesh, which may be of any size."""
-    points_mm, normals = model.samples.points_mm, model.samples.normals
+
+def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings, thinning: int = 1) -> Evidence:
+    """Weigh a pose. The model's samples are drawn in place of its mesh, at `thinning` times their spacing."""
+    some = slice(len(model.samples.points_mm) // thinning**2)
+    points_mm, normals = model.samples.points_mm[some], model.samples.normals[some]
     drawn_mm, samples = np.full(around.weights.shape, np.inf), np.full(around.weights.shape, -1, np.int32)
     floor = around.support @ cam_T_model + (0, 0, 0, 1.5 * around.tolerance_mm)
-    sunk_share = _draw(points_mm, normals, _spacing_mm(model), cam_T_model, around.lens, floor, drawn_mm, samples)
+    sunk_share = _draw(
+        points_mm, normals, thinning * _spacing_mm(model), cam_T_model, around.lens, floor, drawn_mm, samples
+    )
     area = np.count_nonzero(samples >= 0)
     measured = around.points_mm, around.normals, around.free_mm, around.weights, around.tolerance_mm
     score = _compare(points_mm, normals, cam_T_model, *measured, samples)

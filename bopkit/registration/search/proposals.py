@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from bopkit.errors import BopkitError
-from bopkit.geometry.arrays import Floats
+from bopkit.geometry.arrays import Floats, Ints
 from bopkit.registration.fit import PoseFit, fit_of, scores_of, tolerance_for
 from bopkit.registration.flips import SAME_POSE, shape_turns
 from bopkit.registration.icp import DepthViews, align, snap_to_depth
@@ -20,10 +20,10 @@ from bopkit.registration.search.evidence import evidence_for
 from bopkit.registration.search.starts import Anchors, rough_poses
 from bopkit.registration.search.surroundings import Placed, Surroundings, surroundings_of
 
-_ROUGH, _ALIGNED, _TURNED, _POLISHED, _SPARE = 4000, 200, 4, 24, 3  # how many poses each stage takes
+_ROUGH, _ALIGNED, _TURNED, _POLISHED, _SPARE = 2500, 70, 2, 8, 1  # how many poses each stage takes
 _COLOUR_GAIN = 0.6  # by how much matching colours raise a score. Unlike ones never lower it.
-_NEAR_EQUAL = 0.08  # the share of the best score within which finer detail decides
-_SNAP_LOSS, _MOST_EDGELESS = 0.4, 0.5
+_NEAR_EQUAL = 0.06  # the share of the best score within which finer detail decides
+_PLAUSIBLE = 0.6  # the share of the best score from which a pose is worth the last, slow fit
 _CACHED_MODELS = 16
 
 
@@ -53,9 +53,10 @@ def propose(
     search = _ClickSearch(model, image, around)
     proposals: list[Proposal] = []
     taken = [cam_T_other for other, cam_T_other in placed if other is model]
-    for rough in search.finalists(search.candidates(), count + _SPARE):
+    poses, merits = search.finalists(search.candidates(count + _SPARE), count + _SPARE)
+    for rough, merit in zip(poses, merits, strict=True):
         if len(proposals) < count and _is_new(model, rough, taken):
-            pose = search.snapped(rough)
+            pose = search.snapped(rough) if merit >= _PLAUSIBLE * merits[0] else rough
             if _is_new(model, pose, taken):
                 taken.append(pose)
                 proposals.append(Proposal(pose, search.fit(pose)))
@@ -71,63 +72,69 @@ class _ClickSearch:
         self._model, self._image, self._around = model, image, around
         self._cleared = around.cleared(image)
 
-    def candidates(self) -> Floats:
+    def candidates(self, count: int) -> Floats:
         """Search the small image, and return (N, 4, 4) poses, the best first."""
         model, tolerance_mm, small = self._model, self._around.tolerance_mm, DepthViews.single(self._around.foreground)
         reaches_mm = max(0.08 * model.diameter_mm, 2 * tolerance_mm), 1.5 * tolerance_mm
         poses = _distinct(model, rough_poses(_anchors(model), self._around, _ROUGH), 0.09, _ALIGNED)
-        poses = self._ranked(align(model, small, poses, reaches_mm, steps=4, points=200), by_colour=False)
+        poses = self._ranked(align(model, small, poses, reaches_mm, steps=4, points=150), is_rough=True)
         # Depth hardly tells these from the best poses, so the rough search may have passed over the right one.
         turned = (_distinct(model, poses, SAME_POSE, _TURNED)[:, None] @ shape_turns(model)).reshape(-1, 4, 4)
-        turned = align(model, small, _distinct(model, turned, 0.015, _ALIGNED), reaches_mm, steps=4, points=200)
-        poses = self._ranked(np.concatenate([_distinct(model, poses, 0.02, _POLISHED), turned]))
-        poses = _distinct(model, poses, 0.02, _POLISHED)
-        return self._ranked(align(model, small, poses, (1.5 * tolerance_mm, tolerance_mm), steps=6, points=600))
+        turned = align(model, small, _distinct(model, turned, 0.015, 3 * _ALIGNED), reaches_mm, steps=4, points=150)
+        poses = self._ranked(
+            np.concatenate([_distinct(model, poses, 0.05, 2 * _POLISHED), turned]), self._colours is None
+        )
+        poses = np.concatenate([poses[:2], _distinct(model, poses, SAME_POSE, max(_POLISHED, count))[1:]])
+        polished = align(model, small, poses, (1.5 * tolerance_mm, tolerance_mm), steps=5, points=400)
+        return self._ranked(np.concatenate([polished, poses[:1]]))
 
-    def finalists(self, candidates: Floats, count: int) -> Floats:
+    def finalists(self, candidates: Floats, count: int) -> tuple[Floats, Floats]:
         """Fit the first few that differ to the whole image, whose finer detail decides between near equals."""
         model, image, tolerance_mm = self._model, self._cleared, self._around.tolerance_mm
-        if not len(poses := _distinct(model, candidates, SAME_POSE / 2, count)):
-            return poses
-        poses = align(model, DepthViews.single(image), poses, tolerance_mm, steps=10, points=2000)
-        merits = self._merits(poses)
+        if not len(poses := _distinct(model, candidates, SAME_POSE, count)):
+            return poses, np.zeros(0)
+        fitted = align(model, DepthViews.single(image), poses, tolerance_mm, steps=8, points=1500)
+        poses, merits = self._unless_worse(poses, fitted, 0.9)
         if (is_rival := merits > (1 - _NEAR_EQUAL) * merits.max()).sum() > 1:
             details = scores_of(model, image, poses[is_rival], tolerance_for(model, image, poses[0]), 3000).clip(0.01)
             if image.rgb is not None:
                 patches = (model.rendered(pose, image.camera) for pose in poses[is_rival])
                 details *= np.sqrt([1 + outline_contrast(patch, image.rgb) for patch in patches])
             merits[is_rival] *= details / details.min()
-        return _by_merit(poses, merits)
+        return poses[_best_first(merits)], merits[_best_first(merits)]
 
     def snapped(self, cam_T_model: Floats) -> Floats:
         """Fit a pose to the colour image's outline too, unless that leads away from what was clicked."""
-        poses = np.array([cam_T_model, snap_to_depth(self._model, self._cleared, cam_T_model)])
-        before, after = self._merits(poses)
-        pose: Floats = poses[int(after > before - _SNAP_LOSS * abs(before))]
-        return pose
+        snapped = snap_to_depth(self._model, self._cleared, cam_T_model)
+        return self._unless_worse(cam_T_model[None], snapped[None], _PLAUSIBLE)[0].reshape(4, 4)
 
     def fit(self, cam_T_model: Floats) -> PoseFit:
         fit = fit_of(self._model, self._image, cam_T_model)
-        evidence = evidence_for(self._model, cam_T_model, self._around)
-        is_borne_out = evidence.score > 0 and evidence.edgeless_share <= _MOST_EDGELESS
+        is_borne_out = evidence_for(self._model, cam_T_model, self._around).is_convincing
         return replace(fit, verdict="doubtful") if fit.verdict == "good" and not is_borne_out else fit
 
-    def _ranked(self, poses: Floats, by_colour: bool = True) -> Floats:
-        return _by_merit(poses, self._merits(poses, by_colour))
+    def _unless_worse(self, poses: Floats, fitted: Floats, least_share: float) -> tuple[Floats, Floats]:
+        """Take each fitted pose that keeps a share of its merit, since ICP also slides onto tables and neighbours."""
+        before, after = self._merits(np.concatenate([poses, fitted])).reshape(2, -1)
+        is_kept = after >= least_share * before
+        return np.where(is_kept[:, None, None], fitted, poses), np.where(is_kept, after, before)
 
-    def _merits(self, poses: Floats, by_colour: bool = True) -> Floats:
+    def _ranked(self, poses: Floats, is_rough: bool = False) -> Floats:
+        return poses[_best_first(self._merits(poses, is_rough))]
+
+    def _merits(self, poses: Floats, is_rough: bool = False) -> Floats:
         """Weigh poses by depth and colour. One that has drifted away from the click gets minus infinity."""
-        found = [evidence_for(self._model, pose, self._around) for pose in poses]
+        found = [evidence_for(self._model, pose, self._around, 2 if is_rough else 1) for pose in poses]
         merits = np.array([evidence.score if evidence.has_click else -np.inf for evidence in found])
-        if by_colour and self._colours is not None:
+        if not is_rough and self._colours is not None:
             ours, theirs = self._colours
             for index in np.flatnonzero(merits * (1 + _COLOUR_GAIN) > merits.max(initial=0)):
                 merits[index] *= 1 + _COLOUR_GAIN * likeness(ours, found[index].samples, theirs, self._around.normals)
         return merits
 
 
-def _by_merit(poses: Floats, merits: Floats) -> Floats:
-    return poses[np.argsort(-merits)[: np.isfinite(merits).sum()]]
+def _best_first(merits: Floats) -> Ints:
+    return np.argsort(-merits)[: np.isfinite(merits).sum()]
 
 
 def _is_new(model: PreparedModel, pose: Floats, others: Sequence[Floats]) -> bool:

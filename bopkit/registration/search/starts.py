@@ -19,11 +19,11 @@ from bopkit.registration.search.surroundings import Surroundings
 
 # Lengths without a unit are in diameters of the object.
 _ANCHORS, _PROBES, _SPINS = 500, 160, 24
-_SEEDS, _SEED_REACH = 10, 0.35  # measured points that the anchors are put on, and their longest path from the click
+_SEEDS, _SEED_REACH = 8, 0.35  # measured points that the anchors are put on, and their longest path from the click
 _CELL, _CELLS = 0.04, 56
 _SLACK = 0.075  # by how much a rough pose may miss the surface
 _TRESPASS = 1.5  # what a point costs in empty space or in the table, where one on the surface is worth 1
-_FIRST_LOOK = 32  # probes, after which a poor pose is given up
+_LOOK, _PACE = 16, 0.5  # after every so many probes, a pose is given up if it is far behind the best one's pace
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,8 @@ def rough_poses(anchors: Anchors, around: Surroundings, count: int) -> Floats:
     grid_T_seeds = rigid(cam_T_seeds[:, :3, :3], (cam_T_seeds[:, :3, 3] - corner_mm) / cell_mm + 0.5)
     worths = np.empty((len(cam_T_seeds), len(anchors.probes)), np.float32)
     _try_all(anchors.probes, grid_T_seeds.astype(np.float32), grid, worths)
-    frame, anchor = np.unravel_index(np.argsort(-worths, axis=None)[:count], worths.shape)
+    best = np.argpartition(-worths, count, axis=None)[:count]
+    frame, anchor = np.unravel_index(best[np.argsort(-worths.flat[best])], worths.shape)
     poses: Floats = cam_T_seeds[frame] @ anchors.anchor_T_model[anchor]
     return poses
 
@@ -126,12 +127,13 @@ def _mark_surface(cells: Floats, normals: Floats, weights: Floats, slack: float,
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _try_all(probes: Array, grid_T_seeds: Array, grid: Array, worths: Array) -> None:
-    for frame in range(len(grid_T_seeds)):
-        move = grid_T_seeds[frame]
-        for anchor in range(len(probes)):
-            worth, own = 0.0, probes[anchor]
+    best = 0.0
+    for anchor in range(len(probes)):
+        own = probes[anchor]
+        for frame in range(len(grid_T_seeds)):
+            worth, move = 0.0, grid_T_seeds[frame]
             for probe in range(len(own)):
-                if probe >= _FIRST_LOOK and worth < 0:
+                if probe and probe % _LOOK == 0 and worth < _PACE * best * probe / len(own) - 0.5:
                     break
                 x, y, z = own[probe, 0], own[probe, 1], own[probe, 2]
                 i = int(move[0, 0] * x + move[0, 1] * y + move[0, 2] * z + move[0, 3])
@@ -145,4 +147,4 @@ def _try_all(probes: Array, grid_T_seeds: Array, grid: Array, worths: Array) -> 
                     for axis in range(3):
                         cosine += grid[i, j, k, axis] * (move[axis, 0] * x + move[axis, 1] * y + move[axis, 2] * z)
                     worth += grid[i, j, k, 3] * max(2.5 * cosine - 1.5, 0.0)
-            worths[frame, anchor] = worth
+            worths[frame, anchor], best = worth, max(best, worth)

@@ -43,7 +43,8 @@ def shape_turns(model: PreparedModel) -> Floats:
         along_mm = points_mm @ axes.T
         centre_mm = (along_mm.min(axis=0) + along_mm.max(axis=0)) / 2 @ axes
         rotations = Rotation.from_rotvec((axes[:, None] * angles[:, None]).reshape(-1, 3)).as_matrix()
-        return rigid(rotations, centre_mm - rotations @ centre_mm).reshape(3, -1, 4, 4)
+        turns: Floats = rigid(rotations, centre_mm - rotations @ centre_mm).reshape(3, -1, 4, 4)
+        return turns
 
     # A cube has no principal axes, and a scan may lie askew in its file. The frame that suits the shape best counts.
     frames = np.eye(3), _face_axes(model.samples.normals), np.linalg.eigh(np.cov(points_mm.T))[1].T

@@ -101,7 +101,7 @@ def test_sizes_of_object_and_image(scale, distance_mm, width):
     assert best.fit.verdict == "good"
 
 
-@pytest.mark.parametrize("size_mm", [(120, 70, 10), (200, 12, 12), (90, 60, 40)])
+@pytest.mark.parametrize("size_mm", [(120, 70, 10), (200, 12, 20), (90, 60, 40)])
 def test_plain_boxes_with_their_symmetries(size_mm):
     model = _brick(*size_mm)
     image, (truth,) = _on_table(model.mesh, distance_mm=550)

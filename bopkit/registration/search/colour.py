@@ -33,7 +33,7 @@ def foreign_pixels(model_colours: Array, image_colours: Array, is_at_click: Bool
     hues = model_colours[:1000, 1:]
     palette = np.unique(np.concatenate([hues * saturation for saturation in (0, 0.3, 0.6, 1, 1.5)]).round(1), axis=0)
     is_foreign: Bools = np.isinf(KDTree(palette).query(image_colours[..., 1:], distance_upper_bound=_FOREIGN)[0])
-    return is_foreign & (is_foreign[is_at_click].mean() < 0.1)
+    return is_foreign if is_foreign[is_at_click].mean() < 0.1 else np.zeros_like(is_foreign)
 
 
 def outline_contrast(patch: DepthPatch, rgb: Array) -> float:

@@ -82,7 +82,7 @@ def _draw(
     drawn_mm: Floats,
     samples: Ints,
 ) -> float:
-    """Draw each sample that faces the camera as a small square, and return the share of all that are under the floor."""
+    """Draw the samples that face the camera as small squares, and return the share of all under the floor."""
     sunk = 0
     for sample in range(len(points)):
         sunk += floor[0] * points[sample, 0] + floor[1] * points[sample, 1] + floor[2] * points[sample, 2] < -floor[3]

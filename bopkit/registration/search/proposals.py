@@ -79,11 +79,11 @@ class _ClickSearch:
         poses = _distinct(model, rough_poses(_anchors(model), self._around, _ROUGH), 0.09, _ALIGNED)
         poses = self._ranked(align(model, small, poses, reaches_mm, steps=4, points=150), is_rough=True)
         # Depth hardly tells these from the best poses, so the rough search may have passed over the right one.
-        turned = (_distinct(model, poses, SAME_POSE, _TURNED)[:, None] @ shape_turns(model)).reshape(-1, 4, 4)
-        turned = align(model, small, _distinct(model, turned, 0.015, 3 * _ALIGNED), reaches_mm, steps=4, points=150)
-        poses = self._ranked(
-            np.concatenate([_distinct(model, poses, 0.05, 2 * _POLISHED), turned]), self._colours is None
-        )
+        turns = _distinct(model, poses, SAME_POSE, _TURNED)[:, None] @ shape_turns(model)
+        turned = _distinct(model, turns.reshape(-1, 4, 4), 0.015, 3 * _ALIGNED)
+        turned = align(model, small, turned, reaches_mm, steps=4, points=150)
+        poses = np.concatenate([_distinct(model, poses, 0.05, 2 * _POLISHED), turned])
+        poses = self._ranked(poses, is_rough=self._colours is None)
         poses = np.concatenate([poses[:2], _distinct(model, poses, SAME_POSE, max(_POLISHED, count))[1:]])
         polished = align(model, small, poses, (1.5 * tolerance_mm, tolerance_mm), steps=5, points=400)
         return self._ranked(np.concatenate([polished, poses[:1]]))
@@ -161,6 +161,7 @@ def _distinct(model: PreparedModel, poses: Floats, apart: float, count: int) -> 
     """Keep the first poses whose points are, as a root mean square in diameters, `apart` from all kept before."""
     variances, axes = np.linalg.eigh(np.cov(model.samples.points_mm.T))
     moments = np.block([[axes * np.sqrt(variances.clip(0)), model.samples.centre_mm[:, None]], [np.eye(4)[3]]])
+    # Some of the turns about an axis are enough. An odd step keeps those that follow a discrete symmetry.
     twins = model.symmetries[:: 1 + len(model.symmetries) // 150 * 2] @ moments / model.diameter_mm
     places = (poses @ twins[0])[:, :3].reshape(-1, 12)  # whose distances are those root mean squares
     tree, is_left, kept = KDTree(places), np.ones(len(poses), bool), list[int]()

@@ -56,8 +56,7 @@ class Surroundings:
         """Remove the depth of other objects from the whole image, so that they do not draw the model to them."""
         assert whole.depth_mm is not None
         image_H_small = whole.camera.matrix @ np.linalg.inv(self.image.camera.matrix)
-        is_other = self.is_taken.astype(np.uint8)
-        is_other = cv2.warpAffine(is_other, image_H_small[:2], whole.camera.shape[::-1])
+        is_other = cv2.warpAffine(self.is_taken.astype(np.uint8), image_H_small[:2], whole.camera.shape[::-1])
         return replace(whole, depth_mm=whole.depth_mm * (is_other == 0))
 
     @property
@@ -202,7 +201,8 @@ def _wide_planes(
         on_them: Bools = is_near & (their_normals @ planes[:, :3].T > 0.7)
         return on_them
 
-    found, is_left, random = [], points_mm[..., 2] > 0, np.random.default_rng(0)
+    found: list[tuple[Floats, Bools]] = []
+    is_left, random = points_mm[..., 2] > 0, np.random.default_rng(0)
     while len(found) < _PLANES and is_left.sum() > _PLANE_TRIALS:
         some = random.choice(np.flatnonzero(is_left), 1000)
         points, directions = points_mm.reshape(-1, 3)[some], normals.reshape(-1, 3)[some]
@@ -240,5 +240,5 @@ def _paths(points: Floats, normals: Floats, is_other: Bools, start: int) -> Floa
     creases = np.einsum("nk,nk->n", normals[first] - normals[second], steps) / lengths  # above 0 where concave
     costs = lengths * np.where(is_other.flat[first] | (lengths > 0.08), 6, 1) + 0.5 * np.maximum(creases - 0.1, 0)
     graph = coo_array((costs, (first, second)), shape=(is_other.size,) * 2)
-    paths: Floats = dijkstra(graph, directed=False, indices=start, limit=2.5).reshape(is_other.shape)
+    paths: Floats = dijkstra(graph, directed=False, indices=[start], limit=2.5).reshape(is_other.shape)
     return paths

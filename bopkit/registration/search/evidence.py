@@ -19,8 +19,9 @@ from bopkit.registration.search.surroundings import Surroundings
 
 # What a pixel costs, where one that the pose explains is worth up to 1.
 _SEEN_THROUGH, _BURIED, _HIDDEN, _UNMEASURED = 2.0, 0.5, 0.15, 0.05
-_NO_EDGE = 2.0  # a pixel of the outline beyond which the same surface goes on
+_NO_EDGE = 3.0  # a pixel of the outline beyond which the same surface goes on
 _SUNK = 3.0  # for the whole silhouette, if all of the model were in the table
+_LEAST_WORTH = 0.3  # of an average explained pixel, after all costs
 _CLICK_PX = 2  # how near to the click the pose must explain a pixel
 
 
@@ -32,9 +33,9 @@ class Evidence(NamedTuple):
 
     @property
     def is_convincing(self) -> bool:
-        """Whether the pose explains an object, and not a part of a larger one. A weak score needs a clearer outline."""
-        is_strong = self.score > 0.4 * np.count_nonzero(self.samples >= 0)
-        return bool(self.score > 0 and self.edgeless_share <= (0.5 if is_strong else 0.3))
+        """Whether the pose explains an object well, and not just a part of a larger one."""
+        worth = self.score / max(np.count_nonzero(self.samples >= 0), 1)
+        return bool(worth - 1.5 * self.edgeless_share > _LEAST_WORTH)
 
 
 def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings, thinning: int = 1) -> Evidence:
@@ -49,10 +50,11 @@ def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings
     area = np.count_nonzero(samples >= 0)
     measured = around.points_mm, around.normals, around.free_mm, around.weights, around.tolerance_mm
     score = _compare(points_mm, normals, cam_T_model, *measured, samples)
-    outline, edgeless = _outline(drawn_mm, samples, around.points_mm, around.normals, around.is_taken, measured[-1])
+    seen = around.points_mm, around.normals, around.is_taken, around.tolerance_mm
+    outline, edgeless = _outline(normals, cam_T_model, drawn_mm, samples, *seen)
     at_click = tuple(slice(max(at - _CLICK_PX, 0), at + _CLICK_PX + 1) for at in around.clicked)
     score -= _NO_EDGE * edgeless + _SUNK * sunk_share * area
-    return Evidence(score, edgeless / outline if outline else 1.0, bool((samples[at_click] >= 0).any()), samples)
+    return Evidence(score, edgeless / (outline + 20), bool((samples[at_click] >= 0).any()), samples)
 
 
 @lru_cache(16)
@@ -140,7 +142,14 @@ def _compare(
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _outline(
-    drawn_mm: Floats, samples: Ints, seen: Floats, normals: Floats, is_taken: Array, tolerance_mm: float
+    normals: Array,
+    move: Floats,
+    drawn_mm: Floats,
+    samples: Ints,
+    seen: Floats,
+    seen_normals: Floats,
+    is_taken: Array,
+    tolerance_mm: float,
 ) -> tuple[int, int]:
     """Count the explained pixels of the outline, and those beyond which the measured surface simply goes on."""
     outline = edgeless = 0
@@ -155,9 +164,10 @@ def _outline(
                 if nearest_mm < math.inf:
                     continue
                 beyond, height_mm, cosine = (row + 4 * down, column + 4 * right), 0.0, 0.0
+                normal = _turned(move, normals, samples[row, column])
                 for axis in range(3):
-                    height_mm += normals[row, column, axis] * (seen[beyond][axis] - seen[row, column, axis])
-                    cosine += normals[row, column, axis] * normals[beyond][axis]
+                    height_mm += normal[axis] * (seen[beyond][axis] - seen[row, column, axis])
+                    cosine += normal[axis] * seen_normals[beyond][axis]
                 outline += 1
-                edgeless += abs(height_mm) < 0.6 * tolerance_mm and cosine > 0.9 and not is_taken[beyond]
+                edgeless += abs(height_mm) < 0.6 * tolerance_mm and cosine > 0.85 and not is_taken[beyond]
     return outline, edgeless

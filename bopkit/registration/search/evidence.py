@@ -22,6 +22,7 @@ _SEEN_THROUGH, _BURIED, _HIDDEN, _UNMEASURED = 2.0, 0.5, 0.15, 0.05
 _NO_EDGE = 3.0  # a pixel of the outline beyond which the same surface goes on
 _SUNK = 3.0  # for the whole silhouette, if all of the model were in the table
 _LEAST_WORTH = 0.3  # of an average explained pixel, after all costs
+_FEW_PIXELS = 80  # fewer than which could be anything
 _CLICK_PX = 2  # how near to the click the pose must explain a pixel
 
 
@@ -34,7 +35,7 @@ class Evidence(NamedTuple):
     @property
     def is_convincing(self) -> bool:
         """Whether the pose explains an object well, and not just a part of a larger one."""
-        worth = self.score / max(np.count_nonzero(self.samples >= 0), 1)
+        worth = self.score / max(np.count_nonzero(self.samples >= 0), _FEW_PIXELS)
         return bool(worth - 1.5 * self.edgeless_share > _LEAST_WORTH)
 
 
@@ -48,8 +49,8 @@ def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings
         points_mm, normals, thinning * _spacing_mm(model), cam_T_model, around.lens, floor, drawn_mm, samples
     )
     area = np.count_nonzero(samples >= 0)
-    measured = around.points_mm, around.normals, around.free_mm, around.weights, around.tolerance_mm
-    score = _compare(points_mm, normals, cam_T_model, *measured, samples)
+    measured = around.points_mm, around.normals, around.free_mm, around.weights, around.is_taken
+    score = _compare(points_mm, normals, cam_T_model, *measured, around.tolerance_mm, samples)
     seen = around.points_mm, around.normals, around.is_taken, around.tolerance_mm
     outline, edgeless = _outline(normals, cam_T_model, drawn_mm, samples, *seen)
     at_click = tuple(slice(max(at - _CLICK_PX, 0), at + _CLICK_PX + 1) for at in around.clicked)
@@ -109,6 +110,7 @@ def _compare(
     seen_normals: Floats,
     free_mm: Floats,
     weights: Floats,
+    is_taken: Array,
     tolerance_mm: float,
     samples: Ints,
 ) -> float:
@@ -126,7 +128,7 @@ def _compare(
             x, y, z = at[0] - x - move[0, 3], at[1] - y - move[1, 3], at[2] - z - move[2, 3]
             nx, ny, nz = _turned(move, normals, sample)
             gap = max(abs(nx * x + ny * y + nz * z), 0.4 * abs(z)) / (1.5 * tolerance_mm)
-            if at[2] == 0:
+            if at[2] == 0 or (is_taken[row, column] and z < -tolerance_mm):
                 score -= _UNMEASURED
             elif gap < 1:
                 alike = min(max(2.5 * (nx * normal[0] + ny * normal[1] + nz * normal[2]) - 1.4, 0.0), 1.0)

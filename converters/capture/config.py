@@ -20,6 +20,8 @@ CAPTURE_FILE = "capture.toml"
 _MAX_BYTES = 1 << 22
 _KEYWORDS = {
     "rig",
+    "direction",
+    "axes",
     "protocol",
     "units",
     "unit",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bopkit.converters.trajectories.convention import Convention
 from bopkit.geometry.arrays import Floats
 
 
@@ -21,6 +22,7 @@ class CameraPath:
     file: Path  # what it was read from; for a board, the sequence's folder
     extras: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    convention: Convention | None = None  # by which it was read, if another could have been meant
     is_board: bool = False  # the world is then the board's frame
     outdated: frozenset[str] = frozenset()  # frames that were added or changed since `label` estimated the path
 

@@ -6,12 +6,14 @@ from pathlib import Path
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.frame_names import files_by_frame
 from bopkit.converters.formats.matrices import MATRIX_SUFFIXES, read_pose
+from bopkit.converters.trajectories.convention import Convention, ConventionKeys
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry import poses
 from bopkit.geometry.arrays import Floats
 
 CAMERA_POSES_FOLDER = "camera_poses"
+_KEYS = ConventionKeys("[poses] camera", "[poses] axes", "[units] pose")
 SUPPLIED = "supplied with the capture"
 
 
@@ -46,4 +48,6 @@ def read_camera_poses(config: Config, folder: Path, stems: Collection[str], excl
     cam_T_world = read_pose_folder(config, folder, stems, excluded, direction == "camera_to_world")
     if not cam_T_world:
         raise DataError("no frame has a pose", "Add FRAME.txt or FRAME.npy for each frame.", folder)
-    return CameraPath(cam_T_world, SUPPLIED, folder, warnings=unposed_warning(folder, stems, cam_T_world))
+    convention = Convention(direction, config.section("poses").get("axes", "opencv"), config.mm_per_unit("pose"), _KEYS)
+    warnings = unposed_warning(folder, stems, cam_T_world)
+    return CameraPath(cam_T_world, SUPPLIED, folder, warnings=warnings, convention=convention)

@@ -21,7 +21,7 @@ from bopkit.geometry.poses import invert
 from bopkit.storage.files import InputFile, write_bytes
 
 PATH_FILE = "camera_path.csv"
-ESTIMATED = "estimated by RGB-D odometry"
+ESTIMATED = "estimated from the images"
 _POSE = ("x_mm", "y_mm", "z_mm", "qx", "qy", "qz", "qw")
 _COLUMNS = ("frame", "checksum", *_POSE)
 _TITLE = "# The place of the camera in the world. Delete this file to have `bopkit label` estimate it again.\n"

@@ -1,6 +1,8 @@
 """The table of the files that can hold a camera's path, and reading the one that a sequence has."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,11 +10,15 @@ from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.listing import child
+from bopkit.converters.recordings import colmap, nerfstudio, open3d, record3d, scans, stray, tum
 from bopkit.converters.trajectories.board import follow_board
+from bopkit.converters.trajectories.choice import chosen_file, named_file, wanted_files
+from bopkit.converters.trajectories.confirmation import confirmed
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER, read_camera_poses
 from bopkit.converters.trajectories.robot import find_flange_poses, read_robot_path
-from bopkit.converters.trajectories.saved import PATH_FILE, read_saved
+from bopkit.converters.trajectories.saved import ESTIMATED, PATH_FILE, read_saved
+from bopkit.converters.trajectories.tool_files import read_tool_file
 from bopkit.errors import some
 from bopkit.model import Survey
 
@@ -26,10 +32,22 @@ def _read_camera_poses(config: Config, folder: Path, footage: Footage, survey: S
     return read_camera_poses(config, folder, [frame.stem for frame in footage.frames], footage.left_out)
 
 
+_BOARD = "board"
+_TOOLS = (
+    colmap.PATH,
+    nerfstudio.PATH,
+    open3d.PATH,
+    record3d.PATH,
+    scans.SCANNET_PATH,
+    scans.SEVEN_SCENES_PATH,
+    stray.PATH,
+    tum.PATH,
+)
 SOURCES = (
     PathSource(lambda folder: [child(folder, CAMERA_POSES_FOLDER)], _read_camera_poses),
     PathSource(lambda folder: [child(folder, PATH_FILE)], lambda _, file, footage, __: read_saved(file, footage)),
     PathSource(find_flange_poses, read_robot_path),
+    *(PathSource(kind.find, partial(read_tool_file, kind)) for kind in _TOOLS),
 )
 
 
@@ -46,9 +64,34 @@ def has_camera_path(config: Config, sequence: RawSequence) -> bool:
 def read_camera_path(config: Config, sequence: RawSequence, footage: Footage, survey: Survey) -> CameraPath | None:
     """Read where the camera was for each frame, or return None if the sequence has nothing that says so."""
     found = path_files(sequence.folder)
-    if len(found) > 1:
-        cause = f"any of {some(file.name for file in found)} could hold the camera's path in {sequence.name}"
-        raise config.error("[poses]", cause, "Keep one of them.")
-    for file, source in found.items():
-        return source.read(config, file, footage, survey)
-    return follow_board(config, sequence.folder, footage, survey) if "board" in config.values else None
+    file = _chosen(config, sequence.folder, found)
+    if file is None and "board" not in config.values:
+        return None
+    path = (
+        found[file].read(config, file, footage, survey)
+        if file
+        else follow_board(config, sequence.folder, footage, survey)
+    )
+    if others := [other.relative_to(sequence.folder).as_posix() for other in found if other != file]:
+        used = file.relative_to(sequence.folder).as_posix() if file else "the board"
+        warning = f"{sequence.folder}: left out {some(others)}, since the camera's path comes from {used}"
+        path = replace(path, warnings=[*path.warnings, warning])
+    # An estimate was made from this very depth.
+    return path if path.source == ESTIMATED else confirmed(config, path, footage, survey)
+
+
+def _chosen(config: Config, folder: Path, files: Collection[Path]) -> Path | None:
+    """Return None for the board. camera_poses/ is there for bopkit alone, so another tool's file is no rival to it."""
+    wanted = wanted_files(config)
+    if named := named_file(config, folder, files):
+        return named
+    if _BOARD in wanted and "board" in config.values:
+        return None
+    if wanted and any(file.name.lower() != PATH_FILE for file in files):
+        cause = f"{folder.name} has no camera's path called {some(wanted)}"
+        names = some(file.relative_to(folder).as_posix() for file in files)
+        raise config.error(
+            "[trajectory] file", cause, f"It has {names}. The key may list a name for each kind of sequence."
+        )
+    own = [file for file in files if file.name.lower() == CAMERA_POSES_FOLDER]
+    return chosen_file(config, folder, own or files)

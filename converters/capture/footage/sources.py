@@ -29,6 +29,7 @@ class FootageSource(Protocol):
 # Modules under bopkit.converters. The first that finds its files is taken, so a special case comes before folders.
 SOURCES = (
     "rigs.realsense.footage",
+    "recordings.layouts",
     "capture.footage.folders",
 )
 

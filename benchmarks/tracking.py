@@ -21,25 +21,25 @@ def _depth(take: Path, frame: int) -> np.ndarray:
 
 
 def _open3d_poses(take: Path, job: dict) -> Iterator[np.ndarray]:
-    """Align the depth around the last pose with the model's samples, from coarse to fine."""
+    """Align the model's near side with the depth around the last pose, from coarse to fine."""
     import open3d
 
     icp, vectors = open3d.pipelines.registration, open3d.utility.Vector3dVector
-    model = open3d.geometry.PointCloud(vectors(job["points_mm"]))
-    model.normals = vectors(job["normals"])
+    points_mm, normals = job["points_mm"][:1500], job["normals"][:1500]
     camera, pose = open3d.camera.PinholeCameraIntrinsic(640, 480, FX, FY, CX, CY), job["start"]
+    ten_steps = icp.ICPConvergenceCriteria(max_iteration=10)
     yield pose
     for frame in job["frames"][1:]:
         depth = open3d.geometry.Image(_depth(take, frame))
         cloud = open3d.geometry.PointCloud.create_from_depth_image(
-            depth, camera, depth_scale=1, depth_trunc=1e4, stride=2
+            depth, camera, depth_scale=1, depth_trunc=1e4, stride=3
         )
         cloud = cloud.crop(open3d.geometry.AxisAlignedBoundingBox(pose[:3, 3] - 150, pose[:3, 3] + 150))
-        model_T_cam = np.linalg.inv(pose)
+        cloud.estimate_normals(open3d.geometry.KDTreeSearchParamKNN(10))
+        model = open3d.geometry.PointCloud(vectors(points_mm[normals @ pose[:3, :3].T @ pose[:3, 3] < 0]))
         for reach_mm in _PEER_REACHES_MM:
             method = icp.TransformationEstimationPointToPlane(icp.TukeyLoss(reach_mm))
-            model_T_cam = icp.registration_icp(cloud, model, reach_mm, model_T_cam, method).transformation
-        pose = np.linalg.inv(model_T_cam)
+            pose = icp.registration_icp(model, cloud, reach_mm, pose, method, ten_steps).transformation
         yield pose
 
 
@@ -63,7 +63,7 @@ def main() -> None:
 
     arguments = measure.parser(__doc__)
     arguments.add_argument("--peer", type=Path, help="a Python that has open3d and OpenCV")
-    arguments.add_argument("--laps", type=int, default=10, help="how often the long take plays, to and fro")
+    arguments.add_argument("--laps", type=int, default=5, help="how often the long take plays, to and fro")
     options = arguments.parse_args()
     raw = options.data / "raw/mustard"
     take, camera = raw / "take", Pinhole(640, 480, FX, FY, CX, CY)

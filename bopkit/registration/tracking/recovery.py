@@ -10,7 +10,7 @@ from bopkit.registration.model import PreparedModel
 from bopkit.registration.rgbd import RgbdImage
 
 _SPACING, _APART = 0.06, 0.2  # in diameters: of the places that are tried, and of those that are followed up
-_MOST_PLACES, _FOLLOWED_UP, _FINISHED = 4000, 10, 4
+_MOST_PLACES, _FOLLOWED_UP, _FINISHED = 2500, 12, 4
 _HANDLES = 4  # points of the model that take turns to be put on the depth, since any one of them may be hidden
 _TURNS = np.array([rotation_from_rotvec_deg(30 * axis) for axis in (np.zeros(3), *np.eye(3), *-np.eye(3))])
 
@@ -22,12 +22,14 @@ def poses_nearby(
     views, reaches_mm = DepthViews.single(image), narrowing(model, tolerance_mm)
     placed = _on_the_depth(model, image, cam_T_model, within_mm)
     placed = _best_apart(model, placed, scores_of(model, image, placed, reaches_mm[1], 60), _FOLLOWED_UP)
+    settled = align(model, views, placed, reaches_mm[:2], steps=3, points=80)
+    placed = placed[np.argsort(-scores_of(model, image, settled, reaches_mm[1], 80))[:_FINISHED]]
     rotations = _TURNS @ cam_T_model[:3, :3]
     starts = rigid(rotations, model.centre_in(placed)[:, None] - rotations @ model.samples.centre_mm).reshape(-1, 4, 4)
     rough = align(model, views, starts, reaches_mm[:2], steps=4, points=80)
     rough = _best_apart(model, rough, scores_of(model, image, rough, tolerance_mm, 150), _FINISHED)
     poses = align(model, views, rough, reaches_mm[1:], points=300)
-    return poses[np.argsort(-scores_of(model, image, poses, tolerance_mm, 500))]
+    return _best_apart(model, poses, scores_of(model, image, poses, tolerance_mm, 500), _FINISHED)
 
 
 def without(model: PreparedModel, image: RgbdImage, cam_T_model: Floats, tolerance_mm: float) -> RgbdImage:

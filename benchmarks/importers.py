@@ -14,7 +14,14 @@ from benchmarks.measure import BOPKIT, Timing, median_of, parser, table
 from tests.support import layouts
 from tests.support.truth import gt_pose, read_image
 
-_OF_SEVERAL_OBJECTS = (layouts.sixd, layouts.linemod_preprocessed, layouts.ycb_video)
+_OF_SEVERAL_OBJECTS = (
+    layouts.sixd,
+    layouts.linemod_preprocessed,
+    layouts.ycb_video,
+    layouts.ndds,
+    layouts.dope,
+    layouts.isaac,
+)
 
 
 def read_scene(lmo: Path, obj_ids: tuple[int, ...]) -> tuple[dict, np.ndarray, list]:
@@ -53,7 +60,10 @@ def main() -> None:
         for layout in (getattr(layouts, name) for name in options.layouts):
             obj_ids = sets.OBJ_IDS if layout in _OF_SEVERAL_OBJECTS else sets.OBJ_IDS[:1]
             meshes, matrix, shots = read_scene(scratch / "lmo", obj_ids)
-            scene, has_depth = (meshes, matrix, list(islice(cycle(shots), options.frames))), layout is not layouts.pvnet
+            scene, has_depth = (
+                (meshes, matrix, list(islice(cycle(shots), options.frames))),
+                layout not in layouts.WITHOUT_DEPTH,
+            )
             if (obj_ids, has_depth) not in baselines:
                 baselines[obj_ids, has_depth] = time_convert(layouts.frames, scene, has_depth, scratch, options.repeats)
             imported = time_convert(layout, scene, has_depth, scratch, options.repeats)

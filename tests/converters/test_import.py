@@ -15,6 +15,7 @@ import bopkit
 from bopkit import schemas
 from bopkit.converters import importing
 from bopkit.converters.registry import BUILT_IN, RIGS
+from bopkit.demo import ego
 from bopkit.errors import BopkitError
 from bopkit.model import Instance
 from tests.support import layouts, read_json, run_cli, tree_hashes
@@ -63,24 +64,52 @@ def assert_contract(out, has_depth=True, keeps_frame=True, sensor=""):
 LAYOUTS = [layouts.frames, layouts.sweep, *layouts.PUBLISHED, *layouts.IMPORTED]
 
 
+def convert_by_contract(raw):
+    """Whatever the layout, the input stays as it is, the output is valid, and a repeat writes nothing."""
+    before = tree_hashes(raw)
+    result, out = convert(raw)
+    assert result.report.ok and tree_hashes(raw) == before and convert(raw)[0].frames_written == 0
+    return result, out
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_of_one_scene_gives_the_same_dataset(layout, raw):
     write(layout, raw)
-    before = tree_hashes(raw)
-    result, out = convert(raw)
+    result, out = convert_by_contract(raw)
     has_depth, sensor = layout not in layouts.WITHOUT_DEPTH, "_undist" * (layout is layouts.egoxtreme)
     assert_contract(out, has_depth, layout.__name__ not in RIGS, sensor)
-    assert result.report.ok and tree_hashes(raw) == before
     expected = {layouts.senseshift6d: "not the benchmark's", layouts.objectdatasettools: "registeredScene.ply"}
     assert [expected.get(layout, "none") in each for each in result.warnings] == [True] * (layout in expected)
     is_estimate = layout in (layouts.foundationpose, layouts.bundlesdf, layouts.objectdatasettools)
     assert ("estimates" in read_json(out / "dataset_info.json")["labels"]["poses"]) == is_estimate
-    assert convert(raw)[0].frames_written == 0
+
+
+@pytest.mark.slow
+def test_ego_keeps_the_contract_to_within_its_alignment(raw):
+    """Its poses come from two tracks of one motion, so it has a scene of its own."""
+    take = ego.SimulatedTake(0, duration_s=15)
+    times_s = ego.frame_times_s(take, 3)
+    ego.write_description(raw, {"swing": "train,Sports,LOW,"})
+    ego.write_sequence(raw / "swing", take, times_s, {}, 1.0)
+    _, out = convert_by_contract(raw)
+    shift = trimesh.transformations.translation_matrix(read_json(out / "dataset_info.json")["objects"][0]["shift_mm"])
+    (gt,) = map(read_json, out.glob("train/*/scene_gt.json"))
+    bats = np.array([gt_pose(entry) @ shift for entries in gt.values() for entry in entries if entry["obj_id"] == 1])
+    gaps = np.abs(bats - ego.cam_T_mesh(take, "Bat", times_s))
+    assert gaps[:, :3, :3].max() < 0.01 and gaps[:, :3, 3].max() < 3
+
+
+def test_writer_gives_the_same_dataset_too(raw):
+    save(raw / "mesh.ply", MESH)
+    with bopkit.Writer(raw.parent / "out", models={1: raw / "mesh.ply"}, model_unit="mm", workers=1) as writer:
+        for im_id, (rgb, depth, poses) in enumerate(SHOTS):
+            labels = {"obj_id": 1, "cam_R_m2c": poses[1][:3, :3], "cam_t_m2c": poses[1][:3, 3]}
+            writer.add("train", 0, im_id, rgb=rgb, depth=depth, cam_K=K, **labels)
+    assert_contract(raw.parent / "out")
 
 
 def test_the_contract_covers_every_converter():
-    """It leaves out ego, whose poses come from two tracks to align: test_ego.py holds those against the truth."""
-    assert BUILT_IN.keys() - {layout.__name__ for layout in LAYOUTS} == {"ego"}
+    assert BUILT_IN.keys() <= {"ego", *(layout.__name__ for layout in LAYOUTS)}
     assert schemas.schema("capture")["properties"]["rig"]["enum"] == RIGS
 
 

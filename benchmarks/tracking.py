@@ -37,7 +37,7 @@ def _open3d_poses(take: Path, job: dict) -> Iterator[np.ndarray]:
         cloud = cloud.crop(open3d.geometry.AxisAlignedBoundingBox(pose[:3, 3] - 150, pose[:3, 3] + 150))
         cloud.estimate_normals(open3d.geometry.KDTreeSearchParamKNN(10))
         model = open3d.geometry.PointCloud(vectors(points_mm[normals @ pose[:3, :3].T @ pose[:3, 3] < 0]))
-        for reach_mm in _PEER_REACHES_MM:
+        for reach_mm in _PEER_REACHES_MM if cloud.has_points() else ():
             method = icp.TransformationEstimationPointToPlane(icp.TukeyLoss(reach_mm))
             pose = icp.registration_icp(model, cloud, reach_mm, pose, method, ten_steps).transformation
         yield pose

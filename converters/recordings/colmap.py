@@ -82,7 +82,7 @@ def _read_footage(config: Config, sequence: RawSequence, survey: Survey) -> Stor
     file = (
         None if has_own_camera(config, sequence) else chosen_file(config, sequence.folder, find_models(sequence.folder))
     )
-    return StoredFootage(None, file and read_cameras(file))
+    return StoredFootage(None, read_cameras(file) if file else None)
 
 
 def read_cameras(images_file: Path) -> dict[str, StoredCamera]:

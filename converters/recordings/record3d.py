@@ -115,7 +115,7 @@ def _packed_frames(holder: Path, lens: Lens, times_ns: Mapping[str, int]) -> Sto
     footage, frames = without_halves(holder, colours, depths), []
     for stem in sorted(colours.keys() - footage.left_out, key=int):
         file = depths.get(stem)
-        depth = file and registered(file.path, PackedDepth(file, size), size, DEPTH_SCALE, lens)
+        depth = registered(file.path, PackedDepth(file, size), size, DEPTH_SCALE, lens) if file else None
         frames.append(RawFrame(stem, int(stem), PackedJpeg(colours[stem], shape), depth, {}, times_ns.get(stem)))
     unread = [noun for ending, noun in _UNREAD.items() if any(name.endswith(ending) for name in files)]
     warnings = [f"{holder}: left out its {' and its '.join(unread)}"] * bool(unread)

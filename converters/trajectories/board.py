@@ -18,12 +18,13 @@ FROM_BOARD = "measured from a ChArUco board"
 
 
 def follow_board(config: Config, folder: Path, footage: Footage, survey: Survey) -> CameraPath:
-    locate = partial(_locate_and_keep, read_board(config), footage.lens, survey.keep)
-    found = survey("Finding the board", locate, [frame.colour for frame in footage.frames])
+    locate = partial(_locate_and_keep, read_board(config), survey.keep)
+    found = survey("Finding the board", locate, [(footage.lens_of(frame), frame.colour) for frame in footage.frames])
     return board_path(folder, {frame.stem: sighting for frame, sighting in zip(footage.frames, found, strict=True)})
 
 
-def _locate_and_keep(board: Board, lens: Lens, keep: Callable[[Image], None], colour: Image) -> Document:
+def _locate_and_keep(board: Board, keep: Callable[[Image], None], shot: tuple[Lens, Image]) -> Document:
+    lens, colour = shot
     sighting = locate_board(board, lens, colour.pixels())
     keep(lens.undistorted(colour))
     return sighting

@@ -13,7 +13,6 @@ from bopkit.model import Survey
 
 _FAR_BETTER, _RESIDUAL_RATIO = 0.15, 2.5  # by which another reading has to win
 _FITS = 0.03  # the residual of a reading that fits at all, as a share of the scene's distance
-_FAR_OFF = 0.05  # and of one that is off by more than any sensor's noise
 _NEAR_UNIT = 0.1
 _STILL = 0.5  # the misfit up to which the camera may have stood still
 _MEASURED = Convention("world_to_camera", "opencv", 1.0)
@@ -49,7 +48,8 @@ def confirmed(config: Config, path: CameraPath, footage: Footage, survey: Survey
         poses = {stem: scaled(pose, declared.factor) for stem, pose in path.cam_T_world.items()}
         path = replace(path, cam_T_world=poses, source=f"{path.source} and scaled to depth")
     # A background that stands still is no fault: the path may well be relative to a turntable.
-    if distance_mm and declared.residual_mm > _FAR_OFF * distance_mm and still_misfit > _STILL:
+    explains_nothing = still_misfit > _STILL and declared.misfit > still_misfit - CLEARLY_BETTER
+    if distance_mm and explains_nothing and declared.residual_mm > _FITS * distance_mm:
         warnings.append(
             f"{path.file}: depth fits neither this path nor another reading of it; check it and the intrinsics"
         )

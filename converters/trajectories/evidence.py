@@ -87,7 +87,7 @@ class _Pairs:
         self._footage = Footage(sample.lens, sample.frames, sample.depth_scale)
         self._images: dict[int, RgbdImage] = {}
         anchors = np.unique(np.linspace(0, count - 1, 4 if sample.convention.mm_per_unit else 6).astype(int)).tolist()
-        depths_mm = np.concatenate([np.ravel(self._image(anchor).depth_mm)[::97] for anchor in anchors])
+        depths_mm = np.concatenate([np.asarray(self._image(anchor).depth_mm).flat[::97] for anchor in anchors])
         self.distance_mm = float(np.median(depths_mm[depths_mm > 0])) if depths_mm.any() else 0.0
         self._indices = sorted({tuple(sorted((anchor, self._partner(anchor)))) for anchor in anchors})
         self.still_misfit = self.fit(sample.convention, is_still=True).misfit

@@ -36,8 +36,9 @@ def shape_turns(model: PreparedModel) -> Floats:
 
     def gaps(turns: Floats) -> Floats:
         moved_mm = some_mm @ turns[:, :3, :3].transpose(0, 2, 1) + turns[:, None, :3, 3]
-        distances: Floats = np.minimum(tree.query(moved_mm / model.diameter_mm, distance_upper_bound=0.1)[0], 0.1)
-        return distances.mean(axis=1)
+        distances = np.minimum(tree.query(moved_mm / model.diameter_mm, distance_upper_bound=0.1)[0], 0.1)
+        means: Floats = distances.mean(axis=1)
+        return means
 
     def turns_about(axes: Floats, angles: Floats) -> Floats:
         along_mm = points_mm @ axes.T

@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
     @property
     def is_convincing(self) -> bool:
         """Whether the pose explains an object well, and not just a part of a larger one."""
-        worth = self.score / max(np.count_nonzero(self.samples >= 0), _FEW_PIXELS)
+        worth = self.score / max(int((self.samples >= 0).sum()), _FEW_PIXELS)
         return bool(worth - 1.5 * self.edgeless_share > _LEAST_WORTH)
 
 

@@ -2,6 +2,7 @@
 
 Run `python -m benchmarks.clicks --peer-python VENV/bin/python`, with open3d and opencv-contrib-python-headless in VENV.
 A pose is right if its MSSD is under 0.1 diameters. Every method has one thread.
+The sets other than the default take minutes, because PPF has to be trained on each of their meshes.
 """
 
 import os
@@ -72,7 +73,7 @@ def rank_of_truth(click: Click, model: PreparedModel, poses: list) -> float:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--peer-python", type=Path, help="without it, only bopkit runs")
-    arguments.add_argument("--sets", nargs="+", choices=SETS, default=["lmo", "mustard"])
+    arguments.add_argument("--sets", nargs="+", choices=SETS, default=["mustard"])
     arguments.add_argument("--off-centre", type=int, default=0, help="further clicks anywhere on each instance")
     arguments.add_argument("--most", type=int, help="clicks of each set")
     options = arguments.parse_args()

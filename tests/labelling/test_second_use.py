@@ -29,6 +29,7 @@ def test_renamings_and_exclusions_need_no_new_labels(labelled):
     (labelled / "table").rename(labelled / "desk")
     edit_text(labelled / "sequences.csv", "table", "desk")
     edit_text(labelled / "capture.toml", "objects.bracket", "objects.angle")
+    edit_text(labelled / "capture.toml", "objects.wedge", "objects.bracket")
     (labelled / "desk/exclude.txt").write_text("0")  # the key frame
     assert_right(labelled, range(1, 12))
 

@@ -5,7 +5,7 @@ A check is a few figures and not a hash, so that another machine's rounding, or 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from msgspec.structs import replace
@@ -49,12 +49,12 @@ def keys_check(key_frames: Mapping[str, KeyFrame]) -> float:
     return round(sum(pose_check(as_transform(key.cam_T_model)) + key.is_exact for key in key_frames.values()), _DIGITS)
 
 
-class _MeshChecks(dict[str, tuple[float, ...]]):
-    def __init__(self, models: Sequence[ObjectModel]) -> None:
-        self._models = {model.name: model for model in models}
+class MeshChecks:
+    """The `mesh_check` of each object by name, made when it is first asked for."""
 
-    def __missing__(self, name: str) -> tuple[float, ...]:
-        return self.setdefault(name, mesh_check(self._models[name]))
+    def __init__(self, models: Sequence[ObjectModel]) -> None:
+        by_name = {model.name: model for model in models}
+        self.of = cache(lambda name: mesh_check(by_name[name]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +78,8 @@ class PresentTake:
         return {stem: pose_check(cam_T_world) for stem, cam_T_world in self.cam_T_world.items()}
 
     @cached_property
-    def _mesh_checks(self) -> _MeshChecks:
-        return _MeshChecks(self.models)
+    def _mesh_checks(self) -> MeshChecks:
+        return MeshChecks(self.models)
 
     @cached_property
     def _image_checks(self) -> dict[str, float]:
@@ -88,7 +88,7 @@ class PresentTake:
     def basis(self, name: str) -> Basis:
         camera, distortion = self.footage.lens.camera, self.footage.lens.distortion
         lens = [camera.fx, camera.fy, camera.cx, camera.cy, *np.trim_zeros(np.multiply(distortion, 1000), "b")]
-        return Basis(self._mesh_checks[name], tuple(np.round(lens, _DIGITS).tolist()))
+        return Basis(self._mesh_checks.of(name), tuple(np.round(lens, _DIGITS).tolist()))
 
     def image_check(self, stem: str) -> float:
         """Average a frame's depth in millimetres, so that a new depth unit shows too, or else its colours."""

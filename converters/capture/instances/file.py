@@ -11,7 +11,7 @@ import orjson
 from msgspec.structs import replace
 
 from bopkit import schemas
-from bopkit.converters.capture.instances.checks import is_same, mesh_check
+from bopkit.converters.capture.instances.checks import MeshChecks, is_same
 from bopkit.converters.capture.instances.records import InstanceRecord, Matrix, SequenceLabels, SuppliedEdit
 from bopkit.converters.capture.objects import ObjectIndex
 from bopkit.converters.listing import child, fold, require_exact_name
@@ -44,22 +44,27 @@ def read_labels(folder: Path, models: Sequence[ObjectModel]) -> SequenceLabels:
         ids = [record.id for record in labels.instances if record.id]
         if len(set(ids)) < len(ids):
             raise DataError("two instances have one id", "Remove the id of the one that you copied.")
+        objects, meshes = ObjectIndex.of(models), MeshChecks(models)
         free_ids = count(max([0, *ids]) + 1)
         instances = [
-            replace(_normalised(record, models), id=record.id or next(free_ids), frames=_by_stem(record.frames))
+            replace(
+                _normalised(record, objects, meshes), id=record.id or next(free_ids), frames=_by_stem(record.frames)
+            )
             for record in labels.instances
         ]
         dropped = tuple((fold(first), fold(last)) for first, last in labels.dropped)
-        return SequenceLabels(dropped, tuple(_normalised(edit, models) for edit in labels.supplied), tuple(instances))
+        return SequenceLabels(
+            dropped, tuple(_normalised(edit, objects, meshes) for edit in labels.supplied), tuple(instances)
+        )
 
 
-def _normalised(record: Record, models: Sequence[ObjectModel]) -> Record:
+def _normalised(record: Record, objects: ObjectIndex, meshes: MeshChecks) -> Record:
     matrices = {f"key frame {stem}": key.cam_T_model for stem, key in record.key_frames.items()}
     if isinstance(record, InstanceRecord):
         matrices |= {f"frame {stem}": label.cam_T_model for stem, label in record.frames.items() if label.cam_T_model}
         matrices |= {"world_T_model": record.world_T_model} if record.world_T_model else {}
     _require_rigid(record.object, matrices)
-    return replace(record, object=_present_name(record, models), key_frames=_by_stem(record.key_frames))
+    return replace(record, object=_present_name(record, objects, meshes), key_frames=_by_stem(record.key_frames))
 
 
 def _require_rigid(name: str, matrices: Mapping[str, Matrix]) -> None:
@@ -70,16 +75,17 @@ def _require_rigid(name: str, matrices: Mapping[str, Matrix]) -> None:
         raise DataError("this is not a rigid transform", hint, place=f"{list(matrices)[row]} of {name}")
 
 
-def _present_name(record: Record, models: Sequence[ObjectModel]) -> str:
-    """Find the object by its name or, since it may have been renamed, by its mesh."""
-    objects = ObjectIndex.of(models)
-    if (obj_id := objects.find(record.object)) is not None:
+def _present_name(record: Record, objects: ObjectIndex, meshes: MeshChecks) -> str:
+    """Find the object by its name, unless its mesh shows that it was renamed."""
+    obj_id, saved = objects.find(record.object), record.checks.mesh
+    if obj_id is not None and (not saved or is_same(saved, meshes.of(objects.names[obj_id]))):
         return objects.names[obj_id]
-    alike = [model.name for model in models if is_same(record.checks.mesh, mesh_check(model))]
-    if len(alike) != 1:
+    if len(alike := [name for name in objects.names.values() if is_same(saved, meshes.of(name))]) == 1:
+        return alike[0]
+    if obj_id is None:
         hint = f"capture.toml has {some(objects.names.values(), 20)}. Correct the name here, or remove the instance."
         raise DataError(f"{record.object!r} is not an object", hint)
-    return alike[0]
+    return objects.names[obj_id]
 
 
 def _by_stem(values: Mapping[str, Value]) -> dict[str, Value]:

@@ -79,18 +79,18 @@ def describe_labels(accounts: Sequence[LabelAccount]) -> tuple[str, Document]:
         "frames_dropped": sum(account.dropped for account in accounts),
         "frames_left_out": sum(account.left_out for account in accounts),
     }
-    how = f"{'made' if records else 'reviewed'} with `bopkit label` in {counted(len(accounts), 'sequence')}"
+    how = f"{'made' if records else 'reviewed'} with bopkit label in {counted(len(accounts), 'sequence')}"
     if records:
         how += f", from {counted(counts['clicks'], 'click')} and {counted(counts['key_frames'], 'key frame')}"
         how += f" for {resting:,} resting and {counts['tracked_instances']:,} tracked instances"
     sentences = [how]
     sentences += [f"The camera's path was {', or '.join(paths)}"] * bool(paths)
-    sentences += [f"{counted(counts['corrected_poses'], 'supplied pose')} had to be corrected"] * bool(
+    sentences += [f"It corrected {counted(counts['corrected_poses'], 'supplied pose')}"] * bool(
         counts["corrected_poses"]
     )
     sentences.append(
-        f"Of {counted(counts['frames'], 'frame')}, {counts['frames_left_out']:,} were left out as lost or doubtful"
-        f" and {counts['frames_dropped']:,} were dropped by hand"
+        f"Of {counted(counts['frames'], 'frame')}, it left out {counts['frames_left_out']:,} as lost or doubtful"
+        f" and {counts['frames_dropped']:,} on request"
     )
     fit = {}
     if len(residuals_mm):

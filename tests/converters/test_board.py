@@ -59,6 +59,9 @@ def test_a_turntable_gives_true_poses_and_names_a_frame_without_a_board(tmp_path
     assert sorted(errors) == [0, 1, 2, 3, 5]
     assert (np.array(list(errors.values())) < (1, 0.3)).all()
     assert any("4  # no board found" in warning for warning in result.warnings)
+    result = bopkit.convert(raw, tmp_path / "out", stride=3, workers=1)
+    assert sorted(converted_errors(tmp_path / "out", BRACKET, truth)) == [0, 3]
+    assert not any("no board" in warning for warning in result.warnings)
 
 
 @pytest.mark.slow

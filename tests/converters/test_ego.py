@@ -106,6 +106,13 @@ def test_frames_with_a_lost_object_are_left_out_and_reported(converted):
 
 
 @pytest.mark.slow
+def test_a_stride_and_a_range_keep_the_ids(raw):
+    (raw / "swing/exclude.txt").write_text("0-2")
+    frames = read_json(scene_of(convert(raw, stride=2)) / "scene_gt.json")
+    assert list(map(int, frames)) == [frame for frame in KEPT if frame > 2 and frame % 2 == 0]
+
+
+@pytest.mark.slow
 def test_lost_frames_can_be_kept(raw):
     edit(raw / "capture.toml", "[mocap]", "[mocap]\nkeep_lost_frames = true")
     out = convert(raw)

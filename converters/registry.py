@@ -15,6 +15,7 @@ from bopkit.converters.capture.supplied.reading import supplied_poses
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.converters.layouts.unread import require_not_unread
 from bopkit.converters.listing import child
+from bopkit.converters.recordings.layouts import recording_at
 from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Split, Survey
 from bopkit.storage.output import require_finished
@@ -124,7 +125,9 @@ def _undescribed(raw: Path) -> BopkitError:
     sequences = find_folders(raw, rig.is_sequence)
     if sequences and not any(map(supplied_poses, sequences)):
         hint = f"{init} If it has no object poses yet, `bopkit label {raw}` then makes them from a few clicks."
-        return BopkitError(f"there are images, but no {CAPTURE_FILE} and no poses.csv", hint, raw)
+        named = sorted({layout.name for layout in map(recording_at, sequences) if layout})
+        found = f"is {' and '.join(named)}" if named else "are images"
+        return BopkitError(f"there {found}, but no {CAPTURE_FILE} and no poses.csv", hint, raw)
     looked_for = "".join(f"\n  {layout.LOOKS_FOR}" for layout in _layouts(has_config=False))
     hint = f"{init} Any other layout can go through `bopkit.Writer`. These were looked for:{looked_for}"
     return BopkitError(f"there is no {CAPTURE_FILE}, and no layout that bopkit knows", hint, raw)

@@ -19,7 +19,9 @@ from bopkit.converters.capture.supplied.table import POSES_FILE, TRANSLATION
 from bopkit.converters.formats.images import COLOUR_SUFFIXES, RawImage
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
 from bopkit.converters.listing import child, files_by_stem
+from bopkit.converters.recordings.layouts import recording_at
 from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER
+from bopkit.converters.trajectories.sources import path_files
 from bopkit.errors import BopkitError, some
 from bopkit.storage.files import InputFile, is_clutter
 
@@ -49,6 +51,12 @@ _CAMERA_LINES = """\
 # cx = 0.0  # ?
 # cy = 0.0  # ?
 # distortion = [0.0, 0.0, 0.0, 0.0, 0.0]  # k1, k2, p1, p2, k3, if the images are distorted
+"""
+
+_RECORDING_LINES = """\
+# depth = "mm"  # only if the recording's layout does not fix it
+
+# The recordings bring their own camera (docs/trajectories.md).
 """
 
 _POSES_LINES = """
@@ -115,8 +123,11 @@ def draft_camera_rig(sequences: Sequence[Path], protocol: str = "") -> RigDraft:
         size_lines=_image_size(sequences),
     )
     lines += _POSES_LINES * bool(posed) + _DIRECTION_LINE * bool(supplied) + _CAMERA_LINE * bool(with_path)
-    placing = _IN_WORLD_LINE * bool(with_path)
-    if unposed := natsorted(folder.name for folder in set(sequences).difference(posed)):
+    if not posed and all(map(recording_at, sequences)):  # `convert` asks for the little that some of them lack
+        lines = _RECORDING_LINES
+    tracked = list(filter(path_files, sequences))
+    placing = _IN_WORLD_LINE * bool(tracked)
+    if unposed := natsorted(folder.name for folder in set(sequences).difference(posed, tracked)):
         return RigDraft(
             protocol, lines + _BOARD_LINES.format(names=some(map(_quoted, unposed), 3)), placing + _ON_BOARD_LINE
         )

@@ -59,11 +59,14 @@ def test_the_contract_covers_every_layout(tmp_path):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_bare_recording_can_be_its_own_capture(name, take):
+def test_a_bare_recording_is_named_and_can_be_its_own_capture(name, take):
     settings = WRITERS[name](take, WALK)
+    with pytest.raises(BopkitError, match=f"{recording_at(take).name}.*bopkit init.*bopkit label"):
+        bopkit.convert(take, take.parent / "out")
     write_capture(take, placed=False)
     (take / "capture.toml").unlink()
     bopkit.init(take)
+    assert not any(word in (take / "capture.toml").read_text() for word in ("fx", "[board]"))
     assert (take / "sequences.csv").read_text().splitlines()[1:] == ["take,train,0"]
     assert len(read_take(take, settings)[1].cam_T_world) == 8
 

@@ -95,7 +95,7 @@ class TableTake:
             )
         ]
         spots_mm = random.permutation([(x, y, 0) for x in (-160, 0, 160) for y in (-160, 0, 160)])
-        bodies = [
+        bodies: list[tuple[Prop, Floats]] = [
             (prop, turned(random.uniform(0, 360), spot_mm) @ turned(0, -prop.mesh.vertices_mm.mean(axis=0) * (1, 1, 0)))
             for prop, spot_mm in zip([*_PLACED, *boxes], spots_mm, strict=False)
         ]

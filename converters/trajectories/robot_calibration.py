@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from bopkit.errors import DataError, counted
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.poses import invert, nearest_rotation, rigid
+from bopkit.geometry.poses import invert, rigid
 
 _FEWEST_POSES, _MOST_POSES = 5, 300
 _LEAST_SWAY_DEG = 1.5  # of the flange's steadiest direction
@@ -41,14 +41,7 @@ def calibrate_hand_eye(base_T_flange: Floats, cam_T_world: Floats) -> CameraMoun
     step = -(-len(base_T_flange) // _MOST_POSES) or 1
     base_T_flange, cam_T_world = base_T_flange[::step], cam_T_world[::step]
     require_telling(base_T_flange)
-    flange_T_base, probes_world = invert(base_T_flange), invert(cam_T_world) @ _PROBES_MM
-    parts = (
-        list(part.copy()) for poses in (cam_T_world, flange_T_base) for part in (poses[:, :3, :3], poses[:, :3, 3:])
-    )
-    world_R_base, world_t_base, cam_R_flange, cam_t_flange = cv2.calibrateRobotWorldHandEye(*parts)
-    guesses = rigid(
-        [nearest_rotation(world_R_base), nearest_rotation(cam_R_flange)], [world_t_base.ravel(), cam_t_flange.ravel()]
-    )
+    guesses, probes_world = _closed_form(invert(base_T_flange), cam_T_world), invert(cam_T_world) @ _PROBES_MM
 
     def corrected(steps: Floats) -> Floats:
         turns, moves_mm = steps.reshape(2, 2, 3)
@@ -56,14 +49,23 @@ def calibrate_hand_eye(base_T_flange: Floats, cam_T_world: Floats) -> CameraMoun
 
     def errors_mm(steps: Floats) -> Floats:
         world_T_base, cam_T_flange = corrected(steps)
-        return (world_T_base @ base_T_flange @ invert(cam_T_flange) @ _PROBES_MM - probes_world)[:, :3]
+        return np.ravel((world_T_base @ base_T_flange @ invert(cam_T_flange) @ _PROBES_MM - probes_world)[:, :3].T)
 
-    fit = least_squares(
-        lambda steps: errors_mm(steps).ravel(), np.zeros(12), loss="soft_l1", x_scale="jac", max_nfev=60
-    )
-    error_mm = float(np.median(np.linalg.norm(errors_mm(fit.x), axis=1)))
+    fit = least_squares(errors_mm, np.zeros(12), loss="soft_l1", x_scale="jac", max_nfev=60)
+    error_mm = float(np.median(np.linalg.norm(fit.fun.reshape(-1, 3, len(cam_T_world)), axis=1)))
     if error_mm > _MOST_ERROR_MM:
         cause = f"wherever the camera is on the flange, these poses miss its own motion by {error_mm:.0f} mm"
         hint = "Check [units] pose and [robot], and that each row is the flange's pose in the base at its image's time."
         raise DataError(cause, hint)
     return CameraMount(invert(corrected(fit.x)[1]), error_mm)
+
+
+def _closed_form(flange_T_base: Floats, cam_T_world: Floats) -> Floats:
+    """Return world_T_base and cam_T_flange by Shah's linear method."""
+    world_R_base, world_t_base, cam_R_flange, cam_t_flange = cv2.calibrateRobotWorldHandEye(
+        [pose[:3, :3] for pose in cam_T_world],
+        [pose[:3, 3:] for pose in cam_T_world],
+        [pose[:3, :3] for pose in flange_T_base],
+        [pose[:3, 3:] for pose in flange_T_base],
+    )
+    return rigid([world_R_base, cam_R_flange], [world_t_base.ravel(), cam_t_flange.ravel()])

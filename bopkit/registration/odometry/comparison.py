@@ -66,11 +66,11 @@ class FrameComparison:
         return np.bincount(patches, changes)[patches] / (np.bincount(patches, self.is_agreeing)[patches] + _FEW_POINTS)
 
     def _errors(self, found: Floats) -> Floats:
-        return np.array([found[:, GAP], found[:, GREY] - self._expected_greys]) / self._spreads
+        return np.asarray([found[:, GAP], found[:, GREY] - self._expected_greys] / self._spreads)
 
     @cached_property
     def is_measured(self) -> Bools:
-        return np.isfinite(self._current_errors[0])
+        return np.isfinite(self._found[:, GAP])
 
     @cached_property
     def is_agreeing(self) -> Bools:

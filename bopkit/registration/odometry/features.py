@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from bopkit.geometry.arrays import Floats, Ints
+from bopkit.geometry.arrays import Array, Floats, Ints
 from bopkit.geometry.poses import rigid
 from bopkit.registration.odometry.pyramids import PyramidLevel
 
@@ -20,7 +20,7 @@ class ImageFeatures:
     matrix: Floats
     pixels: Floats
     points_mm: Floats
-    descriptors: Floats
+    descriptors: Array
 
     @classmethod
     def of(cls, level: PyramidLevel) -> "ImageFeatures":
@@ -54,6 +54,6 @@ def guess_motion(a: ImageFeatures, b: ImageFeatures, matches: Ints) -> Floats | 
     if not is_found or len(inliers) < FEWEST_MATCHES:
         return None
     # RANSAC's own last fit, by EPnP, is unsteady when the points lie on one table.
-    kept = inliers.ravel()
+    kept = inliers.ravel().astype(int)
     turn, move_mm = cv2.solvePnPRefineLM(points_mm[kept], pixels[kept], b.matrix, None, turn, move_mm)
     return rigid(cv2.Rodrigues(turn)[0], move_mm.ravel())

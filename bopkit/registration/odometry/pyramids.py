@@ -1,6 +1,6 @@
 """A frame at the few small sizes at which it is aligned, and the points that a key frame is aligned by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import cv2
@@ -23,14 +23,14 @@ _LEAST_CONTRAST = 2.5  # levels for each pixel; less may be noise
 
 class PyramidLevel(NamedTuple):
     camera: Pinhole
-    grey: Floats
+    grey: Array
     per_mm: Floats  # the inverse of depth, which is linear across a plane, or NaN
 
     def points_mm(self, pixels: Array) -> Floats:
         """Return the points at (N, 2) pixels, with NaN where there is no depth."""
         columns, rows = np.rint(pixels).astype(int).T
         rays = (pixels - (self.camera.cx, self.camera.cy)) / (self.camera.fx, self.camera.fy)
-        return np.column_stack([rays, np.ones(len(rays))]) / self.per_mm[rows, columns, None]
+        return np.asarray(np.column_stack([rays, np.ones(len(rays))]) / self.per_mm[rows, columns, None])
 
 
 Pyramid = list[PyramidLevel]
@@ -74,8 +74,7 @@ class SurfacePoints:
         return len(self.points_mm)
 
     def only(self, kept: Bools) -> "SurfacePoints":
-        parts = self.points_mm, self.normals, self.greys, self.contrasts, self.uphill_mm, self.patches
-        return SurfacePoints(*(part[kept] for part in parts))
+        return SurfacePoints(*(getattr(self, field.name)[kept] for field in fields(self)))
 
 
 def surface_points(pyramid: Pyramid) -> list[SurfacePoints]:

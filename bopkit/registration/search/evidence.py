@@ -26,7 +26,7 @@ _FEW_PIXELS = 80  # fewer than which could be anything
 _CLICK_PX = 2  # how near to the click the pose must explain a pixel
 
 
-class Evidence(NamedTuple):
+class ClickEvidence(NamedTuple):
     score: float  # in pixels of the surroundings
     edgeless_share: float  # of the outline that agrees with the depth, where the depth shows no edge
     has_click: bool
@@ -39,7 +39,7 @@ class Evidence(NamedTuple):
         return bool(worth - 1.5 * self.edgeless_share > _LEAST_WORTH)
 
 
-def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings, thinning: int = 1) -> Evidence:
+def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings, thinning: int = 1) -> ClickEvidence:
     """Weigh a pose. The model's samples are drawn in place of its mesh, at `thinning` times their spacing."""
     some = slice(len(model.samples.points_mm) // thinning**2)
     points_mm, normals = model.samples.points_mm[some], model.samples.normals[some]
@@ -55,7 +55,7 @@ def evidence_for(model: PreparedModel, cam_T_model: Floats, around: Surroundings
     outline, edgeless = _outline(normals, cam_T_model, drawn_mm, samples, *seen)
     at_click = tuple(slice(max(at - _CLICK_PX, 0), at + _CLICK_PX + 1) for at in around.clicked)
     score -= _NO_EDGE * edgeless + _SUNK * sunk_share * area
-    return Evidence(score, edgeless / (outline + 20), bool((samples[at_click] >= 0).any()), samples)
+    return ClickEvidence(score, edgeless / (outline + 20), bool((samples[at_click] >= 0).any()), samples)
 
 
 @lru_cache(16)

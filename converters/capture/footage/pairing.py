@@ -56,7 +56,7 @@ def in_capture_order(stems: Collection[str]) -> Collection[str]:
     return OrderedNames(sorted(stems, key=times.times_ns.__getitem__)) if times else stems
 
 
-class Pairs(NamedTuple):
+class StreamPairs(NamedTuple):
     partners: dict[str, str]  # stems of the second stream, by those of the first
     tolerance_ns: int | None = None  # if they were paired by time
 
@@ -72,12 +72,12 @@ class Pairing:
     tolerance_ms: float | None = None
     time_unit: str | None = None
 
-    def pair(self, first: Collection[str], second: Collection[str], excluded: Collection[str] = ()) -> Pairs:
+    def pair(self, first: Collection[str], second: Collection[str], excluded: Collection[str] = ()) -> StreamPairs:
         """Pair the folded stems. Some may be left over, but no pair is a guess."""
         if self.method == "order":
-            return Pairs(self._in_order(first, second))
+            return StreamPairs(self._in_order(first, second))
         if self.method is None and not (set(first) ^ set(second)).difference(excluded):
-            return Pairs({stem: stem for stem in first if stem in second})
+            return StreamPairs({stem: stem for stem in first if stem in second})
         times = read_times(first, self.time_unit), read_times(second, self.time_unit)
         if times[0] and times[1]:
             return self._by_time_or_counter(times[0], times[1])
@@ -85,7 +85,7 @@ class Pairing:
             hint = 'Set time = "s", "ms", "us" or "ns" under [units] in capture.toml.'
             raise DataError("not every name has a time of its own in a known unit", hint, self.folder)
         keys = [{stem: frame_key(stem) for stem in stems} for stems in (first, second)]
-        return Pairs(self._by_key(*keys))
+        return StreamPairs(self._by_key(*keys))
 
     def require_whole(
         self, first: Collection[str], second: Collection[str], partners: Mapping[str, str], excluded: Collection[str]
@@ -129,18 +129,18 @@ class Pairing:
                 raise DataError(f"the files pair in several ways: {readings}", "Keep one of them here.", self.folder)
         return partners
 
-    def _by_time_or_counter(self, first: NamedTimes, second: NamedTimes) -> Pairs:
+    def _by_time_or_counter(self, first: NamedTimes, second: NamedTimes) -> StreamPairs:
         has_counters = all(len(set(side.rests.values())) == len(side.rests) > 1 for side in (first, second))
         counted = self._by_key(first.rests, second.rests) if has_counters else {}
         if self.method == "name":
-            return Pairs(counted or {stem: stem for stem in first.times_ns if stem in second.times_ns})
+            return StreamPairs(counted or {stem: stem for stem in first.times_ns if stem in second.times_ns})
         timed = self._by_time(first.times_ns, second.times_ns)
         if self.method is None and any(counted.get(stem, other) != other for stem, other in timed.partners.items()):
             cause = _described({"by name": counted, "by time": timed.partners})
             raise DataError(cause, f'Set pairing = "name" or "time" {self._where}.', self.folder)
         return timed
 
-    def _by_time(self, first: Mapping[str, int], second: Mapping[str, int]) -> Pairs:
+    def _by_time(self, first: Mapping[str, int], second: Mapping[str, int]) -> StreamPairs:
         ours, theirs = (sorted(times, key=times.__getitem__) for times in (first, second))
         our_ns, their_ns = sorted(first.values()), sorted(second.values())
         stated = self.tolerance_ms
@@ -158,7 +158,7 @@ class Pairing:
                 before, after = ({names[index]: others[later + step] for index, later in ties} for step in (-1, 0))
                 cause = _described({"with the image before": before, "with the image after": after})
                 raise DataError(cause, f'Set pairing = "order", or "time" for the nearer, {self._where}.', self.folder)
-        return Pairs({ours[index]: theirs[other] for index, other in sorted(pairs.items())}, tolerance_ns)
+        return StreamPairs({ours[index]: theirs[other] for index, other in sorted(pairs.items())}, tolerance_ns)
 
 
 def _ties(times_ns: Sequence[int], others_ns: Sequence[int], tolerance_ns: int) -> list[tuple[int, int]]:

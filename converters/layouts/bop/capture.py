@@ -119,8 +119,6 @@ def _entry(source: SceneFolders, folder: SceneFolder) -> SceneEntry:
 
 
 def _chosen_scenes(sources: Sequence[SceneFolders], subset: Subset) -> set[SceneFolder]:
-    if subset.stride < 1:
-        raise BopkitError(f"the stride is {subset.stride}", "Give 1 or more.")
     wanted = {folder for source in sources for split in source.some_splits(subset.splits) for folder in split.folders}
     conditions = {folder: _entry(source, folder).conditions for source in sources for folder in source.folders}
     return require_some(matching(conditions, subset.where) & wanted)

@@ -46,7 +46,7 @@ class WaitingFrame(NamedTuple):
 
 
 @dataclass(slots=True)
-class Placement:
+class GivenPlacement:
     """A pose as a file of the capture gives it, from the frame of the user's mesh."""
 
     model: ObjectModel
@@ -69,12 +69,12 @@ class Placement:
 
 def find_placements(
     config: Config, sequences: Iterable[tuple[RawSequence, Footage]], survey: Survey
-) -> dict[str, Placement]:
+) -> dict[str, GivenPlacement]:
     """Name a placement of capture.toml by its object, and an instance as SEQUENCE/OBJECT/ID."""
     models = {model.obj_id: model for model in read_objects(config)[0]}
     objects, rng = ObjectIndex.of(list(models.values())), np.random.default_rng(0)
     prepared = cache(lambda obj_id: PreparedModel.of(models[obj_id]))
-    found: dict[str, Placement] = {}
+    found: dict[str, GivenPlacement] = {}
     for sequence, footage in sequences:
         labels, board = read_labels(sequence.folder, list(models.values())), board_for(config, sequence)
         resting = [record for record in labels.instances if record.world_T_model]
@@ -83,16 +83,16 @@ def find_placements(
         path = None if board or (is_supplied and not resting) else read_camera_path(config, sequence, footage, survey)
         if not (board or path):
             continue
-        here: dict[str, Placement] = {}
+        here: dict[str, GivenPlacement] = {}
         if key := None if is_supplied else placement_key(path) if path else ON_BOARD:
             for obj_id, pose in _in_config(config, objects, sequence, key, labels):
                 name = objects.names[obj_id]
                 name += f" ({key})" * (name in found and found[name].key != key)
-                here[name] = Placement(models[obj_id], prepared(obj_id), pose, config.path, key, None, board)
+                here[name] = GivenPlacement(models[obj_id], prepared(obj_id), pose, config.path, key, None, board)
         for record in resting:
             (obj_id,) = (obj_id for obj_id, name in objects.names.items() if name == record.object)
             pose, file = as_transform(record.world_T_model or ()), labels_file(sequence.folder)
-            instance = Placement(models[obj_id], prepared(obj_id), pose, file, IN_WORLD, record.id, board)
+            instance = GivenPlacement(models[obj_id], prepared(obj_id), pose, file, IN_WORLD, record.id, board)
             here[f"{sequence.name}/{record.object}/{record.id}"] = instance
         dropped = labels.dropped_frames(frame.stem for frame in footage.frames)
         usable = [frame for frame in footage.frames if frame.depth and frame.stem not in dropped]
@@ -115,7 +115,11 @@ def _in_config(
 
 
 def _waiting(
-    placement: Placement, footage: Footage, frames: list[RawFrame], path: CameraPath | None, rng: np.random.Generator
+    placement: GivenPlacement,
+    footage: Footage,
+    frames: list[RawFrame],
+    path: CameraPath | None,
+    rng: np.random.Generator,
 ) -> list[WaitingFrame]:
     bare = replace(footage, frames=(), warnings=(), left_out=frozenset(), used=())
     if path is None:  # at random, because a fixed stride can fall in step with a turntable

@@ -20,7 +20,7 @@ from bopkit.errors import BopkitError, DataError, counted
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import angle_between_deg, invert, transform_points
 from bopkit.labelling.refining.board import above_board, board_height_mm
-from bopkit.labelling.refining.placements import Placement, WaitingFrame, find_placements
+from bopkit.labelling.refining.placements import GivenPlacement, WaitingFrame, find_placements
 from bopkit.registration.fit import PosedImage, depth_and_lens
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.resting import MOST_VIEWS, Freedom, box_around, cropped, refine_resting
@@ -75,7 +75,7 @@ class Refinement:
         return self.board_T_model
 
 
-class _Agreement(NamedTuple):
+class _DepthAgreement(NamedTuple):
     residual_mm: float  # the median of |captured - rendered| over the model's pixels
     share: float  # of those pixels, the ones within a sensor's error
     contradicting_views: int  # these see through the model, which no occluder explains
@@ -98,7 +98,7 @@ def refine(raw: StrPath, *, workers: int | None = None, progress: Progress | Non
         return {name: _refine(one, _views(raw, name, one, executor)) for name, one in placements.items()}
 
 
-def _views(raw: Path, name: str, placement: Placement, executor: Executor) -> list[PosedImage]:
+def _views(raw: Path, name: str, placement: GivenPlacement, executor: Executor) -> list[PosedImage]:
     """Read views from all over the capture. Further frames are tried only in place of those that are of no use."""
     if not placement.frames:
         raise BopkitError(f"no sequence with {name} has depth", "Refining needs it.", raw)
@@ -134,7 +134,7 @@ def _read_view(board: Board | None, corners_mm: Floats, frame: WaitingFrame) -> 
     return (image, cam_T_world) if image else "the pose puts the object out of view"
 
 
-def _refine(placement: Placement, views: Sequence[PosedImage]) -> Refinement:
+def _refine(placement: GivenPlacement, views: Sequence[PosedImage]) -> Refinement:
     model, start, board, name = placement.prepared, placement.world_T_model, placement.board, placement.model.name
     owner = f"[objects.{name}]" if placement.instance is None else f"instance {placement.instance} ({name}),"
     failure = partial(DataError, path=placement.file, place=f"{owner} {placement.key}")
@@ -177,7 +177,7 @@ def _refine(placement: Placement, views: Sequence[PosedImage]) -> Refinement:
     )
 
 
-def _agreement(model: PreparedModel, world_T_model: Floats, views: Sequence[PosedImage]) -> _Agreement:
+def _agreement(model: PreparedModel, world_T_model: Floats, views: Sequence[PosedImage]) -> _DepthAgreement:
     errors: list[Floats] = []
     agreeing = contradicting = 0
     for image, cam_T_world in views:
@@ -191,8 +191,8 @@ def _agreement(model: PreparedModel, world_T_model: Floats, views: Sequence[Pose
         errors.append(np.abs(behind_mm))
     pooled = np.concatenate(errors)
     if not len(pooled):
-        return _Agreement(math.inf, 0.0, 0)
-    return _Agreement(float(np.median(pooled)), agreeing / len(pooled), contradicting)
+        return _DepthAgreement(math.inf, 0.0, 0)
+    return _DepthAgreement(float(np.median(pooled)), agreeing / len(pooled), contradicting)
 
 
 def _warnings(

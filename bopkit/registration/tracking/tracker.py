@@ -13,9 +13,9 @@ from bopkit.registration.icp import DepthViews, align, made_rigid, narrowing
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.motions import back_along, own_motions
 from bopkit.registration.rgbd import RgbdImage
+from bopkit.registration.tracking.finishing import JudgedPose, finished
 from bopkit.registration.tracking.memory import ColourMemory
 from bopkit.registration.tracking.recovery import poses_nearby, without
-from bopkit.registration.tracking.sighting import Sighting, finished
 
 _POINTS = 200
 # In diameters: a step that needs no second look, and how far the object may have gone, at once and in each lost frame.
@@ -45,7 +45,7 @@ class ObjectTracker:
 
     def __init__(self, model: PreparedModel, key_image: RgbdImage, cam_T_model: Floats) -> None:
         self._model, self._memory, pose = model, ColourMemory(model), made_rigid(cam_T_model)
-        self._last = Sighting.of(model, key_image, pose, tolerance_for(model, key_image, pose))
+        self._last = JudgedPose.of(model, key_image, pose, tolerance_for(model, key_image, pose))
         self._usual_quality = self._finished(key_image, pose, self._last.tolerance_mm).quality
         self._memory.learn(key_image, pose, self._last.shown)
         self._step_before: Floats = np.eye(4)  # in the model's frame
@@ -59,7 +59,7 @@ class ObjectTracker:
         found = guess if self._goes_on(guess) else self._recovered(guess)
         if found is None:
             self._gap += 1
-            self._away += Sighting.of(self._model, image, self._last.pose, guess.tolerance_mm).hidden < _COVERED
+            self._away += JudgedPose.of(self._model, image, self._last.pose, guess.tolerance_mm).hidden < _COVERED
             return TrackedPose(None, guess.fit)
         self._step_before = np.eye(4) if self._gap else invert(self._last.pose) @ found.pose
         self._usual_quality += _FORGETTING * (found.quality - self._usual_quality)
@@ -67,7 +67,7 @@ class ObjectTracker:
         self._last, self._copies, self._gap, self._away = found, None, 0, 0
         return TrackedPose(found.pose, found.fit)
 
-    def _followed(self, image: RgbdImage) -> Sighting:
+    def _followed(self, image: RgbdImage) -> JudgedPose:
         """Fit the model from where it was, and from where its motion leads."""
         model, last, views = self._model, self._last.pose, DepthViews.single(image)
         tolerance_mm = tolerance_for(model, image, last)
@@ -77,17 +77,17 @@ class ObjectTracker:
         best = poses[scores_of(model, image, poses, tolerance_mm, 2 * _POINTS).argmax()]
         return self._finished(image, best, tolerance_mm)
 
-    def _finished(self, image: RgbdImage, pose: Floats, tolerance_mm: float) -> Sighting:
+    def _finished(self, image: RgbdImage, pose: Floats, tolerance_mm: float) -> JudgedPose:
         pose = back_along(self._model, pose, own_motions(self._model), self._last.pose)
         return finished(self._model, self._memory, image, pose, tolerance_mm)
 
-    def _fits(self, found: Sighting, least_quality: float) -> bool:
+    def _fits(self, found: JudgedPose, least_quality: float) -> bool:
         return found.fit.verdict == "good" and found.quality >= least_quality * self._usual_quality
 
     def _is_within(self, diameters: float, first: Floats, second: Floats) -> bool:
         return self._model.distance_mm(first, second) < diameters * self._model.diameter_mm
 
-    def _goes_on(self, found: Sighting) -> bool:
+    def _goes_on(self, found: JudgedPose) -> bool:
         """Tell whether a pose plainly continues the track, or is where the object stood before it was hidden."""
         last = self._last.pose
         if not (found.is_held and self._fits(found, _AS_USUAL)):
@@ -96,7 +96,7 @@ class ObjectTracker:
             return self._is_within(SAME_POSE, found.pose, last) and self._may_be_it(found) and self._is_unturned(found)
         return any(self._is_within(_SMALL_STEP, found.pose, pose) for pose in (last, last @ self._step_before))
 
-    def _recovered(self, guess: Sighting) -> Sighting | None:
+    def _recovered(self, guess: JudgedPose) -> JudgedPose | None:
         """Search for the object, and return it if there is exactly one pose that it can have."""
         model, image = self._model, guess.image
         if self._gap > _LONG_GAP and self._gap % _SEARCH_EVERY:
@@ -105,7 +105,7 @@ class ObjectTracker:
         poses = poses_nearby(model, image, self._last.pose, within_mm, guess.tolerance_mm)
         good = (pose for pose in poses if fit_of(model, image, pose, guess.tolerance_mm).verdict == "good")
         found = [guess, *(self._finished(image, pose, tolerance_for(model, image, pose)) for pose in good)]
-        found = sorted(filter(self._may_be_it, found), key=lambda sighting: -sighting.fit.score)
+        found = sorted(filter(self._may_be_it, found), key=lambda one: -one.fit.score)
         if not found:
             return None
         best, *others = found
@@ -113,7 +113,7 @@ class ObjectTracker:
         is_alone = all(self._is_within(SAME_POSE, best.pose, rival.pose) for rival in rivals)
         return best if is_alone and best.is_held and self._is_unturned(best) else None
 
-    def _may_be_it(self, found: Sighting) -> bool:
+    def _may_be_it(self, found: JudgedPose) -> bool:
         if not self._gap and self._is_within(_SMALL_STEP, found.pose, self._last.pose):
             return self._fits(found, _LEAST_QUALITY)
         return (
@@ -122,7 +122,7 @@ class ObjectTracker:
             and not any(self._may_be_the_copy(found, copy) for copy in self._copies_before())
         )
 
-    def _is_recognised(self, found: Sighting, least_quality: float) -> bool:
+    def _is_recognised(self, found: JudgedPose, least_quality: float) -> bool:
         """Tell whether enough shows of something that has the object's shape and colours."""
         return (
             self._fits(found, least_quality)
@@ -141,10 +141,10 @@ class ObjectTracker:
         return self._copies
 
     def _is_alike(self, image: RgbdImage, pose: Floats) -> bool:
-        found = Sighting.of(self._model, image, pose, tolerance_for(self._model, image, pose))
+        found = JudgedPose.of(self._model, image, pose, tolerance_for(self._model, image, pose))
         return self._is_recognised(found, _LEAST_QUALITY)
 
-    def _may_be_the_copy(self, found: Sighting, copy: Floats) -> bool:
+    def _may_be_the_copy(self, found: JudgedPose, copy: Floats) -> bool:
         """Tell whether a copy could have come to a pose, and is not to be seen elsewhere."""
         model, last = self._model, self._last.pose
         here_mm, before_mm, ahead_mm, copy_mm = model.centre_in(
@@ -159,7 +159,7 @@ class ObjectTracker:
         poses = align(model, DepthViews.single(others), starts, narrowing(model, found.tolerance_mm), points=_POINTS)
         return not any(self._is_alike(others, pose) for pose in poses)
 
-    def _is_unturned(self, found: Sighting) -> bool:
+    def _is_unturned(self, found: JudgedPose) -> bool:
         """Tell whether the object cannot have made a half turn unseen: for lack of time, or by its looks."""
         model, image, tolerance_mm = self._model, found.image, found.tolerance_mm
         if self._away < _SHORT_GAP and (

@@ -21,7 +21,7 @@ _POINTS = 800
 _SLIDE_STEP, _SLIDE_STEPS = 0.006, 32  # a share of the diameter, and how many of them are tried to either side
 
 
-class Sighting(NamedTuple):
+class JudgedPose(NamedTuple):
     """A pose in an image, with all that is known of it."""
 
     image: RgbdImage
@@ -33,7 +33,7 @@ class Sighting(NamedTuple):
     is_held: bool = True  # in that depth or colour shows every motion that any view of the object could show
 
     @classmethod
-    def of(cls, model: PreparedModel, image: RgbdImage, pose: Floats, tolerance_mm: float) -> "Sighting":
+    def of(cls, model: PreparedModel, image: RgbdImage, pose: Floats, tolerance_mm: float) -> "JudgedPose":
         compared = compare_with_depth(model, image, pose, tolerance_mm)
         shown = compared.indices[(compared.findings == AGREES) & (compared.areas > 0.5)]
         return cls(image, pose, tolerance_mm, compared.fit(tolerance_mm), shown, float(compared.share(HIDDEN)[0]))
@@ -46,17 +46,17 @@ class Sighting(NamedTuple):
 
 def finished(
     model: PreparedModel, memory: ColourMemory, image: RgbdImage, pose: Floats, tolerance_mm: float
-) -> Sighting:
+) -> JudgedPose:
     """Fit a pose closely to depth and outline, and let remembered colours settle the motions that those leave free."""
     anchors = outline_anchors(model, image, pose, tolerance_mm)
     pose = align(model, DepthViews.single(image), pose, tolerance_mm, points=_POINTS, anchors=anchors)
-    found = Sighting.of(model, image, pose, tolerance_mm)
+    found = JudgedPose.of(model, image, pose, tolerance_mm)
     if found.fit.verdict != "good":
         return found
     for _, motion in unseen_motions(model, [(image, np.eye(4))], pose, tolerance_mm, anchors):
         row = found.pose @ _steps_along(model, motion)
         if (best := memory.best_of(image, row, found.shown)) is not None:
-            found = Sighting.of(model, image, row[best], tolerance_mm)
+            found = JudgedPose.of(model, image, row[best], tolerance_mm)
         elif not is_own_motion(model, motion) or memory.recognises(image, found.pose, found.shown) is False:
             return found._replace(is_held=False)
     return found

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import warnings
-from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -15,23 +13,35 @@ from benchmarks.measure import parser, python_call, run, show, table
 from benchmarks.toolkit import Toolkit
 
 
-def write(data: Path, out: Path, frames: int) -> None:
-    """Add the frames of `sets.lmo` from memory, to one scene. A pixel makes each image unique, as a simulator's are."""
-    scene, annotations = data / "bop/lmo" / sets.SCENE, data / "bop/lmo-all-annotations" / sets.SCENE
-    cameras, gt = (
-        list(json.loads((annotations / f"scene_{kind}.json").read_text()).values()) for kind in ("camera", "gt")
-    )
-    colours = [cv2.imread(str(path))[..., ::-1].copy() for path in sorted((scene / "rgb").iterdir())]
-    depth_mm = cv2.imread(str(scene / "depth/000003.png"), cv2.IMREAD_UNCHANGED).astype(np.float32)
-    warnings.simplefilter("ignore")
-    # The one depth image does not fit the other frames' poses, which the closing check rightly says.
-    with suppress(bopkit.DataError), bopkit.Writer(out, models=bopkit.open(data / "bop/lmo").objects) as writer:
+def _tables(lmo: Path) -> list[list]:
+    return [
+        list(json.loads((lmo / sets.SCENE / f"scene_{kind}.json").read_text()).values()) for kind in ("camera", "gt")
+    ]
+
+
+def render_depth(lmo: Path) -> None:
+    """Give each frame the depth that a simulator would: as a PNG for the peer, and as floats for the Writer."""
+    store = bopkit.open(lmo)
+    for im_id, (camera, entries) in enumerate(zip(*_tables(lmo), strict=True)):
+        depth_mm = np.full((480, 640), 2000, np.float32)
+        for gt in entries:
+            drawn = store.render(gt["obj_id"], gt["cam_R_m2c"], gt["cam_t_m2c"], camera["cam_K"], depth_mm.shape)
+            np.minimum(depth_mm, drawn.depth, out=depth_mm, where=drawn.mask)
+        np.save(lmo.parent / f"{im_id}.npy", depth_mm)
+        cv2.imwrite(str(lmo / sets.SCENE / f"depth/{im_id:06d}.png"), np.rint(depth_mm).astype(np.uint16))
+
+
+def write(lmo: Path, out: Path, frames: int) -> None:
+    """Add the set's frames in turn, to one scene. A pixel makes each image unique, as a simulator's are."""
+    cameras, gt = _tables(lmo)
+    colours = [cv2.imread(str(path))[..., ::-1].copy() for path in sorted((lmo / sets.SCENE / "rgb").iterdir())[:10]]
+    with bopkit.Writer(out, models=bopkit.open(lmo).objects) as writer:
         for im_id in range(frames):
-            rgb, entries = colours[im_id % len(colours)], gt[im_id % len(gt)]
-            rgb[0, 0, :2], depth_mm[0, 0] = divmod(im_id % 65536, 256), 1000 + im_id % 60_000
-            poses = {key: [entry[key] for entry in entries] for key in ("obj_id", "cam_R_m2c", "cam_t_m2c")}
-            writer.add("test", 0, im_id, rgb=rgb, depth=depth_mm, cam_K=cameras[im_id % len(gt)]["cam_K"], **poses)
-    assert writer.result and writer.result.samples == {"test": frames}
+            row = im_id % len(gt)
+            rgb, depth_mm = colours[row % len(colours)], np.load(lmo.parent / f"{row}.npy")
+            rgb[0, 0, :2], depth_mm[0, 0] = divmod(im_id % 65536, 256), 2000 + im_id // len(gt)
+            poses = {key: [entry[key] for entry in gt[row]] for key in ("obj_id", "cam_R_m2c", "cam_t_m2c")}
+            writer.add("train", 0, im_id, rgb=rgb, depth=depth_mm, cam_K=cameras[row]["cam_K"], **poses)
 
 
 def main() -> None:
@@ -42,9 +52,10 @@ def main() -> None:
     options = arguments.parse_args()
     with table(options.scratch) as scratch:
         sets.lmo(options.data, scratch / "lmo", options.frames)
+        render_depth(scratch / "lmo")
         peer = Toolkit(options.toolkit, options.toolkit_python).annotate(scratch / "lmo", (640, 480))
         for frames, beside in ((options.frames, peer), (options.long or 10 * options.frames, None)):
-            call = f"write(Path({str(options.data)!r}), Path({str(scratch / 'out')!r}), {frames})"
+            call = f"write(Path({str(scratch / 'lmo')!r}), Path({str(scratch / 'out')!r}), {frames})"
             show(f"Writer, {frames:,} frames", run(python_call(f"from benchmarks.writer import *; {call}")), beside)
             shutil.rmtree(scratch / "out")
 

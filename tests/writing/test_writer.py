@@ -384,6 +384,7 @@ def test_a_sweep_stays_a_sweep_or_says_why_not(tmp_path, out):
     assert read_json(out / "splits/train.json") == read_json(source / "splits/train.json")
     inodes = [{path.stat().st_ino for path in root.glob("*/*/depth/*")} for root in (source, out)]
     assert len(inodes[1]) <= len(inodes[0])
+    bopkit.shard(out, tmp_path / "grouped", grouped=True, workers=1)
     first = min(bopkit.open(source).splits["train"].scene_ids)
     result = copy(
         source,
@@ -400,3 +401,5 @@ def test_a_fisheye_and_its_pinhole_version_are_copied(tmp_path, out):
     copy(tmp_path / "ego", out)
     assert "cam_model" in every_sample(out, "val")[0]
     assert_same_samples(tmp_path / "ego", out)
+    bopkit.shard(out, tmp_path / "shards", workers=1)
+    assert_same_samples(out, tmp_path / "shards")

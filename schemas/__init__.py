@@ -89,7 +89,7 @@ def _message(error: "ValidationError") -> str:
     """Add to jsonschema's message what it leaves out: the length that is needed, and JSON's own spelling."""
     value, message = error.instance, error.message
     if "propertyNames" in error.schema_path and isinstance(error.schema, dict) and "title" in error.schema:
-        return f"the keys must be {error.schema['title']}, which are whole numbers, and {value!r} is none"
+        return f"{message}: the keys must be {error.schema['title']}, which are whole numbers"
     if error.validator in ("minItems", "maxItems") and isinstance(value, list):
         bound = "least" if error.validator == "minItems" else "most"
         return f"{message}: it has {counted(len(value), 'item')}, and must have at {bound} {error.validator_value}"

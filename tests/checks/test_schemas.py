@@ -77,7 +77,9 @@ POSE = {"obj_id": 1, "cam_R_m2c": [1] * 9, "cam_t_m2c": [1] * 3}
 def test_faults_are_placed_and_worded_as_by_jsonschema_alone(name, document):
     errors = Draft202012Validator(schemas.schema(name)).iter_errors(document)
     expected = sorted(("".join(f"/{part}" for part in error.path), error.message) for error in errors)
-    assert expected and sorted(schemas.violations(name, document)) == expected
+    added = ": the keys must be image ids, which are whole numbers"
+    found = sorted((pointer, message.removesuffix(added)) for pointer, message in schemas.violations(name, document))
+    assert expected and found == expected
 
 
 def test_messages_give_the_needed_length_and_spell_values_as_json():

@@ -66,7 +66,9 @@ def write(out, models, samples=SAMPLES, split="train", **options):
 
 def every_sample(root, split):
     stored = bopkit.open(root).splits[split]
-    return list(bopkit.load(root, split, fields=stored.fields, camera=stored.cameras))
+    return sorted(
+        bopkit.load(root, split, fields=stored.fields, camera=stored.cameras), key=lambda sample: sample["key"]
+    )
 
 
 def copy(source, out, change=lambda split, sample: (split, sample), **options):

@@ -43,7 +43,7 @@ class _SegmentMask:
         return Mask.from_pixels(self.segments.pixels() == self.segment_id)
 
 
-class _Body(NamedTuple):
+class _DeclaredBody(NamedTuple):
     obj_id: int
     name: str
     vertices_mm: Floats
@@ -53,26 +53,26 @@ class _Body(NamedTuple):
 class Bodies:
     """The declared objects, by the classes that they are for."""
 
-    def __init__(self, by_class: Mapping[str, _Body]) -> None:
+    def __init__(self, by_class: Mapping[str, _DeclaredBody]) -> None:
         self._by_class = by_class
         self._corners_mm: dict[tuple[int, bytes], Floats] = {}
 
     @classmethod
     def of(cls, config: Config, models: Sequence[ObjectModel]) -> "Bodies":
-        by_class: dict[str, _Body] = {}
+        by_class: dict[str, _DeclaredBody] = {}
         for model in models:
             key, values = f"[objects.{model.name}]", config.section("objects")[model.name]
             if np.shape(numbers := values.get("body_T_model")) not in ((), (16,)):
                 raise config.error(key, "body_T_model is a list of transforms", "Give one, for all its classes.")
             declared = numbers and read_transform(config, f"{key} body_T_model", numbers)
-            body = _Body(model.obj_id, model.name, model.mesh.vertices_mm, declared)
+            body = _DeclaredBody(model.obj_id, model.name, model.mesh.vertices_mm, declared)
             # NDDS leaves a class without a name until someone types one.
             for name in values.get("bodies", [model.name, ""] if len(models) == 1 else [model.name]):
                 if by_class.setdefault(fold(name), body) is not body:
                     raise config.error(key, f"another object is for the class {name!r} too", "Give it to one of them.")
         return cls(by_class)
 
-    def find(self, name: str) -> _Body | None:
+    def find(self, name: str) -> _DeclaredBody | None:
         return self._by_class.get(fold(name))
 
     def instances(self, shot: Shot, path: str, segments_path: str | None) -> tuple[Instance, ...]:
@@ -99,17 +99,17 @@ class Bodies:
             instances.append(Instance(body.obj_id, cam_T_bodies[row] @ placed[row], mask))
         return tuple(instances)
 
-    def _corners(self, body: _Body, body_T_model: Floats) -> Floats:
+    def _corners(self, body: _DeclaredBody, body_T_model: Floats) -> Floats:
         if (key := (body.obj_id, body_T_model.tobytes())) not in self._corners_mm:
             self._corners_mm[key] = _box_corners(body, body_T_model)
         return self._corners_mm[key]
 
 
-def _placement(body: _Body, shot: Shot, index: int) -> Floats:
+def _placement(body: _DeclaredBody, shot: Shot, index: int) -> Floats:
     return shot.body_T_models.get(shot.classes[index], np.eye(4)) if body.body_T_model is None else body.body_T_model
 
 
-def _box_corners(body: _Body, body_T_model: Floats) -> Floats:
+def _box_corners(body: _DeclaredBody, body_T_model: Floats) -> Floats:
     points_mm = transform_points(body_T_model, body.vertices_mm)
     return np.where(_CORNERS, points_mm.max(axis=0), points_mm.min(axis=0))
 
@@ -127,7 +127,9 @@ def _misfits(camera: Pinhole, cam_T_bodies: Floats, corners_mm: Floats, cuboids_
     return np.where(is_projected, misfits, 0)
 
 
-def _cures(camera: Pinhole, cam_T_body: Floats, body: _Body, body_T_model: Floats, cuboid_px: Floats) -> Iterator[str]:
+def _cures(
+    camera: Pinhole, cam_T_body: Floats, body: _DeclaredBody, body_T_model: Floats, cuboid_px: Floats
+) -> Iterator[str]:
     """Name the settings with which the mesh was tried and does fit."""
 
     def fits(cam_T_other: Floats, other_T_model: Floats) -> bool:

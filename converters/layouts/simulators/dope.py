@@ -17,7 +17,7 @@ _HINT = "bopkit reads what DOPE's NViSII generator writes. For another generator
 class _DopeCamera(Struct):
     width: shots.PixelCount
     height: shots.PixelCount
-    intrinsics: shots.Intrinsics
+    intrinsics: shots.FocalAndCentre
     camera_view_matrix: shots.RowMajor
 
 

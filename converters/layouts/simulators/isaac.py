@@ -17,7 +17,7 @@ _HINT = 'Run PoseWriter with format=None. Its "dope" and "centerpose" formats la
 class _IsaacCamera(Struct):
     resolution: tuple[shots.PixelCount, shots.PixelCount]
     meters_per_scene_unit: shots.Positive
-    intrinsics: shots.Intrinsics
+    intrinsics: shots.FocalAndCentre
     camera_view_matrix: shots.RowMajor
     camera_projection_matrix: shots.RowMajor
 

@@ -27,7 +27,7 @@ class _ImageSize(Struct):
 
 class _Viewpoint(Struct):
     name: str
-    intrinsic_settings: shots.Intrinsics
+    intrinsic_settings: shots.FocalAndCentre
     captured_image_size: _ImageSize
 
 

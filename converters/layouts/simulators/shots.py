@@ -23,7 +23,7 @@ RowMajor = tuple[Four, Four, Four, Four]  # for row vectors, so its last row is 
 Cuboid = Annotated[list[tuple[Number, Number]], msgspec.Meta(min_length=8, max_length=9)]  # perhaps with its centre
 
 
-class Intrinsics(msgspec.Struct):
+class FocalAndCentre(msgspec.Struct):
     fx: Positive
     fy: Positive
     cx: Number

@@ -16,6 +16,7 @@ from bopkit.errors import DataError
 from tests.support.vrs import CAMERA, IMAGE, POSE, STAMPS
 
 REAL = ["adt/video.vrs", "vrs/aria_unit_test_timecode_sequence_calib.vrs"]
+WITH_TAGS_RECORDS = "adt/synthetic_video.vrs"
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def test_real_recordings_match_projectaria_tools(shared, name):
     assert recording.timestamps_ns.tolist() == expected["capture_timestamp_ns"]
 
 
-@pytest.mark.parametrize("name", [*REAL, None])
+@pytest.mark.parametrize("name", [*REAL, WITH_TAGS_RECORDS, None])
 def test_pixels_are_those_that_pyvrs_finds(shared, written, name):
     pyvrs = pytest.importorskip("pyvrs")
     path = shared / "aria" / name if name else written
@@ -49,7 +50,7 @@ def test_pixels_are_those_that_pyvrs_finds(shared, written, name):
         assert record.metadata_blocks[0]["capture_timestamp_ns"] == stamp
 
 
-@pytest.mark.parametrize("name", REAL)
+@pytest.mark.parametrize("name", [*REAL, WITH_TAGS_RECORDS])
 def test_gyroscope_readings_are_those_that_pyvrs_finds(shared, name):
     reader = pytest.importorskip("pyvrs").SyncVRSReader(
         str(shared / "aria" / name), auto_read_configuration_records=True

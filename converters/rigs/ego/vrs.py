@@ -30,7 +30,7 @@ FILE_HEADER = struct.Struct("<8sQIIqqq24x4s4s")
 # size, previous size, stream type, format version, seconds, stream instance, kind, compression, uncompressed size
 RECORD_HEADER = struct.Struct("<IIiIdHBBI")
 INDEX_TYPE, DESCRIPTION_TYPE = 1, 2
-CONFIGURATION, DATA = 2, 3
+CONFIGURATION, DATA, TAGS = 2, 3, 4
 _LZ4, _ZSTD = 1, 2
 _CLASSIC_INDEX = 2
 _MAX_PAYLOAD_BYTES = 1 << 27  # a raw frame of the whole sensor has 25 MB
@@ -82,6 +82,20 @@ def _tags(data: BinaryIO) -> Tags:
     return {_text(data): _text(data) for _ in range(_count(data))}
 
 
+def _format_tags(payload: bytes) -> Tags:
+    """Read a TagsRecord. It starts with the place and size of two maps, of which the first has the formats."""
+    tags = {}
+    try:
+        start, size, _, _ = struct.unpack_from("<4I", payload)
+        data = io.BytesIO(payload[16 + start :][:size])
+        while data.tell() < size:
+            name = _text(data)
+            tags[name] = _text(data)
+    except struct.error:
+        raise damaged("the description of a stream is incomplete") from None
+    return tags
+
+
 class VrsFile:
     """An open VRS file. Its errors do not know the path."""
 
@@ -126,16 +140,22 @@ class VrsFile:
         # Only the entries after the counts are compressed.
         index = index._replace(compression=0, full_size=min(index.size, _MAX_PAYLOAD_BYTES))
         streams = int.from_bytes(read_payload(self.file, index, 4), "little")
-        if streams > len(self.formats):
+        if 8 + 6 * streams > index.full_size:
             raise damaged("its index does not match its streams")
         return int.from_bytes(read_payload(self.file, index, 8 + 6 * streams)[-4:], "little")
 
     def records(self) -> Iterator[VrsRecord]:
-        """Yield the streams' records in the file's order. This needs no index, which not every file has."""
+        """Yield the streams' records in the file's order. This needs no index, which not every file has.
+
+        A stream that was added while the file was written describes itself in a record, which completes `formats`.
+        """
         offset, missing = self._first, self._indexed_count()
         while offset < self._size:
             record = self._record_at(offset)
-            if record.stream in self.formats:
+            if record.kind == TAGS:
+                missing -= 1
+                self.formats[record.stream] = _format_tags(read_payload(self.file, record))
+            elif record.stream in self.formats:
                 missing -= 1
                 yield record
             elif record.stream[0] not in (INDEX_TYPE, DESCRIPTION_TYPE):

@@ -9,7 +9,7 @@ from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import rigid, transform_points
 from bopkit.registration.odometry import kernels
 from bopkit.registration.odometry.kernels import CONTRAST, GAP, GREY, POINT
-from bopkit.registration.odometry.pyramids import FEWEST_POINTS, PATCHES, PyramidLevel, SurfacePoints
+from bopkit.registration.odometry.pyramids import FEWEST_POINTS, PATCHES, KeyPoints, PyramidLevel
 
 _CUTOFF = 4.0  # spreads, at which a point has a quarter of its weight
 _SPREAD_PER_MEDIAN = 1.48  # of normal noise
@@ -37,7 +37,7 @@ def _median(values: Floats, default: float) -> float:
 class FrameComparison:
     """Points beside what another frame shows at their places. Errors are in units of their spread."""
 
-    def __init__(self, source: SurfacePoints, target: PyramidLevel, b_T_a: Floats) -> None:
+    def __init__(self, source: KeyPoints, target: PyramidLevel, b_T_a: Floats) -> None:
         self.source, self._target, self.b_T_a = source, target, b_T_a
         self._found = found = self._look_up(b_T_a)
         depths_mm = found[:, POINT + 2]

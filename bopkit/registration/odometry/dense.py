@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.registration.odometry.comparison import FrameComparison
-from bopkit.registration.odometry.pyramids import FEWEST_POINTS, Pyramid, SurfacePoints
+from bopkit.registration.odometry.pyramids import FEWEST_POINTS, KeyPoints, Pyramid
 
 _MOST_STEPS = 12  # on each level
 _SETTLED_PX, _DISTINCT_PX = 0.03, 2.0
@@ -21,9 +21,7 @@ class Alignment:
     moving: Bools  # for each of a's patches
 
 
-def align(
-    points: Sequence[SurfacePoints], target: Pyramid, guess: Floats, moving: Bools | None = None
-) -> Alignment | None:
+def align(points: Sequence[KeyPoints], target: Pyramid, guess: Floats, moving: Bools | None = None) -> Alignment | None:
     """Improve a guess at b_T_a, without the patches that are known to be `moving`. Return None if it stays doubtful."""
     if len(points[0]) < FEWEST_POINTS:
         return None
@@ -43,11 +41,11 @@ def align(
     return Alignment(fitted.b_T_a, fitted.products()[:6, :6], float(best.is_agreeing.mean()), best.moving_patches())
 
 
-def _within(points: Sequence[SurfacePoints], patches: Bools) -> list[SurfacePoints]:
+def _within(points: Sequence[KeyPoints], patches: Bools) -> list[KeyPoints]:
     return [level.only(patches[level.patches]) for level in points]
 
 
-def _descend(points: Sequence[SurfacePoints], target: Pyramid, b_T_a: Floats) -> FrameComparison:
+def _descend(points: Sequence[KeyPoints], target: Pyramid, b_T_a: Floats) -> FrameComparison:
     """Fit each level that `points` has, from the coarsest to the finest."""
     for source, level in reversed(list(zip(points, target, strict=False))):
         for _ in range(_MOST_STEPS):

@@ -66,7 +66,7 @@ class _Island:
         return dict(zip(keys, solved, strict=True)) | following
 
 
-class _KeyFrame:
+class _MapFrame:
     def __init__(self, number: int, pyramid: Pyramid, island: _Island) -> None:
         self.number, self.pyramid, self.island = number, pyramid, island
         self.points = surface_points(pyramid)
@@ -99,7 +99,7 @@ def _apart(b_T_a: Floats, distance_mm: float) -> Floats:
 
 class _Mapper:
     def __init__(self) -> None:
-        self._keys: list[_KeyFrame] = []  # those that are remembered; the last is being followed
+        self._keys: list[_MapFrame] = []  # those that are remembered; the last is being followed
         self._last: _Follower | None = None  # the latest frame, unless that is the key frame itself
         self._velocity: Floats = np.eye(4)
         self._main = _Island({})
@@ -139,7 +139,7 @@ class _Mapper:
 
     def _promote(self, frame: _Follower) -> None:
         parent, (number, pyramid, alignment) = self._keys[-1], frame
-        key, island = _KeyFrame(number, pyramid, parent.island), parent.island
+        key, island = _MapFrame(number, pyramid, parent.island), parent.island
         del island.followers[number]
         island.cam_T_world[number] = alignment.b_T_a @ parent.cam_T_world
         island.edges.append(GraphEdge(parent.number, number, alignment.b_T_a, alignment.information))
@@ -147,14 +147,14 @@ class _Mapper:
         self._remember(key)
 
     def _start_island(self, number: int, pyramid: Pyramid) -> None:
-        key, self._velocity = _KeyFrame(number, pyramid, _Island({number: np.eye(4)})), np.eye(4)
+        key, self._velocity = _MapFrame(number, pyramid, _Island({number: np.eye(4)})), np.eye(4)
         if len(key.points[0]) < FEWEST_POINTS:
             return
         self._remember(key)
         if len(self._keys) > 1 and (before := self._keys[-2]).island is key.island and before.number == number - 1:
             self._velocity = key.cam_T_world @ invert(before.cam_T_world)
 
-    def _remember(self, key: _KeyFrame) -> None:
+    def _remember(self, key: _MapFrame) -> None:
         self._join_islands(key)
         self._tie_to_neighbours(key)
         self._keys.append(key)
@@ -162,17 +162,17 @@ class _Mapper:
         if len(self._keys) > _MOST_REMEMBERED:
             self._keys.remove(min(reversed(self._keys[:-_RECENT]), key=self._worth))
 
-    def _neighbours(self, key: _KeyFrame) -> list[tuple[float, _KeyFrame]]:
+    def _neighbours(self, key: _MapFrame) -> list[tuple[float, _MapFrame]]:
         """Return the other key frames of its island, the oldest first, each with how far apart they are."""
         others = [other for other in self._keys if other.island is key.island and other is not key]
         poses = np.reshape([other.cam_T_world for other in others], (-1, 4, 4))
         return list(zip(_apart(poses @ invert(key.cam_T_world), key.distance_mm).tolist(), others, strict=True))
 
-    def _worth(self, key: _KeyFrame) -> float:
+    def _worth(self, key: _MapFrame) -> float:
         """Measure what forgetting a key frame would lose: little if another stands near it, or if it led nowhere."""
         return min((apart for apart, _ in self._neighbours(key)), default=0.0)
 
-    def _tie_to_neighbours(self, key: _KeyFrame) -> None:
+    def _tie_to_neighbours(self, key: _MapFrame) -> None:
         """Measure the motion to the two nearest key frames, and to the oldest near one, which closes a loop."""
         near = [(apart, other) for apart, other in self._neighbours(key) if apart < _NEIGHBOURLY]
         chosen = [*sorted(near, key=lambda pair: pair[0])[:2], *near[:1]]
@@ -181,7 +181,7 @@ class _Mapper:
             if alignment := alignment or _align_by_features(key, other):
                 key.island.edges.append(GraphEdge(key.number, other.number, alignment.b_T_a, alignment.information))
 
-    def _join_islands(self, key: _KeyFrame) -> None:
+    def _join_islands(self, key: _MapFrame) -> None:
         strangers = [other for other in self._keys if other.island is not key.island]
         chosen = strangers[-_RECENT:] + [other for other in strangers if other.island is self._main][-_RECENT:]
         chosen += [strangers[index] for index in self._random.permutation(len(strangers))[:_RANDOM]]
@@ -190,7 +190,7 @@ class _Mapper:
             if other.island is not key.island and (alignment := _align_by_features(key, other)):
                 self._merge(key, other, alignment)
 
-    def _merge(self, key: _KeyFrame, other: _KeyFrame, alignment: Alignment) -> None:
+    def _merge(self, key: _MapFrame, other: _MapFrame, alignment: Alignment) -> None:
         small, large = sorted([key.island, other.island], key=len)
         ours_T_theirs = invert(alignment.b_T_a @ key.cam_T_world) @ other.cam_T_world
         small_T_large = ours_T_theirs if small is key.island else invert(ours_T_theirs)
@@ -202,6 +202,6 @@ class _Mapper:
                 member.island = large
 
 
-def _align_by_features(a: _KeyFrame, b: _KeyFrame) -> Alignment | None:
+def _align_by_features(a: _MapFrame, b: _MapFrame) -> Alignment | None:
     b_T_a = guess_motion(a.features, b.features, a.features.matches(b.features))
     return None if b_T_a is None else align(a.points, b.pyramid, b_T_a, a.moving)

@@ -60,7 +60,7 @@ def _mean_where_measured(per_mm: Array, share: Array) -> Floats:
 
 
 @dataclass(frozen=True, slots=True)
-class SurfacePoints:
+class KeyPoints:
     """Points spread evenly over a level, in its camera's frame. None is near an edge in depth."""
 
     points_mm: Floats
@@ -73,11 +73,11 @@ class SurfacePoints:
     def __len__(self) -> int:
         return len(self.points_mm)
 
-    def only(self, kept: Bools) -> "SurfacePoints":
-        return SurfacePoints(*(getattr(self, field.name)[kept] for field in fields(self)))
+    def only(self, kept: Bools) -> "KeyPoints":
+        return KeyPoints(*(getattr(self, field.name)[kept] for field in fields(self)))
 
 
-def surface_points(pyramid: Pyramid) -> list[SurfacePoints]:
+def surface_points(pyramid: Pyramid) -> list[KeyPoints]:
     return [_choose_points(level, cell_px) for level, cell_px in zip(pyramid, _CELLS_PX, strict=True)]
 
 
@@ -85,7 +85,7 @@ def _slopes(image: Array) -> Array:
     return np.dstack([cv2.Sobel(image, cv2.CV_32F, x, 1 - x, scale=1 / 8) for x in (1, 0)])
 
 
-def _choose_points(level: PyramidLevel, cell_px: int) -> SurfacePoints:
+def _choose_points(level: PyramidLevel, cell_px: int) -> KeyPoints:
     camera, grey, per_mm = level
     is_measured = np.isfinite(per_mm)
     planes = np.where(is_measured, per_mm, np.float32(0)), is_measured.astype(np.float32)
@@ -106,7 +106,7 @@ def _choose_points(level: PyramidLevel, cell_px: int) -> SurfacePoints:
     contrasts[contrasts < _LEAST_CONTRAST] = 0
     blocks = np.floor(np.column_stack([rays[:, :2], np.log(points_mm[:, 2])]) / _PATCH_SIZE).astype(int)
     patches = blocks % 16 @ (1, 16, 16**2)
-    return SurfacePoints(points_mm, normals, grey[rows, columns].astype(float), contrasts, uphill_mm, patches)
+    return KeyPoints(points_mm, normals, grey[rows, columns].astype(float), contrasts, uphill_mm, patches)
 
 
 def _best_of_each_cell(scores: Array, cell_px: int) -> tuple[Array, Array]:

@@ -14,14 +14,16 @@ _DECISIVE = 2.0  # times the area that speaks for a rival motion
 
 
 @dataclass(frozen=True, slots=True)
-class Alignment:
+class FrameAlignment:
     b_T_a: Floats
     information: Floats  # (6, 6), about a turn in radians and a move in millimetres in b's frame
     agreeing: float  # the share of a's points that b shows too
     moving: Bools  # for each of a's patches
 
 
-def align(points: Sequence[KeyPoints], target: Pyramid, guess: Floats, moving: Bools | None = None) -> Alignment | None:
+def align(
+    points: Sequence[KeyPoints], target: Pyramid, guess: Floats, moving: Bools | None = None
+) -> FrameAlignment | None:
     """Improve a guess at b_T_a, without the patches that are known to be `moving`. Return None if it stays doubtful."""
     if len(points[0]) < FEWEST_POINTS:
         return None
@@ -38,7 +40,9 @@ def align(points: Sequence[KeyPoints], target: Pyramid, guess: Floats, moving: B
         best, fitted = winner, _descend(_within(points[:1], ~winner.moving_patches()), target, winner.b_T_a)
     if not (best.is_convincing() and fitted.is_pinned()):
         return None
-    return Alignment(fitted.b_T_a, fitted.products()[:6, :6], float(best.is_agreeing.mean()), best.moving_patches())
+    return FrameAlignment(
+        fitted.b_T_a, fitted.products()[:6, :6], float(best.is_agreeing.mean()), best.moving_patches()
+    )
 
 
 def _within(points: Sequence[KeyPoints], patches: Bools) -> list[KeyPoints]:

@@ -11,7 +11,7 @@ import numpy as np
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import invert
 from bopkit.registration.odometry.comparison import FrameComparison
-from bopkit.registration.odometry.dense import Alignment, align
+from bopkit.registration.odometry.dense import FrameAlignment, align
 from bopkit.registration.odometry.features import ImageFeatures, guess_motion
 from bopkit.registration.odometry.graph import GraphEdge, reconcile
 from bopkit.registration.odometry.pyramids import FEWEST_POINTS, Pyramid, pyramid_of, surface_points
@@ -88,7 +88,7 @@ class _MapFrame:
 class _Follower(NamedTuple):
     number: int
     pyramid: Pyramid
-    from_key: Alignment
+    from_key: FrameAlignment
 
 
 def _apart(b_T_a: Floats, distance_mm: float) -> Floats:
@@ -133,7 +133,7 @@ class _Mapper:
     def _last_T_key(self) -> Floats:
         return self._last.from_key.b_T_a if self._last else np.eye(4)
 
-    def _follow(self, pyramid: Pyramid) -> Alignment | None:
+    def _follow(self, pyramid: Pyramid) -> FrameAlignment | None:
         key = self._keys[-1]
         return align(key.points, pyramid, self._velocity @ self._last_T_key, key.moving)
 
@@ -190,7 +190,7 @@ class _Mapper:
             if other.island is not key.island and (alignment := _align_by_features(key, other)):
                 self._merge(key, other, alignment)
 
-    def _merge(self, key: _MapFrame, other: _MapFrame, alignment: Alignment) -> None:
+    def _merge(self, key: _MapFrame, other: _MapFrame, alignment: FrameAlignment) -> None:
         small, large = sorted([key.island, other.island], key=len)
         ours_T_theirs = invert(alignment.b_T_a @ key.cam_T_world) @ other.cam_T_world
         small_T_large = ours_T_theirs if small is key.island else invert(ours_T_theirs)
@@ -202,6 +202,6 @@ class _Mapper:
                 member.island = large
 
 
-def _align_by_features(a: _MapFrame, b: _MapFrame) -> Alignment | None:
+def _align_by_features(a: _MapFrame, b: _MapFrame) -> FrameAlignment | None:
     b_T_a = guess_motion(a.features, b.features, a.features.matches(b.features))
     return None if b_T_a is None else align(a.points, b.pyramid, b_T_a, a.moving)

@@ -111,7 +111,8 @@ def _placement(body: _DeclaredBody, shot: Shot, index: int) -> Floats:
 
 def _box_corners(body: _DeclaredBody, body_T_model: Floats) -> Floats:
     points_mm = transform_points(body_T_model, body.vertices_mm)
-    return np.where(_CORNERS, points_mm.max(axis=0), points_mm.min(axis=0))
+    corners_mm: Floats = np.where(_CORNERS, points_mm.max(axis=0), points_mm.min(axis=0))
+    return corners_mm
 
 
 def _misfits(camera: Pinhole, cam_T_bodies: Floats, corners_mm: Floats, cuboids_px: Floats) -> Floats:
@@ -121,7 +122,7 @@ def _misfits(camera: Pinhole, cam_T_bodies: Floats, corners_mm: Floats, cuboids_
         gaps_px = np.abs(camera.project(points_mm)[:, :, None] - cuboids_px[:, None]).max(axis=3)
         worst_px = np.maximum(gaps_px.min(axis=1), gaps_px.min(axis=2)).max(axis=1)
     sizes_px = np.ptp(cuboids_px, axis=1).max(axis=1)
-    misfits: Floats = np.nan_to_num(worst_px / (_ROUNDING_PX + _SIZE_SHARE * sizes_px), nan=np.inf)
+    misfits = np.nan_to_num(worst_px / (_ROUNDING_PX + _SIZE_SHARE * sizes_px), nan=np.inf)
     # A cuboid that reaches behind the camera has no projection. It is huge, or far outside the image.
     is_projected = (points_mm[..., 2] > 0).all(axis=1) | (np.abs(cuboids_px).max(axis=(1, 2)) < max(camera.shape))
     return np.where(is_projected, misfits, 0)

@@ -27,7 +27,7 @@ from bopkit.storage.files import list_names
 _ROW_WIDTHS = [3, 4, 4, 4, 4]
 
 
-class _Intrinsics(msgspec.Struct):
+class _Open3dIntrinsics(msgspec.Struct):
     width: int
     height: int
     intrinsic_matrix: Annotated[list[float], msgspec.Meta(min_length=9, max_length=9)]  # column by column
@@ -48,7 +48,7 @@ def _read_footage(config: Config, sequence: RawSequence, survey: Survey) -> Stor
 
 
 def read_camera(file: Path) -> StoredCamera:
-    stated = parse_struct(read_json_bytes(file), _Intrinsics, file, "Open3D")
+    stated = parse_struct(read_json_bytes(file), _Open3dIntrinsics, file, "Open3D")
     return StoredCamera.of(file, np.reshape(stated.intrinsic_matrix, (3, 3)).T, (stated.height, stated.width))
 
 

@@ -61,7 +61,7 @@ class PathSample:
 
 def weigh_path(sample: PathSample) -> list[object]:
     """Return a `PathEvidence` in plain lists, for a survey to keep."""
-    pairs = _Pairs(sample)
+    pairs = _FramePairs(sample)
     declared = pairs.fit(sample.convention)
     if sample.convention.mm_per_unit is None:
         declared = pairs.rescaled(sample.convention)
@@ -78,7 +78,7 @@ def weigh_path(sample: PathSample) -> list[object]:
     return [pairs.distance_mm, pairs.still_misfit, list(map(list, fits))]
 
 
-class _Pairs:
+class _FramePairs:
     """A few pairs of frames from all along the path, each far enough apart to tell readings apart."""
 
     def __init__(self, sample: PathSample) -> None:

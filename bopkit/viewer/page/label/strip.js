@@ -35,7 +35,7 @@ export function showStrip(view, rows) {
   const lines = rows.length ? rows.map(({ instance }) => instance) : [{ fits: sequence.dropped.replaceAll(".", "w"), keys: [] }];
   refill($("bars"), lines.map(({ fits, keys }) => svg("svg", { width, height: ROW_PX }, ...bars(fits, width), ...keys.map(keyFrame))));
   const sample = (letter) => svg("svg", { width: 18, height: ROW_PX }, ...bars(letter, 18));
-  refill($("verdicts"), [...sequence.has_depth ? "gdlhx" : "ulx"].map((letter) => dim(sample(letter), VERDICTS[letter])));
+  refill($("verdicts"), [...sequence.has_depth ? "gdlhx" : "ulhx"].map((letter) => dim(sample(letter), VERDICTS[letter])));
   const { first, last } = rangeOf(view);
   Object.assign($("cursor").style, { left: `${100 * first / frames.length}%`, width: `${100 * (last - first + 1) / frames.length}%` });
   Object.assign($("rows"), { ariaValueMax: frames.length, ariaValueNow: index + 1 });

@@ -241,7 +241,7 @@ def test_a_change_that_makes_no_sense_is_refused_and_saves_nothing(raw):
         headers = {"Origin": server.url.rstrip("/"), "Content-Type": "application/json"}
         capture = answer(server.url, "capture")["id"]
         pose = [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 500]
-        sound = {"type": "place", "sequence": "table", "frame": 0, "object": 1, "pose": pose}
+        sound = {"type": "accept", "sequence": "table", "frame": 0, "object": 1, "pose": pose}
 
         def status(capture=capture, **changes):
             body = json.dumps({"capture": capture, "edit": sound | changes})

@@ -44,7 +44,7 @@ class Drop(_Edit):
         (session.drop if self.dropped else session.restore)(self.sequence, first, last)
 
 
-class Place(_Edit):
+class Accept(_Edit):
     frame: _Index
     object: _Index
     pose: Annotated[list[_Number], Meta(min_length=12, max_length=12)]  # the upper rows of cam_T_model
@@ -104,4 +104,4 @@ class Nudge(_InstanceEdit):
 
 class PostedEdit(Struct, forbid_unknown_fields=True):
     capture: str  # as the page knows it, since a page can outlive its server and meet another one
-    edit: Undo | Drop | Place | Flip | Snap | Remove | Moves | Nudge
+    edit: Undo | Drop | Accept | Flip | Snap | Remove | Moves | Nudge

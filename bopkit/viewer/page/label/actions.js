@@ -69,7 +69,7 @@ export const accept = queued(async (place) => {
   if (!found?.proposals.length) return null;
   const { pose } = found.proposals[choiceOf(place.state, found)];
   const placed = { ...place.at, object: place.object.id, instance: place.instance?.id, click: listOf(place.state.click)[0], pose };
-  return { ...NOT_PLACING, object: null, ...await save("place", placed) };
+  return { ...NOT_PLACING, object: null, ...await save("accept", placed) };
 });
 
 const onInstance = (act) => queued((place, ...values) => {

@@ -24,17 +24,17 @@ def frame_name(session: LabelSession, sequence: str, index: int) -> str:
     return frames[index]
 
 
-class _Edit(Struct, tag=str.lower, forbid_unknown_fields=True):
+class _SequenceEdit(Struct, tag=str.lower, forbid_unknown_fields=True):
     sequence: str
 
 
-class Undo(_Edit):
+class Undo(_SequenceEdit):
     def apply(self, session: LabelSession) -> None:
         if not session.undo(self.sequence):
             raise BopkitError("there is nothing to undo in this sequence")
 
 
-class Drop(_Edit):
+class Drop(_SequenceEdit):
     first: _Index
     last: _Index
     dropped: bool
@@ -44,7 +44,7 @@ class Drop(_Edit):
         (session.drop if self.dropped else session.restore)(self.sequence, first, last)
 
 
-class Accept(_Edit):
+class Accept(_SequenceEdit):
     frame: _Index
     object: _Index
     pose: Annotated[list[_Number], Meta(min_length=12, max_length=12)]  # the upper rows of cam_T_model
@@ -57,7 +57,7 @@ class Accept(_Edit):
         return session.accept(self.sequence, frame, self.object, pose, self.click, self.instance)
 
 
-class _InstanceEdit(_Edit):
+class _InstanceEdit(_SequenceEdit):
     instance: int
     frame: _Index
 

@@ -26,7 +26,7 @@ from bopkit.storage.files import InputFile, StrPath
 
 __all__ = ["DataError", "Settings", "checked_camera", "checked_pose", "read_images", "read_mesh"]
 
-_COMMON_KEYS = "name license description citation credits labels visibility_delta_mm private_splits units"
+_COMMON_KEYS = "name license description citation credits card labels visibility_delta_mm private_splits units"
 SEQUENCE_KEYS = ("objects", "splits", "public_columns")  # of a layout whose folders are sequences
 _USUAL_SIZES_MM = (3, 3000)  # a factor of 1000, so that no mesh fits both metres and millimetres
 _UNLISTED_SPLIT = "other"

@@ -1,13 +1,15 @@
 """What describes a BOP dataset: dataset_info.json, the split manifests and models_info.json."""
 
+import datetime
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct, structs
 
+from bopkit import schemas
 from bopkit.bop import layout
-from bopkit.errors import BopkitError
+from bopkit.errors import BopkitError, DataError, located
 from bopkit.model import Split
 from bopkit.storage.documents import Document, as_struct, read_json
 from bopkit.storage.files import StrPath
@@ -39,8 +41,54 @@ class ObjectEntry(Struct, frozen=True):
     shift_mm: tuple[int | float, int | float, int | float] | None = None
 
 
+class CardTexts(Struct, frozen=True):
+    """What only a dataset's authors can say on its card. An empty value has not been stated."""
+
+    version: str = ""
+    date: str = ""
+    url: str = ""
+    authors: tuple[str, ...] = ()
+    sensor: str = ""
+    collection: str = ""
+    splitting: str = ""
+    evaluation: str = ""
+    intended_use: str = ""
+    limitations: str = ""
+    consent: str = ""
+
+    def __post_init__(self) -> None:
+        try:
+            if self.date:
+                datetime.date.fromisoformat(self.date)
+        except ValueError:
+            raise DataError(f"there is no day {self.date}", "Give the card's date as YEAR-MONTH-DAY.") from None
+
+
+def stated_card(values: Document, path: StrPath) -> Document:
+    """Check the `card` that a user gives in this file, and return the values that are not empty."""
+    hint = "docs/card.md shows each key of the card with a value."
+    schemas.require("dataset_info", {"card": values}, path, hint)
+    with located(path):
+        as_struct(values, CardTexts)
+    return {key: value for key, value in values.items() if value}
+
+
+def joined_cards(cards: Mapping[str, CardTexts]) -> Document:
+    """Make one card of several datasets', by their names. A text that they do not share says whose it is."""
+    joined: Document = {}
+    for key in CardTexts.__struct_fields__:
+        values = {name: getattr(card, key) for name, card in cards.items()}
+        if len(distinct := set(values.values())) == 1:
+            joined[key] = distinct.pop()
+        elif key == "authors":
+            joined[key] = tuple(dict.fromkeys(author for authors in values.values() for author in authors))
+        elif key not in ("version", "date", "url"):
+            joined[key] = "\n\n".join(f"{name}: {text or 'not stated.'}" for name, text in values.items())
+    return {key: value for key, value in joined.items() if value}
+
+
 class DatasetInfo(Struct, frozen=True):
-    """The content of dataset_info.json. Of another tool's file, only the texts and what is private count."""
+    """The content of dataset_info.json. Of another tool's file, only the texts, the card and what is private count."""
 
     name: str
     format_version: int | None = None
@@ -50,6 +98,7 @@ class DatasetInfo(Struct, frozen=True):
     credits: str = ""
     rig: str = ""
     protocol: str = ""
+    card: CardTexts = CardTexts()
     labels: LabelMethod = LabelMethod()
     private_splits: tuple[str, ...] = ()
     public_columns: tuple[str, ...] = ()  # conditions that go out even if they look personal
@@ -63,6 +112,7 @@ class DatasetInfo(Struct, frozen=True):
         if "format_version" not in document:
             known = {key: document[key] for key in _TEXTS if isinstance(document.get(key), str)}
             known |= {key: document.get(key, ()) for key in ("private_splits", "public_columns")}
+            known["card"] = document.get("card", {})
         return as_struct({"name": default_name, **known, "document": document}, cls)
 
     @property

@@ -1,5 +1,6 @@
 """Reading capture.toml, which says what the files of a raw capture do not."""
 
+import datetime
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, cast
 import tomli
 
 from bopkit import schemas
+from bopkit.bop.description import stated_card
 from bopkit.bop.layout import find_scenes
 from bopkit.codecs.text import read_text
 from bopkit.converters.listing import child, require_exact_name
@@ -61,6 +63,7 @@ class Config:
             labels["visibility_delta_mm"] = float(self.values["visibility_delta_mm"])
         stated = {key: self.values[key] for key in _ABOUT if self.values.get(key)}
         stated |= {"public_columns": sorted(self.public_columns)} if self.public_columns else {}
+        stated |= {"card": card} if (card := stated_card(self.section("card"), self.path)) else {}
         return {"license": None, **stated, "rig": self.values["rig"], "labels": labels}
 
     def mm_per_unit(self, quantity: str) -> float:
@@ -119,6 +122,8 @@ def find_config(raw: Path) -> Config | None:
     except (tomli.TOMLDecodeError, RecursionError) as error:
         hint = 'Put text in straight "quotes", and write paths with / and numbers with a decimal point.'
         raise BopkitError(f"not valid TOML: {error}", hint, path) from None
+    if isinstance(card := values.get("card"), dict) and isinstance(card.get("date"), datetime.date):
+        card["date"] = card["date"].isoformat()  # TOML's own way to write a day
     for key, value in _leaves(values):
         if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
             raise BopkitError(f"{value} is neither text nor a finite number", "Put text in quotes.", path, key)

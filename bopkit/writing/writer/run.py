@@ -14,6 +14,7 @@ from typing_extensions import Self
 
 from bopkit.bop import layout
 from bopkit.bop.conditions import as_list
+from bopkit.bop.description import stated_card
 from bopkit.checks.findings import command_line
 from bopkit.checks.run import check_dataset
 from bopkit.errors import BopkitError, DataError, counted, located, require_known, some
@@ -33,7 +34,7 @@ from bopkit.writing.writer.samples import place_of, read_sample
 from bopkit.writing.writer.scenes import AddedScenes
 from bopkit.writing.writer.spool import FrameSpool, SpooledFrame
 
-_ABOUT = ("license", "description", "citation", "credits", "labels", "visibility_delta_mm", "public_columns")
+_ABOUT = ("license", "description", "citation", "credits", "card", "labels", "visibility_delta_mm", "public_columns")
 _MOST_WAITING = 8  # frames whose pixels are still in memory
 
 
@@ -54,7 +55,7 @@ class Writer:
         jpeg: Whether colour images are stored as JPEG.
         workers: How many processes render the labels, by default one for each core.
         progress: A function that is told each stage of the completion, how much of it is done, and its total.
-        about: The `license`, `description`, `citation`, `credits`, `labels`, `visibility_delta_mm` and
+        about: The `license`, `description`, `citation`, `credits`, `card`, `labels`, `visibility_delta_mm` and
             `public_columns`, as in capture.toml.
 
     Attributes:
@@ -80,6 +81,7 @@ class Writer:
         self._out, self._jpeg, self._executor = Path(out).resolve(), jpeg, Executor(workers, progress)
         stated = {key: value for key, value in about.items() if value is not None}
         self._config = as_config({**stated, "name": name or self._out.name, "private_splits": as_list(private_splits)})
+        stated_card(self._config.section("card"), self._config.path)  # now, and not after the last frame
         self._models, self._warnings = read_models(models, model_unit)
         self._sizes_mm = {model.obj_id: float(np.ptp(model.mesh.vertices_mm, axis=0).max()) for model in self._models}
         store = find_source(source, models)

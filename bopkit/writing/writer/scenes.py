@@ -84,6 +84,7 @@ class AddedScenes:
         known = carried_about([self.source]) if self.source and self.has_copies else _UNSOURCED
         labels: Document = known["labels"]  # type: ignore[assignment]
         stated = replace(config, values={**config.values, "rig": known.get("rig")}).about(labels["poses"])
+        stated["card"] = known.get("card", {}) | stated.get("card", {})
         return {
             **known,
             **{key: value for key, value in stated.items() if value},

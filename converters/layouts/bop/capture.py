@@ -9,7 +9,7 @@ from typing import Any
 
 from bopkit.bop import layout
 from bopkit.bop.conditions import matching, require_some
-from bopkit.bop.description import DatasetInfo, SceneEntry
+from bopkit.bop.description import DatasetInfo, SceneEntry, joined_cards
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.places import PlacesByScene
 from bopkit.converters.layouts.bop.drops import is_emptied, plan_drops
@@ -109,7 +109,7 @@ def read_datasets(
     return Capture("+".join(names), about, ordered, takes, splits, warnings, bop_sources=used)
 
 
-def _distinct_names(sources: Sequence[SceneFolders]) -> list[str]:
+def _distinct_names(sources: Sequence[Store]) -> list[str]:
     names = [source.info.name if source.info.is_ours else source.default_name for source in sources]
     return [f"{name}-{number}" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
 
@@ -184,9 +184,10 @@ def carried_about(sources: Sequence[Store]) -> Document:
     if (official := sources[0].official if len(sources) == 1 else None) and not sources[0].info.is_ours:
         labels["visibility_delta_mm"] = official.delta_mm
     public = {"public_columns": sorted(set.intersection(*(set(source.info.public_columns) for source in sources)))}
+    card = joined_cards(dict(zip(_distinct_names(sources), (source.info.card for source in sources), strict=True)))
     return {
         "license": None,
-        **{key: value for key, value in (agreed | texts | public).items() if value},
+        **{key: value for key, value in (agreed | texts | public | {"card": card}).items() if value},
         "labels": labels,
         **({"official": official.name} if official else {}),
     }

@@ -30,6 +30,7 @@ if _typing.TYPE_CHECKING:
     from bopkit.loader.loading import load as load
     from bopkit.loader.mixing import mix as mix
     from bopkit.loader.sample import Sample as Sample
+    from bopkit.loader.tracking import track as track
     from bopkit.loader.webdataset import decode as decode
     from bopkit.scoring.comparison.run import MethodComparison as MethodComparison
     from bopkit.scoring.comparison.run import compare as compare
@@ -75,6 +76,7 @@ else:
         "loader.loading": "load",
         "loader.mixing": "mix",
         "loader.sample": "Sample",
+        "loader.tracking": "track",
         "loader.webdataset": "decode",
         "scoring.comparison.run": "MethodComparison compare",
         "scoring.evaluate": "Evaluation evaluate",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from bopkit.bop.layout import DEFAULT_DELTA_MM
 
 MOST_ESTIMATES = 100  # that detection keeps of each image
+PROTOCOLS = ("senseshift6d", "egoxtreme")  # whose papers measure ADD on the full meshes
 DESCRIPTION = "dataset_info.md"
 _HEADING = re.compile(r"# *BOP DATASET:([^\[(\n]+)", re.IGNORECASE)
 _FIRST_ARIA_SCENE = 1849  # HOT3D's earlier clips are from the Quest 3
@@ -94,3 +95,12 @@ def recognise(names: Iterable[str], description: str, obj_ids: Collection[int]) 
     for dataset in filter(None, map(official_named, (*names, *_HEADING.findall(description)[:1]))):
         return dataset
     return next((dataset for dataset in _TABLE if obj_ids and set(dataset.telling_ids) == set(obj_ids)), None)
+
+
+def default_metrics(protocol: str, official: OfficialDataset | None, has_depth: bool) -> list[str]:
+    """Name what a split is scored by: its paper's metrics, its challenge's, or those of BOP19 that it allows."""
+    if protocol in PROTOCOLS:
+        return [protocol]
+    if official and official.metrics:
+        return list(official.metrics)
+    return ["bop19"] if has_depth else ["mssd", "mspd"]

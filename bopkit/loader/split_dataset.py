@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import tee
+from statistics import median_low
 
 import numpy as np
 
@@ -33,6 +34,26 @@ class SplitDataset(Dataset[Item]):
 
     def __repr__(self) -> str:
         return f"<bopkit dataset of {len(self):,} items with {self._decoder.fields}>"
+
+    def in_time_order(self) -> Iterator[Item]:
+        """Yield the items by scene, camera and image, however they are stored. Each rank gets whole scenes."""
+        if self._items.are_groups:
+            raise BopkitError("a sweep's groups have no order in time", "Leave `groups` out.")
+        views = self._split.index[self._items.rows]
+        items = np.lexsort((views["im_id"], views["sensor"], views["scene_id"]))
+        own = np.unique(views["scene_id"])[self.rank :: self.world_size]
+        return self._decoded(items[np.isin(views["scene_id"][items], own)], self.epoch, self._decoding())
+
+    def usual_steps(self) -> dict[tuple[int, str], int]:
+        """Return the median step between the split's image ids, by scene and camera, where there are several."""
+        views, cameras = self._split.index, self._split.cameras
+        views = views[np.lexsort((views["im_id"], views["sensor"], views["scene_id"]))]
+        streams = np.split(views, 1 + np.flatnonzero(np.diff(views["scene_id"]) | np.diff(views["sensor"])))
+        return {
+            (int(stream["scene_id"][0]), cameras[stream["sensor"][0]]): median_low(np.diff(stream["im_id"]).tolist())
+            for stream in streams
+            if len(stream) > 1
+        }
 
     @property
     def _count(self) -> int:

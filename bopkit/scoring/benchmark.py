@@ -11,7 +11,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from bopkit.bop import layout
-from bopkit.bop.official import MOST_ESTIMATES, official_named
+from bopkit.bop.official import MOST_ESTIMATES, PROTOCOLS, default_metrics, official_named
 from bopkit.bop.records import declared_shape
 from bopkit.bop.scenes import SensorReader, image_names
 from bopkit.errors import BopkitError, DataError, some
@@ -29,7 +29,6 @@ from bopkit.store.opening import open_store
 from bopkit.store.scenes import SceneFolders, SceneSplit
 from bopkit.store.targets import Targets, read_targets
 
-_PROTOCOLS = ("senseshift6d", "egoxtreme")  # whose papers measure ADD on the full meshes
 _EGOXTREME_SYMMETRIC = {2: "tennis", 3: "bat", 6: "brick"}  # by its paper, whatever models_info.json says
 _POSECNN_SYMMETRIC = (13, 16, 19, 20, 21)  # of YCB-V, where bop_toolkit has three more
 _RESULTS_NAME = re.compile(r"_(?P<dataset>[a-z0-9]+)-(?P<kind>train|val|test)(?P<rest>[-_.].*)")
@@ -92,16 +91,11 @@ class Benchmark:
 
     def usual_metrics(self) -> list[str]:
         """Choose the protocol's metrics, or those of BOP19 that the data allows."""
-        if self.protocol in _PROTOCOLS:
-            return [self.protocol]
-        if self.official and self.official.metrics:
-            return list(self.official.metrics)
-        if "depth" not in self.split.fields:
-            return ["mssd", "mspd"]
-        if all(self._has_depth()):
-            return ["bop19"]
-        self.warnings.append("VSD was left out, because some images have no depth")
-        return ["mssd", "mspd"]
+        metrics = default_metrics(self.protocol, self.official, "depth" in self.split.fields)
+        if metrics == ["bop19"] and not all(self._has_depth()):
+            self.warnings.append("VSD was left out, because some images have no depth")
+            return default_metrics(self.protocol, self.official, has_depth=False)
+        return metrics
 
     def _has_depth(self) -> Iterator[bool]:
         """Tell for each image that is scored whether it has depth."""
@@ -139,7 +133,7 @@ class Benchmark:
         store = SceneFolders(Path(models)) if models else self.store
         # EgoXtreme is published without models_eval, so the one in a converted dataset is bopkit's own.
         for_bop = for_add = ModelFolder.find(store, prefers_full=is_egoxtreme and not models)
-        if self.protocol in _PROTOCOLS and not models and any(metric.error.startswith("add") for metric in metrics):
+        if self.protocol in PROTOCOLS and not models and any(metric.error.startswith("add") for metric in metrics):
             for_add = ModelFolder.find(store, prefers_full=True)
         is_ycbv = official is not None and official.name == "ycbv"
         usual_delta_mm = official.delta_mm if official else layout.DEFAULT_DELTA_MM

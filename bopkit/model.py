@@ -97,6 +97,7 @@ class Frame:
     cam_T_world: Floats | None = None  # (4, 4), in millimetres
     depth_mode: int | None = None  # of a sweep; label accuracy is measured for each
     extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_camera.json
+    brightness: int | None = None  # of a sweep, in percent
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """What a converter is, the table of the built-in ones, and choosing the one for a folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -55,7 +55,7 @@ BUILT_IN = {
     "frames": ("rigs.frames", "always"),
     "sweep": ("rigs.sweep.rig", "always"),
     "ego": ("rigs.ego.rig", "always"),
-    "senseshift6d": ("layouts.senseshift6d", "never"),
+    "senseshift6d": ("layouts.senseshift6d.capture", "optionally"),
     "egoxtreme": ("layouts.egoxtreme", "never"),
     "foundationpose": ("layouts.one_object:FOUNDATIONPOSE", "optionally"),
     "reference_views": ("layouts.reference_views:REFERENCE_VIEWS", "optionally"),
@@ -71,8 +71,9 @@ BUILT_IN = {
 RIGS = [name for name, (_, reads_config) in BUILT_IN.items() if reads_config == "always"]
 
 if TYPE_CHECKING:  # so that mypy holds the table's modules to the protocols
-    from bopkit.converters.layouts import egoxtreme, one_object, senseshift6d, sixd, ycb_video
+    from bopkit.converters.layouts import egoxtreme, one_object, sixd, ycb_video
     from bopkit.converters.layouts.bop import capture as bop
+    from bopkit.converters.layouts.senseshift6d import capture as senseshift6d
     from bopkit.converters.layouts.simulators.ndds import NDDS
     from bopkit.converters.rigs import frames
     from bopkit.converters.rigs.ego import rig as ego
@@ -114,8 +115,10 @@ def _installed() -> Iterator[Converter]:
 
 
 def known_layout(raw: Path, config: Config | None) -> Converter | None:
-    """Find the converter that knows this folder's layout, unless its capture.toml names a rig."""
-    layouts = () if config and config.names_rig else _layouts(config is not None)
+    """Find the converter that knows this folder's layout, unless its capture.toml names a rig that it is not of."""
+    layouts: Iterable[Converter] = _layouts(config is not None)
+    if config and config.names_rig:
+        layouts = [_load("senseshift6d")] if config.values["rig"] == "sweep" else []
     return next((layout for layout in layouts if layout.recognises(raw)), None)
 
 
@@ -133,6 +136,12 @@ def _undescribed(raw: Path) -> BopkitError:
     return BopkitError(f"there is no {CAPTURE_FILE}, and no layout that bopkit knows", hint, raw)
 
 
+def _rig_of(config: Config) -> Converter:
+    if not config.names_rig and (keys := sorted(config.values.keys() & {"grids", "protocol"})):
+        raise config.error(keys[0], "only a sweep has this", 'Add rig = "sweep" at the top.')
+    return load_rig(config.values["rig"])
+
+
 def read_capture(raw: Path, survey: Survey, options: Options, subset: Subset, fixes: Sequence[str]) -> Capture:
     """Read a folder with the converter that fits it. Asking for splits, drops or fixes says that it is BOP."""
     is_strided_dataset = subset.stride != 1 and not child(raw, CAPTURE_FILE) and _load("bop").recognises(raw)
@@ -143,7 +152,7 @@ def read_capture(raw: Path, survey: Survey, options: Options, subset: Subset, fi
             raise BopkitError("this is a capture, and --drop and --fix are for datasets", hint, raw)
         return replace(read_datasets([raw], subset, fixes), is_strided=True)
     config = find_config(raw)
-    converter = known_layout(raw, config) or (load_rig(config.values["rig"]) if config else None)
+    converter = known_layout(raw, config) or (_rig_of(config) if config else None)
     if converter is None:
         require_finished(raw)
         require_not_unread(raw)

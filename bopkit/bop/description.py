@@ -17,6 +17,7 @@ from bopkit.version import FORMAT_VERSION
 
 SWEEP_AXES = ("brightness", "rgb", "depth_mode")
 AUTO_EXPOSURE = "AE"  # a sweep's `rgb` condition
+REFERENCE_BRIGHTNESS = 50  # the light under which a sweep is labelled, and its labels are measured
 _TEXTS = ("name", "license", "description", "citation", "credits", "rig", "protocol")
 _SCENE_KEYS = ("scene_id", "samples", "sequence", "conditions")
 
@@ -134,6 +135,10 @@ class SceneEntry(Struct, frozen=True):
     def is_of_sweep(self) -> bool:
         """Whether it shows a sequence under one light and setting, so that it shares poses with other scenes."""
         return isinstance(self.conditions.get("brightness"), int) and "rgb" in self.conditions
+
+    @property
+    def brightness(self) -> int | None:
+        return level if self.is_of_sweep and isinstance(level := self.conditions["brightness"], int) else None
 
     @property
     def depth_mode(self) -> int | None:

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
+from bopkit.bop.description import REFERENCE_BRIGHTNESS
 from bopkit.errors import counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
 from bopkit.geometry.render import DepthPatch
+from bopkit.model import Frame
 from bopkit.storage.documents import Document
 
 LARGEST_DIFFERENCE_MM = 50.0  # beyond it, the sensor saw an occluder or the background
 HIGH_ACCURACY_MODE = "1"
+_UNDER_REFERENCE_LIGHT = f"1 at B{REFERENCE_BRIGHTNESS}"  # tallied like a mode, for SenseShift6D's Table 3
 POOR_IOU = 0.5
 _BINS_PER_MM = 50  # for the median
 _WORST_KEPT = 10
@@ -49,13 +52,16 @@ class Accuracy:
         self._contradictions = 0
         self._worst_masks: list[tuple[float, str]] = []
 
-    def add_depth(self, mode: int | None, obj_id: int, patch: DepthPatch, depth: Array, depth_scale: float) -> None:
+    def add_depth(self, frame: Frame, obj_id: int, patch: DepthPatch, depth: Array) -> None:
         steps = depth[patch.window.slices]
         both = (patch.depth_mm > 0) & (steps > 0)
-        differences_mm = steps[both] * np.float32(depth_scale) - patch.depth_mm[both]
+        differences_mm = steps[both] * np.float32(frame.depth_scale) - patch.depth_mm[both]
         differences_mm = differences_mm[np.abs(differences_mm) <= LARGEST_DIFFERENCE_MM].astype(np.float64)
-        if both.any():
-            tally, sizes_mm = self._depth["" if mode is None else str(mode), obj_id], np.abs(differences_mm)
+        modes = ["" if frame.depth_mode is None else str(frame.depth_mode)]
+        if modes == [HIGH_ACCURACY_MODE] and frame.brightness == REFERENCE_BRIGHTNESS:
+            modes.append(_UNDER_REFERENCE_LIGHT)
+        for mode in modes if both.any() else ():
+            tally, sizes_mm = self._depth[mode, obj_id], np.abs(differences_mm)
             tally.sums += (
                 differences_mm.sum(),
                 np.square(sizes_mm).sum(),
@@ -109,10 +115,12 @@ class Accuracy:
             mode: self._depth_report(mode)
             for mode in sorted({mode for (mode, _), tally in self._depth.items() if tally.histogram.any()})
         }
-        if by_mode:
+        if reference := by_mode.pop(_UNDER_REFERENCE_LIGHT, None):
+            report["depth"] = {**reference, "brightness": REFERENCE_BRIGHTNESS}
+        elif by_mode:
             main = HIGH_ACCURACY_MODE if HIGH_ACCURACY_MODE in by_mode else min(by_mode)
             report["depth"] = by_mode[main]
-        if len(by_mode) > 1:
+        if len(by_mode) > 1 or reference:
             report["depth_by_mode"] = list(by_mode.values())
         if self._masks:
             report["supplied_masks"] = {
@@ -138,7 +146,7 @@ class Accuracy:
             overall.sums += tally.sums
             overall.histogram += tally.histogram
         return {
-            "depth_mode": int(mode) if mode else None,
+            "depth_mode": int(mode.split()[0]) if mode else None,
             "overall": overall.summary(),
             "objects": {str(obj_id): tally.summary() for obj_id, tally in objects.items() if tally.histogram.any()},
         }

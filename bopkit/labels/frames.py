@@ -190,7 +190,7 @@ class FrameWriter:
         if can_measure:
             depth = frame.images["depth"].pixels()
             for instance, silhouette in zip(instances, silhouettes, strict=True):
-                self.accuracy.add_depth(frame.depth_mode, instance.obj_id, silhouette.patch, depth, frame.depth_scale)
+                self.accuracy.add_depth(frame, instance.obj_id, silhouette.patch, depth)
         for instance, label in zip(instances, labels, strict=True):
             if instance.info and not instance.mask_visib:
                 self.accuracy.add_derived_mask(label.mask_visib, instance.info)

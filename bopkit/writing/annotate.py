@@ -64,7 +64,7 @@ class LabelSettings:
 class Located(NamedTuple):
     scene_path: str  # from the dataset's root
     view: View
-    depth_mode: int | None
+    entry: SceneEntry | None
 
 
 def has_all_masks(view: View) -> bool:
@@ -92,7 +92,8 @@ def _frame(settings: LabelSettings, item: Located) -> Frame:
     with located(view.scene_file("camera"), f"image {view.im_id}"):
         frame = (replace(view, masks={}) if settings.overwrite else view).frame(view.shape())
         depth = {"depth": StoredImage(InputFile.at(view.images["depth"]))} if "depth" in view.images else {}
-        return replace(frame, images=depth, depth_mode=item.depth_mode)
+        mode, brightness = (item.entry.depth_mode, item.entry.brightness) if item.entry else (None, None)
+        return replace(frame, images=depth, depth_mode=mode, brightness=brightness)
 
 
 def _image_name(view: View) -> str:
@@ -347,7 +348,7 @@ def _batches(group: list[_Stream], overwrite: bool) -> Iterator[list[Located]]:
     step = max(1, BATCH_FRAMES // 2 // len(readers))
     for start in range(0, len(im_ids), step):
         batch = [
-            Located(stream.scene.relative_path, view, stream.entry.depth_mode if stream.entry else None)
+            Located(stream.scene.relative_path, view, stream.entry)
             for stream, reader in readers
             for view in reader.read([im_id for im_id in im_ids[start : start + step] if im_id in reader])
         ]

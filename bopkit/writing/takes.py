@@ -138,7 +138,7 @@ def _room(jobs: list[FrameJob]) -> tuple[int, int]:
 def _written_values(frame: Frame) -> Sequence[object]:
     """Return what goes into the scene files but into no image's or mask's recipe."""
     extras = None if frame.instances is None else [instance.extras for instance in frame.instances]
-    return records.camera_entry(frame), extras
+    return records.camera_entry(frame), extras, *([frame.brightness] if frame.brightness else [])
 
 
 def _manifest_entry(scene: Scene) -> Document:

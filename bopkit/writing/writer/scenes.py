@@ -136,8 +136,11 @@ def _entry(scene: Scene) -> SceneEntry:
 def _read_take(spool: FrameSpool, group: Sequence[tuple[Scene, StoredSplit | None]]) -> list[Scene]:
     scenes = []
     for scene, origin in group:
-        depth_mode = _entry(scene).depth_mode
-        frames = [replace(frame, depth_mode=depth_mode) for frame in spool.frames(scene.split, scene.scene_id)]
+        entry = _entry(scene)
+        frames = [
+            replace(frame, depth_mode=entry.depth_mode, brightness=entry.brightness)
+            for frame in spool.frames(scene.split, scene.scene_id)
+        ]
         if origin:
             frames = [with_stored_labels(origin, scene.scene_id, frame, spool) for frame in frames]
         scenes.append(replace(scene, frames=frames))

@@ -11,6 +11,7 @@ import numpy as np
 
 from bopkit.bop import layout
 from bopkit.bop.corrections import DEPTH_STEPS, Correction
+from bopkit.bop.description import SceneEntry
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.origin import LabelOrigin, find_changes, read_origin, require_current_labels
 from bopkit.bop.places import Place, PlacesByImage
@@ -89,7 +90,7 @@ class _SceneRewriter:
         self._changes, self._wanted, self._folder = changes, wanted, wanted.folder
         self._dropped, self._fixed = PlacesByImage(wanted.drops), PlacesByImage(wanted.fixes)
         self._obj_ids = frozenset(changes.obj_ids)
-        self._depth_mode = mode if isinstance(mode := wanted.scene.conditions.get("depth_mode"), int) else None
+        self._entry = SceneEntry(wanted.scene.scene_id, 0, dict(wanted.scene.conditions))
         self._cameras: dict[Camera, Camera] = {}  # so that a long scene holds each once
 
     def scene(self) -> Scene:
@@ -155,7 +156,9 @@ class _SceneRewriter:
             }
             view = replace(view, masks=masks)
         images, shape = _read_images(view)
-        return replace(view.frame(shape), images=images, depth_mode=self._depth_mode)
+        return replace(
+            view.frame(shape), images=images, depth_mode=self._entry.depth_mode, brightness=self._entry.brightness
+        )
 
     def _corrected_instances(
         self, stored: Frame, fixes: ImageFixes, later: Mapping[int, Frame | None]

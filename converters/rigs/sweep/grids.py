@@ -16,6 +16,7 @@ from bopkit.model import Conditions, Split
 from bopkit.storage.documents import Document
 
 CONDITIONS = ("brightness", "rgb", "exposure", "gain", "depth_mode")
+DEPTH_MODES = (0, 1, 2, 3)  # default, high accuracy, high density and medium density
 _SETTING = re.compile(r"AE(?:G(?P<start>[0-9]{1,9}))?|E(?P<exposure>[0-9]{1,9})G(?P<gain>[0-9]{1,9})", re.IGNORECASE)
 _MOST_COMBINATIONS = 100_000
 
@@ -99,6 +100,12 @@ class Grid:
             "shares_settings": self.shares_settings,
         }
         return Split(self.title, grid)
+
+
+def auto_shots(grids: Iterable[Grid]) -> tuple[ColourSetting, ...]:
+    """Name the shots whose mean is AE: one from each gain, since where auto-exposure ends depends on that."""
+    gains = {setting.gain for grid in grids for setting in grid.settings if setting.gain is not None}
+    return in_order(ColourSetting(f"AEG{gain}") for gain in gains)
 
 
 def parse_grid(split: str, values: Document) -> Grid:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from bopkit.bop.description import REFERENCE_BRIGHTNESS
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE, read_excluded, stepped_over
@@ -59,7 +60,6 @@ from bopkit.storage.documents import Document
 
 LOOKS_FOR = "B50/rgb/AE/ and the like"
 _PROTOCOL_LINE = '# protocol = "senseshift6d"  # its four splits; else every setting goes to one\n'
-_BOARD_BRIGHTNESS = 50
 _HIGH_ACCURACY_MODE = 1
 
 
@@ -207,8 +207,8 @@ def _found_grids(sequences: Sequence[RawSequence], folders: Sequence[SweepFolder
 
 
 def _reference(sweep: SweepSequence, depth_mode: int | None) -> Combination:
-    levels = sorted({brightness for brightness, _ in sweep.folders.colours}) or [_BOARD_BRIGHTNESS]
-    return Combination(min(levels, key=lambda level: abs(level - _BOARD_BRIGHTNESS)), AUTO, depth_mode)
+    levels = sorted({brightness for brightness, _ in sweep.folders.colours}) or [REFERENCE_BRIGHTNESS]
+    return Combination(min(levels, key=lambda level: abs(level - REFERENCE_BRIGHTNESS)), AUTO, depth_mode)
 
 
 def _sensor(config: Config, sweep: SweepSequence, poses: Sequence[PoseFiles], survey: Survey) -> SweepCamera:

@@ -74,6 +74,11 @@ class PoseFiles:
     colours: tuple[tuple[ColourKey, tuple[InputFile, ...]], ...]  # several files are shots to average
     depths: tuple[tuple[DepthKey, InputFile], ...]
 
+    @property
+    def folders(self) -> list[Path]:
+        files = [*(file for _, shots in self.colours for file in shots), *(file for _, file in self.depths)]
+        return [Path(file.path).parent for file in files]
+
     def colour_images(self, shape: tuple[int, int], exif_orientation: str | None) -> dict[ColourKey, Image]:
         images: dict[ColourKey, Image] = {}
         for key, files in self.colours:
@@ -281,7 +286,7 @@ def build_scenes(
             images = {"rgb": colours[brightness, setting]}
             if mode is not None:
                 images["depth"] = depths[brightness, mode]
-            scene_frames.append(replace(bare[brightness], images=images, depth_mode=mode))
+            scene_frames.append(replace(bare[brightness], images=images, depth_mode=mode, brightness=brightness))
     return [
         Scene(
             grid.split,

@@ -1,0 +1,1 @@
+"""SenseShift6D as it is published, and any tree like it."""

@@ -21,12 +21,14 @@ from tests.support import edit_json, output_files, read_json, run_cli, tree_hash
 from tests.support.exports import ODD_NAMES, converted, export, only_scene, pixels, samples
 from tests.support.shard_data import write_scene
 
+FOR_ANY_DATASET = [target for target in TARGETS if target != "senseshift6d"]
+
 
 def set_depth_scale(scene, scale):
     edit_json(scene / "scene_camera.json", lambda table: [each.update(depth_scale=scale) for each in table.values()])
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", FOR_ANY_DATASET)
 @pytest.mark.usefixtures("few_templates")
 def test_an_export_lies_beside_an_unchanged_dataset_and_a_repeat_writes_nothing(dataset, target):
     before = tree_hashes(dataset), tree_times(dataset)
@@ -41,7 +43,7 @@ def test_an_export_lies_beside_an_unchanged_dataset_and_a_repeat_writes_nothing(
     assert (tree_hashes(dataset), tree_times(dataset)) == before
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", FOR_ANY_DATASET)
 @pytest.mark.usefixtures("few_templates")
 def test_private_ground_truth_leaves_only_when_named(dataset, target):
     edit_json(dataset / "splits/test.json", lambda split: split.update(private_ground_truth=True))

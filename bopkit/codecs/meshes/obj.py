@@ -1,5 +1,6 @@
 """Wavefront OBJ and its materials. trimesh would cut concave polygons as if they were convex."""
 
+import io
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -54,6 +55,21 @@ def read_obj(path: Path) -> tuple[Mesh, list[str]]:
             looks = _at_corners(normals, vn, "normal"), tint, uv if texture else None
             parts.append(mesh_from_corners(vertices, v, *looks, texture))
         return join_parts(parts), folder.warnings
+
+
+def encode_obj(mesh: Mesh, stem: str) -> dict[str, bytes]:
+    """Return the OBJ file by name, with its material if it has a texture. That names the picture STEM.png."""
+    text, files = io.BytesIO(), {}
+    colours = [] if mesh.colors is None else [mesh.colors / 255]
+    np.savetxt(text, np.hstack([mesh.vertices_mm, *colours]), "v" + " %.9g" * 3 + " %.6f" * 3 * len(colours))
+    if mesh.texture_png and mesh.texture_uv is not None:
+        files[f"{stem}.mtl"] = f"newmtl surface\nKd 1 1 1\nmap_Kd {stem}.png\n".encode()
+        np.savetxt(text, mesh.texture_uv, "vt %.9g %.9g")
+        text.write(f"mtllib {stem}.mtl\nusemtl surface\n".encode())
+        np.savetxt(text, mesh.faces.repeat(2, axis=1) + 1, "f %d/%d %d/%d %d/%d")
+    else:
+        np.savetxt(text, mesh.faces + 1, "f %d %d %d")
+    return {f"{stem}.obj": text.getvalue(), **files}
 
 
 def _statements(data: bytes) -> list[str]:

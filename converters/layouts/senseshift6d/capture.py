@@ -15,9 +15,9 @@ from bopkit.converters.capture.footage import Lens
 from bopkit.converters.capture.footage.depth import DepthEncoding
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import RawImage
-from bopkit.converters.importing import Settings
 from bopkit.converters.layouts import published
 from bopkit.converters.layouts.senseshift6d import splits, synthetic
+from bopkit.converters.layouts.senseshift6d.description import OBJECTS, read_description
 from bopkit.converters.layouts.senseshift6d.leftovers import unused_in_scenes, unused_outside_scenes
 from bopkit.converters.rigs.sweep.grids import Grid, declared_grids
 from bopkit.converters.rigs.sweep.scenes import (
@@ -33,13 +33,10 @@ from bopkit.converters.rigs.sweep.scenes import (
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.geometry.cameras import Pinhole
 from bopkit.model import Capture, Frame, Options, Scene, Survey, Take
-from bopkit.storage.documents import Document
 from bopkit.storage.files import list_folders
 from bopkit.store.scenes import SceneFolders
 
 LOOKS_FOR = "SenseShift6D's train/B50/000000/rgb/AE/"
-OBJECTS = dict(enumerate(("spray", "pringles", "tincase", "sandwich", "mouse", "duck"), 1))
-CREDITS = "SenseShift6D by its authors, https://github.com/yegyu-han/SenseShift6D"
 _BASE_ZIP = "ss6d_base.zip"
 
 
@@ -85,25 +82,9 @@ def _require_unpacked(raw: Path) -> None:
     raise BopkitError("these are SenseShift6D's rendered images, without its models", hint, raw)
 
 
-def _read_config(raw: Path) -> Config:
-    """Read the optional capture.toml. One that names objects says that the tree is not the authors'."""
-    config = Settings.of(raw, "senseshift6d", {}, ("grids", "protocol", "objects")).config
-    if config.section("units"):
-        raise config.error("[units]", "this layout states its own units", "Remove the section.")
-    for name, values in config.section("objects").items():
-        if "id" not in values or values.keys() - {"id", "model"}:
-            hint = "Give only id and model. The rest is read from models/."
-            raise config.error(f"[objects.{name}]", "here an object's section only names its id", hint)
-    usual: Document = {"name": "senseshift6d", "credits": CREDITS, "labels": "as published with SenseShift6D"}
-    stated = {key: value for key, value in config.values.items() if (key, value) != ("name", raw.resolve().name)}
-    values = config.values if config.section("objects") else {**usual, **stated}
-    has_protocol = not (config.section("objects") and config.section("grids"))
-    return replace(config, values={**values, "rig": "sweep", **({"protocol": "senseshift6d"} if has_protocol else {})})
-
-
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
     _require_unpacked(raw)
-    config, store = _read_config(raw), SceneFolders(raw)
+    config, store = read_description(raw), SceneFolders(raw)
     names = {values["id"]: name for name, values in config.section("objects").items()} or OBJECTS
     models, warnings = published.read_models(store, names)
     names = {model.obj_id: model.name for model in models}

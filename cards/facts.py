@@ -20,6 +20,7 @@ from bopkit.store.shards import ShardFolder
 class Facts:
     """All that a card is written from."""
 
+    store: ShardFolder
     about: DatasetInfo
     manifest: ShardManifest
     counts: DatasetSummary
@@ -32,6 +33,7 @@ class Facts:
     def of(cls, store: ShardFolder) -> "Facts":
         models = (_optional(store, f"{folder}/{layout.MODELS_INFO}", "models_info") for folder in store.model_folders)
         return cls(
+            store=store,
             about=tidy_info(store),
             manifest=store.manifest,
             counts=summarise(store, False, Executor(1)),
@@ -56,8 +58,9 @@ def tidy_info(store: Store) -> DatasetInfo:
     texts = {
         key: (getattr(info, key) or "").strip() for key in ("license", "description", "citation", "credits", "rig")
     }
-    # Without bopkit's dataset_info.json the name may be only a folder's, which must not change the output.
-    return structs.replace(info, name=" ".join(info.name.split()) if info.is_ours else "BOP dataset", **texts)
+    # A name that is only the folder's must not change the output.
+    is_named = isinstance(info.document.get("name"), str) and info.name.strip()
+    return structs.replace(info, name=" ".join(info.name.split()) if is_named else "BOP dataset", **texts)
 
 
 def _optional(store: ShardFolder, name: str, schema: str) -> Document:

@@ -1,8 +1,10 @@
 """What a dataset holds, in numbers."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,19 @@ from bopkit.bop import layout
 from bopkit.bop.conditions import numbers_first
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SceneTable
-from bopkit.errors import BopkitError
+from bopkit.cards.statistics.coverage import as_seen, describe_coverage
+from bopkit.cards.statistics.figures import ConditionCounts, draw_figures
+from bopkit.cards.statistics.measuring import ImageEntries, StreamMeasure, StreamMeter
+from bopkit.cards.statistics.spreads import Spreads, count_values, to_four_digits
+from bopkit.cards.statistics.summing import DatasetStatistics, sum_up
+from bopkit.errors import BopkitError, DataError, located
 from bopkit.geometry.arrays import Array
 from bopkit.remote.address import is_remote
 from bopkit.shards.index import NO_GROUND_TRUTH
+from bopkit.shards.manifest import STATISTICS
+from bopkit.storage.documents import as_struct, parse_json
 from bopkit.storage.executor import Executor, Progress
-from bopkit.storage.files import StrPath
+from bopkit.storage.files import StrPath, write_bytes
 from bopkit.store.base import Store, StoredSplit
 from bopkit.store.opening import open_store
 from bopkit.store.scenes import SceneFolders
@@ -30,29 +39,6 @@ _SAMPLED_IMAGES = 2000
 
 
 @dataclass(slots=True)
-class Spreads:
-    """For each object, how often each value occurs. Callers round the values, which bounds their number."""
-
-    counts: dict[int, Counter[float]] = field(default_factory=dict)
-
-    def add(self, obj_ids: Array, values: Array) -> None:
-        is_known = np.isfinite(values)
-        for obj_id in np.unique(obj_ids[is_known]).tolist():
-            self.counts.setdefault(obj_id, Counter()).update(count_values(values[is_known & (obj_ids == obj_id)]))
-
-    def merge(self, other: "Spreads") -> None:
-        for obj_id, counts in other.counts.items():
-            self.counts.setdefault(obj_id, Counter()).update(counts)
-
-    def describe(self, obj_id: int) -> dict[str, float] | None:
-        if obj_id not in self.counts:
-            return None
-        values, counts = zip(*sorted(self.counts[obj_id].items()), strict=True)
-        ranks = np.cumsum(counts)
-        return {name: values[np.searchsorted(ranks, share * ranks[-1])] for name, share in _QUANTILES.items()}
-
-
-@dataclass(slots=True)
 class _Tally:
     samples: Counter[int] = field(default_factory=Counter)  # by scene
     instances: Counter[int] = field(default_factory=Counter)  # by object
@@ -61,6 +47,8 @@ class _Tally:
     fields: set[str] = field(default_factory=set)
     distances_mm: Spreads = field(default_factory=Spreads)
     visibility: Spreads = field(default_factory=Spreads)
+    measures: list[StreamMeasure] = field(default_factory=list)  # of scene folders
+    seen: list[Array] = field(default_factory=list)  # of a sample from tars
 
     def add(self, other: "_Tally") -> None:
         self.samples.update(other.samples)
@@ -70,9 +58,18 @@ class _Tally:
         self.fields |= other.fields
         self.distances_mm.merge(other.distances_mm)
         self.visibility.merge(other.visibility)
+        self.measures += other.measures
 
     def add_distances(self, obj_ids: Array, translations_mm: ArrayLike) -> None:
         self.distances_mm.add(obj_ids, to_four_digits(np.linalg.norm(np.reshape(translations_mm, (-1, 3)), axis=1)))
+
+    def add_images(self, images: list[ImageEntries]) -> None:
+        poses = [pose for image in images for pose in image.gt or ()]
+        obj_ids = np.array([pose["obj_id"] for pose in poses], int)
+        self.annotated += sum(image.gt is not None for image in images)
+        self.instances.update(count_values(obj_ids))
+        self.add_distances(obj_ids, [pose["cam_t_m2c"] for pose in poses])
+        self.add_visibility(obj_ids, [share for image in images for share in image.visible_shares])
 
     def add_visibility(self, obj_ids: Array, shares: ArrayLike) -> None:
         self.visibility.add(obj_ids, np.round(np.array(shares, float), 3))
@@ -112,25 +109,59 @@ class DatasetSummary(TypedDict):
     distances_are_sampled: bool
     splits: dict[str, SplitSummary]
     objects: list[ObjectSummary]
+    statistics: DatasetStatistics
 
 
 def info(
-    path: StrPath, *, distances: bool = True, workers: int | None = None, progress: Progress | None = None
+    path: StrPath,
+    *,
+    distances: bool = True,
+    figures: StrPath | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
 ) -> DatasetSummary:
-    """Count the splits, conditions and objects of whatever `bopkit.open` takes.
+    """Count the splits, conditions and objects of whatever `bopkit.open` takes, and give the card's statistics.
 
     In a shard folder only `distances` read tars: a seeded sample of each split's poses, and none from a server.
+    `figures` is a folder that gets the card's figures of viewpoints, distance, visibility and conditions, as SVG.
     """
+    store = open_store(path)
+    if figures is not None and Path(figures).resolve().is_relative_to(store.root.resolve()):
+        raise BopkitError("this folder lies in the dataset, which info does not change", "Choose another.", figures)
     with Executor(workers, progress) as executor:
-        return summarise(open_store(path), distances and not is_remote(path), executor)
+        summary = summarise(store, distances and not is_remote(path), executor)
+    if figures is not None:
+        if not (drawn := figures_of(summary)):
+            raise BopkitError("there are neither public poses nor conditions to draw", path=store.location)
+        for name, data in drawn.items():
+            write_bytes(Path(figures, name), data)
+    return summary
 
 
-def summarise(store: Store, reads_tars: bool, executor: Executor) -> DatasetSummary:
+def figures_of(summary: DatasetSummary) -> dict[str, bytes]:
+    return draw_figures(summary["statistics"]["coverage"], condition_counts(summary))
+
+
+def condition_counts(summary: DatasetSummary) -> ConditionCounts:
+    found: dict[str, dict[object, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
+    for name, split in summary["splits"].items():
+        for condition, entries in split["conditions"].items():
+            for entry in entries:
+                found[condition][entry["value"]][name] = entry["samples"]
+    return {name: {value: of[value] for value in sorted(of, key=numbers_first)} for name, of in found.items()}
+
+
+def summarise(
+    store: Store, reads_tars: bool, executor: Executor, measures: Sequence[StreamMeasure] = ()
+) -> DatasetSummary:
+    """`measures` are those of the scenes that the tars have just been made from."""
     tallies, is_sampled = {name: _Tally() for name in store.splits}, False
     if isinstance(store, SceneFolders):
-        scenes = store.folders
-        for scene, tally in zip(scenes, executor.map("reading scenes", _tally_scene, scenes), strict=True):
+        public = {name for name, split in store.splits.items() if split.is_known_public}
+        tasks = [(scene, scene.split in public) for scene in store.folders]
+        for (scene, _), tally in zip(tasks, executor.map("reading scenes", _tally_scene, tasks), strict=True):
             tallies[scene.split].add(tally)
+        measures = [measure for tally in tallies.values() for measure in tally.measures]
     else:
         if isinstance(store, ShardFolder):
             store.fetch_descriptions(store.splits.values())
@@ -144,6 +175,22 @@ def summarise(store: Store, reads_tars: bool, executor: Executor) -> DatasetSumm
         "distances_are_sampled": is_sampled,
         "splits": {name: _describe_split(store.splits[name], tally) for name, tally in tallies.items()},
         "objects": _describe_objects(store.object_names, tallies, store.model_files),
+        "statistics": sum_up(store, measures) if measures else _statistics_of_tars(store, tallies, is_sampled),
+    }
+
+
+def _statistics_of_tars(store: Store, tallies: dict[str, _Tally], is_sampled: bool) -> DatasetStatistics:
+    """Tars are shuffled, so only `shard` can measure motion. Without its file, there is only the sample of poses."""
+    if isinstance(store, ShardFolder) and store.has(STATISTICS):
+        with located(path := f"{store.location}/{STATISTICS}"):
+            return as_struct(parse_json(store.read(STATISTICS), path), DatasetStatistics)
+    seen = (part for name, split in store.splits.items() if not split.is_private for part in tallies[name].seen)
+    return {
+        "cameras": [],
+        "splits": {},
+        "total": None,
+        "conditions": [],
+        "coverage": describe_coverage(seen, is_sampled),
     }
 
 
@@ -176,36 +223,42 @@ def _sample_distances(split: StoredSplit, tally: _Tally) -> bool:
     except BopkitError:  # as in a partial download, whose counts are still worth showing
         return False
     if samples:
-        obj_ids = np.concatenate([sample["obj_id"] for sample in samples])
-        tally.add_distances(obj_ids, np.concatenate([sample["cam_t_m2c"] for sample in samples]))
+        keys = "obj_id", "cam_R_m2c", "cam_t_m2c"
+        obj_ids, rotations, translations_mm = (
+            np.concatenate([dict(sample)[key] for sample in samples]) for key in keys
+        )
+        shares = [sample.get("visib_fract", np.full(len(sample["obj_id"]), np.nan)) for sample in samples]
+        tally.add_distances(obj_ids, translations_mm)
+        tally.seen.append(as_seen(rotations, translations_mm, np.concatenate(shares)))
     return split.size <= _SAMPLED_IMAGES
 
 
-def _tally_scene(scene: SceneFolder) -> _Tally:
-    """Only the labels are parsed, and a scene without cameras counts too."""
+def _tally_scene(task: tuple[SceneFolder, bool]) -> _Tally:
+    """A scene without cameras counts too."""
+    scene, is_public = task
     tally = _Tally(sensors=set(scene.sensors()), fields=scene.fields())
     for sensor in tally.sensors:
         paths = {kind: scene.path / layout.scene_file(kind, sensor) for kind in ("camera", "gt", "gt_info")}
         tables = {kind: SceneTable(path, kind) for kind, path in paths.items() if path.exists()}
-        im_ids = {im_id for kind, table in tables.items() if kind != "gt_info" for im_id in table.entries}
+        im_ids = sorted({im_id for kind, table in tables.items() if kind != "gt_info" for im_id in table.entries})
         tally.samples += Counter({scene.scene_id: len(im_ids)})
-        if "gt" in tables:
-            _tally_poses(tally, tables["gt"], tables.get("gt_info"))
+        meter = StreamMeter(scene, sensor, is_public)
+        for start in range(0, len(im_ids), _BATCH):
+            meter.add(images := _parse(tables, im_ids[start : start + _BATCH]))
+            tally.add_images(images)
+        tally.measures += [meter.measure()] if im_ids else []
     return tally
 
 
-def _tally_poses(tally: _Tally, table: SceneTable, infos: SceneTable | None) -> None:
-    im_ids = list(table.entries)
-    tally.annotated += len(im_ids)
-    for batch in (im_ids[start : start + _BATCH] for start in range(0, len(im_ids), _BATCH)):
-        poses = [pose for image in table.parse(batch) for pose in image]
-        obj_ids = np.array([pose["obj_id"] for pose in poses], int)
-        tally.instances.update(count_values(obj_ids))
-        tally.add_distances(obj_ids, [pose["cam_t_m2c"] for pose in poses])
-        if infos and all(im_id in infos.entries for im_id in batch):
-            shares = [entry["visib_fract"] for image in infos.parse(batch) for entry in image]
-            if len(shares) == len(poses):  # `validate` says if not
-                tally.add_visibility(obj_ids, shares)
+def _parse(tables: dict[str, SceneTable], im_ids: list[int]) -> list[ImageEntries]:
+    def entries(kind: str) -> dict[int, Any]:
+        listed = [im_id for im_id in im_ids if im_id in tables[kind].entries] if kind in tables else []
+        return dict(zip(listed, tables[kind].parse(listed), strict=True)) if listed else {}
+
+    cameras, poses, infos = {}, entries("gt"), entries("gt_info")
+    with suppress(DataError):  # the labels are worth counting all the same
+        cameras = entries("camera")
+    return [ImageEntries(im_id, cameras.get(im_id, {}), poses.get(im_id), infos.get(im_id)) for im_id in im_ids]
 
 
 def _describe_split(split: StoredSplit, tally: _Tally) -> SplitSummary:
@@ -251,17 +304,3 @@ def _describe_objects(
         }
         for obj_id in sorted({*names, *total.instances, *model_ids})
     ]
-
-
-_QUANTILES = {"min": 0.0, "q1": 0.25, "median": 0.5, "q3": 0.75, "max": 1.0}
-
-
-def count_values(values: Array) -> Counter[Any]:
-    distinct, counts = np.unique(values, return_counts=True)
-    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-
-
-def to_four_digits(values: Array) -> Array:
-    scale = 10.0 ** (3 - np.floor(np.log10(values.clip(1e-3, 9999))))
-    rounded: Array = np.round(values * scale) / scale
-    return rounded

@@ -5,23 +5,45 @@ from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from string import Template
 
-_LINK = re.compile(r"(https?://[^\s<>|`\\]*[\w/])")
+_IN_ADDRESS = r"[^\s<>|`\\()\x00-\x1f]"
+_BRACKETED = rf"\({_IN_ADDRESS}*\)"  # as Wikipedia's addresses have
+_ADDRESS = rf"https?://(?:{_IN_ADDRESS}|{_BRACKETED})*"
+_LINK = re.compile(rf"({_ADDRESS}(?:[\w/=]|{_BRACKETED}))")
+_NAMED_LINK = re.compile(rf"(?<![!\\])\[([^\[\]]+)\]\(({_ADDRESS})\)|<({_ADDRESS})>")
 
 
 def fill(template: str, **values: str) -> str:
     return Template((files("bopkit.cards") / template).read_text(encoding="utf-8")).substitute(values)
 
 
-def as_text(text: str) -> str:
-    """Escape text as one line. A web address becomes a plain link, since escapes would break it."""
-    pieces = _LINK.split(" ".join(text.split()))
-    pieces[::2] = [re.sub(r"[\\`*_\[\]<>|#&!~$]", r"\\\g<0>", piece) for piece in pieces[::2]]
-    pieces[1::2] = [f"<{link}>" for link in pieces[1::2]]
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|#&!~$]", r"\\\g<0>", text)
+
+
+def _with_addresses(line: str) -> str:
+    """A web address becomes a plain link, since escapes would break it."""
+    pieces = _LINK.split(line)
+    pieces[::2], pieces[1::2] = map(_escaped, pieces[::2]), [f"<{link}>" for link in pieces[1::2]]
     return "".join(pieces)
 
 
+def as_text(text: str) -> str:
+    """Escape text as one line."""
+    return _with_addresses(" ".join(text.split()))
+
+
+def _with_links(text: str) -> str:
+    """Escape text as one line, but for Markdown's links to the web."""
+    pieces = _NAMED_LINK.split(" ".join(text.split()))
+    links = [
+        f"[{_escaped(name)}](<{address}>)" if name else f"<{bare}>"
+        for name, address, bare in zip(pieces[1::4], pieces[2::4], pieces[3::4], strict=True)
+    ]
+    return "".join(_with_addresses(plain) + link for plain, link in zip(pieces[::4], [*links, ""], strict=True))
+
+
 def as_paragraphs(text: str) -> str:
-    lines = map(as_text, re.split(r"\n\s*\n", text))
+    lines = map(_with_links, re.split(r"\n\s*\n", text))
     return joined(*(re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+]))", r"\1\\", line) for line in lines))
 
 

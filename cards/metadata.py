@@ -8,8 +8,10 @@ from typing import Any
 
 import yaml
 
+from bopkit.bop.description import DatasetInfo
 from bopkit.bop.layout import LICENSE
 from bopkit.cards.facts import Facts, tidy_info
+from bopkit.cards.markdown import joined
 from bopkit.shards.manifest import FileEntry, JsonType, ShardManifest, merge_types
 from bopkit.storage.documents import Document
 from bopkit.store.shards import ShardFolder
@@ -118,16 +120,35 @@ def croissant(store: ShardFolder) -> Document:
         distribution += [_tar(tar_id, path, manifest.files[path]) for tar_id, path in tars.items()]
         distribution += [_files(split_id, member, list(tars)) for member in split.members]
         record_sets += [_records(split_id, member) for member in split.members]
-    optional = {"license": about.license, "citeAs": about.citation, "creditText": about.credits}
     return {
         "@context": _CONTEXT,
         "@type": "sc:Dataset",
         "conformsTo": "http://mlcommons.org/croissant/1.0",
         "name": about.name,
         "description": about.description or "A 6D object pose dataset in the BOP-webdataset format.",
-        **{key: text for key, text in optional.items() if text},
+        **{key: value for key, value in _stated(about).items() if value},
         "distribution": distribution,
         "recordSet": record_sets,
+    }
+
+
+def _stated(about: DatasetInfo) -> Document:
+    """Give what the authors have said under Croissant's names, and those of its responsible-AI extension."""
+    card, numbers = about.card, [*map(int, re.findall(r"\d+", about.card.version))]
+    made = (("Poses", about.labels.poses), ("Masks", about.labels.masks))
+    return {
+        "license": about.license,
+        "citeAs": about.citation,
+        "creditText": about.credits,
+        "creator": [{"@type": "sc:Person", "name": name} for name in map(str.strip, card.authors) if name],
+        "url": card.url.strip(),
+        "version": numbers and ".".join(map(str, [*numbers, 0, 0][:3])),  # which has to have three parts
+        "datePublished": card.date,
+        "rai:dataCollection": joined(card.collection, card.sensor and f"Sensor: {card.sensor}", card.splitting),
+        "rai:dataAnnotationProtocol": joined(*(f"{kind}: {text}" for kind, text in made if text)),
+        "rai:dataUseCases": card.intended_use.strip(),
+        "rai:dataLimitations": card.limitations.strip(),
+        "rai:personalSensitiveInformation": card.consent.strip(),
     }
 
 

@@ -2,24 +2,25 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection
 from statistics import median
 from typing import Any, Final
 
 from tqdm import tqdm
 
-from bopkit.bop.conditions import numbers_first
 from bopkit.bop.description import SceneEntry
+from bopkit.cards import datasheet
 from bopkit.cards.facts import Facts
+from bopkit.cards.info import condition_counts
 from bopkit.cards.markdown import as_code, as_paragraphs, as_text, condition_text, fill, joined, section, table
 from bopkit.cards.metadata import hub_splits, tar_pattern
+from bopkit.cards.statistics.tables import MOST_VALUES
 from bopkit.errors import counted, some
 from bopkit.shards.manifest import PREVIEW, CheckResult
 from bopkit.storage.documents import Document
 
 _TOTALS: Final = ("samples", "instances", "size_bytes")
-_MOST_VALUES = 32  # of one condition
 
 
 def about(facts: Facts) -> str:
@@ -33,12 +34,22 @@ def about(facts: Facts) -> str:
         f"# {as_text(facts.about.name)}",
         as_paragraphs(facts.about.description),
         f"{summary} ({tqdm.format_sizeof(size, 'B')}).",
+        datasheet.release(facts),
         preview if PREVIEW in facts.manifest.files else "",
     )
 
 
 def contents(facts: Facts) -> str:
-    return joined(_splits(facts), sweep(facts), ego(facts), _conditions(facts), _objects(facts), _units(facts))
+    return joined(
+        datasheet.collection(facts),
+        _splits(facts),
+        sweep(facts),
+        ego(facts),
+        _conditions(facts),
+        _objects(facts),
+        datasheet.statistics(facts),
+        _units(facts),
+    )
 
 
 def _splits(facts: Facts) -> str:
@@ -61,7 +72,7 @@ def _splits(facts: Facts) -> str:
     note = "A sample is one camera's view of one frame."
     if facts.private:
         note += " A private split has its images and cameras here, and its ground truth is withheld."
-    return section("## Splits", table(header, rows, text_columns=4), note)
+    return section("## Splits", table(header, rows, text_columns=4), note, datasheet.splitting(facts))
 
 
 def _telling_title(name: str, title: str) -> str | None:
@@ -74,19 +85,14 @@ def _telling_title(name: str, title: str) -> str | None:
 
 def _conditions(facts: Facts) -> str:
     splits = facts.counts["splits"]
-    found: dict[str, dict[object, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
-    for name, split in splits.items():
-        for condition, entries in split["conditions"].items():
-            for entry in entries:
-                found[condition][entry["value"]][name] += entry["samples"]
     rows = []
-    for condition, values in found.items():
-        order = sorted(values, key=numbers_first)
-        shown = [(condition_text(value), [value]) for value in order[:_MOST_VALUES]]
-        if rest := order[_MOST_VALUES:]:
+    for condition, values in condition_counts(facts.counts).items():
+        order = list(values)
+        shown = [(condition_text(value), [value]) for value in order[:MOST_VALUES]]
+        if rest := order[MOST_VALUES:]:
             shown.append((f"{len(rest):,} more", rest))
         for text, grouped in shown:
-            samples = sum((values[value] for value in grouped), Counter[str]())
+            samples = sum((Counter(values[value]) for value in grouped), Counter[str]())
             recorded = takes_and_frames(facts, condition, set(grouped)) if facts.is_ego else (None, None)
             rows.append([condition, text, *map(samples.get, splits), *recorded])
     text = f"Samples in each split{', and the takes and frames that they come from' if facts.is_ego else ''}:"
@@ -151,6 +157,7 @@ def _unlabelled(member: str) -> str:
 def terms(facts: Facts) -> str:
     citation = facts.about.citation
     return joined(
+        datasheet.use(facts),
         section("## Licence", as_paragraphs(facts.about.license or "") or "The authors have not stated a licence."),
         section("## Citation", citation and as_code(citation, "bibtex" if citation.startswith("@") else "text")),
         section("## Credits", as_paragraphs(facts.about.credits)),
@@ -173,6 +180,7 @@ def labels(facts: Facts) -> str:
         measured or "The dataset has no measurement of its labels' accuracy.",
         alignment(facts),
         _validation(facts.manifest.validation),
+        datasheet.evaluation(facts),
     )
 
 

@@ -6,9 +6,11 @@ what bopkit wrote there, so a rewrite can tell an author's edit and leave it.
 
 import hashlib
 import re
+from functools import reduce
 from pathlib import Path
 
-from bopkit.cards import sections
+from bopkit.bop.description import DatasetInfo
+from bopkit.cards import datasheet, sections
 from bopkit.cards.facts import Facts
 from bopkit.cards.markdown import fill
 from bopkit.cards.metadata import metadata
@@ -61,6 +63,12 @@ def with_repo(card: str, repo: str) -> str:
     for pattern, line in _SNIPPET_SOURCES.items():
         block = re.sub(pattern, line.format(repo), block)
     return _update(card, "loading", block) or card
+
+
+def empty_sections(card: str, about: DatasetInfo) -> list[str]:
+    """Name what the authors have yet to say, either by a key or under a heading of their own."""
+    untouched = (found[0] for found in _marks(r"\w+").finditer(card) if found[1] == _fingerprint(found[2]))
+    return datasheet.unstated(about, reduce(lambda text, block: text.replace(block, ""), untouched, card))
 
 
 def has_text(card: str) -> bool:

@@ -98,13 +98,18 @@ def _printable(text: str) -> str:
 
 def info(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A BOP dataset, tars, or a shard folder or its address.")],
+    figures: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", file_okay=False, help="Also write the card's figures into this folder, as SVG."),
+    ] = None,
     as_json: AsJson = False,
     workers: Workers = None,
 ) -> None:
-    """Show the splits, conditions and objects of a dataset or a shard folder."""
+    """Show the splits, conditions, objects and statistics of a dataset or a shard folder."""
+    from bopkit.cards.statistics import tables
 
     with ProgressBar() as progress:
-        about = bopkit.info(path, workers=workers, progress=progress)
+        about = bopkit.info(path, figures=figures, workers=workers, progress=progress)
     if as_json:
         typer.echo(json.dumps(about, indent=2))
         return
@@ -113,9 +118,17 @@ def info(
     for rows in (_splits(about), _conditions(about), _objects(about)):
         if table := list(rows):
             show_table(table)
+    for statistics in (tables.camera_rows, tables.split_rows, tables.condition_rows):
+        if table := _without_empty_columns(statistics(about["statistics"])):
+            show_table(table)
     sampled = "; distances are from a seeded sample" if about["distances_are_sampled"] else ""
     typer.echo("\nA sample is one camera's view of one frame.")
     typer.echo(f"Spreads are the least, the three quartiles and the most{sampled}.")
+
+
+def _without_empty_columns(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    filled = {name for row in rows for name, cell in row.items() if cell is not None}
+    return [{name: "" if cell is None else cell for name, cell in row.items() if name in filled} for row in rows]
 
 
 def _splits(about: "bopkit.DatasetSummary") -> Iterator[dict[str, Any]]:

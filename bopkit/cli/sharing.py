@@ -103,6 +103,8 @@ def publish(
             typer.echo("\n  ".join(["conditions that go out:", *lines]))
         if plan.sequences:
             typer.echo(f"sequence names that go out: {', '.join(plan.sequences)}")
+        if plan.empty_sections:
+            typer.echo(f"still empty on the card: {', '.join(plan.empty_sections)} (docs/card.md says where they go)")
 
     with ProgressBar() as bar:
         summary = bopkit.publish(

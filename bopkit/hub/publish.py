@@ -41,6 +41,7 @@ class PublishSummary:
     diff: Diff | None  # against the release that this one replaces, if there is one that can be read
     conditions: dict[str, list[Any]]  # the values that go out, by condition
     sequences: list[str]  # the names that go out
+    empty_sections: list[str]  # of the card, by the keys of capture.toml that would fill them
 
 
 def publish(
@@ -81,6 +82,7 @@ def publish(
             unchanged=len(release.files) - len(changes.send),
             warnings=[*release.warnings, *warnings],
             diff=comparison if isinstance(comparison, Diff) else None,
+            empty_sections=release.empty_sections,
             conditions=_conditions(store),
             sequences=sorted(
                 {scene.sequence for split in store.splits.values() for scene in split.scenes.values() if scene.sequence}

@@ -11,7 +11,7 @@ import yaml
 
 from bopkit.bop.layout import LICENSE
 from bopkit.cards.metadata import NO_LICENSE
-from bopkit.cards.write import FRONT_MATTER, with_repo
+from bopkit.cards.write import FRONT_MATTER, empty_sections, with_repo
 from bopkit.checks.findings import Finding
 from bopkit.checks.shards.folders import ListedFile, check_listing
 from bopkit.errors import BopkitError, DataError, some
@@ -38,6 +38,7 @@ class Release:
     modified_ns: dict[str, int]
     private_splits: list[str]
     warnings: list[str]
+    empty_sections: list[str]
 
     def require_untouched(self, path: str) -> None:
         if (self.root / path).stat().st_mtime_ns != self.modified_ns[path]:
@@ -77,7 +78,7 @@ def read_release(root: Path, repo: str, public: bool, scratch: Path) -> Release:
         warnings.append(f"the dataset has no licence, which a public release needs. {hint}")
     if codes:
         warnings.append("the release has no meshes, so its readers need their own to render or to score")
-    return Release(root, files, modified_ns, private_splits, warnings)
+    return Release(root, files, modified_ns, private_splits, warnings, empty_sections(card, store.info))
 
 
 def require_sound(root: Path, findings: list[Finding]) -> None:

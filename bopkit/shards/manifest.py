@@ -51,6 +51,8 @@ MANIFEST = "manifest.json"
 CARD = "README.md"  # authors edit it, so the manifest does not list it
 PREVIEW = "preview.jpg"
 CROISSANT = "croissant.json"
+STATISTICS = "statistics.json"
+FIGURES_FOLDER = "figures"
 RESTORE = "Copy the shard folder again, or repeat `bopkit shard`."
 
 

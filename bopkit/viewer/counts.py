@@ -10,7 +10,7 @@ import numpy as np
 
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader
-from bopkit.cards.info import count_values
+from bopkit.cards.statistics.spreads import count_values
 from bopkit.errors import noting
 from bopkit.store.base import StoredSplit
 from bopkit.store.scenes import PoseObject, SceneSplit

@@ -5,14 +5,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from bopkit.cards.info import Spreads, to_four_digits
+from bopkit.cards.statistics.coverage import AZIMUTHS, ELEVATIONS, histogram, viewpoint_cells, viewpoint_grid
+from bopkit.cards.statistics.spreads import Spreads, to_four_digits
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.storage.documents import Document
 from bopkit.viewer.counts import SplitCounts
 from bopkit.viewer.sampling import LabelSample
-
-_AZIMUTHS, _ELEVATIONS = 24, 12
-_BARS = 20
 
 
 def describe_counts(counts: SplitCounts, scene_ids: Collection[int], obj_id: int | None) -> Document:
@@ -33,12 +31,10 @@ def describe_counts(counts: SplitCounts, scene_ids: Collection[int], obj_id: int
 def describe_sample(sample: LabelSample) -> Document:
     """Describe from where, from how far and how much of each object is seen."""
     labels = sample.labels[np.isfinite(distances_mm(sample.labels))]
-    obj_ids, cells = labels["obj_id"], _viewpoint_cells(labels)
+    obj_ids, cells = labels["obj_id"], viewpoint_cells(labels["cam_R_m2c"], labels["cam_t_m2c"])
     distances, visibility = Spreads(), Spreads()
     distances.add(obj_ids, to_four_digits(distances_mm(labels)))
     visibility.add(obj_ids, np.round(labels["visib_fract"], 3))
-    seen = np.bincount(cells, minlength=_AZIMUTHS * _ELEVATIONS)
-    shares = labels["visib_fract"][np.isfinite(labels["visib_fract"])]
     return {
         "images": sample.images,
         "scenes": sample.scenes,
@@ -48,13 +44,13 @@ def describe_sample(sample: LabelSample) -> Document:
                 "id": obj_id,
                 "distance_mm": distances.describe(obj_id),
                 "visib_fract": visibility.describe(obj_id),
-                "coverage": len(np.unique(cells[obj_ids == obj_id])) / len(seen),
+                "coverage": len(np.unique(cells[obj_ids == obj_id])) / (AZIMUTHS * ELEVATIONS),
             }
             for obj_id in np.unique(obj_ids).tolist()
         ],
-        "viewpoints": seen.reshape(_ELEVATIONS, _AZIMUTHS).tolist(),
-        "distance_mm": _histogram(distances_mm(labels)),
-        "visib_fract": _histogram(shares.clip(0, 1), (0, 1)),
+        "viewpoints": viewpoint_grid(cells),
+        "distance_mm": histogram(distances_mm(labels)),
+        "visib_fract": histogram(labels["visib_fract"], (0, 1)),
     }
 
 
@@ -62,25 +58,6 @@ def distances_mm(labels: Array) -> Floats:
     with np.errstate(over="ignore"):
         lengths: Floats = np.linalg.norm(labels["cam_t_m2c"], axis=1)
     return lengths
-
-
-def _viewpoint_cells(labels: Array) -> Array:
-    """Find where the camera is as seen from the model, in cells of equal area that start at its +z axis."""
-    with np.errstate(all="ignore"):
-        x, y, z = -np.einsum("nij,ni->jn", labels["cam_R_m2c"].reshape(-1, 3, 3), labels["cam_t_m2c"])
-        down = np.nan_to_num((1 - z / np.sqrt(x * x + y * y + z * z)) / 2)
-        around = np.nan_to_num(np.arctan2(y, x) / (2 * np.pi) + 0.5)
-    rows = (down * _ELEVATIONS).clip(0, _ELEVATIONS - 1).astype(int)
-    cells: Array = rows * _AZIMUTHS + (around * _AZIMUTHS).astype(int) % _AZIMUTHS
-    return cells
-
-
-def _histogram(values: Floats, ends: tuple[float, float] | None = None) -> Document | None:
-    if not len(values):
-        return None
-    margin = max(0.5, 1e-6 * values.max()) if np.ptp(values) <= 1e-9 * values.max() else 0  # on a turntable
-    counts, edges = np.histogram(values, _BARS, ends or (values.min() - margin, values.max() + margin))
-    return {"counts": counts.tolist(), "edges": edges.tolist()}
 
 
 def thumbnails(sample: LabelSample, order: str, most: int) -> list[Document]:

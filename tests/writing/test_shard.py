@@ -111,7 +111,7 @@ def test_the_manifest_lists_every_file_but_the_card(mixed):
     assert found.keys() - listed.keys() == {"README.md", "manifest.json"}
     for name, entry in listed.items():
         assert entry == {"size": (root / "shards" / name).stat().st_size, "sha256": found[name]}
-    made = ("train/", "Test-Def/", "preview.jpg", "croissant.json")
+    made = ("train/", "Test-Def/", "preview.jpg", "croissant.json", "statistics.json", "figures/")
     copies = {name for name in listed if not name.startswith(made)}
     assert copies == {
         *("camera_left.json", "dataset_info.json", "models/obj_000001.ply", "models/t/x.png"),

@@ -16,7 +16,7 @@ from bopkit.bop import layout
 from bopkit.bop.conditions import as_list, matching, require_some
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.remote.address import is_remote
-from bopkit.shards.manifest import CROISSANT, PREVIEW, index_file
+from bopkit.shards.manifest import CROISSANT, FIGURES_FOLDER, PREVIEW, STATISTICS, index_file
 from bopkit.storage.build import Job, Phase, Planner, RunningStep, Write, build, due
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, parse_json, write_json
@@ -159,7 +159,7 @@ def _root_jobs(store: ShardFolder, pulled: _SceneIds, planner: Planner) -> Itera
     whole = {name for name, scene_ids in pulled.items() if scene_ids == _scene_ids(store.splits[name])}
     for path, listed in store.manifest.files.items():
         owners = [described[path]] if path in described else store.splits_of_targets(path)
-        if path.partition("/")[0] in (*store.splits, CROISSANT, PREVIEW) or (
+        if path.partition("/")[0] in (*store.splits, CROISSANT, PREVIEW, STATISTICS, FIGURES_FOLDER) or (
             owners and pulled.keys().isdisjoint(owners)
         ):
             continue

@@ -17,6 +17,7 @@ from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader, image_names
 from bopkit.bop.view import View
+from bopkit.cards.statistics.measuring import ImageEntries, StreamMeasure, StreamMeter
 from bopkit.errors import DataError, counted
 from bopkit.geometry.arrays import Array
 from bopkit.shards import tar
@@ -40,6 +41,7 @@ class ScenePlan:
     rows: dict[str, Array] = field(default_factory=dict)  # by sensor
     fields: set[str] = field(default_factory=set)
     types: JsonType = field(default_factory=dict)  # of the JSON members
+    measures: list[StreamMeasure] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     strays: list[str] = field(default_factory=list)  # by their paths from the top of the dataset
 
@@ -79,10 +81,13 @@ def plan_scene(spools: Path, seed: int, is_private: bool, task: tuple[SceneFolde
             reader = SensorReader(scene, sensor, ()) if is_private else SensorReader(scene, sensor)
             im_ids[sensor] = set(reader.im_ids)
             views, rows = map(_without_world_pose, reader) if is_private else iter(reader), []
+            meter = StreamMeter(scene, sensor, is_public=not is_private)
             while batch := list(islice(views, _BATCH)):
                 rows += [_row(view, variant, seed, append) for view in batch]
                 plan.types = merge_types(plan.types, common_type(list(map(documents, batch))))
+                meter.add(ImageEntries(view.im_id, view.camera, view.gt, view.gt_info) for view in batch)
             if rows:
+                plan.measures.append(meter.measure())
                 plan.rows[sensor] = np.array(rows, _ROW)
     plan.warnings += _unlisted_images(scene, im_ids)
     plan.strays += (f"{scene.relative_path}/{path}" for path in _strays(scene))

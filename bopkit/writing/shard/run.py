@@ -13,15 +13,19 @@ import numpy as np
 from msgspec import structs
 
 from bopkit.bop import layout
+from bopkit.cards.info import figures_of, summarise
 from bopkit.cards.metadata import croissant
+from bopkit.cards.statistics.measuring import StreamMeasure
 from bopkit.cards.write import card
 from bopkit.checks.run import UNREAD
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.remote.address import is_remote
 from bopkit.shards.manifest import (
     CROISSANT,
+    FIGURES_FOLDER,
     MANIFEST,
     PREVIEW,
+    STATISTICS,
     CheckResult,
     FileEntry,
     JsonType,
@@ -80,6 +84,7 @@ class _PlannedSplit:
     types: JsonType
     shards: list[ShardPlan]
     tars: list[Job]
+    measures: list[StreamMeasure]
     warnings: list[str]
 
 
@@ -168,6 +173,7 @@ def _plan_split(
         types=reduce(merge_types, (plan.types for plan in plans)),
         shards=shards,
         tars=[tars.tar_job(planner, shard) for shard in shards],
+        measures=[measure for plan in plans for measure in plan.measures],
         warnings=[warning for plan in plans for warning in plan.warnings]
         + [f"left out {some(strays, 20)}: a scene's shards hold only its images and labels"] * bool(strays),
     )
@@ -208,12 +214,17 @@ def _phases(
         draft = ShardManifest(
             format_version=FORMAT_VERSION, seed=seed, validation=validation, splits=entries, files=files
         )
-        files = dict(sorted((files | _write_extras(running, draft, executor)).items()))
+        measures = [measure for split in splits for measure in split.measures]
+        files = dict(sorted((files | _write_extras(running, draft, measures, executor)).items()))
         write_json(running.root / MANIFEST, msgspec.to_builtins(structs.replace(draft, files=files)))
 
     jobs = packing + others
     recipe = digest(
-        seed, structs.asdict(validation), [(job.name, job.key) for job in jobs], [split.fields for split in splits]
+        seed,
+        structs.asdict(validation),
+        [(job.name, job.key) for job in jobs],
+        [split.fields for split in splits],
+        STATISTICS,
     )
     last = planner.job(Step.of("manifest", recipe, [MANIFEST]), describe, force=bool(due(jobs)))
     is_heavy = sum(job.size for job in due(packing)) >= _WORTH_WORKERS
@@ -224,17 +235,23 @@ def _phases(
     ]
 
 
-def _write_extras(running: RunningStep, draft: ShardManifest, executor: Executor) -> dict[str, FileEntry]:
+def _write_extras(
+    running: RunningStep, draft: ShardManifest, measures: list[StreamMeasure], executor: Executor
+) -> dict[str, FileEntry]:
     """Write the files that describe the others, and return their entries for the manifest."""
     from bopkit.cards.preview import draw_preview  # a run with nothing to do needs no OpenCV
 
     store = ShardFolder(running.root, str(running.root))
     store.manifest = draft
-    preview = draw_preview(store, executor)
-    running.declare(names := [CROISSANT, PREVIEW] if preview else [CROISSANT])
-    write_json(running.root / CROISSANT, croissant(store))
-    if preview:
-        write_bytes(running.root / PREVIEW, preview)
+    summary = summarise(store, False, executor, measures)
+    documents = {CROISSANT: croissant(store), STATISTICS: summary["statistics"]}
+    pictures = {f"{FIGURES_FOLDER}/{name}": data for name, data in figures_of(summary).items()}
+    pictures |= {PREVIEW: preview} if (preview := draw_preview(store, executor)) else {}
+    running.declare(names := [*documents, *pictures])
+    for name, document in documents.items():
+        write_json(running.root / name, document)
+    for name, data in pictures.items():
+        write_bytes(running.root / name, data)
     return {name: FileEntry(os.path.getsize(running.root / name), file_hash(running.root / name)) for name in names}
 
 

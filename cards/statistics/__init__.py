@@ -1,0 +1,1 @@
+"""What papers report of a dataset: its cameras, distinct images, minutes and speeds, and figures of its poses."""

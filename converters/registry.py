@@ -16,6 +16,7 @@ from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.converters.layouts.unread import require_not_unread
 from bopkit.converters.listing import child
 from bopkit.converters.recordings.layouts import recording_at
+from bopkit.converters.ros.footage import bag_files
 from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Split, Survey
 from bopkit.storage.output import require_finished
@@ -129,6 +130,7 @@ def _undescribed(raw: Path) -> BopkitError:
     if sequences and not any(map(supplied_poses, sequences)):
         hint = f"{init} If it has no object poses yet, `bopkit label {raw}` then makes them from a few clicks."
         named = sorted({layout.name for layout in map(recording_at, sequences) if layout})
+        named += ["a ROS 2 bag"] * any(map(bag_files, sequences))
         found = f"is {' and '.join(named)}" if named else "are images"
         return BopkitError(f"there {found}, but no {CAPTURE_FILE} and no poses.csv", hint, raw)
     looked_for = "".join(f"\n  {layout.LOOKS_FOR}" for layout in _layouts(has_config=False))

@@ -18,7 +18,7 @@ from bopkit.codecs.text import CsvTable, parse_number, read_table
 from bopkit.converters.capture.config import Config, column_name
 from bopkit.converters.capture.dealing import deal, deal_in_turn
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE, read_excluded
-from bopkit.converters.capture.footage.entries import has_only_colour, is_scattered, mere_pictures
+from bopkit.converters.capture.footage.entries import find_camera_files, has_only_colour, is_scattered, mere_pictures
 from bopkit.converters.capture.identities import (
     IDS_FILE,
     NEW_FOLDER_HINT,
@@ -34,6 +34,7 @@ from bopkit.converters.capture.personal import Row, made_public
 from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.listing import child, files_by_stem, fold, near_misses, require_exact_name
+from bopkit.converters.ros.files import nested_files
 from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.model import Conditions
 from bopkit.storage.files import list_folders
@@ -90,8 +91,14 @@ def find_folders(raw: Path, is_sequence: Callable[[Path], bool]) -> list[Path]:
     has_rgb = any(child(folder, "rgb") for folder in (raw, *found))
     # Photos of the setup, textures and calibration images go by names such as images/ too.
     found = [folder for folder in found if not mere_pictures(folder, has_rgb)]
-    is_own = is_sequence(raw) and not (found and (has_only_colour(raw) or is_scattered(raw)))
+    is_own = is_sequence(raw) and not (
+        found and (has_only_colour(raw) or is_scattered(raw) or _is_only_around_a_bag(raw))
+    )
     return [raw.resolve()] * is_own + found
+
+
+def _is_only_around_a_bag(raw: Path) -> bool:
+    return bool(nested_files(raw)) and not find_camera_files(raw).has_colour
 
 
 def _colour_stems(folder: Path) -> Collection[str]:

@@ -123,7 +123,7 @@ def _read_values(file: InputFile) -> Array:
     return depth
 
 
-def _in_mm(values: Array, mm_per_unit: float) -> Floats:
+def depth_in_mm(values: Array, mm_per_unit: float) -> Floats:
     depth_mm = values.astype(np.float64) * mm_per_unit
     return np.where((depth_mm > 0) & (depth_mm < _NO_SURFACE_MM), depth_mm, 0.0)
 
@@ -132,7 +132,7 @@ def measure_depth(mm_per_unit: float, file: InputFile) -> dict[str, float]:
     """Measure what `depth_scale_for` needs to know of a file that is not a PNG."""
     values = _read_values(file)
     return {
-        "farthest_mm": float(_in_mm(values, mm_per_unit).max()),
+        "farthest_mm": float(depth_in_mm(values, mm_per_unit).max()),
         "step_mm": 0.0 if values.dtype.kind == "f" else mm_per_unit,
         "height": values.shape[0],
         "width": values.shape[1],
@@ -155,7 +155,7 @@ class RescaledDepth(ComputedImage):
     depth_scale: float
 
     def decode(self) -> Array:
-        return depth_steps(_in_mm(_read_values(self.file), self.mm_per_unit), self.depth_scale)
+        return depth_steps(depth_in_mm(_read_values(self.file), self.mm_per_unit), self.depth_scale)
 
 
 def depth_steps(depth_mm: Floats, depth_scale: float) -> Array:

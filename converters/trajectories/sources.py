@@ -11,6 +11,8 @@ from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.listing import child
 from bopkit.converters.recordings import colmap, nerfstudio, open3d, record3d, scans, stray, tum
+from bopkit.converters.ros.footage import bag_files
+from bopkit.converters.ros.path import has_tf, read_tf_path
 from bopkit.converters.trajectories.board import follow_board
 from bopkit.converters.trajectories.choice import chosen_file, named_file, wanted_files
 from bopkit.converters.trajectories.confirmation import confirmed
@@ -57,8 +59,8 @@ def path_files(folder: Path) -> dict[Path, PathSource]:
 
 
 def has_camera_path(config: Config, sequence: RawSequence) -> bool:
-    """Say, without reading any footage, whether `read_camera_path` will give a path."""
-    return "board" in config.values or bool(path_files(sequence.folder))
+    """Say, without reading any footage, whether `read_camera_path` may give a path."""
+    return "board" in config.values or bool(path_files(sequence.folder) or bag_files(sequence.folder))
 
 
 def read_camera_path(config: Config, sequence: RawSequence, footage: Footage, survey: Survey) -> CameraPath | None:
@@ -66,13 +68,16 @@ def read_camera_path(config: Config, sequence: RawSequence, footage: Footage, su
     found = path_files(sequence.folder)
     file = _chosen(config, sequence.folder, found)
     if file is None and "board" not in config.values:
-        return None
+        # Only reading all of tf tells whether it holds a path, so a bag is no rival to the files above.
+        tracked = read_tf_path(config, sequence.folder, footage, survey)
+        return tracked and confirmed(config, tracked, footage, survey)
     path = (
         found[file].read(config, file, footage, survey)
         if file
         else follow_board(config, sequence.folder, footage, survey)
     )
-    if others := [other.relative_to(sequence.folder).as_posix() for other in found if other != file]:
+    others = [other.relative_to(sequence.folder).as_posix() for other in found if other != file]
+    if others := others + ["the bag's tf"] * has_tf(sequence.folder):
         used = file.relative_to(sequence.folder).as_posix() if file else "the board"
         warning = f"{sequence.folder}: left out {some(others)}, since the camera's path comes from {used}"
         path = replace(path, warnings=[*path.warnings, warning])

@@ -87,7 +87,7 @@ def _by_time(file: Path, times_s: Floats, poses: Floats, footage: Footage, max_g
     else:
         return _in_order(file, poses, footage)
     times_s, first_rows = np.unique(_in_seconds(times_s), return_index=True)
-    cam_T_world, is_tracked = _interpolated(Trajectory(times_s, invert(poses[first_rows])), wanted_s, max_gap_s)
+    cam_T_world, is_tracked = interpolated(Trajectory(times_s, invert(poses[first_rows])), wanted_s, max_gap_s)
     if not is_tracked.any():
         cause = (
             f"it runs from {times_s[0]:.3f} to {times_s[-1]:.3f} s, and has no pose near any frame ({some(stems, 2)})"
@@ -105,7 +105,7 @@ def _in_seconds(times: Floats) -> Floats:
     return times / 1000.0 ** int(np.log10(max(np.abs(times).max() / _LEAST_TIMESTAMP, 1)) // 3)
 
 
-def _interpolated(track: Trajectory, times_s: Floats, max_gap_s: float) -> tuple[Floats, Bools]:
+def interpolated(track: Trajectory, times_s: Floats, max_gap_s: float) -> tuple[Floats, Bools]:
     """Return cam_T_world at each time, and whether it was measured then, or shortly before and after."""
     after = np.searchsorted(track.times_s, times_s - _SAME_TIME_S).clip(max=len(track.times_s) - 1)
     is_measured = np.abs(track.times_s[after] - times_s) <= _SAME_TIME_S

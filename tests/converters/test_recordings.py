@@ -16,7 +16,7 @@ from bopkit.errors import BopkitError
 from bopkit.registration.warping import warp_residual_mm
 from tests.robustness.test_fuzz import count_refusals, mutated
 from tests.support import read_json, recordings, tree_hashes
-from tests.support.recordings import WRITERS, film, orbit, read_take, save, write_capture
+from tests.support.recordings import BAG_WRITERS, WRITERS, film, orbit, read_take, save, write_capture
 from tests.support.truth import edit_text, gt_pose, read_image
 
 WALK = film(orbit())
@@ -28,10 +28,10 @@ def take(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", WRITERS | BAG_WRITERS)
 def test_every_layout_gives_the_same_dataset(name, take, tmp_path):
     raw, out = take.parent, tmp_path / "out"
-    write_capture(raw, WRITERS[name](take, WALK))
+    write_capture(raw, (WRITERS | BAG_WRITERS)[name](take, WALK))
     is_scaled = name.startswith(("colmap", "nerf"))
     before = tree_hashes(raw)
     result = bopkit.convert(raw, out, workers=1)

@@ -17,6 +17,7 @@ from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage.sources import footage_reader
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.trajectories.sources import read_camera_path
+from tests.support import ros
 
 BALLS_MM = np.array([[0, 0, 70, 70], [170, 60, 50, 50], [-140, 110, 60, 60], [-40, -170, 45, 45]], float)
 FLIP = np.diag([1.0, -1, -1, 1])
@@ -258,6 +259,10 @@ WRITERS = {
     "open3d": write_open3d,
     "scannet": write_scannet,
     "7-scenes": write_seven_scenes,
+}
+BAG_WRITERS = {
+    "ros-mcap": ros.write_walk,
+    "ros-db3-raw": lambda folder, walk: ros.write_walk(folder, walk, is_compressed=False, storage="SQLITE3"),
 }
 
 

@@ -30,6 +30,7 @@ class FootageSource(Protocol):
 SOURCES = (
     "rigs.realsense.footage",
     "recordings.layouts",
+    "ros.footage",
     "capture.footage.folders",
 )
 

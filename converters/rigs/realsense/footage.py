@@ -16,24 +16,23 @@ from bopkit.converters.capture.footage.timing import pair_times, unpaired_warnin
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.listing import child
 from bopkit.converters.rigs.realsense.recording import (
-    MAX_MESSAGE_BYTES,
     MessageLocation,
     MessageReader,
     RecordedStream,
     read_message,
     read_streams,
-    reading_recording,
 )
+from bopkit.converters.ros.bag import MAX_MESSAGE_BYTES
+from bopkit.converters.ros.files import is_realsense_db3, reading_recording
+from bopkit.converters.ros.images import DEPTH_HEADER
+from bopkit.converters.ros.pixels import COLOUR, DEPTH, GREY, unpack_rows
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.model import Image, Survey
 from bopkit.storage.files import InputFile, list_names
 
-# Bytes for each pixel, under ROS's names and the SDK's.
-COLOUR_ENCODINGS = {"rgb8": 3, "bgr8": 3, "rgba8": 4, "bgra8": 4, "yuyv": 2, "uyvy": 2, "yuv422": 2}
-COLOUR_ENCODINGS |= {"mono8": 1, "y8": 1}
-DEPTH_ENCODINGS = {"z16": 2, "mono16": 2, "16uc1": 2}
-_DEPTH_PREFIX_BYTES = 12  # before the PNG in a compressedDepth message
+COLOUR_ENCODINGS = COLOUR.keys() | GREY.keys() - DEPTH.keys()
+DEPTH_ENCODINGS = ("z16", "mono16", "16uc1")
 
 
 @dataclass(frozen=True)
@@ -67,18 +66,10 @@ class RecordedImage(ComputedImage):
             room = min(8 * self.shape[0] * self.shape[1], MAX_MESSAGE_BYTES)  # twice the widest pixel, for padding
             unpacked = np.frombuffer(imagecodecs.zstd_decode(data, out=room), np.uint8)
             return self._unpacked(unpacked.reshape(self.shape[0], -1))
-        return decode_image(data[_DEPTH_PREFIX_BYTES:] if "compressedDepth" in method else data, self.file.path)
+        return decode_image(data[DEPTH_HEADER.size :] if "compressedDepth" in method else data, self.file.path)
 
     def _unpacked(self, rows: Array) -> Array:
-        size = (COLOUR_ENCODINGS | DEPTH_ENCODINGS)[self.encoding]
-        pixels = rows[:, : self.shape[1] * size].reshape(len(rows), -1, size).copy()
-        if self.encoding in DEPTH_ENCODINGS:
-            return pixels.view("<u2")[..., 0]
-        if size == 2:
-            import cv2
-
-            return cv2.cvtColor(pixels, cv2.COLOR_YUV2RGB_YUYV if self.encoding == "yuyv" else cv2.COLOR_YUV2RGB_UYVY)
-        return pixels[..., 2::-1] if self.encoding.startswith("bgr") else pixels
+        return unpack_rows(rows, self.shape[1], self.encoding)
 
 
 # Whatever the names say, the SDK applies all three forwards, and within 0.03 px of OpenCV's model.
@@ -86,7 +77,9 @@ _OPENCV_MODELS = ("Brown Conrady", "Inverse Brown Conrady", "Modified Brown Conr
 
 
 def find_recording(folder: Path) -> Path | None:
-    names = [name for name in list_names(folder) if name.lower().endswith((".bag", ".db3"))]
+    names = [
+        name for name in list_names(folder) if name.lower().endswith(".bag") or is_realsense_db3(f"{folder}/{name}")
+    ]
     names = [name for name in names if not (folder / name).is_dir()]
     if len(names) > 1:
         raise DataError(f"there are several recordings: {some(names)}", "Give each its own sequence folder.", folder)

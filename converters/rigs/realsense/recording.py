@@ -6,19 +6,17 @@ import re
 import sqlite3
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
-from urllib.parse import quote
 
 import imagecodecs
 import numpy as np
-import zstandard
 
 from bopkit.codecs.images import require_sane_size
+from bopkit.converters.ros.bag import MAX_MESSAGE_BYTES, uncompressed
+from bopkit.converters.ros.files import UNFINISHED, open_db3, reading_recording, require_whole_db3
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole
@@ -26,19 +24,14 @@ from bopkit.geometry.poses import is_rotation, rotation_from_quat_xyzw
 
 MessageLocation = tuple[int, ...]  # .bag: a chunk's position and an offset in it; .db3: a row id
 _BAG_SIGNATURE = b"#ROSBAG V2.0\n"
-_ZSTD_SIGNATURE = b"\x28\xb5\x2f\xfd"
-MAX_MESSAGE_BYTES = 1 << 27  # also of a chunk, which holds about one; a 4K RGBA frame has 33 MB
-_UNFINISHED = "Stop the recording before copying it, and copy all of it."
 
 
 class MessageReader:
     """A reader of a message's fields. Unlike a deserialiser, it allows those that the RealSense SDK appends."""
 
     def __init__(self, data: bytes, is_ros2: bool) -> None:
-        if is_ros2 and data.startswith(_ZSTD_SIGNATURE):
-            _within_limit(zstandard.frame_content_size(data))
-            data = zstandard.decompress(data, max_output_size=MAX_MESSAGE_BYTES)
-        self.is_ros2, self._data, self._at = is_ros2, memoryview(data)[4 * is_ros2 :], 0
+        self.is_ros2, self._at = is_ros2, 0
+        self._data = memoryview(uncompressed(data))[4:] if is_ros2 else memoryview(data)
 
     @property
     def remaining(self) -> int:
@@ -86,17 +79,6 @@ class RosMessage(NamedTuple):
     fields: Callable[[], MessageReader]  # to be called before the next message is asked for
 
 
-@contextmanager
-def reading_recording(path: str) -> Iterator[None]:
-    """Turn whatever a damaged file makes a parser raise into an error that names it."""
-    try:
-        yield
-    except (BopkitError, FileNotFoundError, PermissionError):
-        raise
-    except Exception as error:
-        raise DataError(f"the recording is damaged or cut short ({error})", _UNFINISHED, path) from None
-
-
 def _read_messages(path: str) -> Iterator[RosMessage]:
     return _db3_messages(path) if _is_db3(path) else _bag_messages(path)
 
@@ -104,7 +86,7 @@ def _read_messages(path: str) -> Iterator[RosMessage]:
 def read_message(path: str, place: MessageLocation) -> MessageReader:
     """Read the message at a known place. That needs no index, so it costs the same in any recording."""
     if _is_db3(path):
-        with _open_db3(path) as database:
+        with open_db3(path) as database:
             return _db3_row(database, *place)
     position, offset = place
     with open(path, "rb") as file:
@@ -180,17 +162,8 @@ def _bag_index_position(path: str, file: BinaryIO) -> int:
         hint = "`rosbag reindex` on a copy recovers what was written."
         raise DataError("the recording has no index, so it was never stopped", hint, path)
     if position >= os.path.getsize(path):
-        raise DataError("the recording is cut short", _UNFINISHED, path)
+        raise DataError("the recording is cut short", UNFINISHED, path)
     return position
-
-
-def _open_db3(path: str) -> closing[sqlite3.Connection]:
-    # Even read-only, SQLite would put journal files beside a database that is not marked immutable.
-    location = quote(path, safe="")
-    database = sqlite3.connect(f"file:{location}?immutable=1", uri=True)
-    # A view in the place of a table could make up rows without end.
-    database.set_authorizer(lambda *request: sqlite3.SQLITE_DENY if request[-1] else sqlite3.SQLITE_OK)
-    return closing(database)
 
 
 def _db3_row(database: sqlite3.Connection, row: int) -> MessageReader:
@@ -199,17 +172,9 @@ def _db3_row(database: sqlite3.Connection, row: int) -> MessageReader:
 
 
 def _db3_messages(path: str) -> Iterator[RosMessage]:
-    for journal in map(Path, (f"{path}-wal", f"{path}-journal")):
-        if journal.exists() and journal.stat().st_size:
-            hint = "Stop the recording. If the recorder crashed, run `sqlite3 FILE vacuum` to recover it."
-            raise DataError(f"the recording was not closed: part of it is in {journal.name}", hint, path)
-    with _open_db3(path) as database:
-        for table in ("topics", "messages"):  # a generated column could make up gigabytes that the file does not hold
-            if any(is_generated for *_, is_generated in database.execute(f"PRAGMA table_xinfo({table})")):
-                raise ValueError(f"the table {table} has a generated column")
+    require_whole_db3(path)
+    with open_db3(path) as database:
         topics = dict(database.execute("SELECT id, name FROM topics"))
-        if os.path.getsize(path) % database.execute("PRAGMA page_size").fetchone()[0]:
-            raise DataError("the recording is cut short", _UNFINISHED, path)
         for row, topic, recorded_ns in database.execute("SELECT id, topic_id, timestamp FROM messages ORDER BY id"):
             yield RosMessage(topics[topic], recorded_ns, (row,), True, partial(_db3_row, database, row))
 
@@ -259,7 +224,7 @@ def read_streams(path: str) -> tuple[RecordedStream, RecordedStream | None]:
                 metres_per_unit = float(fields.text()) if fields.is_ros2 else fields.numbers("f")[0]
     colour, depth = (_only_stream(path, streams, kind) for kind in ("Color", "Depth"))
     if colour is None:
-        hint = "Record with the RealSense Viewer or SDK, not through ROS, and with the RGB camera on."
+        hint = "Record with the RealSense Viewer or SDK, and with the RGB camera on."
         raise DataError("the recording has no RealSense colour frames", hint, path)
     return colour, depth
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bopkit.geometry.arrays import Bools, Floats
+from bopkit.geometry.arrays import Array, Bools, Floats
 from bopkit.geometry.masks import Window
 
 _LEAST_SLOPE = 0.2  # of a fisheye's radius over the angle; below it, the polynomial is about to turn back
@@ -52,9 +52,20 @@ class Pinhole(_Sensor):
     def matrix(self) -> Floats:
         return np.array([[self.fx, self.skew, self.cx], [0.0, self.fy, self.cy], [0.0, 0.0, 1.0]])
 
+    @property
+    def intrinsics(self) -> tuple[float, float, float, float]:
+        """fx, fy, cx and cy, as compiled loops take them."""
+        return float(self.fx), float(self.fy), float(self.cx), float(self.cy)
+
     def project(self, points_cam: Floats) -> Floats:
         homogeneous = points_cam @ self.matrix.T
         return homogeneous[..., :2] / homogeneous[..., 2:]
+
+    def back_project(self, columns: Array, rows: Array, z: Array) -> Floats:
+        """Return the (..., 3) points at these depths that `project` takes to these pixels."""
+        y = (rows - self.cy) / self.fy
+        x = (columns - self.cx - self.skew * y) / self.fx
+        return np.stack([x * z, y * z, z], axis=-1)
 
     def distance_per_depth(self, window: Window) -> Floats:
         """Return the length of each pixel's ray at z = 1, taken at whole pixels as BOP's visibility rule does."""

@@ -10,7 +10,7 @@ from bopkit.converters.capture.instances.records import UNFIT, InstanceRecord, K
 from bopkit.errors import noting
 from bopkit.geometry.arrays import Floats
 from bopkit.labelling.moving import follow
-from bopkit.labelling.resting import SAME_POSE, leaves_before_still_camera, rest, resting_pose
+from bopkit.labelling.resting import leaves_before_still_camera, rest, resting_pose
 from bopkit.labelling.take import OpenTake
 from bopkit.registration.fit import fit_of
 from bopkit.registration.icp import snap_to_depth
@@ -119,8 +119,7 @@ def _is_better_tracked(take: OpenTake, tracked: InstanceRecord, rested: Instance
     name, cam_T_world = rested.object, take.present().cam_T_world
     model, world_T_model = take.subjects.prepared(name), take.subjects.from_file(name, rested.world_T_model)
     away = sum(
-        model.distance_mm(take.subjects.from_file(name, label.cam_T_model), cam_T_world[stem] @ world_T_model)
-        > SAME_POSE * model.diameter_mm
+        not model.is_same_pose(take.subjects.from_file(name, label.cam_T_model), cam_T_world[stem] @ world_T_model)
         for stem, label in tracked.frames.items()
         if label.cam_T_model and label.fit == "good" and stem in cam_T_world and rested.frames[stem].fit == "unseen"
     )

@@ -12,8 +12,10 @@ import numpy as np
 from bopkit.codecs.text import read_table
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.labelling.identity import is_hit
+from bopkit.labelling.review import better_object, second_look, size_mm
 from bopkit.labelling.session import LabelSession, Pixel
 from bopkit.labelling.state import SequenceState
+from bopkit.registration.search import Proposal
 from bopkit.storage.executor import Progress
 from bopkit.storage.files import StrPath
 
@@ -96,7 +98,17 @@ def label(raw: StrPath, *, clicks: StrPath | Iterable[ClickRow] = (), progress: 
     else:
         path, rows = None, list(enumerate(clicks, 1))
     checked = [_checked(session, line, row, path) for line, row in rows]
-    results = [_apply(session, click, progress) for click in checked]
+    applied = [_apply(session, click, progress) for click in checked]
+    results = [result for result, _ in applied]
+    for click, (result, proposals) in zip(checked, applied, strict=True):
+        if result.outcome == "added" and not _stands(session, click, result, proposals, progress):
+            problem = _misfit(session, click, "fits this frame, but not the others")
+            results = [
+                ClickResult(other.line, "refused", problem=problem)
+                if (other.sequence, made.instance) == (click.sequence, result.instance)
+                else made
+                for other, made in zip(checked, results, strict=True)
+            ]
     sequences = {}
     for name in session.sequences:
         if session.take(name).file.path.exists():
@@ -145,7 +157,50 @@ def _checked(session: LabelSession, line: int, row: ClickRow, path: Path | None)
     return _Click(line, take.sequence.name, stem, obj_id, (x, y))
 
 
-def _apply(session: LabelSession, click: _Click, progress: Progress | None) -> ClickResult:
+def _apply(session: LabelSession, click: _Click, progress: Progress | None) -> tuple[ClickResult, list[Proposal]]:
+    if known := _on_known_instance(session, click, progress):
+        return known, []
+    line, sequence, stem, obj_id, pixel = click
+    try:
+        proposals = session.propose(sequence, stem, obj_id, pixel)
+    except BopkitError as error:
+        return ClickResult(line, "refused", problem=str(error)), []
+    if not proposals or proposals[0].fit.verdict != "good":
+        return ClickResult(line, "refused", problem=_misfit(session, click, "does not fit the depth there")), []
+    if other := better_object(session, sequence, stem, obj_id, pixel, proposals[0]):
+        problem = f"{other} fits there much better than {session.objects[obj_id].name}. Check the name and the pixel."
+        return ClickResult(line, "refused", problem=problem), []
+    copies = session.copies(sequence, obj_id)
+    instance = session.accept(sequence, stem, obj_id, proposals[0].cam_T_model, pixel)
+    is_new = len(session.copies(sequence, obj_id)) > len(copies)
+    return ClickResult(line, "added" if is_new else "key_frame", instance), proposals
+
+
+def _misfit(session: LabelSession, click: _Click, how: str) -> str:
+    name, length_mm = session.objects[click.obj_id].name, size_mm(session, click.obj_id)
+    return (
+        f"{name} {how}. Click near the middle of it, in a frame that shows most of it. "
+        f"Its mesh is {length_mm:,.1f} mm long; if the object is not, correct the mesh's unit in capture.toml."
+    )
+
+
+def _stands(
+    session: LabelSession, click: _Click, added: ClickResult, proposals: list[Proposal], progress: Progress | None
+) -> bool:
+    """Carry a new instance, and turn or delete it if the other frames say so."""
+    session.carry(click.sequence, progress)
+    for copy in session.copies(click.sequence, click.obj_id):
+        if copy.id == added.instance and copy.frames[click.stem].cam_T_model is not None:
+            look = second_look(session.take(click.sequence), copy, click.stem, proposals)
+            if look.is_contradicted:
+                session.delete(click.sequence, copy.id)
+                return False
+            if look.model_T_better is not None:
+                session.turn(click.sequence, copy.id, click.stem, look.model_T_better)
+    return True
+
+
+def _on_known_instance(session: LabelSession, click: _Click, progress: Progress | None) -> ClickResult | None:
     line, sequence, stem, obj_id, pixel = click
     take, name = session.take(sequence), session.objects[obj_id].name
     # Whether this is another copy depends on where the others are in this frame.
@@ -169,19 +224,7 @@ def _apply(session: LabelSession, click: _Click, progress: Progress | None) -> C
             if copy.is_supplied:
                 return ClickResult(line, "unchanged", copy.id)
             return ClickResult(line, "key_frame", session.accept(sequence, stem, obj_id, pose, pixel, copy.id))
-    try:
-        proposals = [
-            found for found in session.propose(sequence, stem, obj_id, pixel)[:1] if found.fit.verdict == "good"
-        ]
-    except BopkitError as error:
-        return ClickResult(line, "refused", problem=str(error))
-    if not proposals:
-        problem = (
-            f"no pose of {name} fits the depth there. Click near the middle of it, in a frame that shows most of it."
-        )
-        return ClickResult(line, "refused", problem=problem)
-    instance = session.accept(sequence, stem, obj_id, proposals[0].cam_T_model, pixel)
-    return ClickResult(line, "added" if len(session.copies(sequence, obj_id)) > len(copies) else "key_frame", instance)
+    return None
 
 
 def _summary(session: LabelSession, state: SequenceState) -> LabelledSequence:

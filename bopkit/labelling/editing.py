@@ -16,7 +16,6 @@ from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert
 from bopkit.labelling.identity import share_a_place
-from bopkit.labelling.resting import SAME_POSE
 from bopkit.labelling.saving import with_edit, with_instance
 from bopkit.labelling.state import InstanceState, SuppliedInstance, TakeWatch
 from bopkit.registration.icp import snap_to_depth
@@ -175,5 +174,4 @@ class TakeEditor:
             self.take.subjects.prepared(record.object),
             self.take.subjects.from_file(record.object, record.world_T_model),
         )
-        differs = model.distance_mm(old, world_T_model) > SAME_POSE * model.diameter_mm
-        return {} if differs and share_a_place(model, old, world_T_model) else keys
+        return {} if share_a_place(model, old, world_T_model) and not model.is_same_pose(old, world_T_model) else keys

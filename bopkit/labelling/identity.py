@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.render import render_depth
 from bopkit.labelling.resting import is_gone
 from bopkit.labelling.state import InstanceState
 from bopkit.labelling.take import OpenTake
@@ -22,7 +21,7 @@ def is_hit(model: PreparedModel, image: RgbdImage, cam_T_model: Floats, click_px
     x, y = map(round, click_px)
     if not (0 <= x < image.camera.width and 0 <= y < image.camera.height):
         return False
-    drawn_mm = render_depth(model.mesh, cam_T_model, image.camera).within(image.camera.window)[y, x]
+    drawn_mm = model.rendered(cam_T_model, image.camera).within(image.camera.window)[y, x]
     measured_mm = 0 if image.depth_mm is None else image.depth_mm[y, x]
     return bool(drawn_mm > 0 and (not measured_mm or abs(measured_mm - drawn_mm) < _ON_SURFACE * model.diameter_mm))
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from bopkit.converters.capture.instances.records import FrameLabel, InstanceRecord
-from bopkit.labelling.resting import SAME_POSE, frame_label
+from bopkit.labelling.resting import frame_label
 from bopkit.labelling.take import OpenTake
 from bopkit.registration.fit import fit_of
 from bopkit.registration.tracking import ObjectTracker, TrackedPose
@@ -94,10 +94,7 @@ def _joined(take: OpenTake, stretch: _Stretch) -> dict[str, FrameLabel]:
         nearer_first = sorted(stretch.tracks, key=lambda direction: abs(stretch.key_row(direction) - row))
         tracked = (stretch.tracks[direction][row] for direction in nearer_first)
         found[row] = [(pose, fit) for pose, fit in tracked if pose is not None]
-    most_mm = SAME_POSE * model.diameter_mm
-    agreement = {
-        row: model.distance_mm(both[0][0], both[1][0]) <= most_mm for row, both in found.items() if len(both) == 2
-    }
+    agreement = {row: model.is_same_pose(both[0][0], both[1][0]) for row, both in found.items() if len(both) == 2}
     is_disputed = not all(agreement.values())
     labels = dict.fromkeys((take.stems[row] for row in rows), _LOST)
     for row in filter(found.__getitem__, rows):

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,24 +11,36 @@ from msgspec.structs import replace
 from bopkit.converters.capture.instances.checks import keys_check, pose_check
 from bopkit.converters.capture.instances.records import FrameLabel, InstanceRecord, as_transform
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.poses import invert
+from bopkit.geometry.poses import invert, transform_points
 from bopkit.labelling.take import OpenTake
 from bopkit.registration.fit import PosedImage, PoseFit, fit_of, tolerance_for
 from bopkit.registration.icp import DepthViews, align, narrowing
-from bopkit.registration.model import PreparedModel
+from bopkit.registration.model import PreparedModel, far_apart
 from bopkit.registration.resting import refine_resting, spread_views
 from bopkit.registration.rgbd import RgbdImage
-from bopkit.registration.warping import warp_residual_mm
+from bopkit.registration.warping import is_same_view
 from bopkit.storage.executor import Progress
 
-SAME_POSE = 0.1  # of the diameter, as BOP's usual threshold
 _GONE = 0.5  # the share of an object that the sensor has to see past for its place to count as empty
 _NUDGED, _BETTER_SCORE = 0.04, 0.15  # of the diameter, and what a pose so far off must gain to show that it moved
-_STILL_VIEWS, _STILL_SHARE = 8, 0.005  # of the distance
+_STILL_VIEWS = 16
+_PROBES, _HOLE = 200, 0.8  # points of the model, and the share of them without depth
 
 
 def is_gone(fit: PoseFit) -> bool:
     return fit.verdict == "doubtful" and fit.seen_through > _GONE
+
+
+def _has_vanished(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) -> bool:
+    """Tell whether there is a hole in the depth in place of an object, as when all behind it is out of range."""
+    points_cam = transform_points(cam_T_model, model.samples.points_mm[:_PROBES])
+    if image.depth_mm is None or (z_mm := points_cam[:, 2]).min() < 1:
+        return False
+    pixels = image.camera.project(points_cam).round().astype(int)
+    x, y = pixels[((pixels >= 0) & (pixels < image.camera.shape[::-1])).all(axis=1)].T
+    if len(x) < _PROBES / 2 or np.mean(image.depth_mm[y, x] == 0) < _HOLE:
+        return False
+    return bool(((image.depth_mm > z_mm.min()) & (image.depth_mm < z_mm.max())).any())  # so it is within range
 
 
 def frame_label(fit: PoseFit) -> FrameLabel:
@@ -41,13 +53,15 @@ def leaves_before_still_camera(take: OpenTake, record: InstanceRecord) -> bool:
     if not (poses := take.key_poses(record)):
         return False
     model, (stem, cam_T_model) = take.subjects.prepared(record.object), poses.popitem()
-    first = take.image(stem, False)
-    others = (
-        take.image(take.stems[row], False) for row in np.linspace(0, len(take.stems) - 1, _STILL_VIEWS).astype(int)
-    )
-    gone = [image for image in others if is_gone(fit_of(model, image, cam_T_model))]
-    most_mm = _STILL_SHARE * cam_T_model[2, 3]
-    return len(gone) > 1 and all(warp_residual_mm(first, image, np.eye(4)) < most_mm for image in gone)
+
+    def is_away(other: str) -> bool:
+        image = take.image(other, False)
+        return is_gone(fit_of(model, image, cam_T_model)) or _has_vanished(model, image, cam_T_model)
+
+    others = (take.stems[row] for row in far_apart(np.linspace(0, 1, len(take.stems))[:, None], _STILL_VIEWS))
+    gone = list(islice(filter(is_away, others), 2))
+    first = take.image(stem)
+    return len(gone) == 2 and all(is_same_view(first, take.image(other)) for other in gone)
 
 
 def resting_pose(take: OpenTake, record: InstanceRecord) -> Floats | None:
@@ -59,9 +73,7 @@ def resting_pose(take: OpenTake, record: InstanceRecord) -> Floats | None:
     if not placed:
         return take.subjects.from_file(record.object, record.world_T_model) if record.world_T_model else None
     stem, pose = placed.popitem()  # the latest
-    if not record.motion and any(
-        model.distance_mm(other, pose) > SAME_POSE * model.diameter_mm for other in placed.values()
-    ):
+    if not record.motion and not all(model.is_same_pose(other, pose) for other in placed.values()):
         return None
     if record.key_frames[stem].is_exact or not take.is_measurable(record.object):
         return pose
@@ -112,11 +124,15 @@ def _resting_fit(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) ->
     """Judge a pose, and doubt it also where one close by fits much better, as after a slight push."""
     tolerance_mm = tolerance_for(model, image, cam_T_model)
     fit = fit_of(model, image, cam_T_model, tolerance_mm)
+    if fit.verdict == "unseen" and _has_vanished(model, image, cam_T_model):
+        return dataclasses.replace(fit, verdict="doubtful")
     if fit.verdict != "good":
         return fit
     nearby = align(model, DepthViews.single(image), cam_T_model, narrowing(model, tolerance_mm))
-    is_nudged = model.distance_mm(nearby, cam_T_model) > _NUDGED * model.diameter_mm
-    if is_nudged and fit_of(model, image, nearby, tolerance_mm).score > fit.score + _BETTER_SCORE:
+    if model.distance_mm(nearby, cam_T_model) <= _NUDGED * model.diameter_mm:
+        return fit
+    other = fit_of(model, image, nearby, tolerance_mm)
+    if other.score > fit.score + _BETTER_SCORE and other.quality > fit.quality:  # and not just by showing more
         return dataclasses.replace(fit, verdict="doubtful")
     return fit
 

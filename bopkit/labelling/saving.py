@@ -1,13 +1,16 @@
 """Changing a sequence's instances.json, so that neither a kill nor another editor loses anything."""
 
+import hashlib
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from threading import RLock
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 from msgspec.structs import replace
+from platformdirs import user_cache_path
 
 from bopkit.converters.capture.instances.checks import is_measured
 from bopkit.converters.capture.instances.file import INSTANCES_FILE, encode_labels, labels_file, read_labels
@@ -20,6 +23,12 @@ Change = Callable[[SequenceLabels], SequenceLabels]
 _UNDO_STEPS = 100
 
 
+def lock_for(folder: Path, name: str) -> BaseFileLock:
+    """Return the lock on one of `label`'s files. It lies in the user's cache, so as not to litter the capture."""
+    key = hashlib.sha256(os.fsencode(folder.resolve() / name)).hexdigest()
+    return FileLock(user_cache_path("bopkit") / "locks" / key)
+
+
 class LabelFile:
     """Each change is made under a lock to what the file holds at that moment, and replaces the file whole."""
 
@@ -28,7 +37,7 @@ class LabelFile:
         self.path = labels_file(folder)
         self._data: bytes | None = None
         self._labels = SequenceLabels()
-        self._threads, self._processes = RLock(), FileLock(folder / f".{INSTANCES_FILE}.lock")
+        self._threads, self._processes = RLock(), lock_for(folder, INSTANCES_FILE)
         self._history: deque[tuple[SequenceLabels, SequenceLabels]] = deque(maxlen=_UNDO_STEPS)
 
     @property

@@ -21,7 +21,7 @@ from bopkit.converters.registry import load_rig
 from bopkit.converters.trajectories.sources import has_camera_path
 from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.poses import invert, is_rotation, nearest_rotation, rigid
+from bopkit.geometry.poses import invert, is_rotation
 from bopkit.labelling.carrying import carried, refitted_keys
 from bopkit.labelling.editing import TakeEditor
 from bopkit.labelling.identity import is_hit, same_instance
@@ -29,7 +29,7 @@ from bopkit.labelling.saving import with_edit, with_instance
 from bopkit.labelling.state import InstanceState, SequenceState, TakeWatch
 from bopkit.labelling.take import DirectSurvey, OpenTake, Subjects
 from bopkit.registration.flips import flips
-from bopkit.registration.icp import snap_to_depth
+from bopkit.registration.icp import made_rigid, snap_to_depth
 from bopkit.registration.point_pairs import pose_from_pairs
 from bopkit.registration.rgbd import RgbdImage
 from bopkit.registration.search import Proposal, propose
@@ -165,6 +165,11 @@ class LabelSession:
         self._turns[sequence, instance] = turns
         return instance
 
+    def turn(self, sequence: str, instance: int, frame: str, model_T_turned: Floats) -> int:
+        """Turn an instance in its own frame, throughout the sequence."""
+        editor = self._editor(sequence)
+        return editor.turn(instance, editor.take.stem(frame), model_T_turned)
+
     def set_motion(self, sequence: str, instance: int, motion: Motion | None) -> int:
         """Insist that an instance is "resting" or "moving", or with None let the fit decide."""
         require_known("motion", [motion], ("resting", "moving", None))
@@ -235,4 +240,4 @@ def _rigid_pose(cam_T_model: ArrayLike) -> Floats:
     pose = np.asarray(cam_T_model, float)
     if pose.shape != (4, 4) or not np.abs(pose).max() < 1e9 or not is_rotation(pose[:3, :3]):
         raise BopkitError("this pose is not a rigid transform", "Give a (4, 4) matrix in millimetres.")
-    return rigid(nearest_rotation(pose[:3, :3]), pose[:3, 3])
+    return made_rigid(pose)

@@ -143,7 +143,7 @@ class TakeWatch:
             kept,
             any(instance.is_pending for instance in instances) or bool(self.due_edits(labels)),
             take.file.can_undo,
-            [*take.footage.warnings, *(path.warnings if path else ()), *stuck, *notes],
+            [*take.warnings, *(path.warnings if path else ()), *stuck, *notes],
         )
 
     def _stuck_warning(self, record: InstanceRecord | SuppliedEdit) -> str:

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from threading import RLock
 from typing import Any, TypeVar
-
-from filelock import FileLock
 
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage
@@ -26,19 +25,21 @@ from bopkit.converters.capture.rgbd import read_rgbd
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.capture.supplied.placements import placement_key, read_placements
 from bopkit.converters.capture.supplied.reading import by_copy, placed_in_frames, read_supplied, supplied_poses
+from bopkit.converters.trajectories.board import NoBoardError
 from bopkit.converters.trajectories.estimate import estimate_camera_path, has_depth
+from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.saved import PATH_FILE
 from bopkit.converters.trajectories.sources import path_files, read_camera_path
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert
 from bopkit.labelling.decoding import read_ahead
-from bopkit.labelling.saving import LabelFile
+from bopkit.labelling.saving import LabelFile, lock_for
 from bopkit.model import Image, ObjectModel
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.rgbd import RgbdImage
 from bopkit.storage.executor import Executor, Progress
-from bopkit.storage.files import InputFile
+from bopkit.storage.files import InputFile, list_names
 
 Item = TypeVar("Item")
 Copy = tuple[int, int]  # of a supplied instance: its object's id, and which of that object's rows in a frame it is
@@ -107,6 +108,8 @@ class OpenTake:
         self._models, self._finder = list(subjects.models.values()), FrameFinder(self.stems)
         self.file = LabelFile(sequence.folder, self._models, [*self.stems, *footage.left_out])
         self._lock = RLock()
+        self.warnings = list(footage.warnings)
+        self._found: tuple[list[str], list[Path]] | None = None
         self._present: tuple[list[InputFile], PresentTake] | None = None
         self._supplied: tuple[object, dict[Copy, dict[str, Floats]]] | None = None
 
@@ -132,13 +135,26 @@ class OpenTake:
     def present(self) -> PresentTake:
         """Return the sequence with its camera's path, which is read again if another `label` has saved one."""
         with self._lock:
-            files = list(map(InputFile.at, path_files(self.sequence.folder)))
+            files = self._path_files()
             if self._present is None or self._present[0] != files:
                 # Supplied poses need no board, so the sequence need not show the one that others lie on.
-                has_path = files or not self.table
-                path = read_camera_path(self.config, self.sequence, self.footage, self._survey) if has_path else None
+                path = self._read_path() if files or not self.table else None
                 self._present = files, PresentTake(self._models, self.footage, path)
             return self._present[1]
+
+    def _path_files(self) -> list[InputFile]:
+        """Search the folder again only if its entries have changed, since every action asks."""
+        names = list_names(self.sequence.folder)
+        if self._found is None or self._found[0] != names or not all(file.exists() for file in self._found[1]):
+            self._found = names, list(path_files(self.sequence.folder))
+        return list(map(InputFile.at, self._found[1]))
+
+    def _read_path(self) -> CameraPath | None:
+        try:
+            return read_camera_path(self.config, self.sequence, self.footage, self._survey)
+        except NoBoardError as error:
+            self.warnings.append(f"{error.path}: {error.cause}, so the camera's path is estimated from the images")
+            return None
 
     def lacks_path(self) -> bool:
         path = self.present().path
@@ -148,7 +164,7 @@ class OpenTake:
         """Estimate the camera's path and save it. Without depth, the key frames of `resting` give its scale."""
         sightings = [self.key_poses(record) for record in resting]
         # Two estimates of one take must not be saved across each other, and the second is not needed.
-        with FileLock(self.sequence.folder / f".{PATH_FILE}.lock"):
+        with lock_for(self.sequence.folder, PATH_FILE):
             if self.lacks_path():
                 report = partial(progress, "Following the camera")
                 estimate_camera_path(self.sequence.folder, self.footage, report, sightings)

@@ -35,7 +35,7 @@ def outline_anchors(model: PreparedModel, image: RgbdImage, cam_T_model: Floats,
     outwards = unit((contour[(rows + 3) % len(contour)] - contour[(rows - 3) % len(contour)])[:, ::-1] * (-1.0, 1.0))
     z_mm = _at(patch.depth_mm, contour[rows])
     edges_px = contour[rows] + corner + outwards / 2
-    step_px = max(1.0, _LINE_REACH * model.diameter_mm * camera.fx / float(np.median(z_mm)) / _HALF_LINE)
+    step_px = max(1.0, _LINE_REACH * model.diameter_mm * camera.fx / float(z_mm.mean()) / _HALF_LINE)
     offsets_px = (np.arange(-_HALF_LINE, _HALF_LINE) + 0.5) * step_px
     pixels = np.rint(edges_px[:, None] + offsets_px[:, None] * outwards[:, None]).astype(int)
 
@@ -53,8 +53,7 @@ def outline_anchors(model: PreparedModel, image: RgbdImage, cam_T_model: Floats,
     is_found = (sureness > 0) & is_usable[np.arange(len(rows)), np.minimum(last + 1, len(offsets_px) - 1)]
 
     found_px = edges_px + (offsets_px[last] + step_px / 2)[:, None] * outwards
-    points_cam = np.column_stack([(edges_px - (camera.cx, camera.cy)) / (camera.fx, camera.fy), np.ones(len(rows))])
-    points_mm = transform_points(invert(cam_T_model), points_cam * z_mm[:, None])
+    points_mm = transform_points(invert(cam_T_model), camera.back_project(edges_px[:, 0], edges_px[:, 1], z_mm))
     planes = unit(np.column_stack([outwards, -(outwards * found_px).sum(axis=1)]) @ camera.matrix)
     anchors: Floats = np.column_stack([points_mm, planes, _WEIGHT * sureness / len(rows)])[is_found]
     return anchors
@@ -68,5 +67,6 @@ def _is_inside(image: Array, pixels: Array) -> Array:
 
 def _at(image: Array, pixels: Array) -> Array:
     """Look up (..., 2) pixels. For one outside the image, that is the nearest one inside."""
-    values: Array = image[pixels[..., 1].clip(0, image.shape[0] - 1), pixels[..., 0].clip(0, image.shape[1] - 1)]
+    flat = np.ravel_multi_index((pixels[..., 1], pixels[..., 0]), image.shape[:2], mode="clip")
+    values: Array = image.reshape(-1, *image.shape[2:]).take(flat, axis=0)
     return values

@@ -12,7 +12,7 @@ from bopkit.geometry import depth_fit
 from bopkit.geometry.arrays import Array, Floats, Ints
 from bopkit.geometry.poses import transform_points
 from bopkit.registration.model import PreparedModel
-from bopkit.registration.projective.comparing import AGREES, CLOSE_BY, SEEN_THROUGH, compare
+from bopkit.registration.projective.comparing import AGREES, CLOSE_BY, SEEN_THROUGH, UNMEASURED, compare
 from bopkit.registration.rgbd import RgbdImage
 
 PosedImage = tuple[RgbdImage, Floats]  # with its cam_T_world
@@ -45,6 +45,11 @@ class PoseFit:
     score: float
     verdict: FitVerdict
 
+    @property
+    def quality(self) -> float:
+        """The score that the pose would have if nothing were hidden."""
+        return self.score / max(self.visible, 1e-9)
+
 
 class DepthComparison(NamedTuple):
     """What the depth says of P samples at each of M poses."""
@@ -64,7 +69,8 @@ class DepthComparison(NamedTuple):
 
     def fit(self, tolerance_mm: float) -> PoseFit:
         """Sum up the comparison of a single pose."""
-        agreeing, through, close_by = (float(self.share(finding)[0]) for finding in (AGREES, SEEN_THROUGH, CLOSE_BY))
+        shares = np.bincount(self.findings[0], self.areas[0], UNMEASURED) / max(self.areas.sum(), 1e-9)
+        agreeing, through, close_by = shares[[AGREES, SEEN_THROUGH, CLOSE_BY]].tolist()
         if not (visible := agreeing + through + close_by):
             return PoseFit(math.inf, 0.0, 0.0, 0.0, 0.0, "unseen")
         agreeing, through = agreeing / visible, through / visible
@@ -89,10 +95,8 @@ class DepthComparison(NamedTuple):
 
 def depth_and_lens(image: RgbdImage) -> tuple[NDArray[np.float32], Floats]:
     """Return an image as the compiled loops take it. One without depth has measured nothing."""
-    camera, depth_mm = image.camera, np.zeros((1, 1)) if image.depth_mm is None else image.depth_mm
-    return np.require(depth_mm, np.float32, ("C", "W")), np.array(
-        [camera.fx, camera.fy, camera.cx, camera.cy], np.float64
-    )
+    depth_mm = np.zeros((1, 1)) if image.depth_mm is None else image.depth_mm
+    return np.require(depth_mm, np.float32, ("C", "W")), np.array(image.camera.intrinsics)
 
 
 def deviation(errors: Floats) -> float:

@@ -10,7 +10,6 @@ from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import rigid
 from bopkit.registration.model import PreparedModel
 
-SAME_POSE = 0.1  # the MSSD, in diameters, under which two poses are one
 _SAME_SHAPE = 0.022  # the mean distance, in diameters, of a turned surface from itself
 _STEPS = 60  # of a whole turn; halves to sixths are among them
 _CACHED_MODELS = 64
@@ -23,7 +22,7 @@ def flips(model: PreparedModel, cam_T_model: Floats) -> list[Floats]:
     """
     poses = [cam_T_model]
     for turn in shape_turns(model)[:3]:
-        if all(model.distance_mm(cam_T_model @ turn, pose) > SAME_POSE * model.diameter_mm for pose in poses):
+        if not any(model.is_same_pose(cam_T_model @ turn, pose) for pose in poses):
             poses.append(cam_T_model @ turn)
     return poses[1:]
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import nearest_rotation, rigid
 from bopkit.registration.anchors import NO_ANCHORS, outline_anchors
-from bopkit.registration.fit import PosedImage, depth_and_lens, scores_of, tolerance_for
+from bopkit.registration.fit import PosedImage, depth_and_lens, fit_of, scores_of, tolerance_for
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.motions import back_along, own_motions
 from bopkit.registration.projective.solving import iterate, solve
@@ -103,6 +103,8 @@ def snap_to_depth(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) -
     reaches_mm = narrowing(model, tolerance_mm)
     # A wide reach comes from farther, while a narrow one is not drawn to a hand or a neighbour.
     poses = np.array([align(model, views, start, reaches_mm[first:], steps=12, points=1500) for first in (2, 1, 0)])
+    if fit_of(model, image, poses[0], tolerance_mm).verdict == "good":  # then one far away has found an occluder
+        poses = poses[[model.distance_mm(pose, poses[0]) < 2 * reaches_mm[0] for pose in poses]]
     best: Floats = poses[scores_of(model, image, poses, tolerance_mm, 1500).argmax()]
     for _ in range(2):
         anchors = outline_anchors(model, image, best, tolerance_mm)

@@ -1,5 +1,6 @@
 """What fitting needs of a mesh, worked out once."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,8 +18,10 @@ from bopkit.geometry.render import DepthPatch, render_depth
 from bopkit.geometry.surface import SurfacePoints
 from bopkit.model import ObjectModel
 
+SAME_POSE = 0.1  # the MSSD, in diameters, under which two poses are one, as BOP usually has it
 _POINTS, _DIRECTIONS, _EXTREMES = 6000, 128, 32
 _VIEW_PX, _VIEW_RADII = 128, 8.0  # the size and distance of the views that tell which points can be seen
+_THREADS = 2
 
 
 class ModelSamples(NamedTuple):
@@ -82,6 +85,9 @@ class PreparedModel:
         offsets_mm = differences[..., :3] @ self.extremes_mm.T + differences[..., 3:]
         return float(np.sqrt(np.square(offsets_mm).sum(axis=1).max(axis=1).min()))
 
+    def is_same_pose(self, cam_T_first: Floats, cam_T_second: Floats) -> bool:
+        return self.distance_mm(cam_T_first, cam_T_second) <= SAME_POSE * self.diameter_mm
+
     def rendered(self, cam_T_model: Floats, camera: Pinhole) -> DepthPatch:
         """Render the depth that an `RgbdImage` with this camera would hold."""
         return render_depth(self.mesh, cam_T_model, replace(camera, cx=camera.cx + 0.5, cy=camera.cy + 0.5))
@@ -89,6 +95,15 @@ class PreparedModel:
     def centre_in(self, cam_T_model: Floats) -> Floats:
         """Return where (..., 4, 4) poses put the centre of the surface."""
         return cam_T_model[..., :3, :3] @ self.samples.centre_mm + cam_T_model[..., :3, 3]
+
+
+def far_apart(points: Floats, count: int) -> list[int]:
+    """Choose up to `count` of (N, K) points: the first, and then always the one that is farthest from all before."""
+    chosen, squares, lengths = list[int](), np.full(len(points), np.inf), np.square(points).sum(axis=1)
+    for _ in range(min(count, len(points))):
+        chosen.append(last := int(squares.argmax()))
+        squares = np.minimum(squares, lengths + lengths[last] - points @ (2 * points[last]))
+    return chosen
 
 
 def _spread(count: int) -> Floats:
@@ -103,13 +118,17 @@ def _unobstructed(mesh: Mesh, points_mm: Floats, centre_mm: Floats, radius_mm: f
     camera = Pinhole(_VIEW_PX, _VIEW_PX, focal_px, focal_px, _VIEW_PX / 2, _VIEW_PX / 2)
     rights = unit(np.cross(directions, (0, 0, 1)))
     rotations = np.stack([rights, np.cross(rights, directions), -directions], axis=1)
-    rows = []
-    for cam_T_model in rigid(rotations, (0, 0, _VIEW_RADII * radius_mm) - rotations @ centre_mm):
+
+    def is_clear(cam_T_model: Floats) -> Bools:
         points_cam = transform_points(cam_T_model, points_mm)
         x, y = camera.project(points_cam).astype(int).T
         nearest_mm = render_depth(mesh, cam_T_model, camera).within(camera.window)[y, x]
-        rows.append((nearest_mm == 0) | (points_cam[:, 2] < nearest_mm + 4 * radius_mm / _VIEW_PX))
-    return np.array(rows)
+        clear: Bools = (nearest_mm == 0) | (points_cam[:, 2] < nearest_mm + 4 * radius_mm / _VIEW_PX)
+        return clear
+
+    poses = rigid(rotations, (0, 0, _VIEW_RADII * radius_mm) - rotations @ centre_mm)
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return np.array(list(threads.map(is_clear, poses)))
 
 
 def _outwards(normals: Floats, directions: Floats, is_clear: Bools) -> Floats:

@@ -16,7 +16,7 @@ from bopkit.registration.anchors import outline_anchors
 from bopkit.registration.fit import PosedImage, compare_with_depth, deviation, mean_scores, tolerance_for
 from bopkit.registration.freedom import unseen_motions
 from bopkit.registration.icp import DepthViews, align, made_rigid, narrowing
-from bopkit.registration.model import PreparedModel
+from bopkit.registration.model import PreparedModel, far_apart
 from bopkit.registration.motions import back_along
 from bopkit.registration.projective.comparing import AGREES
 from bopkit.registration.rgbd import RgbdImage
@@ -85,12 +85,7 @@ def spread_views(
     # Time counts a little, so that the frames of a camera that stands still are spread as well.
     directions = unit(np.einsum("nij,ni->nj", cam_T_model[rows, :3, :3], centres_mm[rows]))
     places = np.column_stack([directions, np.linspace(0, 0.5, len(rows))])
-    distances, chosen = np.full(len(rows), np.inf), []
-    for _ in range(min(count, len(rows))):
-        farthest = int(distances.argmax())
-        chosen.append(rows[farthest])
-        distances = np.minimum(distances, np.linalg.norm(places - places[farthest], axis=1))
-    return chosen
+    return [rows[index] for index in far_apart(places, count)]
 
 
 def refine_resting(

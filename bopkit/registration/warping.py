@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from bopkit.geometry.arrays import Array, Floats
@@ -16,6 +17,8 @@ _FAR_OFF_DEPTH, _FAR_OFF_GREY = 0.03, 40.0  # as a share of the distance, and in
 _BASELINES = np.geomspace(0.003, 3, 140)  # that are tried, as shares of the scene's distance
 _CLEARLY_WORSE = 0.02  # of a misfit between 0 and 1
 _TELLING_STEP = 1.2
+_STILL_DEPTH, _STILL_DETAIL = 0.005, 0.4  # a share of the distance, and a correlation
+_DETAIL_SIZE, _BOLD = (160, 120), 30  # in pixels, and the levels from which a stronger edge counts no more
 
 
 class FramePair(NamedTuple):
@@ -35,6 +38,23 @@ def warp_residual_mm(image_a: RgbdImage, image_b: RgbdImage, b_T_a: Floats) -> f
     """Return the median difference between a's depth, moved into b, and b's own. It is infinite with little overlap."""
     differences_mm = _Warp(image_a, image_b).differences(b_T_a)[0]
     return float(np.median(differences_mm)) if len(differences_mm) else np.inf
+
+
+def is_same_view(image_a: RgbdImage, image_b: RgbdImage) -> bool:
+    """Tell whether the camera stood still, in that most of the depth and of the colour image's detail has stayed.
+
+    Depth alone would not tell, since a table has the same depth from all round.
+    """
+    assert image_a.rgb is not None and image_b.rgb is not None
+    warp = _Warp(image_a, image_b)
+    differences_mm = warp.differences(np.eye(4))[0]
+    if not len(differences_mm) or np.median(differences_mm) > _STILL_DEPTH * warp.distance_mm:
+        return False
+    before, after = (
+        cv2.Laplacian(cv2.resize(rgb, _DETAIL_SIZE, interpolation=cv2.INTER_AREA), cv2.CV_32F).clip(-_BOLD, _BOLD)
+        for rgb in (image_a.rgb, image_b.rgb)
+    )
+    return bool(np.vdot(before, after) > _STILL_DETAIL * np.linalg.norm(before) * np.linalg.norm(after))
 
 
 def warp_misfit(pair: FramePair) -> float:
@@ -75,8 +95,7 @@ class _Warp:
         self._camera, self._depth_mm, self._rgb = image_b.camera, image_b.depth_mm, image_b.rgb
         step = max(1, int(np.sqrt(image_a.depth_mm.size / _SAMPLES)))
         rows, columns = step * np.argwhere(image_a.depth_mm[::step, ::step] > 0).T
-        rays = np.column_stack([columns, rows, np.ones(len(rows))]) @ np.linalg.inv(image_a.camera.matrix).T
-        self.points_mm: Floats = rays * image_a.depth_mm[rows, columns, None]
+        self.points_mm = image_a.camera.back_project(columns, rows, image_a.depth_mm[rows, columns])
         self._greys = None if image_a.rgb is None else image_a.rgb[rows, columns].mean(axis=1)
 
     @property

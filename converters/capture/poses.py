@@ -32,6 +32,7 @@ from bopkit.converters.capture.supplied.table import NO_OBJECT_HINT, POSES_FILE
 from bopkit.converters.formats.matrices import MATRIX_SUFFIXES
 from bopkit.converters.listing import child
 from bopkit.converters.rigs.board.detection import Board, read_board
+from bopkit.converters.trajectories.board import NoBoardError
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER, SUPPLIED
 from bopkit.converters.trajectories.saved import PATH_FILE
@@ -92,7 +93,12 @@ def find_sources(
         return PoseSources()
     footage = read_footage()
     is_any_resting = any(record.world_T_model for record in labels.instances)
-    path = read_path(footage) if is_any_resting or not is_supplied else None
+    try:
+        path = read_path(footage) if is_any_resting or not is_supplied else None
+    except NoBoardError:
+        if is_any_resting or not labels.instances:
+            raise
+        path = None  # tracked instances need none
     placed = {}
     if path and not is_supplied and (key := placements.placement_key(path)):
         read = placements.read_placements if labels.instances else placements.require_placements

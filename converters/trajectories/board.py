@@ -17,6 +17,10 @@ from bopkit.storage.documents import Document
 FROM_BOARD = "measured from a ChArUco board"
 
 
+class NoBoardError(DataError):
+    """No frame of a sequence shows the board."""
+
+
 def follow_board(config: Config, folder: Path, footage: Footage, survey: Survey) -> CameraPath:
     locate = partial(_locate_and_keep, read_board(config), survey.keep)
     found = survey("Finding the board", locate, [(footage.lens_of(frame), frame.colour) for frame in footage.frames])
@@ -36,7 +40,8 @@ def board_path(folder: Path, sightings: Mapping[str, Document]) -> CameraPath:
     lost = [f"{stem}  # {sighting['problem']}" for stem, sighting in sightings.items() if stem not in usable]
     if not usable:
         cause = f"no frame shows a usable board (frame {lost[0].replace('  #', ':')})"
-        raise DataError(cause, "Check [board] and [camera] in capture.toml.", folder)
+        hint = "Check [board] and [camera] in capture.toml. If it was taken without the board, use `bopkit label`."
+        raise NoBoardError(cause, hint, folder)
     heading = f"{folder}: left out {counted(len(lost), 'frame')} without a usable board:"
     return CameraPath(
         {stem: np.reshape(sighting["cam_T_board"], (4, 4)) for stem, sighting in usable.items()},

@@ -7,9 +7,9 @@ from scipy.spatial.transform import Rotation
 
 import bopkit
 from bopkit.bop.models import cached_mesh
-from bopkit.checks.poses.edges import Picture
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.render import nearest_surface, render_depth
+from bopkit.registration.edges import Picture
 from tests.support import mistakes, truth
 from tests.support.tabletop import write_tabletop
 

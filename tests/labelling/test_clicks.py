@@ -1,15 +1,19 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import bopkit
+from benchmarks import click_cases
+from bopkit.codecs import png
 from bopkit.demo.scenery import BRACKET
+from bopkit.demo.sweep import BOARD_TOML
 from bopkit.demo.unlabelled import TableTake, write_capture
 from bopkit.geometry.poses import transform_points
 from bopkit.labelling.session import LabelSession
 from tests.support import read_json, run_cli, tree_hashes, turntable
-from tests.support.labelling import SMALL, click_rows, converted, rewrite, with_bracket_moved, worst_error
+from tests.support.labelling import SMALL, centred_pose, click_rows, converted, rewrite, with_bracket_moved, worst_error
 from tests.support.truth import edit_text
 
 pytestmark = pytest.mark.slow
@@ -28,6 +32,7 @@ def test_five_clicks_make_a_valid_dataset(tmp_path, has_path, most):
     assert (worst_error(poses, take, range(5)) < most).all()
     assert bopkit.validate(tmp_path / "out", workers=1).ok
     assert before.items() < (after := tree_hashes(raw)).items()
+    assert {Path(name).name for name in after.keys() - before} <= {"instances.json", "camera_path.csv"}
     assert {click.outcome for click in bopkit.label(raw, clicks=click_rows(take)).clicks} == {"unchanged"}
     assert tree_hashes(raw) == after
     made = read_json(tmp_path / "out/dataset_info.json")["labels"]
@@ -35,17 +40,18 @@ def test_five_clicks_make_a_valid_dataset(tmp_path, has_path, most):
     assert ("supplied" if has_path else "estimated") in made["poses"]
 
 
-@pytest.mark.parametrize("stride", [1, 3])
-def test_a_real_video_from_one_click(shared, tmp_path, stride):
+@pytest.mark.parametrize(("stride", "row"), [(1, 0), (3, 0), (3, 81)])  # alone, that last frame favours the half turn
+def test_a_real_video_from_one_click(shared, tmp_path, stride, row):
     reference = LabelSession(shared / "raw/mustard").take("take")
     truth, model = reference.supplied()[1, 0], reference.subjects.prepared("mustard")
     raw = shutil.copytree(shared / "raw/mustard", tmp_path / "raw", ignore=shutil.ignore_patterns("poses.csv"))
     (raw / "take").chmod(0o755)
     (raw / "take/exclude.txt").write_text("\n".join(set(truth) - set(reference.stems[::stride])))
-    first = reference.stems[0]
-    click = "take", first, "mustard", *reference.footage.lens.camera.project(truth[first][:3, 3])
+    stem = reference.stems[row]
+    click = "take", stem, "mustard", *reference.footage.lens.camera.project(truth[stem][:3, 3])
     assert bopkit.label(raw, clicks=[click]).sequences["take"].moving == ["mustard"]
     state = LabelSession(raw).state("take")
+    assert state.camera_path is None  # the camera stands still
     errors_mm = [model.distance_mm(state.instances[0].frames[stem].cam_T_model, truth[stem]) for stem in state.kept]
     assert len(errors_mm) >= 0.95 * len(state.frames)
     assert max(errors_mm) < 0.1 * model.diameter_mm
@@ -74,6 +80,46 @@ def test_a_second_click_finds_an_object_that_was_moved(labelled):
         assert (worst_error({frame: found}, SMALL if frame < 6 else moved) < (4, 3)).all()
 
 
+def test_a_take_that_never_shows_the_board_has_its_path_estimated(bare):
+    shutil.rmtree(bare / "table/camera_poses")
+    (bare / "capture.toml").write_text((bare / "capture.toml").read_text() + BOARD_TOML)
+    with pytest.raises(bopkit.DataError, match=r"no frame shows a usable board.*bopkit label"):
+        converted(bare)
+    assert "usable board" in bopkit.label(bare, clicks=click_rows(SMALL)[:1]).warnings[0]
+    assert (worst_error(converted(bare), SMALL) < (3, 1.5)).all()
+
+
+def test_a_refusal_gives_the_size_of_a_mesh_in_the_wrong_unit(bare):
+    edit_text(bare / "capture.toml", 'model = "mm"', 'model = "cm"')
+    (click,) = bopkit.label(bare, clicks=click_rows(SMALL)[:1]).clicks
+    assert f"{10 * np.ptp(BRACKET.mesh.vertices_mm, axis=0).max():,.1f} mm long" in click.problem
+
+
+def test_a_smaller_mesh_is_not_saved_on_a_real_object(shared, tmp_path):
+    raw = tmp_path / "raw"
+    for kind in ("rgb", "depth"):
+        (raw / "desk" / kind).mkdir(parents=True)
+        shutil.copyfile(shared / f"bop/lmo/test/000002/{kind}/000003.png", raw / f"desk/{kind}/3.png")
+    config = (shared / "raw/lmo/capture.toml").read_text()
+    (raw / "capture.toml").write_text(config.replace("../..", shared.resolve().as_posix()))
+    (pixel,) = (click.pixel for click in click_cases.lmo(shared, 0) if click.model.obj_id == 6)
+    wrong, right = bopkit.label(raw, clicks=[("desk", 3, name, *pixel) for name in ("duck", "cat")]).clicks
+    assert "cat fits there much better than duck" in wrong.problem
+    assert right.outcome == "added"
+
+
+def test_an_object_that_leaves_a_hole_in_the_depth_does_not_rest_there(labelled):
+    """That is what a sensor shows if all that was behind the object is out of its range."""
+    session = LabelSession(labelled)
+    model = session.take("table").subjects.prepared("bracket")
+    for frame in range(8, 12):
+        image = session.image("table", str(frame))
+        is_free = model.rendered(centred_pose(SMALL, 0, frame), image.camera).within(image.camera.window) == 0
+        (labelled / f"table/depth/{frame}.png").write_bytes(png.encode((image.depth_mm * is_free).astype(np.uint16)))
+    (labelled / "table/instances.json").unlink()
+    assert bopkit.label(labelled, clicks=click_rows(SMALL)[:1]).sequences["table"].left_out == ["8", "9", "10", "11"]
+
+
 def test_a_single_photograph(bare):
     shutil.rmtree(bare / "table/camera_poses")
     (bare / "table/exclude.txt").write_text(",".join(map(str, range(1, 12))))
@@ -88,7 +134,7 @@ def test_a_click_on_nothing_is_reported_with_its_line(bare):
     )
     result = run_cli("label", bare, "--clicks", file)
     assert result.returncode == 1
-    assert "clicks.csv, line 3: no pose of can fits" in result.stderr
+    assert "clicks.csv, line 3: can does not fit" in result.stderr
     assert "table: bracket resting. 12 of 12 frames" in result.stdout
     assert [each["object"] for each in read_json(bare / "table/instances.json")["instances"]] == ["bracket"]
 

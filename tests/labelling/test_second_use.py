@@ -110,11 +110,23 @@ def test_a_rearranged_take_never_gets_a_copied_file_s_poses(labelled):
         converted(labelled)
 
 
+def test_without_depth_the_outlines_show_that_a_take_was_rearranged(bare):
+    add_rearranged_take(bare)
+    for name in ("table", "later"):
+        shutil.rmtree(bare / name / "depth")
+    placement = SMALL.instances[0][1].ravel().tolist()
+    edit_text(bare / "capture.toml", 'bracket.ply"', f'bracket.ply"\nworld_T_model = {placement}')
+    with pytest.raises(bopkit.DataError, match="fits the images of table but not of later"):
+        converted(bare)
+    shutil.copytree(bare / "table/rgb", bare / "later/rgb", dirs_exist_ok=True)
+    assert len(converted(bare)) == 12
+
+
 def test_a_rearranged_take_never_gets_capture_toml_s_poses(bare):
     add_rearranged_take(bare)
     placement = SMALL.instances[0][1].ravel().tolist()
     edit_text(bare / "capture.toml", 'bracket.ply"', f'bracket.ply"\nworld_T_model = {placement}')
-    with pytest.raises(bopkit.DataError, match=r"fits the depth of table but not of later.*bopkit label"):
+    with pytest.raises(bopkit.DataError, match=r"fits the images of table but not of later.*bopkit label"):
         converted(bare)
     bopkit.label(bare, clicks=click_rows(with_bracket_moved(SMALL, (0, -90, 0)), 0, "later")[:1])
     assert_right(bare)

@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import cv2
@@ -7,7 +8,8 @@ import pytest
 
 import bopkit
 from bopkit.codecs import png
-from bopkit.geometry.poses import rigid, turn_about
+from bopkit.demo.unlabelled import TableTake, write_capture
+from bopkit.geometry.poses import rigid, transform_points, turn_about
 from bopkit.labelling.session import LabelSession
 from tests.support import read_json, tree_hashes
 from tests.support.labelling import SMALL, centred_pose, converted, place, rewrite, with_bracket_moved, worst_error
@@ -196,3 +198,19 @@ def test_a_file_written_by_hand_is_taken_as_it_is(bare):
     (bare / "table/instances.json").write_text(json.dumps({"instances": instances}), "utf-8-sig")
     assert (worst_error(converted(bare), SMALL, (1, 4)) < 1e-2).all()
     assert (worst_error(kept_poses(LabelSession(bare)), SMALL, (1, 4)) < 1e-2).all()
+
+
+def test_point_pairs_in_two_frames_label_a_take_of_colour_alone(tmp_path):
+    pytest.importorskip("pycolmap")
+    take = write_capture(tmp_path / "raw", TableTake.of(8, arc_deg=50), False)
+    shutil.rmtree(tmp_path / "raw/table/depth")
+    session = LabelSession(tmp_path / "raw")
+    points_mm = session.take("table").subjects.prepared("bracket").extremes_mm.astype(float)
+    for frame in (0, 7):
+        pixels = session.image("table", "0").camera.project(transform_points(centred_pose(take, 0, frame), points_mm))
+        pose = session.propose_from_pairs("table", str(frame), 1, points_mm, pixels.round())
+        session.accept("table", str(frame), 1, pose, instance=1 if frame else None)
+        session.carry("table")
+    poses = converted(tmp_path / "raw")
+    assert len(poses) == 8
+    assert (worst_error(poses, take) < (6, 1.5)).all()

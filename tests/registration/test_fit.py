@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import bopkit
+from benchmarks import click_cases
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.poses import angle_between_deg
 from bopkit.model import ContinuousSymmetry, ObjectModel
@@ -109,3 +110,10 @@ def test_resting_objects_on_a_cluttered_table():
         assert np.linalg.norm(model.centre_in(found) - model.centre_in(truth)) < 1
         assert angle_between_deg(found, truth) < 0.5
         assert [freedom.is_turn for freedom in freedoms] == [True] * (name == "can")
+
+
+def test_a_half_hidden_object_is_not_snapped_onto_what_hides_it(shared):
+    (eggbox,) = (click for click in click_cases.lmo(shared, 0) if click.model.obj_id == 10)
+    model = PreparedModel.of(eggbox.model)
+    snapped = snap_to_depth(model, eggbox.image, eggbox.cam_T_model)
+    assert model.distance_mm(snapped, eggbox.cam_T_model) < 0.15 * model.diameter_mm

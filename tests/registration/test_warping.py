@@ -5,7 +5,7 @@ import pytest
 
 from bopkit.demo.unlabelled import TableTake
 from bopkit.geometry.poses import OPENCV_T_OPENGL, invert, rigid, scaled
-from bopkit.registration.warping import FramePair, fit_scale, warp_residual_mm
+from bopkit.registration.warping import FramePair, fit_scale, is_same_view, warp_residual_mm
 from tests.support.takes import images_of, ray_cast_take
 
 
@@ -13,6 +13,14 @@ from tests.support.takes import images_of, ray_cast_take
 def pairs():
     images, poses = ray_cast_take(3, frames_per_arc=6)
     return [FramePair(images[a], images[b], poses[b] @ invert(poses[a])) for a, b in ((0, 1), (1, 2))]
+
+
+@pytest.mark.slow
+def test_a_camera_that_circles_a_table_does_not_stand_still(pairs):
+    a, b, _ = pairs[0]
+    assert is_same_view(a, replace(a, rgb=a.rgb // 2))
+    assert not is_same_view(a, replace(a, rgb=b.rgb))
+    assert not is_same_view(a, replace(a, depth_mm=a.depth_mm + 30))
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ from bopkit.model import Instance
 from bopkit.storage.documents import Document
 
 if TYPE_CHECKING:
-    from bopkit.checks.poses.edges import Picture
+    from bopkit.registration.edges import Picture
 
 UNCHANGED = Correction()
 _NOTHING = DepthPatch(NO_PIXELS, np.zeros((0, 0), np.float32))
@@ -105,7 +105,7 @@ class Evidence:
 
     @cached_property
     def picture(self) -> "Picture | None":
-        from bopkit.checks.poses.edges import Picture  # with OpenCV, which depth spares
+        from bopkit.registration.edges import Picture  # with OpenCV, which depth spares
 
         with suppress(DataError, OSError, StopIteration):
             return Picture(self.stored.image(next(kind for kind in COLOUR if kind in self.stored.images)))

@@ -35,7 +35,8 @@ def board_height_mm(board: Board, views: Sequence[PosedImage]) -> float:
 
 def _points_on_board(view: PosedImage) -> Floats:
     """Return what each pixel shows as (H, W, 3) in the board's frame, and NaN where there is no depth."""
-    (depth_mm, (fx, fy, cx, cy)), cam_T_board = depth_and_lens(view[0]), view[1]
-    rows, columns = np.indices(depth_mm.shape)
-    rays = np.dstack([(columns - cx) / fx, (rows - cy) / fy, np.ones(depth_mm.shape)])
-    return transform_points(invert(cam_T_board), rays * np.where(depth_mm > 0, depth_mm, np.nan)[..., None])
+    image, cam_T_board = view
+    depth_mm = depth_and_lens(image)[0]
+    rows, columns = np.mgrid[: depth_mm.shape[0], : depth_mm.shape[1]]
+    points_mm = image.camera.back_project(columns, rows, np.where(depth_mm > 0, depth_mm, np.nan))
+    return transform_points(invert(cam_T_board), points_mm)

@@ -4,24 +4,14 @@ import numpy as np
 from numba import njit
 
 from bopkit.geometry.arrays import Floats
+from bopkit.registration.projective.lookup import Triple, turned_row
 
 # The columns of a comparison. The last three each begin a vector in the target's frame.
 GAP, GREY, CONTRAST, POINT, NORMAL, GREY_PER_MM, COLUMNS = 0, 1, 2, 3, 6, 9, 12
-_Vector = tuple[float, float, float]
 
 
 @njit(inline="always")
-def _turned(b_T_a: Floats, vectors: Floats, row: int) -> _Vector:
-    x, y, z = vectors[row, 0], vectors[row, 1], vectors[row, 2]
-    return (
-        b_T_a[0, 0] * x + b_T_a[0, 1] * y + b_T_a[0, 2] * z,
-        b_T_a[1, 0] * x + b_T_a[1, 1] * y + b_T_a[1, 2] * z,
-        b_T_a[2, 0] * x + b_T_a[2, 1] * y + b_T_a[2, 2] * z,
-    )
-
-
-@njit(inline="always")
-def _interpolated(image: Floats, u: float, v: float) -> _Vector:
+def _interpolated(image: Floats, u: float, v: float) -> Triple:
     """Return the value between four pixels, and its slopes along a row and a column."""
     column, row = int(u), int(v)
     right, down = u - column, v - row
@@ -42,9 +32,9 @@ def compare(
     fx, fy, cx, cy = matrix[0, 0], matrix[1, 1], matrix[0, 2], matrix[1, 2]
     found = np.empty((len(points_mm), COLUMNS))
     for index in range(len(points_mm)):
-        x, y, z = _turned(b_T_a, points_mm, index)
+        x, y, z = turned_row(b_T_a, points_mm, index)
         x, y, z = x + b_T_a[0, 3], y + b_T_a[1, 3], z + b_T_a[2, 3]
-        nx, ny, nz = _turned(b_T_a, normals, index)
+        nx, ny, nz = turned_row(b_T_a, normals, index)
         u, v, to_plane_mm = fx * x / z + cx, fy * y / z + cy, nx * x + ny * y + nz * z
         if not (z > 0 and to_plane_mm > 0 and 0 <= u < grey.shape[1] - 1 and 0 <= v < grey.shape[0] - 1):
             for column in range(COLUMNS):
@@ -53,7 +43,7 @@ def compare(
         level, per_column, per_row = _interpolated(grey, u, v)
         gx, gy = per_column * fx / z, per_row * fy / z
         gz = -(gx * x + gy * y) / z
-        ux, uy, uz = _turned(b_T_a, uphill_mm, index)
+        ux, uy, uz = turned_row(b_T_a, uphill_mm, index)
         gap_mm = to_plane_mm * (1 - 1 / (z * _interpolated(per_mm, u, v)[0]))
         row = gap_mm, level, gx * ux + gy * uy + gz * uz, x, y, z, nx, ny, nz, gx, gy, gz
         for column in range(COLUMNS):

@@ -29,8 +29,7 @@ class PyramidLevel(NamedTuple):
     def points_mm(self, pixels: Array) -> Floats:
         """Return the points at (N, 2) pixels, with NaN where there is no depth."""
         columns, rows = np.rint(pixels).astype(int).T
-        rays = (pixels - (self.camera.cx, self.camera.cy)) / (self.camera.fx, self.camera.fy)
-        return np.asarray(np.column_stack([rays, np.ones(len(rays))]) / self.per_mm[rows, columns, None])
+        return self.camera.back_project(pixels[:, 0], pixels[:, 1], 1 / self.per_mm[rows, columns])
 
 
 Pyramid = list[PyramidLevel]

@@ -22,6 +22,11 @@ def turned(pose: Floats, x: float, y: float, z: float) -> Triple:
     )
 
 
+@njit(inline="always")
+def turned_row(pose: Floats, vectors: Array, row: int) -> Triple:
+    return turned(pose, vectors[row, 0], vectors[row, 1], vectors[row, 2])
+
+
 @njit(error_model="numpy")
 def placed(pose: Floats, x: float, y: float, z: float) -> Triple:
     x, y, z = turned(pose, x, y, z)
@@ -46,7 +51,7 @@ def seen_samples(samples: ModelSamples, cam_T_model: Floats) -> Ints:
 def sample_in_camera(points: Floats, normals: Floats, index: int, cam_T_model: Floats) -> tuple[Triple, Triple, float]:
     """Return a sample, its normal, and the cosine at which it faces the camera."""
     x, y, z = placed(cam_T_model, points[index, 0], points[index, 1], points[index, 2])
-    normal = turned(cam_T_model, normals[index, 0], normals[index, 1], normals[index, 2])
+    normal = turned_row(cam_T_model, normals, index)
     return (x, y, z), normal, -(normal[0] * x + normal[1] * y + normal[2] * z) / math.sqrt(x * x + y * y + z * z)
 
 

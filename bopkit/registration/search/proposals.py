@@ -11,9 +11,9 @@ from scipy.spatial import KDTree
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Floats, Ints
 from bopkit.registration.fit import PoseFit, fit_of, scores_of, tolerance_for
-from bopkit.registration.flips import SAME_POSE, shape_turns
+from bopkit.registration.flips import shape_turns
 from bopkit.registration.icp import DepthViews, align, snap_to_depth
-from bopkit.registration.model import PreparedModel
+from bopkit.registration.model import SAME_POSE, PreparedModel
 from bopkit.registration.rgbd import RgbdImage
 from bopkit.registration.search.colour import foreign_pixels, is_painted_evenly, likeness, log_colours, outline_contrast
 from bopkit.registration.search.evidence import evidence_for
@@ -33,6 +33,8 @@ class Proposal:
 
     cam_T_model: Floats
     fit: PoseFit
+    explained_share: float  # of the surface that runs on from the click
+    evidence_mm2: float  # the area that it explains, less what speaks against it, by which models can be compared
 
 
 def propose(
@@ -59,7 +61,7 @@ def propose(
             pose = search.snapped(rough) if merit >= _PLAUSIBLE * merits[0] else rough
             if _is_new(model, pose, taken):
                 taken.append(pose)
-                proposals.append(Proposal(pose, search.fit(pose)))
+                proposals.append(search.judged(pose))
     return proposals
 
 
@@ -108,10 +110,13 @@ class _ClickSearch:
         snapped = snap_to_depth(self._model, self._cleared, cam_T_model)
         return self._unless_worse(cam_T_model[None], snapped[None], _PLAUSIBLE)[0].reshape(4, 4)
 
-    def fit(self, cam_T_model: Floats) -> PoseFit:
-        fit = fit_of(self._model, self._image, cam_T_model)
-        is_borne_out = evidence_for(self._model, cam_T_model, self._around).is_convincing
-        return replace(fit, verdict="doubtful") if fit.verdict == "good" and not is_borne_out else fit
+    def judged(self, cam_T_model: Floats) -> Proposal:
+        around, fit = self._around, fit_of(self._model, self._image, cam_T_model)
+        evidence = evidence_for(self._model, cam_T_model, around)
+        if fit.verdict == "good" and not evidence.is_convincing:
+            fit = replace(fit, verdict="doubtful")
+        pixel_mm = float(around.points_mm[around.clicked][2]) / around.image.camera.fx
+        return Proposal(cam_T_model, fit, evidence.explained_share(around), evidence.score * pixel_mm**2)
 
     def _unless_worse(self, poses: Floats, fitted: Floats, least_share: float) -> tuple[Floats, Floats]:
         """Take each fitted pose that keeps a share of its merit, since ICP also slides onto tables and neighbours."""
@@ -138,7 +143,7 @@ def _best_first(merits: Floats) -> Ints:
 
 
 def _is_new(model: PreparedModel, pose: Floats, others: Sequence[Floats]) -> bool:
-    return all(model.distance_mm(pose, other) > SAME_POSE * model.diameter_mm for other in others)
+    return not any(model.is_same_pose(pose, other) for other in others)
 
 
 def _checked_click(image: RgbdImage, click_px: ArrayLike) -> Floats:
@@ -157,14 +162,21 @@ def _anchors(model: PreparedModel) -> Anchors:
     return Anchors.of(model.samples.points_mm, model.samples.normals, model.diameter_mm)
 
 
-def _distinct(model: PreparedModel, poses: Floats, apart: float, count: int) -> Floats:
-    """Keep the first poses whose points are, as a root mean square in diameters, `apart` from all kept before."""
+@lru_cache(_CACHED_MODELS)
+def _twin_moments(model: PreparedModel) -> Floats:
+    """Return the spread and the centre of the samples, in diameters, as (S, 4, 4) under the model's symmetries."""
     variances, axes = np.linalg.eigh(np.cov(model.samples.points_mm.T))
     moments = np.block([[axes * np.sqrt(variances.clip(0)), model.samples.centre_mm[:, None]], [np.eye(4)[3]]])
     # Some of the turns about an axis are enough. An odd step keeps those that follow a discrete symmetry.
-    twins = model.symmetries[:: 1 + len(model.symmetries) // 150 * 2] @ moments / model.diameter_mm
+    twins: Floats = model.symmetries[:: 1 + len(model.symmetries) // 150 * 2] @ moments / model.diameter_mm
+    return twins
+
+
+def _distinct(model: PreparedModel, poses: Floats, apart: float, count: int) -> Floats:
+    """Keep the first poses whose points are, as a root mean square in diameters, `apart` from all kept before."""
+    twins = _twin_moments(model)
     places = (poses @ twins[0])[:, :3].reshape(-1, 12)  # whose distances are those root mean squares
-    tree, is_left, kept = KDTree(places), np.ones(len(poses), bool), list[int]()
+    tree, is_left, kept = KDTree(places, balanced_tree=False), np.ones(len(poses), bool), list[int]()
     while is_left.any() and len(kept) < count:
         kept.append(int(is_left.argmax()))
         for near in tree.query_ball_point((poses[kept[-1]] @ twins)[:, :3].reshape(-1, 12), apart):

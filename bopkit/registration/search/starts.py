@@ -11,10 +11,11 @@ import numpy as np
 from numba import njit
 from scipy.spatial.distance import cdist
 
-from bopkit.geometry.arrays import Array, Floats, Ints
+from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.depth_fit import Lens4
 from bopkit.geometry.mesh import unit
 from bopkit.geometry.poses import rigid
+from bopkit.registration.model import far_apart
 from bopkit.registration.search.surroundings import Surroundings
 
 # Lengths without a unit are in diameters of the object.
@@ -38,7 +39,7 @@ class Anchors:
     def of(cls, points_mm: Floats, normals: Floats, diameter_mm: float) -> "Anchors":
         """Choose among (N, 3) points that are in random order."""
         points_mm, normals = points_mm[: 8 * _ANCHORS], normals[: 8 * _ANCHORS]
-        chosen = _spread(np.hstack([points_mm / diameter_mm, 0.03 * normals]), _ANCHORS)  # both sides of a sheet
+        chosen = far_apart(np.hstack([points_mm / diameter_mm, 0.03 * normals]), _ANCHORS)  # both sides of a sheet
         # The measured normals are those of small patches, and not of single triangles.
         is_near = cdist(points_mm[chosen], points_mm) < 0.04 * diameter_mm
         smooth = unit((is_near & (normals[chosen] @ normals.T > 0.3)) @ normals)
@@ -54,7 +55,7 @@ def rough_poses(anchors: Anchors, around: Surroundings, count: int) -> Floats:
     cell_mm, slack_mm = anchors.diameter_mm * _CELL, max(anchors.diameter_mm * _SLACK, around.tolerance_mm)
     corner_mm = around.points_mm[around.clicked] - cell_mm * (_CELLS - 1) / 2
     grid = np.zeros((_CELLS, _CELLS, _CELLS, 5), np.float32)  # a normal, what it is worth, and the cost of trespass
-    _mark_forbidden(around.free_mm, around.lens, around.support, corner_mm, cell_mm, slack_mm, grid)
+    _mark_forbidden(around.free_mm, around.image.camera.intrinsics, around.support, corner_mm, cell_mm, slack_mm, grid)
     some = np.s_[::2, ::2]
     is_used = around.weights[some] > 0
     cells = (around.points_mm[some][is_used] - corner_mm) / cell_mm
@@ -63,7 +64,7 @@ def rough_poses(anchors: Anchors, around: Surroundings, count: int) -> Floats:
     near = np.flatnonzero(around.paths < _SEED_REACH)
     near = near[np.argsort(around.paths.flat[near])]
     near = near[: max(1, len(near) * 9 // 10)]
-    seeds = near[_spread(around.points_mm.reshape(-1, 3)[near], _SEEDS)]
+    seeds = near[far_apart(around.points_mm.reshape(-1, 3)[near], _SEEDS)]
     angles = np.arange(_SPINS) * 2 * np.pi / _SPINS + np.random.default_rng(0).uniform(0, 7, (len(seeds), 1))
     cos, sin, zero = np.cos(angles), np.sin(angles), np.zeros_like(angles)
     spins = np.stack([cos, -sin, zero, sin, cos, zero, zero, zero, zero + 1], axis=-1).reshape(-1, _SPINS, 3, 3)
@@ -76,15 +77,6 @@ def rough_poses(anchors: Anchors, around: Surroundings, count: int) -> Floats:
     frame, anchor = np.unravel_index(best[np.argsort(-worths.flat[best])], worths.shape)
     poses: Floats = cam_T_seeds[frame] @ anchors.anchor_T_model[anchor]
     return poses
-
-
-def _spread(points: Floats, count: int) -> Ints:
-    """Start at the first point, and go on with the one that is farthest from all before."""
-    chosen, squares, columns = [0], np.full(len(points), np.inf), np.ascontiguousarray(points.T)
-    while len(chosen) < min(count, len(points)):
-        squares = np.minimum(squares, np.square(columns - columns[:, chosen[-1], None]).sum(axis=0))
-        chosen.append(int(squares.argmax()))
-    return np.array(chosen)
 
 
 def _along(normals: Floats) -> Floats:

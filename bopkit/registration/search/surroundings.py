@@ -42,10 +42,6 @@ class Surroundings:
     clicked: tuple[int, int]  # the row and column
     tolerance_mm: float
 
-    @property
-    def lens(self) -> Lens4:
-        return _lens(self.image.camera)
-
     def without(self, is_other: Bools) -> "Surroundings":
         """Treat some pixels as another object's."""
         weights = np.where(is_other, np.minimum(self.weights, _BACKDROP_WEIGHT), self.weights)
@@ -76,7 +72,7 @@ def surroundings_of(
     camera = _window_camera(image.camera, click_px, z_mm, diameter_mm)
     tolerance_mm = 0.02 * diameter_mm + 0.004 * z_mm
     points_mm, normals = np.zeros((2, *camera.shape, 3))
-    _fit_tangents(image.depth_mm, _lens(image.camera), _lens(camera), 2.5 * tolerance_mm, points_mm, normals)
+    _fit_tangents(image.depth_mm, image.camera.intrinsics, camera.intrinsics, 2.5 * tolerance_mm, points_mm, normals)
     depth_mm = points_mm[..., 2].astype(np.float32)
     is_measured, is_taken = depth_mm > 0, _taken(placed, camera, depth_mm, tolerance_mm)
     planes = _wide_planes(points_mm, normals, camera, diameter_mm, tolerance_mm)
@@ -113,10 +109,6 @@ def surroundings_of(
         (row, column),
         tolerance_mm,
     )
-
-
-def _lens(camera: Pinhole) -> Lens4:
-    return float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy)
 
 
 def _depth_near(depth_mm: Array, click_px: Floats) -> float:

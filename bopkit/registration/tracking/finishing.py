@@ -38,11 +38,6 @@ class JudgedPose(NamedTuple):
         shown = compared.indices[(compared.findings == AGREES) & (compared.areas > 0.5)]
         return cls(image, pose, tolerance_mm, compared.fit(tolerance_mm), shown, float(compared.share(HIDDEN)[0]))
 
-    @property
-    def quality(self) -> float:
-        """The score that it would have if nothing were hidden."""
-        return self.fit.score / max(self.fit.visible, 1e-9)
-
 
 def finished(
     model: PreparedModel, memory: ColourMemory, image: RgbdImage, pose: Floats, tolerance_mm: float

@@ -42,14 +42,15 @@ def without(model: PreparedModel, image: RgbdImage, cam_T_model: Floats, toleran
 
 def _on_the_depth(model: PreparedModel, image: RgbdImage, cam_T_model: Floats, within_mm: float) -> Floats:
     """Shift a pose so that its near side lies on each of a grid of measured points. The pose itself comes first."""
-    (depth_mm, (fx, fy, cx, cy)), centre_mm = depth_and_lens(image), model.centre_in(cam_T_model)
-    step = max(1, round(_SPACING * model.diameter_mm * min(fx, fy) / max(centre_mm[2], model.diameter_mm)))
+    camera, depth_mm, centre_mm = image.camera, depth_and_lens(image)[0], model.centre_in(cam_T_model)
+    diameter_px = model.diameter_mm * min(camera.fx, camera.fy) / max(centre_mm[2], model.diameter_mm)
+    step = max(1, round(_SPACING * diameter_px))
     rows, columns = np.nonzero(depth_mm[::step, ::step] > 0)
-    rays = np.column_stack([(step * columns - cx) / fx, (step * rows - cy) / fy, np.ones(len(rows))])
+    points_mm = camera.back_project(step * columns, step * rows, depth_mm[step * rows, step * columns])
     front = compare_with_depth(model, image, cam_T_model, 1.0, 40)
     handles = front.indices[0, np.argsort(-front.areas[0])[:_HANDLES]]
     handles_mm = transform_points(cam_T_model, model.samples.points_mm[handles])
-    shifts_mm = rays * depth_mm[step * rows, step * columns, None] - handles_mm[(rows % 2 * 2 + columns % 2)]
+    shifts_mm = points_mm - handles_mm[(rows % 2 * 2 + columns % 2)]
     shifts_mm = shifts_mm[np.linalg.norm(shifts_mm, axis=1) < within_mm]
     shifts_mm = np.vstack([np.zeros(3), shifts_mm[:: len(shifts_mm) // _MOST_PLACES + 1]])
     return rigid(cam_T_model[:3, :3], cam_T_model[:3, 3] + shifts_mm)

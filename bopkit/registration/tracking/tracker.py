@@ -8,9 +8,9 @@ import numpy as np
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import angle_between_deg, invert, rigid
 from bopkit.registration.fit import PoseFit, fit_of, scores_of, tolerance_for
-from bopkit.registration.flips import SAME_POSE, flips
+from bopkit.registration.flips import flips
 from bopkit.registration.icp import DepthViews, align, made_rigid, narrowing
-from bopkit.registration.model import PreparedModel
+from bopkit.registration.model import SAME_POSE, PreparedModel
 from bopkit.registration.motions import back_along, own_motions
 from bopkit.registration.rgbd import RgbdImage
 from bopkit.registration.tracking.finishing import JudgedPose, finished
@@ -46,7 +46,7 @@ class ObjectTracker:
     def __init__(self, model: PreparedModel, key_image: RgbdImage, cam_T_model: Floats) -> None:
         self._model, self._memory, pose = model, ColourMemory(model), made_rigid(cam_T_model)
         self._last = JudgedPose.of(model, key_image, pose, tolerance_for(model, key_image, pose))
-        self._usual_quality = self._finished(key_image, pose, self._last.tolerance_mm).quality
+        self._usual_quality = self._finished(key_image, pose, self._last.tolerance_mm).fit.quality
         self._memory.learn(key_image, pose, self._last.shown)
         self._step_before: Floats = np.eye(4)  # in the model's frame
         self._copies: list[Floats] | None = None  # the poses of lookalikes in the last image, once they are needed
@@ -62,7 +62,7 @@ class ObjectTracker:
             self._away += JudgedPose.of(self._model, image, self._last.pose, guess.tolerance_mm).hidden < _COVERED
             return TrackedPose(None, guess.fit)
         self._step_before = np.eye(4) if self._gap else invert(self._last.pose) @ found.pose
-        self._usual_quality += _FORGETTING * (found.quality - self._usual_quality)
+        self._usual_quality += _FORGETTING * (found.fit.quality - self._usual_quality)
         self._memory.learn(image, found.pose, found.shown)
         self._last, self._copies, self._gap, self._away = found, None, 0, 0
         return TrackedPose(found.pose, found.fit)
@@ -82,7 +82,7 @@ class ObjectTracker:
         return finished(self._model, self._memory, image, pose, tolerance_mm)
 
     def _fits(self, found: JudgedPose, least_quality: float) -> bool:
-        return found.fit.verdict == "good" and found.quality >= least_quality * self._usual_quality
+        return found.fit.verdict == "good" and found.fit.quality >= least_quality * self._usual_quality
 
     def _is_within(self, diameters: float, first: Floats, second: Floats) -> bool:
         return self._model.distance_mm(first, second) < diameters * self._model.diameter_mm
@@ -93,7 +93,7 @@ class ObjectTracker:
         if not (found.is_held and self._fits(found, _AS_USUAL)):
             return False
         if self._gap:
-            return self._is_within(SAME_POSE, found.pose, last) and self._may_be_it(found) and self._is_unturned(found)
+            return self._model.is_same_pose(found.pose, last) and self._may_be_it(found) and self._is_unturned(found)
         return any(self._is_within(_SMALL_STEP, found.pose, pose) for pose in (last, last @ self._step_before))
 
     def _recovered(self, guess: JudgedPose) -> JudgedPose | None:
@@ -110,7 +110,7 @@ class ObjectTracker:
             return None
         best, *others = found
         rivals = (other for other in others if other.fit.score > _AS_GOOD * best.fit.score)
-        is_alone = all(self._is_within(SAME_POSE, best.pose, rival.pose) for rival in rivals)
+        is_alone = all(self._model.is_same_pose(best.pose, rival.pose) for rival in rivals)
         return best if is_alone and best.is_held and self._is_unturned(best) else None
 
     def _may_be_it(self, found: JudgedPose) -> bool:
@@ -162,9 +162,7 @@ class ObjectTracker:
     def _is_unturned(self, found: JudgedPose) -> bool:
         """Tell whether the object cannot have made a half turn unseen: for lack of time, or by its looks."""
         model, image, tolerance_mm = self._model, found.image, found.tolerance_mm
-        if self._away < _SHORT_GAP and (
-            self._gap < _LONG_GAP or self._is_within(SAME_POSE, found.pose, self._last.pose)
-        ):
+        if self._away < _SHORT_GAP and (self._gap < _LONG_GAP or self._model.is_same_pose(found.pose, self._last.pose)):
             return True
         turned = np.reshape(flips(model, found.pose), (-1, 4, 4))
         turned = align(model, DepthViews.single(image), turned, narrowing(model, tolerance_mm), points=2 * _POINTS)

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.images import StoredImage, read_header, reading_image, without_alpha
 from bopkit.converters.capture.footage import Lens, require_shape
-from bopkit.converters.capture.footage.entries import ImageFiles
+from bopkit.converters.capture.footage.entries import ImageFiles, find_camera_files
 from bopkit.converters.capture.frame_names import FrameFinder
+from bopkit.converters.capture.mask_records import RECORD_FILE, read_records, recorded_files
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
-from bopkit.errors import DataError, some
+from bopkit.converters.listing import child
+from bopkit.errors import BopkitError, DataError, some
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
 from bopkit.model import Instance, MaskSource
@@ -79,20 +82,36 @@ def label_masks(file: InputFile, obj_ids: tuple[int, ...]) -> dict[int, MaskSour
     return {index: _LabelMask(_LabelImage(file), obj_id, obj_ids) for index, obj_id in enumerate(obj_ids)}
 
 
+def masks_folder(sequence: Path, sensor: str) -> Path:
+    """Return the folder that a camera's masks are read from, or would be."""
+    if (files := find_camera_files(sequence, sensor).masks) and files.names is None:
+        return files.folder
+    if sensor and (own := child(sequence, sensor)) and find_camera_files(own).has_colour:
+        return own / "masks"
+    return sequence / (f"masks_{sensor}" if sensor else "masks")
+
+
+def require_place_for_masks(sequence: Path, sensor: str) -> None:
+    """Refuse to start a folder of masks that would be read in place of the user's loose ones."""
+    if (files := find_camera_files(sequence, sensor).masks) and files.names is not None:
+        hint = f"Move them to {masks_folder(sequence, sensor)}, where `segment` adds its own."
+        raise BopkitError(f"your masks lie among other files ({some(files.names)})", hint, files.folder)
+
+
 def attach_masks(
     files: ImageFiles,
     instances: Mapping[str, Sequence[Instance]],
     stems: Collection[str],
     lens_of: Callable[[str], Lens],
 ) -> dict[str, tuple[Instance, ...]]:
-    """Give instances their masks from these files. Masks of those `stems` that are not among them are passed over."""
+    """Give instances the user's masks from these files. Those of `stems` that are not among them are passed over."""
     result = {stem: list(in_frame) for stem, in_frame in instances.items()}
-    if others := [
-        name for name in files.names or list_names(files.folder) if not name.lower().endswith(COLOUR_SUFFIXES)
-    ]:
+    model_made = {RECORD_FILE, *recorded_files(read_records(files.folder))}
+    names = [name for name in files.names or list_names(files.folder) if name not in model_made]
+    if others := [name for name in names if not name.lower().endswith(COLOUR_SUFFIXES)]:
         raise DataError(f"{some(others)} cannot be read as masks", _NAMING, files.folder)
     finder = FrameFinder(stems)
-    for name, path in files.by_stem(COLOUR_SUFFIXES).items():
+    for name, path in files._replace(names=names).by_stem(COLOUR_SUFFIXES).items() if names else ():
         stem, row = _owner(name, path, finder)
         if stem not in instances:
             continue

@@ -1,0 +1,162 @@
+"""Giving a capture the masks that `bopkit segment` made, as long as they hold for its poses."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bopkit.codecs.derived_images import UndistortedMask
+from bopkit.codecs.images import read_header
+from bopkit.converters.capture.footage import require_shape
+from bopkit.converters.capture.mask_records import (
+    RECORD_FILE,
+    MaskEntry,
+    MaskMatch,
+    SegmentedFrame,
+    match_masks,
+    read_records,
+)
+from bopkit.converters.capture.masks import MASK_SIZE_HINT, Foreground, masks_folder
+from bopkit.errors import DataError, counted, some
+from bopkit.geometry.arrays import Floats
+from bopkit.geometry.poses import transform_points
+from bopkit.model import Capture, Frame, Instance, MaskSlot, MaskSource, ObjectModel, Scene, Take
+from bopkit.storage.files import InputFile
+
+_NEAREST_MM = 10.0  # a corner behind the camera has no place in the image
+
+
+class PosedPicture(NamedTuple):
+    """One picture that has masks of its own, with what `segment` knows of it. A sweep has one for each pose."""
+
+    slot: MaskSlot
+    instances: tuple[Instance, ...]
+    corners_px: list[Floats]  # of each instance's box
+    record: SegmentedFrame | None
+    match: MaskMatch
+
+
+class MaskFolder(NamedTuple):
+    path: Path
+    records: dict[str, SegmentedFrame]
+    pictures: list[PosedPicture]
+
+
+def box_corners(models: Sequence[ObjectModel]) -> dict[int, Floats]:
+    """Return the (8, 3) corners of each object's box. Their places in an image follow pose, mesh and camera alike."""
+    vertices = {model.obj_id: model.mesh.vertices_mm for model in models}
+    ranges = {obj_id: np.stack([points.min(axis=0), points.max(axis=0)], axis=1) for obj_id, points in vertices.items()}
+    return {obj_id: np.array(list(itertools.product(*limits)), float) for obj_id, limits in ranges.items()}
+
+
+def mask_folders(scenes: Sequence[Scene], boxes_mm: Mapping[int, Floats]) -> Iterator[MaskFolder]:
+    """Yield the folder of masks of each camera of a take, whether it exists or not."""
+    cameras: dict[tuple[Path, str], dict[str, tuple[MaskSlot, tuple[Instance, ...]]]] = {}
+    for frame in (frame for scene in scenes for frame in scene.frames):
+        if slot := frame.mask_slot:
+            cameras.setdefault((slot.sequence, slot.sensor), {}).setdefault(slot.stem, (slot, frame.instances or ()))
+    for camera, by_stem in cameras.items():
+        records = read_records(folder := masks_folder(*camera))
+        pictures = []
+        for stem, (slot, instances) in by_stem.items():
+            corners_px = [_corners_px(slot, instance, boxes_mm[instance.obj_id]) for instance in instances]
+            match = MaskMatch([None] * len(instances), False)
+            if record := records.get(stem):
+                placed = [(instance.obj_id, corners) for instance, corners in zip(instances, corners_px, strict=True)]
+                match = match_masks(folder, record, placed, slot.image.copied_bytes)
+            pictures.append(PosedPicture(slot, instances, corners_px, record, match))
+        yield MaskFolder(folder, records, pictures)
+
+
+def _corners_px(slot: MaskSlot, instance: Instance, box_mm: Floats) -> Floats:
+    points_mm = transform_points(instance.cam_T_model, box_mm)
+    points_mm[:, 2] = np.maximum(points_mm[:, 2], _NEAREST_MM)
+    return slot.camera.project(points_mm).ravel()
+
+
+def rejections(folder: Path, records: Sequence[SegmentedFrame]) -> list[str]:
+    """Return a warning about the masks that were not kept."""
+    lines = [
+        f"frame {record.frame}, object {entry.obj_id} ({entry.problem})"
+        for record in records
+        for entry in record.instances
+        if entry.problem
+    ]
+    cause = f"{counted(len(lines), 'mask')} did not fit the pose, and will be rendered instead"
+    return [f"{folder}: {cause}: {some(lines)}"] if lines else []
+
+
+def with_model_masks(capture: Capture, raw: Path, sequences: Sequence[Path]) -> Capture:
+    """Use the model-made masks in these sequences' folders, and say so in the capture's description."""
+    paths = [path for folder in sequences for up in ("*", "*/*") for path in folder.glob(f"{up}/{RECORD_FILE}")]
+    models = sorted({record.model for path in paths for record in read_records(path.parent).values()})
+    if not models:
+        return capture
+    words = (
+        f"The visible masks are model-made, by SAM ({', '.join(models)}) from each object's rendered box, and cut to "
+        "its rendered outline. Masks that the authors supplied or corrected go first. Where there is neither kind, "
+        "the mask is rendered from the pose."
+    )
+    about = {**capture.about, "labels": {**capture.about["labels"], "masks": words}}
+    read = partial(_read_take, raw, box_corners(capture.objects))
+    return replace(capture, about=about, takes=[partial(read, take) for take in capture.takes])
+
+
+def _read_take(raw: Path, boxes_mm: Mapping[int, Floats], take: Take) -> list[Scene]:
+    scenes, warnings = take(), []
+    paths: dict[tuple[Path, str, str], list[Path | None]] = {}
+    for folder, _, pictures in mask_folders(scenes, boxes_mm):
+        if outdated := [picture.slot.stem for picture in pictures if picture.record and not picture.match.is_current]:
+            cause = f"the poses or images of {counted(len(outdated), 'frame')} have changed since their masks were made"
+            raise DataError(f"{cause} ({some(outdated)})", f"`bopkit segment {raw}` brings them up to date.", folder)
+        for picture in pictures:
+            usable = map(partial(_usable_file, folder, picture.slot), picture.instances, picture.match.entries)
+            paths[picture.slot.sequence, picture.slot.sensor, picture.slot.stem] = list(usable)
+        warnings += rejections(folder, [picture.record for picture in pictures if picture.record])
+        if lacking := [picture.slot.stem for picture in pictures if is_incomplete(folder, picture)]:
+            cause = f"masks are missing in {counted(len(lacking), 'frame')}, and will be rendered ({some(lacking)})"
+            warnings.append(f"{folder}: {cause}; `bopkit segment {raw}` makes them")
+    known: dict[object, tuple[Instance, ...]] = {}  # a sweep's scenes share their instances
+
+    def masked(frame: Frame) -> Frame:
+        if not (slot := frame.mask_slot):
+            return frame
+        if (key := (slot.stem, frame.sensor, id(frame.instances))) not in known:
+            known[key] = tuple(
+                replace(instance, mask_visib=_source(path, slot, frame), mask_follows_pose=True) if path else instance
+                for instance, path in zip(frame.instances or (), paths[slot.sequence, slot.sensor, slot.stem], strict=True)
+            )
+        return replace(frame, instances=known[key])
+
+    first, *others = (replace(scene, frames=list(map(masked, scene.frames))) for scene in scenes)
+    return [replace(first, warnings=[*first.warnings, *warnings]), *others]
+
+
+def is_incomplete(folder: Path, picture: PosedPicture) -> bool:
+    """Say whether an instance still waits for the model."""
+    return any(
+        not instance.mask_visib and (not entry or entry.had_own_mask or (entry.file and not entry.path_in(folder)))
+        for instance, entry in zip(picture.instances, picture.match.entries, strict=True)
+    )
+
+
+def _usable_file(folder: Path, slot: MaskSlot, instance: Instance, entry: MaskEntry | None) -> Path | None:
+    if not (entry and (path := entry.path_in(folder))):
+        return None
+    if instance.mask_visib:
+        if entry.is_edited(folder):
+            raise DataError("you have edited this mask, but its instance has another of yours", "Remove one.", path)
+        return None
+    header = read_header(path)
+    require_shape(str(path), (header.height, header.width), slot.camera.shape, MASK_SIZE_HINT)
+    return path
+
+
+def _source(path: Path, slot: MaskSlot, frame: Frame) -> MaskSource:
+    mask = Foreground(InputFile.at(path))
+    is_undistorted = any(slot.distortion) or frame.camera != slot.camera
+    return UndistortedMask(mask, slot.camera, slot.distortion) if is_undistorted else mask

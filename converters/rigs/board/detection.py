@@ -32,12 +32,12 @@ class Board:
         """Return OpenCV's `CharucoBoard`. Before 4.6, boards with an even number of rows began with a white square."""
         import cv2
 
-        pattern = cv2.aruco.CharucoBoard(self.squares, self.square_mm, self.marker_mm, _dictionary(self.dictionary))
+        pattern = cv2.aruco.CharucoBoard(self.squares, self.square_mm, self.marker_mm, aruco_dictionary(self.dictionary))
         pattern.setLegacyPattern(legacy)
         return pattern
 
 
-def _dictionary(name: str) -> Any:
+def aruco_dictionary(name: str) -> Any:
     import cv2
 
     return cv2.aruco.getPredefinedDictionary(getattr(cv2.aruco, name))
@@ -63,7 +63,7 @@ def read_board(config: Config) -> Board:
     if min(columns, rows) < 3 or (columns - 1) * (rows - 1) < _MIN_CORNERS:
         cause = f"{columns}x{rows} squares have too few inner corners for a pose"
         raise config.error("[board] squares", cause, "Use a board of at least 3x4 squares.")
-    if (needed := columns * rows // 2) > (available := len(_dictionary(name).bytesList)):
+    if (needed := columns * rows // 2) > (available := len(aruco_dictionary(name).bytesList)):
         cause = f"{columns}x{rows} squares take {needed} markers, but {name} has {available}"
         raise config.error("[board] dictionary", cause, "Name the dictionary that the board was printed from.")
     return board
@@ -81,7 +81,7 @@ class _PnpSolution(NamedTuple):
 
 def locate_board(board: Board, lens: Lens, pixels: Array) -> Document:
     """Return `cam_T_board` and `reprojection_px`, or a `problem`. `pixels` still have the lens's distortion."""
-    corners_mm, corners_px = _find_corners(board, _grey(pixels))
+    corners_mm, corners_px = _find_corners(board, as_grey(pixels))
     if problem := _layout_problem(corners_mm):
         return {"problem": problem}
     fits = _fits(lens, corners_mm, corners_px)
@@ -104,7 +104,7 @@ def locate_board(board: Board, lens: Lens, pixels: Array) -> Document:
     return {"cam_T_board": fits[0].cam_T_board.ravel().tolist(), "reprojection_px": round(rms_px, 4)}
 
 
-def _grey(pixels: Array) -> Array:
+def as_grey(pixels: Array) -> Array:
     import cv2
 
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.ndim == 3 and pixels.shape[2] > 2 else pixels

@@ -26,6 +26,8 @@ if _typing.TYPE_CHECKING:
     from bopkit.labelling.clicks import label as label
     from bopkit.labelling.refining.run import Refinement as Refinement
     from bopkit.labelling.refining.run import refine as refine
+    from bopkit.labelling.segmenting.run import SegmentSummary as SegmentSummary
+    from bopkit.labelling.segmenting.run import segment as segment
     from bopkit.loader.dataset import Dataset as Dataset
     from bopkit.loader.loading import load as load
     from bopkit.loader.mixing import mix as mix
@@ -72,6 +74,7 @@ else:
         "hub.publish": "PublishSummary publish",
         "labelling.clicks": "ClickResult LabelledSequence Labelling label",
         "labelling.refining.run": "Refinement refine",
+        "labelling.segmenting.run": "SegmentSummary segment",
         "loader.dataset": "Dataset",
         "loader.loading": "load",
         "loader.mixing": "mix",

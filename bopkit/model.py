@@ -77,11 +77,24 @@ class Instance:
     mask: MaskSource | None = None
     info: Mapping[str, Any] | None = None  # the entry in scene_gt_info.json
     extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_gt.json
+    mask_follows_pose: bool = False  # `mask_visib` was made with the pose's help, so it is no evidence for the pose
 
     def __post_init__(self) -> None:
         if (shape := getattr(self.cam_T_model, "shape", None)) != (4, 4):
             found = f"is a {type(self.cam_T_model).__name__}" if shape is None else f"has the shape {shape}"
             raise DataError(f"cam_T_model of object {self.obj_id} {found}", "Give a NumPy array of the shape (4, 4).")
+
+
+@dataclass(frozen=True, slots=True)
+class MaskSlot:
+    """Where a raw capture keeps the masks of a frame, and the image that they are drawn on."""
+
+    sequence: Path
+    sensor: str
+    stem: str
+    image: Image  # as the lens saw it
+    camera: Camera
+    distortion: tuple[float, ...] = ()  # OpenCV's
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +111,7 @@ class Frame:
     depth_mode: int | None = None  # of a sweep; label accuracy is measured for each
     extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_camera.json
     brightness: int | None = None  # of a sweep, in percent
+    mask_slot: MaskSlot | None = None  # for `segment`, from the built-in rigs
 
 
 @dataclass(frozen=True, slots=True)

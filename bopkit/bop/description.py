@@ -28,6 +28,7 @@ class LabelMethod(Struct, frozen=True):
     poses: str = ""
     masks: str = ""
     visibility_delta_mm: int | float | None = None
+    images: str = ""  # what was changed in them
 
     @property
     def delta_mm(self) -> float:

@@ -15,6 +15,7 @@ from bopkit.cli.eval import eval
 from bopkit.cli.inspecting import info, validate, view
 from bopkit.cli.label import label
 from bopkit.cli.making import annotate, convert, init, merge, refine, undistort
+from bopkit.cli.segment import segment
 from bopkit.cli.sharing import card, diff, export, publish, pull, shard
 from bopkit.errors import BopkitError
 from bopkit.version import VERSION
@@ -28,7 +29,7 @@ _OS_HINTS = {
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-_MAKING = (demo, init, label, refine, convert, merge, annotate, undistort)
+_MAKING = (demo, init, label, refine, segment, convert, merge, annotate, undistort)
 for command in (*_MAKING, validate, info, view, shard, card, diff, publish, pull, eval, compare, export):
     app.command()(command)
 

@@ -84,6 +84,9 @@ def convert(
     ] = True,
     undistort: Annotated[bool, typer.Option(help="Write the pinhole version of fisheye frames too.")] = True,
     jpeg: Jpeg = False,
+    remove_board: Annotated[
+        bool, typer.Option("--remove-board", help="Paint the ChArUco board out of the colour images.")
+    ] = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -100,6 +103,7 @@ def convert(
             settling_check=settling_check,
             undistort=undistort,
             jpeg=jpeg,
+            remove_board=remove_board,
             workers=workers,
             scheduler=scheduler,
             progress=progress,

@@ -10,7 +10,8 @@ from bopkit.codecs.images import ComputedImage, as_rgb8
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.cameras import Camera, Fisheye
-from bopkit.model import Image
+from bopkit.geometry.masks import Mask
+from bopkit.model import Image, MaskSource
 
 JPEG_QUALITY = 95
 
@@ -53,6 +54,17 @@ def undistort(pixels: Array, camera: Camera, distortion: tuple[float, ...], blen
         raise DataError(cause, "Correct the camera, or restore the image.")
     interpolation = cv2.INTER_LINEAR if blend else cv2.INTER_NEAREST
     return cv2.remap(np.ascontiguousarray(pixels), *_source_pixels(camera, distortion), interpolation)
+
+
+@dataclass(frozen=True, slots=True)
+class UndistortedMask:
+    source: MaskSource
+    camera: Camera
+    distortion: tuple[float, ...] = ()
+
+    def mask(self) -> Mask:
+        pixels = self.source.mask().pixels().view(np.uint8)
+        return Mask.from_pixels(undistort(pixels, self.camera, self.distortion, blend=False) != 0)
 
 
 @dataclass(frozen=True)

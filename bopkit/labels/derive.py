@@ -77,7 +77,8 @@ def label_frame(frame: Frame, silhouettes: Sequence[Silhouette], delta_mm: float
         supplied = _supplied(frame, instance.mask_visib)
         measured = 0 if depth is None else int(np.count_nonzero(covered & (depth[window.slices] > 0)))
         info = instance.info or _info(silhouette, supplied or rendered, measured)
-        labels.append(Label(mask, supplied or rendered, info, supplied and rendered))
+        compared = rendered if supplied and not instance.mask_follows_pose else None
+        labels.append(Label(mask, supplied or rendered, info, compared))
     return labels
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from bopkit.converters.capture.config import find_config
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.converters.listing import require_live_links
 from bopkit.converters.registry import known_layout, read_capture
+from bopkit.converters.rigs.board.removal.run import without_board
 from bopkit.converters.survey import JournalledSurvey
 from bopkit.errors import BopkitError
 from bopkit.model import Capture, Options, Survey
@@ -49,6 +49,7 @@ def convert(
     settling_check: bool = True,
     undistort: bool = True,
     jpeg: bool = False,
+    remove_board: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
@@ -58,6 +59,7 @@ def convert(
     `raw` may be a BOP dataset itself. Then `splits` and `where` choose a subset, and `fixes` repair it.
     `drop` leaves out frames or labels, each named as "SPLIT/SCENE/IMAGE[/INSTANCE]" or in a file of such names.
     Of any input, `stride` keeps every so many frames with their ids, and `jpeg` writes colour images as JPEG.
+    `remove_board` paints a ChArUco board out of the colour images, and leaves the objects' pixels as they are.
     """
     raw = Path(raw)
     require_folder(raw, "Give the folder that holds capture.toml.")
@@ -70,10 +72,12 @@ def convert(
     options = Options(settling_check, undistort, jpeg, Path(out), stride)
     subset = Subset(as_list(splits), where or {}, stride, list(map(str, as_list(drop))))
     require_live_links(raw, set(list_folders(raw)) - {"models", *subset.splits} if subset.splits else ())
-    read = partial(read_capture, raw, options=options, subset=subset, fixes=as_list(fixes))
-    return _write_checked(
-        lambda survey: lightened(read(survey), options), [raw], Path(out), Executor(workers, progress, scheduler)
-    )
+
+    def read(survey: Survey) -> Capture:
+        capture = lightened(read_capture(raw, survey, options, subset, as_list(fixes)), options)
+        return without_board(capture, survey, raw) if remove_board else capture
+
+    return _write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))
 
 
 def _write_checked(

@@ -128,7 +128,9 @@ def _read_take(raw: Path, boxes_mm: Mapping[int, Floats], take: Take) -> list[Sc
         if (key := (slot.stem, frame.sensor, id(frame.instances))) not in known:
             known[key] = tuple(
                 replace(instance, mask_visib=_source(path, slot, frame), mask_follows_pose=True) if path else instance
-                for instance, path in zip(frame.instances or (), paths[slot.sequence, slot.sensor, slot.stem], strict=True)
+                for instance, path in zip(
+                    frame.instances or (), paths[slot.sequence, slot.sensor, slot.stem], strict=True
+                )
             )
         return replace(frame, instances=known[key])
 

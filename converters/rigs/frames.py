@@ -37,7 +37,7 @@ from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.listing import child
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.sources import read_camera_path
-from bopkit.model import Capture, Frame, Instance, ObjectModel, Options, Scene, Survey
+from bopkit.model import Capture, Frame, Instance, MaskSlot, ObjectModel, Options, Scene, Survey
 from bopkit.storage.documents import Document
 from bopkit.storage.files import StrPath
 
@@ -127,7 +127,7 @@ def _read_scene(
     skipped = stepped_over(main.stems, stride)
     im_ids = {frame.im_id for frame in main.frames if frame.stem not in skipped}
     frames = [
-        _frame(own.sensor, footage, raw, posed.instances[raw.stem], posed.extras.get(raw.stem, {}))
+        _frame(own, footage, raw, posed.instances[raw.stem], posed.extras.get(raw.stem, {}))
         for own, footage, posed in cameras
         for raw in footage.frames
         if raw.stem in posed.instances and raw.im_id in im_ids
@@ -150,7 +150,7 @@ def _unused(config: Config, sources: poses.PoseSources, cameras: Sequence[tuple[
 
 
 def _frame(
-    sensor: str, footage: Footage, raw: RawFrame, instances: tuple[Instance, ...], pose_extras: Document
+    sequence: RawSequence, footage: Footage, raw: RawFrame, instances: tuple[Instance, ...], pose_extras: Document
 ) -> Frame:
     lens = footage.lens_of(raw)
     images = {"rgb": lens.undistorted(raw.colour)}
@@ -158,4 +158,6 @@ def _frame(
         images["depth"] = lens.undistorted(raw.depth, blend=False)
     time = {} if raw.timestamp_ns is None else {"timestamp_ns": raw.timestamp_ns}
     extras = {**poses.stem_extras(raw.stem, raw.im_id), **time, **raw.extras, **pose_extras}
-    return Frame(raw.im_id, lens.camera, images, instances, footage.depth_scale, sensor, extras=extras)
+    sensor = sequence.sensor
+    slot = MaskSlot(sequence.folder, sensor, raw.stem, raw.colour, lens.camera, lens.distortion)
+    return Frame(raw.im_id, lens.camera, images, instances, footage.depth_scale, sensor, extras=extras, mask_slot=slot)

@@ -54,7 +54,9 @@ class Sam:
         scaled = (cv2.resize(rgb, (side, side), interpolation=blending) / np.float32(255) - _MEAN) / _DEVIATION
         corners = np.array(boxes, np.float32) * np.array([side / width, side / height] * 2, np.float32)
         with torch.inference_mode():
-            embedded = self._network.get_image_embeddings(torch.from_numpy(scaled).to(self._device).permute(2, 0, 1)[None])
+            embedded = self._network.get_image_embeddings(
+                torch.from_numpy(scaled).to(self._device).permute(2, 0, 1)[None]
+            )
         for box in torch.from_numpy(corners).to(self._device):
             with torch.inference_mode():
                 found = self._network(image_embeddings=embedded, input_boxes=box[None, None], multimask_output=False)

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bopkit.codecs.derived_images import Undistorted, undistort
+from bopkit.codecs.derived_images import Undistorted, UndistortedMask
 from bopkit.converters.capture.config import Config
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole
-from bopkit.geometry.masks import Mask
 from bopkit.model import Image, MaskSource
 from bopkit.storage.documents import Document
 from bopkit.storage.files import StrPath
@@ -26,7 +25,7 @@ class Lens:
         return Undistorted(image, self.camera, self.distortion, blend) if any(self.distortion) else image
 
     def undistorted_mask(self, mask: MaskSource) -> MaskSource:
-        return _UndistortedMask(mask, self) if any(self.distortion) else mask
+        return UndistortedMask(mask, self.camera, self.distortion) if any(self.distortion) else mask
 
     def resized(self, shape: tuple[int, int]) -> "Lens":
         """Return the lens of the same view at another height and width."""
@@ -45,16 +44,6 @@ class Lens:
 
         undistorted = cv2.undistortPoints(pixels.reshape(-1, 1, 2), camera.matrix, np.array(self.distortion))
         return np.asarray(undistorted, np.float64).reshape(pixels.shape)
-
-
-@dataclass(frozen=True, slots=True)
-class _UndistortedMask:
-    source: MaskSource
-    lens: Lens
-
-    def mask(self) -> Mask:
-        pixels = self.source.mask().pixels().view(np.uint8)
-        return Mask.from_pixels(undistort(pixels, self.lens.camera, self.lens.distortion, blend=False) != 0)
 
 
 def read_lens(config: Config, sequence: str, shape: tuple[int, int], sensor: str = "") -> Lens:

@@ -175,7 +175,7 @@ def carried_about(sources: Sequence[Store]) -> Document:
     }
     made = {
         key: "; ".join(filter(None, _distinct(getattr(info.labels, key) for info in infos)))
-        for key in ("poses", "masks")
+        for key in ("poses", "masks", "images")
     }
     labels = {"poses": "as in the source dataset", **infos[0].document.get("labels", {})}
     labels |= {key: text for key, text in made.items() if text}

@@ -32,7 +32,9 @@ class Board:
         """Return OpenCV's `CharucoBoard`. Before 4.6, boards with an even number of rows began with a white square."""
         import cv2
 
-        pattern = cv2.aruco.CharucoBoard(self.squares, self.square_mm, self.marker_mm, aruco_dictionary(self.dictionary))
+        pattern = cv2.aruco.CharucoBoard(
+            self.squares, self.square_mm, self.marker_mm, aruco_dictionary(self.dictionary)
+        )
         pattern.setLegacyPattern(legacy)
         return pattern
 

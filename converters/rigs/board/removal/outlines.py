@@ -48,7 +48,9 @@ def _sheet(sightings: Sequence[Document]) -> Floats:
     reaches = np.array([sighting["squares"] for sighting in sightings]) * outwards
     sides = []
     for side, reach in enumerate(reaches.max(axis=0)):
-        whole = (sighting["paper"][side] for sighting, its in zip(sightings, reaches, strict=True) if its[side] == reach)
+        whole = (
+            sighting["paper"][side] for sighting, its in zip(sightings, reaches, strict=True) if its[side] == reach
+        )
         sides.append(reach + np.median(list(filter(None, whole)) or _USUAL_PAPER_SQUARES) + _SPARE_SQUARES)
     left, top, right, bottom = outwards * sides
     return np.array([[left, top, 1], [right, top, 1], [right, bottom, 1], [left, bottom, 1]])

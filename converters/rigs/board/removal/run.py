@@ -86,7 +86,9 @@ def _views(scenes: Sequence[Scene], raw: Path) -> dict[ViewKey, _BoardView]:
         scene, frame = members[0]
         place = f"{layout.scene_path(scene.split, scene.scene_id)}/{frame.im_id}"
         if isinstance(frame.camera, Fisheye):
-            raise BopkitError("a board can be removed only from pinhole images", "Leave out --remove-board.", raw, place)
+            raise BopkitError(
+                "a board can be removed only from pinhole images", "Leave out --remove-board.", raw, place
+            )
         automatic = [frame for scene, frame in members if scene.conditions.get("exposure") is None]
         candidates = automatic or [frame for _, frame in members]
         images = list(dict.fromkeys(image for frame in candidates for image in _colour_images(frame).values()))
@@ -107,7 +109,9 @@ def _find_pattern(images: Sequence[Image]) -> list[object] | None:
     return [found[0], list(found[1])] if found else None
 
 
-def _outlines(views: Mapping[ViewKey, _BoardView], pattern: BoardPattern, survey: Survey) -> dict[ViewKey, BoardOutline]:
+def _outlines(
+    views: Mapping[ViewKey, _BoardView], pattern: BoardPattern, survey: Survey
+) -> dict[ViewKey, BoardOutline]:
     found = survey("Outlining the board", partial(sight_board, pattern), [view.images for view in views.values()])
     sightings, cameras = dict(zip(views, found, strict=True)), defaultdict(list)
     for key in views:

@@ -10,6 +10,7 @@ from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
 from bopkit.converters.capture.drafts import RigDraft
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE
 from bopkit.converters.capture.footage import Footage
+from bopkit.converters.capture.model_masks import with_model_masks
 from bopkit.converters.capture.sequences import RawSequence, find_folders
 from bopkit.converters.capture.supplied.reading import supplied_poses
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
@@ -154,7 +155,8 @@ def read_capture(raw: Path, survey: Survey, options: Options, subset: Subset, fi
             raise BopkitError("this is a capture, and --drop and --fix are for datasets", hint, raw)
         return replace(read_datasets([raw], subset, fixes), is_strided=True)
     config = find_config(raw)
-    converter = known_layout(raw, config) or (_rig_of(config) if config else None)
+    layout = known_layout(raw, config)
+    converter = layout or (_rig_of(config) if config else None)
     if converter is None:
         require_finished(raw)
         require_not_unread(raw)
@@ -162,6 +164,8 @@ def read_capture(raw: Path, survey: Survey, options: Options, subset: Subset, fi
     capture = converter.read(raw, survey, options)
     if config is None:
         return capture
+    if layout is None:
+        capture = with_model_masks(capture, raw, find_folders(raw, load_rig(config.values["rig"]).is_sequence))
     private = {name.lower() for name in config.values.get("private_splits", ())}
     marked = {name: replace(capture.splits.get(name, Split()), is_private=True) for name in sorted(private)}
     return replace(capture, splits={**capture.splits, **marked}, required_splits=frozenset(private))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bopkit.bop import layout
-from bopkit.codecs.derived_images import AsJpeg, Undistorted
+from bopkit.codecs.derived_images import AsJpeg, Undistorted, UndistortedMask
 from bopkit.geometry.cameras import Fisheye
 from bopkit.model import Frame, Instance
 
@@ -12,9 +12,7 @@ def pinhole_version(frame: Frame) -> Frame:
     """Undistort a frame. It keeps its instances in their order, and their labels are rendered anew."""
     camera = frame.camera
     assert isinstance(camera, Fisheye)
-    instances = frame.instances and tuple(
-        Instance(instance.obj_id, instance.cam_T_model, extras=instance.extras) for instance in frame.instances
-    )
+    instances = frame.instances and tuple(_undistorted(instance, camera) for instance in frame.instances)
     return replace(
         frame,
         camera=camera.undistorted(),
@@ -22,6 +20,12 @@ def pinhole_version(frame: Frame) -> Frame:
         instances=instances,
         sensor=layout.undistorted_sensor(frame.sensor),
     )
+
+
+def _undistorted(instance: Instance, camera: Fisheye) -> Instance:
+    """A visible mask that was supplied is kept, since no render knows what a hand hides."""
+    mask_visib = instance.mask_visib and UndistortedMask(instance.mask_visib, camera)
+    return replace(instance, mask=None, mask_visib=mask_visib, info=None)
 
 
 def with_jpeg(frame: Frame) -> Frame:

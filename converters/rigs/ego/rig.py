@@ -11,8 +11,10 @@ import numpy as np
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE, idle_exclusions, read_excluded, require_strided
-from bopkit.converters.capture.footage import Footage
+from bopkit.converters.capture.footage import Footage, Lens
+from bopkit.converters.capture.footage.entries import find_camera_files
 from bopkit.converters.capture.identities import identities_document
+from bopkit.converters.capture.masks import attach_masks
 from bopkit.converters.capture.objects import ObjectIndex, read_objects, read_transform
 from bopkit.converters.capture.sequences import (
     SEQUENCES_FILE,
@@ -33,7 +35,7 @@ from bopkit.errors import DataError, counted, located, some
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import MM_PER_UNIT, invert
 from bopkit.labels.pinhole_version import pinhole_version
-from bopkit.model import Capture, Frame, Instance, Options, Scene, Survey
+from bopkit.model import Capture, Frame, Instance, MaskSlot, Options, Scene, Survey
 from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
 
@@ -209,23 +211,31 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
     cam_T_models = [
         (body, cam_T_world @ sampled[body.name][0] @ body.body_T_model) for body in bodies if body.name in tracks
     ]
-    frames = []
-    for index in (np.flatnonzero(is_kept[:: options.stride]) * options.stride).tolist():
-        instances = tuple(
+    posed = {
+        str(index): tuple(
             Instance(body.obj_id, poses[index], extras={"instance_id": body.instance_id})
             for body, poses in cam_T_models
             if not lost[body.name][index]
         )
+        for index in (np.flatnonzero(is_kept[:: options.stride]) * options.stride).tolist()
+    }
+    if masks := find_camera_files(folder).masks:
+        as_recorded = Lens(recording.camera.undistorted())  # of the same size, and it leaves masks as they are
+        posed = attach_masks(masks, posed, list(map(str, range(len(times_s)))), lambda _: as_recorded)
+    frames = []
+    for stem, instances in posed.items():
+        index = int(stem)
         extras: dict[str, object] = {"timestamp_ns": int(recording.timestamps_ns[index])}
         if len(instances) < len(cam_T_models):
             extras["unlabelled_obj_ids"] = [body.obj_id for body, _ in cam_T_models if lost[body.name][index]]
         images = {"rgb": recording.images[index]}
         frame = Frame(index, recording.camera, images, instances, cam_T_world=cam_T_world[index], extras=extras)
+        frame = replace(frame, mask_slot=MaskSlot(folder, "", stem, images["rgb"], recording.camera))
         frames += [frame, pinhole_version(frame)] if options.undistort else [frame]
     require_strided(frames, folder)
     if folder != config.folder.resolve():
         used = [mocap_path, slam_path, folder / _recordings(folder)[0], child(folder, EXCLUDE_FILE)]
-        warnings += unused_entries(folder, used)
+        warnings += unused_entries(folder, [*used, *(masks.paths() if masks else ())])
     return [
         Scene(
             sequence.split, sequence.number, sequence.public_name, frames, conditions, warnings, {"alignment": measured}

@@ -55,7 +55,7 @@ from bopkit.converters.trajectories.board import board_path
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.sources import read_camera_path
 from bopkit.errors import DataError, some
-from bopkit.model import Capture, Frame, Options, Scene, Survey
+from bopkit.model import Capture, Frame, MaskSlot, Options, Scene, Survey
 from bopkit.storage.documents import Document
 
 LOOKS_FOR = "B50/rgb/AE/ and the like"
@@ -235,11 +235,22 @@ def _read_scenes(
 
     def labelled(pose: PoseFiles, brightness: int) -> Frame:
         extras = stem_extras(pose.stem, pose.im_id) | posed.extras.get(pose.stem, {})
+        instances, slot = posed.instances[pose.stem], _mask_slot(sweep, sensor, pose)
         return Frame(
-            pose.im_id, sensor.lens.camera, {}, posed.instances[pose.stem], sensor.depth.depth_scale, extras=extras
+            pose.im_id, sensor.lens.camera, {}, instances, sensor.depth.depth_scale, extras=extras, mask_slot=slot
         )
 
     first, *others = scenes.build_scenes(
         sweep, sensor, [pose for pose in poses if pose.stem in posed.instances], labelled
     )
     return [replace(first, warnings=posed.warnings), *others]
+
+
+def _mask_slot(sweep: SweepSequence, sensor: SweepCamera, pose: PoseFiles) -> MaskSlot:
+    """A pose has one mask for all its settings, which is drawn on the image that is likeliest to be well exposed."""
+    files, lens = dict(pose.colours), sensor.lens
+    level = min((level for level, _ in files), key=lambda level: (abs(level - REFERENCE_BRIGHTNESS), level))
+    settings = in_order(setting for brightness, setting in files if brightness == level)
+    key = level, AUTO if AUTO in settings else settings[len(settings) // 2]
+    images = replace(pose, colours=((key, files[key]),)).colour_images(lens.camera.shape, sensor.exif_orientation)
+    return MaskSlot(sweep.sequence.folder, "", pose.stem, images[key], lens.camera, lens.distortion)

@@ -186,7 +186,8 @@ def labels(facts: Facts) -> str:
 
 def _method(facts: Facts) -> str:
     made = facts.about.labels
-    lines = [f"- {kind}: {as_text(text)}" for kind, text in (("Poses", made.poses), ("Masks", made.masks)) if text]
+    stated = {"Poses": made.poses, "Masks": made.masks, "Images": made.images}
+    lines = [f"- {kind}: {as_text(text)}" for kind, text in stated.items() if text]
     if made.visibility_delta_mm is not None and {"depth", "mask_visib"} <= facts.fields:
         lines.append(f"- Tolerance for visibility against the captured depth: {made.visibility_delta_mm:g} mm")
     return "\n".join(lines) or "The dataset does not say how its labels were made."

@@ -10,7 +10,7 @@ from bopkit.model import Image
 from bopkit.storage.documents import Document
 
 _WITHIN_SQUARE = np.linspace(0.08, 0.92, 7)
-_PAPER_STEPS = np.arange(0.1, 3, 0.1)  # in squares
+_PAPER_STEPS = np.arange(0.15, 3, 0.1)  # in squares
 _MOST_MISSED_ROWS = 40
 
 
@@ -70,10 +70,11 @@ class _FlatView:
         return all(kind.any() and is_right[kind].mean() >= 0.5 for kind in (is_seen & is_white, is_seen & ~is_white))
 
     def paper(self, squares: Sequence[int], side: int) -> float | None:
+        """Return how far beyond one side of the squares the first edge runs along it."""
         along = np.linspace(squares[1 - side % 2], squares[3 - side % 2], 32)
         beyond = squares[side] + (-1 if side < 2 else 1) * _PAPER_STEPS[:, None]
         values = self._at(*((along, beyond) if side % 2 else (beyond, along)))
-        is_other = np.abs(values - self._white) > 0.25 * (self._white - self._ink)
-        seen = (~np.isnan(values)).sum(axis=1)
-        ends = np.flatnonzero((seen > 8) & (is_other.sum(axis=1) > 0.6 * seen))
-        return round(float(_PAPER_STEPS[ends[0]]), 1) if len(ends) else None
+        changes = np.abs(values[3:] - values[:-3])  # over a short way, since light varies across a sheet
+        seen, edges = (~np.isnan(changes)).sum(axis=1), (changes > 0.08 * (self._white - self._ink)).sum(axis=1)
+        ends = _PAPER_STEPS[3:][(seen > 8) & (edges > 0.6 * seen)]
+        return round(float(ends[0]), 2) if len(ends) else None

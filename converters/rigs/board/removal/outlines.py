@@ -11,7 +11,7 @@ from bopkit.geometry.poses import is_out_of_view
 from bopkit.model import Frame
 from bopkit.storage.documents import Document
 
-_USUAL_PAPER_SQUARES, _SPARE_SQUARES = 0.5, 0.3
+_LEAST_PAPER_SQUARES, _SPARE_SQUARES = 0.3, 0.3
 _STEADY_SQUARES = 0.5  # by which a board's corners may seem to wander on what it is fixed to
 _AROUND_MARKER = 1.4
 
@@ -46,13 +46,10 @@ def _sheet(sightings: Sequence[Document]) -> Floats:
     """Return the homogeneous corners of the printed sheet, with a little to spare."""
     outwards = np.array([-1, -1, 1, 1])
     reaches = np.array([sighting["squares"] for sighting in sightings]) * outwards
-    sides = []
-    for side, reach in enumerate(reaches.max(axis=0)):
-        whole = (
-            sighting["paper"][side] for sighting, its in zip(sightings, reaches, strict=True) if its[side] == reach
-        )
-        sides.append(reach + np.median(list(filter(None, whole)) or _USUAL_PAPER_SQUARES) + _SPARE_SQUARES)
-    left, top, right, bottom = outwards * sides
+    papers = np.array([sighting["paper"] for sighting in sightings], float)
+    least = reaches.max(axis=0) + _LEAST_PAPER_SQUARES
+    edges = np.ma.median(np.ma.masked_invalid(reaches + papers), axis=0).filled(least)
+    left, top, right, bottom = outwards * (np.maximum(edges, least) + _SPARE_SQUARES)
     return np.array([[left, top, 1], [right, top, 1], [right, bottom, 1], [left, bottom, 1]])
 
 

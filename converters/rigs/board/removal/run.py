@@ -30,7 +30,7 @@ _WORDS = (
 )
 _COLOUR = ("rgb", "gray")
 _SAMPLED_VIEWS = 6
-_AROUND_OBJECT_PX = 2  # for the blur of its edge, and for a pose that is a little off
+_AROUND_OBJECT_PX = 1  # for the blur of its edge; a wider rim would show the squares
 ViewKey = tuple[str, str, int]  # sequence, camera and image id; a sweep has many frames of each
 
 

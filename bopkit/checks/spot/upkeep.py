@@ -1,0 +1,53 @@
+"""Keeping the spot check's figures in label_accuracy.json true: they are taken out before anything changes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bopkit.bop.layout import LABEL_ACCURACY
+from bopkit.checks.spot.record import SpotRecord
+from bopkit.errors import noting
+from bopkit.storage.documents import Document, read_json, write_json
+from bopkit.storage.files import remove
+from bopkit.store.opening import open_dataset
+from bopkit.store.scenes import SceneFolders
+
+PART = "spot_check"
+
+
+def current_figures(root: Path) -> tuple[Document | None, list[str]]:
+    """Hold the clicks, if there are any, against the poses as they are now. Also returns warnings."""
+    if not (record := SpotRecord.read(root)).has_clicks:
+        return None, []
+    from bopkit.checks.spot.figures import measure  # with SciPy
+
+    return measure(open_dataset(root), record)
+
+
+def put_figures(root: Path, figures: Document | None) -> None:
+    """Write the figures, or take them out. Without them the file is byte for byte what `convert` wrote, and no edit."""
+    path = root / LABEL_ACCURACY
+    before = read_json(path, "label_accuracy") if path.exists() else {}
+    after = {key: part for key, part in before.items() if key != PART} | ({PART: figures} if figures else {})
+    if after == before:
+        return
+    if after or SceneFolders(root).info.is_ours:
+        write_json(path, after)
+    else:
+        remove(path)  # or `annotate` would take the labels for measured
+
+
+@contextmanager
+def following_poses(root: Path) -> Iterator[list[str]]:
+    """Let a command change a dataset, and then measure again. The list gets warnings when the block ends."""
+    warnings: list[str] = []
+    with noting([]):  # `validate` names a broken file
+        put_figures(root, None)
+    try:
+        yield warnings
+    finally:
+        with noting(warnings):
+            figures, notes = current_figures(root)
+            warnings += notes
+            if figures:
+                put_figures(root, figures)

@@ -46,7 +46,9 @@ def measure(store: SceneFolders, record: SpotRecord) -> tuple[Document | None, l
         skipped += sum(click.pixel is None for click in answers)
         sightings = list(match_clicks(view, shape, [click for click in answers if click.pixel], objects))
         where = place, split, store.splits[split].conditions_of(view.scene_id)
-        misses += (_Miss(*where, each.click, each.error_px, 100 * each.error_px / math.hypot(*shape)) for each in sightings)
+        misses += (
+            _Miss(*where, each.click, each.error_px, 100 * each.error_px / math.hypot(*shape)) for each in sightings
+        )
         if sightings and timestamp_ns(view) is not None:
             neighbours = Neighbours(reader, view, shape)
             fixed = (each for each in sightings if not objects[each.click.obj_id].slides(each.click.source_mm))

@@ -55,7 +55,7 @@ class Neighbours:
             return None
         entry, own = (self._views[_REACH].gt or [])[seen.instance], pixels[_REACH]
         point = (seen.click.obj_id, str(entry.get("instance_id")), *seen.point_mm.round().tolist())
-        return PixelPath(frame, point, self._times_ms, pixels[:, 0] - seen.click.pixel, (own[1:] - own[0]).T)
+        return PixelPath(frame, point, self._times_ms, pixels[:, 0] - np.array(seen.click.pixel), (own[1:] - own[0]).T)
 
     def _follow(self, seen: Sighting) -> list[int]:
         """Find the same instance in each frame, by its id or else as the nearest."""

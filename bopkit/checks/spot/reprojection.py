@@ -44,7 +44,7 @@ def match_clicks(
 
     def sight(click: KeypointClick, instance: int) -> Sighting:
         points_mm = objects[click.obj_id].lookalikes_mm(click.source_mm)
-        distances_px = np.linalg.norm(project(view, shape, instance, points_mm) - click.pixel, axis=1)
+        distances_px = np.linalg.norm(project(view, shape, instance, points_mm) - np.array(click.pixel), axis=1)
         errors_px = np.fmin(distances_px, math.hypot(*shape))
         return Sighting(click, instance, points_mm[errors_px.argmin()], float(errors_px.min()))
 

@@ -40,7 +40,9 @@ def labelled(view: View, obj_id: int) -> list[int]:
     return [index for index, pose in poses if pose.obj_id == obj_id and not is_out_of_view(pose.cam_T_model)]
 
 
-def draw_frames(splits: Sequence[SceneSplit], count: int, seed: int, known: Iterable[SampledFrame]) -> list[SampledFrame]:
+def draw_frames(
+    splits: Sequence[SceneSplit], count: int, seed: int, known: Iterable[SampledFrame]
+) -> list[SampledFrame]:
     """Draw up to `count` more frames. The sets of conditions take turns, and so do the scenes that share one.
 
     Any first part of the sample is therefore as even as the whole, and work may stop anywhere.
@@ -58,7 +60,9 @@ def draw_frames(splits: Sequence[SceneSplit], count: int, seed: int, known: Iter
         meshes, done = splits[0].store.model_files, taken[scene.split, scene.scene_id, sensor]
         reader = SensorReader(scene, sensor)
         order = _random(seed, scene.split, scene.scene_id, sensor).permutation(reader.im_ids).tolist()
-        views = (view for im_id in order if im_id not in done and "gt" in reader.tables for view in reader.read([im_id]))
+        views = (
+            view for im_id in order if im_id not in done and "gt" in reader.tables for view in reader.read([im_id])
+        )
         found = list(islice(((scene.split, view, ids) for view in views if (ids := _visible(view, meshes))), most))
         done.update(view.im_id for _, view, _ in found)
         return found

@@ -132,7 +132,10 @@ class SpotCheck:
         """The pixel of each question that has been answered, or None if it was skipped."""
         frames, sources = self._record.frames, self._sources()
         pixels = {(place, click.subject): click.pixel for place in self._places for click in frames[place].clicks}
-        keys = ((each, (each.frame, (each.obj_id, each.copy, sources[each.obj_id, each.point_mm]))) for each in self.questions)
+        keys = (
+            (each, (each.frame, (each.obj_id, each.copy, sources[each.obj_id, each.point_mm])))
+            for each in self.questions
+        )
         return {question: pixels[key] for question, key in keys if key in pixels}
 
     def picture(self, frame: int) -> NDArray[np.uint8]:

@@ -52,7 +52,7 @@ def fit_offsets(groups: Sequence[Sequence[PixelPath]]) -> list[Document]:
     # What a parabola makes of it differs by more than the finer curve misses the true motion.
     coarse_ms, _ = _solve(paths, _Curves(paths, slice(1, -1)), owners, len(groups))
     before_px, after_px = (np.linalg.norm(curves.at(offsets_ms[owners] * share)[0], axis=1) for share in (0, 1))
-    fits = []
+    fits: list[Document] = []
     for group, offset_ms in enumerate(offsets_ms.tolist()):
         own = owners == group
         fit: dict[str, object] = {"clicks": int(own.sum()), "frames": (count := len(np.unique(frames[own])))}
@@ -81,7 +81,7 @@ def _solve(paths: Sequence[PixelPath], curves: _Curves, owners: Ints, count: int
     points: dict[object, int] = {}
     columns = np.array([points.setdefault(path.point, len(points)) for path in paths])
     moves = _blocks(np.array([path.px_per_mm for path in paths]), columns, len(points))
-    others = sparse.hstack([moves, np.tile(np.eye(2), (len(paths), 1))]).tocsr()
+    others = sparse.hstack([moves, sparse.csr_matrix(np.tile(np.eye(2), (len(paths), 1)))]).tocsr()
     unknowns = np.zeros(count + others.shape[1])
     for _ in range(_ROUNDS):
         misses_px, velocities = curves.at(unknowns[owners])

@@ -14,6 +14,8 @@ if _typing.TYPE_CHECKING:
     from bopkit.checks.findings import Finding as Finding
     from bopkit.checks.findings import Report as Report
     from bopkit.checks.run import validate as validate
+    from bopkit.checks.spot.session import SpotCheck as SpotCheck
+    from bopkit.checks.spot.session import SpotQuestion as SpotQuestion
     from bopkit.converters.starter import init as init
     from bopkit.exports.run import ExportSummary as ExportSummary
     from bopkit.exports.run import export as export
@@ -68,6 +70,7 @@ else:
         "cards.write": "card",
         "checks.findings": "Finding Report",
         "checks.run": "validate",
+        "checks.spot.session": "SpotCheck SpotQuestion",
         "converters.starter": "init",
         "exports.run": "ExportSummary export",
         "geometry.render": "Rendering",

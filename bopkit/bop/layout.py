@@ -13,6 +13,7 @@ LABEL_ACCURACY = "label_accuracy.json"
 LICENSE = "LICENSE"
 MODELS_INFO = "models_info.json"
 SPLITS = "splits"
+SPOT_CHECK = "spot_check.json"
 MODALITIES = ("rgb", "gray", "depth", "aolp", "dolp")  # the last two are IPD's polarisation images
 MASK_KINDS = ("mask", "mask_visib")
 FIELDS = (*MODALITIES, *MASK_KINDS)

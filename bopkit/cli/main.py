@@ -17,6 +17,7 @@ from bopkit.cli.label import label
 from bopkit.cli.making import annotate, convert, init, merge, refine, undistort
 from bopkit.cli.segment import segment
 from bopkit.cli.sharing import card, diff, export, publish, pull, shard
+from bopkit.cli.spot_check import spot_check
 from bopkit.errors import BopkitError
 from bopkit.version import VERSION
 
@@ -30,7 +31,7 @@ _OS_HINTS = {
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 _MAKING = (demo, init, label, refine, segment, convert, merge, annotate, undistort)
-for command in (*_MAKING, validate, info, view, shard, card, diff, publish, pull, eval, compare, export):
+for command in (*_MAKING, validate, info, view, spot_check, shard, card, diff, publish, pull, eval, compare, export):
     app.command()(command)
 
 

@@ -40,11 +40,12 @@ class Portrait:
 
     def answer(self, name: str, query: Query) -> Reply:
         """Answer a request to /mesh/NAME."""
-        turn = array(query, "turn", 3, 3)
-        cam_T_model = rigid(turn, (0, 0, _DISTANCE_RADII * self.radius_mm) - turn @ self.centre_mm)
         side_px = min(optional_whole(query, "size") or _SIDE_PX, _SIDE_PX)
         focal_px = side_px * (_DISTANCE_RADII - 0.2) / 2
         camera = Pinhole(side_px, side_px, focal_px, focal_px, side_px / 2, side_px / 2)
+        if name == "facing":
+            return Reply.json(self._facing(camera, array(query, "point", 3)).tolist())
+        cam_T_model = self._placed(array(query, "turn", 3, 3))
         match name:
             case "picture":
                 return self._lit(cam_T_model, camera)
@@ -53,6 +54,19 @@ class Portrait:
             case "marks":
                 return Reply.json(self._marks(cam_T_model, camera, array(query, "points", -1, 3)))
         raise BopkitError("there is no such page")
+
+    def _placed(self, turn: Floats) -> Floats:
+        return rigid(turn, (0, 0, _DISTANCE_RADII * self.radius_mm) - turn @ self.centre_mm)
+
+    def _facing(self, camera: Pinhole, point_mm: Floats) -> Floats:
+        """Return a slanting turn that shows a point, if any does."""
+        forwards = unit(np.array(list(product((-1.0, -0.4, 0.4, 1.0), repeat=3))))
+        forwards = forwards[np.argsort(forwards @ (point_mm - self.centre_mm))]
+        rights = unit(np.cross(forwards, (0, 0, 1)))
+        turns = list(np.stack([rights, np.cross(forwards, rights), forwards], axis=1))
+        clear = (turn for turn in turns if not self._marks(self._placed(turn), camera, point_mm[None])[0]["is_hidden"])
+        facing: Floats = next(clear, turns[0])
+        return facing
 
     def _point_mm(self, cam_T_model: Floats, camera: Pinhole, pixel: Floats) -> list[float] | None:
         """Return the model's point that is seen at a place, or None beside the mesh."""

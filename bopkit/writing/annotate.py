@@ -4,6 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,7 @@ from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
 from bopkit.checks.findings import parse_codes
 from bopkit.checks.inputs import check_before_rendering
+from bopkit.checks.spot.upkeep import following_poses
 from bopkit.codecs.images import StoredImage
 from bopkit.converters.survey import BATCH_FRAMES
 from bopkit.errors import BopkitError, DataError, counted, located
@@ -161,7 +163,9 @@ def annotate(
     delta_mm = tolerance_mm(store, delta_mm, overwrite)
     root, info, settings = store.root, store.info, LabelSettings.of(store, delta_mm, overwrite)
     result = Annotation()
-    with locked(root), Executor(workers, progress, scheduler) as executor:
+    # The figures of a pulled dataset come without their clicks, and go only with the rest of label_accuracy.json.
+    following = following_poses(root) if store.has(layout.SPOT_CHECK) else nullcontext(list[str]())
+    with locked(root), following as uncounted, Executor(workers, progress, scheduler) as executor:
         if not overwrite and (root / OVERWRITING).exists():
             raise BopkitError(UNFINISHED.cause, UNFINISHED.hint, root)
         check_before_rendering(store, parse_codes(ignore), executor)
@@ -192,6 +196,7 @@ def annotate(
         for split in listing_splits(store):
             result.root_files += add_targets(split, overwrite, executor, result.warnings)
         remove(root / OVERWRITING)
+    result.warnings += uncounted
     return result
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from bopkit.bop.conditions import as_list
 from bopkit.checks.findings import Report
 from bopkit.checks.inputs import check_before_converting
+from bopkit.checks.spot.upkeep import following_poses
 from bopkit.converters.capture.config import find_config
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.converters.listing import require_live_links
@@ -87,10 +88,12 @@ def _write_checked(
         survey = JournalledSurvey(executor, output.journal, output.scratch)
         capture = read(survey)
         hidden = [line for part in capture.bop_sources.items() for line in check_before_converting(*part, executor)]
-        written = write_dataset(capture, output, executor, survey.step_names, sources)
+        with following_poses(output.folder) as uncounted:
+            written = write_dataset(capture, output, executor, survey.step_names, sources)
         report = check_and_note(open_dataset(out), executor)
     samples = {split: manifest["samples"] for split, manifest in written.manifests.items()}
-    return Conversion(samples, written.frames_written, written.warnings + hidden + output.warnings(), report)
+    warnings = [*written.warnings, *hidden, *uncounted, *output.warnings()]
+    return Conversion(samples, written.frames_written, warnings, report)
 
 
 def merge(

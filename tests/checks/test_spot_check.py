@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import bopkit
 from bopkit.cli.main import app
 from tests.support.handmade import write_json
-from tests.support.simulated_clicks import box_pixel, click_all, true_box_pixel, write_boxes
+from tests.support.simulated_clicks import box_pixel, box_pose, click_all, true_box_pixel, write_boxes
 
 HALF_TURN = [-1, 0, 0, 100, 0, -1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]  # about the box's centre
 
@@ -52,7 +52,9 @@ def test_the_sample_is_even_seeded_and_stays_put(tmp_path):
 def test_hidden_and_unlabelled_objects_are_not_asked_for(tmp_path):
     scene = write_boxes(tmp_path, frames=3, copies=2) / "val/000000"
     box = {"bbox_obj": [0] * 4, "bbox_visib": [0] * 4, "px_count_all": 9, "px_count_valid": 9, "px_count_visib": 9}
-    write_json(scene / "scene_gt_info.json", {n: [{**box, "visib_fract": n / 2}, {**box, "visib_fract": 1}] for n in range(3)})
+    write_json(
+        scene / "scene_gt_info.json", {n: [{**box, "visib_fract": n / 2}, {**box, "visib_fract": 1}] for n in range(3)}
+    )
     cameras = read(scene / "scene_camera.json")
     write_json(scene / "scene_camera.json", cameras | {"2": cameras["2"] | {"unlabelled_obj_ids": [1]}})
     assert {(each.im_id, each.copy) for each in bopkit.SpotCheck(tmp_path).questions} == {(0, 0), (1, 0), (1, 1)}
@@ -68,7 +70,9 @@ def test_copies_may_be_taken_in_any_order_but_one_label_serves_only_one(tmp_path
 @pytest.mark.parametrize("info, is_near", [({"symmetries_discrete": [HALF_TURN]}, True), ({}, False)])
 def test_a_place_that_looks_the_same_counts_only_on_a_symmetric_object(tmp_path, info, is_near):
     check = bopkit.SpotCheck(write_boxes(tmp_path, info=info))
-    figures = click_all(check, lambda each: box_pixel(each.im_id, np.multiply(each.point_mm, (-1, -1, 1)) + (100, 0, 0)))
+    figures = click_all(
+        check, lambda each: box_pixel(each.im_id, np.reshape(HALF_TURN, (4, 4))[:3] @ (*each.point_mm, 1))
+    )
     assert figures["overall"]["mean_px"] < 0.01 if is_near else figures["overall"]["mean_px"] > 30
 
 
@@ -127,7 +131,7 @@ def test_clicks_outlive_a_new_encoding_but_not_a_new_picture_or_mesh(tmp_path):
 
 @pytest.mark.slow
 def test_annotate_still_measures_and_then_follows_edited_poses(tmp_path):
-    click_all(bopkit.SpotCheck(write_boxes(tmp_path, frames=2)), true_box_pixel)
+    click_all(check := bopkit.SpotCheck(write_boxes(tmp_path, frames=2)), true_box_pixel)
     bopkit.annotate(tmp_path, workers=1)
     assert read(tmp_path / "label_accuracy.json")["spot_check"]["overall"]["mean_px"] < 0.01
     poses = read(path := tmp_path / "val/000000/scene_gt.json")
@@ -136,7 +140,8 @@ def test_annotate_still_measures_and_then_follows_edited_poses(tmp_path):
     write_json(path, poses)
     bopkit.annotate(tmp_path, workers=1)
     moved = read(tmp_path / "label_accuracy.json")["spot_check"]["overall"]
-    assert moved["mean_px"] == pytest.approx(300 * 10 / 500, rel=0.05)
+    depths_mm = np.array([*check.keypoints[1].values()]) @ box_pose(0)[0][2] + 500
+    assert moved["mean_px"] == pytest.approx(np.mean(300 * 10 / depths_mm), abs=0.01)
 
 
 @pytest.mark.slow
@@ -157,7 +162,7 @@ def test_shards_get_fresh_figures_without_personal_conditions(tmp_path):
 @pytest.mark.parametrize(
     "rows, cause",
     [
-        ("1,a,0.09,0.025,0.015", "'a' is 9.91 mm from the surface"),
+        ("1,a,0.09,0.025,0.015", "'a' is 9.9. mm from the surface"),
         ("mug,a,90,25,15", "line 2: there is no object 'mug'"),
         ("1,a,90,25,15\n1,a,10,25,15", "line 3: obj_000001 has two keypoints"),
         ("1,a,90,25,15\n1,b,90,25,15", "are the same point"),

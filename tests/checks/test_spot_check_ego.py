@@ -62,8 +62,8 @@ def test_a_planted_pose_error_and_time_offset_are_found_and_then_put_right(tmp_p
     assert again["time_offset_ms"] == pytest.approx(LATE_MS, abs=0.5)
 
     misplace_bat(raw, (0, 0, 0))
-    with open(raw / "capture.toml", "a") as config:
-        config.write("\n[splits.test]\nprivate_ground_truth = true\n")
+    config = raw / "capture.toml"
+    config.write_text(f'private_splits = ["test"]\n{config.read_text()}')
     convert(raw)
     last = figures_in(out)
     assert last["overall"]["mean_px"] == pytest.approx(NOISE_MEAN_PX, abs=0.1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from bopkit.bop.layout import LABEL_ACCURACY
 from bopkit.checks.spot.record import SpotRecord
@@ -11,8 +12,6 @@ from bopkit.storage.documents import Document, read_json, write_json
 from bopkit.storage.files import remove
 from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneFolders
-
-PART = "spot_check"
 
 
 def current_figures(root: Path) -> tuple[Document | None, list[str]]:
@@ -24,12 +23,16 @@ def current_figures(root: Path) -> tuple[Document | None, list[str]]:
     return measure(open_dataset(root), record)
 
 
+def with_figures(accuracy: Document, figures: Document | None) -> dict[str, Any]:
+    others = {key: part for key, part in accuracy.items() if key != "spot_check"}
+    return others | {"spot_check": figures} if figures else others
+
+
 def put_figures(root: Path, figures: Document | None) -> None:
     """Write the figures, or take them out. Without them the file is byte for byte what `convert` wrote, and no edit."""
     path = root / LABEL_ACCURACY
     before = read_json(path, "label_accuracy") if path.exists() else {}
-    after = {key: part for key, part in before.items() if key != PART} | ({PART: figures} if figures else {})
-    if after == before:
+    if (after := with_figures(before, figures)) == before:
         return
     if after or SceneFolders(root).info.is_ours:
         write_json(path, after)

@@ -1,16 +1,18 @@
 """Choosing the files that go into a shard folder beside the tars. Whatever is not known stays at home."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.bop import layout
+from bopkit.checks.spot.record import SpotRecord
+from bopkit.checks.spot.upkeep import current_figures, with_figures
 from bopkit.codecs.meshes.ply import texture_names
 from bopkit.codecs.meshes.textures import MeshFolder
 from bopkit.converters.capture.personal import Row, made_public
-from bopkit.storage.documents import dumps, read_json
+from bopkit.storage.documents import Document, dumps
 from bopkit.storage.files import is_clutter
 from bopkit.store.scenes import SceneFolders
 
@@ -45,15 +47,21 @@ def choose_side_files(store: SceneFolders, broken: set[str]) -> SideFiles:
         *(f"{folder}/{layout.MODELS_INFO}" for folder in store.model_folders),
         *(mesh.relative_to(root).as_posix() for mesh in meshes),
     } - broken
-    rewritten = _without_private_masks(store) if layout.LABEL_ACCURACY in known.intersection(present) else {}
     manifests, warnings = _public_manifests(store)
-    rewritten |= manifests
+    rewritten = {
+        layout.manifest_file(name): dumps(manifest)
+        for name, manifest in manifests.items()
+        if manifest != store.splits[name].manifest.document
+    }
+    if layout.LABEL_ACCURACY in known:
+        rewritten |= _public_accuracy(store, manifests.values(), warnings)
     warnings += (line for split in store.splits.values() for line in split.masks_without_poses())
     if store.official and "official" not in store.info.document:  # shards lack the name and files that tell it
         rewritten[layout.DATASET_INFO] = dumps({**store.info.document, "official": store.official.name})
     copied = [path for path in present if path in known and path not in rewritten]
     terms = [path.name] if (path := layout.find_license(root)) else []
-    return SideFiles(copied, textures, rewritten, sorted(set(present).difference(known, textures, terms)), warnings)
+    left_out = set(present).difference(known, textures, terms, [layout.SPOT_CHECK])  # which goes as figures
+    return SideFiles(copied, textures, rewritten, sorted(left_out), warnings)
 
 
 def _listing(store: SceneFolders) -> Iterator[str]:
@@ -71,8 +79,8 @@ def _listing(store: SceneFolders) -> Iterator[str]:
             yield top
 
 
-def _public_manifests(store: SceneFolders) -> tuple[dict[str, bytes], list[str]]:
-    """Rewrite the manifests that hold personal values, as those of an older release or another tool may."""
+def _public_manifests(store: SceneFolders) -> tuple[dict[str, Document], list[str]]:
+    """Return the manifests without personal values, which those of an older release or another tool may hold."""
     manifests = {name: deepcopy(split.manifest.document) for name, split in store.splits.items()}
     scenes = [scene for manifest in manifests.values() for scene in manifest.get("scenes", ())]
     scenes.sort(key=lambda scene: scene["scene_id"])
@@ -83,16 +91,21 @@ def _public_manifests(store: SceneFolders) -> tuple[dict[str, bytes], list[str]]
     changed = [name for name, manifest in manifests.items() if manifest != store.splits[name].manifest.document]
     hint = f'"public_columns" in {layout.DATASET_INFO} publishes a condition as it is'
     warnings = [f"{store.root / layout.SPLITS}: {public.changes}; {hint}"] if changed else []
-    return {layout.manifest_file(name): dumps(manifests[name]) for name in changed}, warnings
+    return manifests, warnings
 
 
-def _without_private_masks(store: SceneFolders) -> dict[str, bytes]:
-    """label_accuracy.json names the worst masks, and with them instances of a private split."""
-    report = read_json(store.root / layout.LABEL_ACCURACY, "label_accuracy")
-    public = {name for name, split in store.splits.items() if not split.is_private}
-    worst = report.get("supplied_masks", {}).get("worst", [])
-    kept = [mask for mask in worst if mask["path"].partition("/")[0] in public]
-    if kept == worst:
-        return {}
-    report["supplied_masks"]["worst"] = kept
-    return {layout.LABEL_ACCURACY: dumps(report)}
+def _public_accuracy(store: SceneFolders, manifests: Iterable[Document], warnings: list[str]) -> dict[str, bytes]:
+    """Rewrite label_accuracy.json if it is behind the clicks, or names private instances or personal conditions."""
+    stored = store.document(layout.LABEL_ACCURACY, "label_accuracy") or {}
+    report = deepcopy(dict(stored))
+    if masks := report.get("supplied_masks"):
+        public = {name for name, split in store.splits.items() if not split.is_private}
+        masks["worst"] = [mask for mask in masks["worst"] if mask["path"].partition("/")[0] in public]
+    if SpotRecord.read(store.root).has_clicks:
+        figures, uncounted = current_figures(store.root)
+        report = with_figures(report, figures)
+        warnings += uncounted
+    if spot := report.get("spot_check"):
+        shown = {pair for each in manifests for scene in each.get("scenes", ()) for pair in scene["conditions"].items()}
+        spot["conditions"] = [part for part in spot["conditions"] if (part["name"], part["value"]) in shown]
+    return {} if report == stored else {layout.LABEL_ACCURACY: dumps(report)}

@@ -17,6 +17,7 @@ from bopkit.bop.conditions import as_list
 from bopkit.bop.description import stated_card
 from bopkit.checks.findings import command_line
 from bopkit.checks.run import check_dataset
+from bopkit.checks.spot.upkeep import following_poses
 from bopkit.errors import BopkitError, DataError, counted, located, require_known, some
 from bopkit.remote.address import is_remote
 from bopkit.storage.executor import Executor, Progress, usable_threads
@@ -206,8 +207,9 @@ class Writer:
         self._store_encoded(0)
         capture = self._scenes.capture(self._config, self._models, spool)
         terms_from = self._sources if self._scenes.has_copies else []
-        written = write_dataset(capture, self._output, self._executor, sources=terms_from)
-        notes = [*self._warnings, *written.warnings, *self._output.warnings()]
+        with following_poses(self._output.folder) as uncounted:
+            written = write_dataset(capture, self._output, self._executor, sources=terms_from)
+        notes = [*self._warnings, *written.warnings, *uncounted, *self._output.warnings()]
         if self._far_planes:
             notes.append(f"in {counted(self._far_planes, 'frame')}, depth from 65.5 m on was stored as no measurement")
         if removed := sorted(self._earlier - self._scenes.paths):

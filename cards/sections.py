@@ -15,6 +15,7 @@ from bopkit.cards.facts import Facts
 from bopkit.cards.info import condition_counts
 from bopkit.cards.markdown import as_code, as_paragraphs, as_text, condition_text, fill, joined, section, table
 from bopkit.cards.metadata import hub_splits, tar_pattern
+from bopkit.cards.spot_check import reprojection
 from bopkit.cards.statistics.tables import MOST_VALUES
 from bopkit.errors import counted, some
 from bopkit.shards.manifest import PREVIEW, CheckResult
@@ -173,7 +174,8 @@ _DIFFERENCES = {
 
 
 def labels(facts: Facts) -> str:
-    measured = joined(_depth_fit(facts), _mask_fit(facts))
+    by_eye = reprojection(facts.accuracy, {entry.id: entry.name for entry in facts.about.objects})
+    measured = joined(by_eye, _depth_fit(facts), _mask_fit(facts))
     return joined(
         "## Labels",
         _method(facts),

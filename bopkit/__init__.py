@@ -8,6 +8,8 @@ from bopkit.version import VERSION as __version__
 
 if _typing.TYPE_CHECKING:
     from bopkit.bop.view import View as View
+    from bopkit.capturing.run import CapturedSweep as CapturedSweep
+    from bopkit.capturing.run import sweep_capture as sweep_capture
     from bopkit.cards.info import DatasetSummary as DatasetSummary
     from bopkit.cards.info import info as info
     from bopkit.cards.write import card as card
@@ -66,6 +68,7 @@ else:
     # not see this, or it would take any misspelt name.
     _MODULES = {
         "bop.view": "View",
+        "capturing.run": "CapturedSweep sweep_capture",
         "cards.info": "DatasetSummary info",
         "cards.write": "card",
         "checks.findings": "Finding Report",

@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from bopkit.cli.capturing import sweep_capture
 from bopkit.cli.compare import compare
 from bopkit.cli.demo import demo
 from bopkit.cli.eval import eval
@@ -30,7 +31,7 @@ _OS_HINTS = {
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-_MAKING = (demo, init, label, refine, segment, convert, merge, annotate, undistort)
+_MAKING = (demo, init, sweep_capture, label, refine, segment, convert, merge, annotate, undistort)
 for command in (*_MAKING, validate, info, view, spot_check, shard, card, diff, publish, pull, eval, compare, export):
     app.command()(command)
 

@@ -263,6 +263,11 @@ def capture_entries(config: Config) -> list[Path]:
     return [*filter(None, own), *meshes]
 
 
+def row_name(cell: str) -> str:
+    """Return the folded name of the folder that a cell of the column `sequence` means."""
+    return fold(cell.removeprefix("./").rstrip("/\\"))
+
+
 def _listed(table: CsvTable, folders: list[Path], expected: str, has_ratios: bool) -> list[RawSequence]:
     unlisted = {fold(folder.name): folder for folder in folders}
     if "split" not in table.columns and not has_ratios:
@@ -271,7 +276,7 @@ def _listed(table: CsvTable, folders: list[Path], expected: str, has_ratios: boo
     conditions = read_conditions(table)
     sequences: list[RawSequence] = []
     for row, (name, split) in enumerate(zip(table.columns["sequence"], splits, strict=True)):
-        folder = unlisted.pop(fold(name.removeprefix("./").rstrip("/\\")), None)
+        folder = unlisted.pop(row_name(name), None)
         if folder is None and split != SKIP:
             if any(fold(name) == fold(sequence.name) for sequence in sequences):
                 raise table.error(row, f"{name} is listed twice", "Remove one of its rows.")

@@ -11,7 +11,7 @@ from bopkit.bop.description import REFERENCE_BRIGHTNESS
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE, read_excluded, stepped_over
-from bopkit.converters.capture.footage import Footage, RawFrame, read_lens
+from bopkit.converters.capture.footage import Footage, RawFrame, lens_from, read_lens
 from bopkit.converters.capture.footage.depth import survey_depth
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.instances.file import labels_file
@@ -50,6 +50,7 @@ from bopkit.converters.rigs.sweep.grids import (
     ranked_combinations,
     scene_numbers,
 )
+from bopkit.converters.rigs.sweep.recorded import CAMERA_FILE, read_recorded
 from bopkit.converters.rigs.sweep.scenes import Inspection, PoseFiles, SweepCamera, SweepFolders, SweepSequence
 from bopkit.converters.trajectories.board import board_path
 from bopkit.converters.trajectories.path import CameraPath
@@ -121,7 +122,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
 
 def _unused(config: Config, sequence: RawSequence, sources: PoseSources) -> list[str]:
     """Name what lies beside the folders of the lights. `SweepFolders.overlooked` names what lies in them."""
-    used = [*sequence.folder.glob("[Bb]*[0-9]*"), *label_entries(sequence, sources)]
+    used = [*sequence.folder.glob("[Bb]*[0-9]*"), sequence.folder / CAMERA_FILE, *label_entries(sequence, sources)]
     return [] if sequence.folder == config.folder.resolve() else unused_entries(sequence.folder, used)
 
 
@@ -215,9 +216,15 @@ def _sensor(config: Config, sweep: SweepSequence, poses: Sequence[PoseFiles], su
     name = sweep.sequence.name
     config.refuse_depth_section(name, "a sweep")
     orientation = config.camera_section(name).get("exif_orientation")
-    lens = read_lens(config, name, RawImage.of(poses[0].colours[0][1][0], orientation).shape)
+    shape, recorded = RawImage.of(poses[0].colours[0][1][0], orientation).shape, read_recorded(sweep.sequence.folder)
+    if recorded and "fx" not in config.camera_section(name):  # the user's own calibration comes first
+        source = replace(config, path=sweep.sequence.folder / CAMERA_FILE)
+        lens = lens_from(source, "", recorded.document(), name, shape)
+    else:
+        lens = read_lens(config, name, shape)
+    depths = [file.path for pose in poses for _, file in pose.depths]
     return SweepCamera(
-        lens, survey_depth(config, [file.path for pose in poses for _, file in pose.depths], survey), orientation
+        lens, survey_depth(config, depths, survey, recorded.depth_scale if recorded else None), orientation
     )
 
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from bopkit.bop import layout
 from bopkit.bop.description import DatasetInfo
 from bopkit.bop.official import default_metrics
 from bopkit.cards.facts import Facts
@@ -89,7 +88,7 @@ def statistics(facts: Facts) -> str:
         notes.append("Minutes are those of the scenes with timestamps, without gaps.")
     if total and total["camera_speed_m_s"] is not None:
         notes.append(
-            "A mean speed is the way through the dataset's world frame from each image to the next, over its time."
+            "A mean speed is the distance in the world frame from each image to the next, divided by the time."
         )
     if total and facts.private:
         notes.append("Poses, speeds and the figures of poses leave out the private splits.")
@@ -124,8 +123,8 @@ def _protocol(facts: Facts, split: str) -> Iterator[str]:
     yield "\n".join(f"- {_METRICS[name]}." for name in metrics)
     if split in facts.private:
         yield "That split's ground truth is withheld, so only the authors can score it."
-    elif targets := [name for name in facts.manifest.files if layout.TARGETS_FILE.fullmatch(name)]:
-        yield f"The targets are listed in {as_text(some(targets, 12))}."
+    elif targets := list(filter(facts.store.has, facts.store.splits[split].targets_files.values())):
+        yield f"Its targets are listed in {as_text(' and '.join(targets))}."
 
 
 def use(facts: Facts) -> str:
@@ -142,4 +141,5 @@ def unstated(about: DatasetInfo, authors_text: str) -> list[str]:
         **{key: getattr(about.card, key) for key in ("version", "date", "url", "sensor", "collection", *_USE)},
     }
     headings = " ".join(re.findall(r"^#+ (.*)", authors_text, re.MULTILINE)).lower()
-    return [key for key, text in values.items() if not (text.strip() or key.replace("_", " ") in headings)]
+    headings = headings.replace("sensor and light sweep", "")  # bopkit's own, in a block that they have edited
+    return [key for key, text in values.items() if not (text.strip() or re.search(rf"\b{key.replace('_', ' ')}", headings))]

@@ -6,6 +6,7 @@ from html import escape
 
 from bopkit.cards.markdown import condition_text
 from bopkit.cards.statistics.coverage import AZIMUTHS, ELEVATIONS, Histogram, PoseCoverage
+from bopkit.errors import counted
 
 ConditionCounts = Mapping[str, Mapping[object, Mapping[str, int]]]  # samples by condition, value and split
 FIGURES = {  # by file, what each shows
@@ -23,7 +24,7 @@ _ROW = 16
 
 def draw_figures(coverage: PoseCoverage, conditions: ConditionCounts) -> dict[str, bytes]:
     """Draw those of `FIGURES` for which there is something to show."""
-    unit = "sampled poses" if coverage["is_sampled"] else "poses"
+    unit = "sampled pose" if coverage["is_sampled"] else "pose"
     distances, shares = coverage["distance_mm"], coverage["visib_fract"]
     drawn = (
         distances and (_HEIGHT, _viewpoints(coverage["viewpoints"], unit)),
@@ -86,7 +87,7 @@ def _bars(histogram: Histogram, scale: float, across: str, unit: str) -> Iterato
         yield _box(_LEFT + number * width + 0.5, _BOTTOM - height, width - 1, height, _COLOURS[0])
     for value in _round_values(least, most, 1e-3):
         yield _tick((value - least) / (most - least), f"{value:,g}")
-    yield from _axis_names(across, unit)
+    yield from _axis_names(across, f"{unit}s")
 
 
 def _shade(share: float) -> str:
@@ -106,7 +107,7 @@ def _viewpoints(grid: list[list[int]], unit: str) -> Iterator[str]:
         y = _TOP + (1 - math.sin(math.radians(elevation))) / 2 * (_BOTTOM - _TOP)
         yield _text(_LEFT - 5, y, f"{elevation}°", "end")
     yield from _axis_names(
-        f"azimuth from the model's x axis (darkest: {most:,} {unit})", "elevation towards its z axis"
+        f"azimuth from the model's x axis (darkest: {counted(most, unit)})", "elevation towards its z axis"
     )
 
 

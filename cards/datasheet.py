@@ -142,4 +142,6 @@ def unstated(about: DatasetInfo, authors_text: str) -> list[str]:
     }
     headings = " ".join(re.findall(r"^#+ (.*)", authors_text, re.MULTILINE)).lower()
     headings = headings.replace("sensor and light sweep", "")  # bopkit's own, in a block that they have edited
-    return [key for key, text in values.items() if not (text.strip() or re.search(rf"\b{key.replace('_', ' ')}", headings))]
+    return [
+        key for key, text in values.items() if not (text.strip() or re.search(rf"\b{key.replace('_', ' ')}", headings))
+    ]

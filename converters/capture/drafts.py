@@ -32,6 +32,7 @@ name = {name}
 rig = "{rig}"
 {protocol_line}# license = "cc-by-4.0"
 # description = ""
+# citation = ""
 
 [units]  # "mm", "cm" or "m"
 # model = "mm"  # {model_note}?
@@ -41,6 +42,19 @@ rig = "{rig}"
 # ratios = {{ train = 0.8, val = 0.1, test = 0.1 }}
 # by = "participant"  # a column of sequences.csv whose sequences stay together
 # seed = 0
+
+[card]  # what only you can say on the dataset's card; none of it is needed to convert (docs/card.md)
+# version = ""  # such as "1.0.0"
+# date = ""  # of the release, as YEAR-MONTH-DAY
+# url = ""  # the project's page
+# authors = []  # each name in quotes
+# sensor = ""  # the camera's make and model
+# collection = ""  # where, when and how the data was recorded
+# splitting = ""  # how the splits were chosen
+# evaluation = ""  # any rules for those who report scores
+# intended_use = ""
+# limitations = ""
+# consent = ""  # who can be seen, and what they agreed to
 {objects}"""
 
 _CAMERA_LINES = """\

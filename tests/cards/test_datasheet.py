@@ -58,7 +58,9 @@ def test_the_example_in_the_docs_survives_every_command(tmp_path):
         "consent": f"bopkit-demo: {CARD['consent']}\n\nmore: not stated.",
     }
 
-    with bopkit.Writer(tmp_path / "copy", models=bopkit.open(dataset).objects, card={"version": "3"}, workers=1) as copy:
+    with bopkit.Writer(
+        tmp_path / "copy", models=bopkit.open(dataset).objects, card={"version": "3"}, workers=1
+    ) as copy:
         copy.add("train", **next(iter(bopkit.load(dataset, "train"))))
     assert card_in(tmp_path / "copy") == {**CARD, "version": "3"}
 
@@ -124,7 +126,9 @@ def test_nothing_is_invented_and_publish_names_what_is_empty(tmp_path, hub, monk
     monkeypatch.setenv("HF_TOKEN", hub.token)
     empty = ["description", "citation", "authors", "date", "url", "sensor", "collection", "intended_use", "consent"]
     assert bopkit.publish(tmp_path / "shards", "lab/set", dry_run=True, workers=1).empty_sections == empty
-    assert "sensor" in empty_sections(card.replace("## Cameras", "## Sensor and light sweep"), bopkit.open(tmp_path / "bop").info)
+    assert "sensor" in empty_sections(
+        card.replace("## Cameras", "## Sensor and light sweep"), bopkit.open(tmp_path / "bop").info
+    )
 
 
 def test_the_card_says_what_splits_share(tmp_path):

@@ -40,7 +40,9 @@ def write_take(root, split, scene_id, camera_m_s, objects_m_s, *, sensor="", has
             {
                 "obj_id": 1,
                 "cam_R_m2c": rotation,
-                "cam_t_m2c": (cam_R_world @ ([300 * number, 1000 * speed * seconds, 900 + jump_mm] - camera_mm)).tolist(),
+                "cam_t_m2c": (
+                    cam_R_world @ ([300 * number, 1000 * speed * seconds, 900 + jump_mm] - camera_mm)
+                ).tolist(),
                 **({"instance_id": number} if has_ids else {}),
             }
             for number, speed in enumerate(objects_m_s)
@@ -83,7 +85,9 @@ def test_one_frame_has_no_minutes_and_no_speed(tmp_path):
     write_scene(tmp_path, "train", 1, [1])
     edit_json(tmp_path / "train/000001/scene_camera.json", lambda cameras: cameras["0"].update(timestamp_ns=5))
     counts = dict.fromkeys(("frames", "poses", "colour_images", "depth_images"), 1)
-    assert statistics_of(tmp_path)["total"] == counts | dict.fromkeys(("minutes", "camera_speed_m_s", "object_speed_m_s"))
+    assert statistics_of(tmp_path)["total"] == counts | dict.fromkeys(
+        ("minutes", "camera_speed_m_s", "object_speed_m_s")
+    )
 
 
 def test_the_grid_of_senseshift6d_gives_the_papers_counts():
@@ -156,7 +160,9 @@ def test_private_poses_change_nothing_that_describes_the_dataset(tmp_path):
 @pytest.mark.slow
 def test_info_writes_figures_of_any_store_and_shows_the_statistics(tmp_path):
     write_take(tmp_path / "bop", "train", 1, 0.4, [1])
-    lines = [line.split() for line in run_cli("info", tmp_path / "bop", "--figures", tmp_path / "a").stdout.splitlines()]
+    lines = [
+        line.split() for line in run_cli("info", tmp_path / "bop", "--figures", tmp_path / "a").stdout.splitlines()
+    ]
     assert ["train", "6", "6", "6", "0.01", "0.40", "1.00"] in lines
     bopkit.shard(tmp_path / "bop", tmp_path / "shards", workers=1)
     (tmp_path / "shards/train").rename(tmp_path / "tars")

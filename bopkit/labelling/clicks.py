@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bopkit.codecs.text import read_table
+from bopkit.converters.capture.instances.records import InstanceRecord
 from bopkit.errors import BopkitError, DataError, some
 from bopkit.labelling.identity import is_hit
 from bopkit.labelling.review import better_object, second_look, size_mm
@@ -98,6 +99,8 @@ def label(raw: StrPath, *, clicks: StrPath | Iterable[ClickRow] = (), progress: 
     else:
         path, rows = None, list(enumerate(clicks, 1))
     checked = [_checked(session, line, row, path) for line, row in rows]
+    for click in checked:
+        _forget_unfinished(session, click)
     applied = [_apply(session, click, progress) for click in checked]
     results = [result for result, _ in applied]
     for click, (result, proposals) in zip(checked, applied, strict=True):
@@ -157,6 +160,21 @@ def _checked(session: LabelSession, line: int, row: ClickRow, path: Path | None)
     return _Click(line, take.sequence.name, stem, obj_id, (x, y))
 
 
+def _is_from(record: InstanceRecord, session: LabelSession, click: _Click) -> bool:
+    return record.object == session.objects[click.obj_id].name and any(
+        old.frame == click.stem and math.dist((old.x, old.y), click.pixel) < _SAME_CLICK_PX for old in record.clicks
+    )
+
+
+def _forget_unfinished(session: LabelSession, click: _Click) -> None:
+    """Delete what a killed run made of this click alone, since that has had no second look."""
+    for record in session.take(click.sequence).file.read().instances:
+        keys = list(record.key_frames.values())
+        is_bare = not (record.frames or record.world_T_model or record.motion) and len(keys) == len(record.clicks) == 1
+        if is_bare and not keys[0].is_exact and _is_from(record, session, click):
+            session.delete(click.sequence, record.id)
+
+
 def _apply(session: LabelSession, click: _Click, progress: Progress | None) -> tuple[ClickResult, list[Proposal]]:
     if known := _on_known_instance(session, click, progress):
         return known, []
@@ -208,10 +226,7 @@ def _on_known_instance(session: LabelSession, click: _Click, progress: Progress 
     if any(copy.is_supplied or copy.frames[stem].verdict != "unmeasured" for copy in waiting):
         session.carry(sequence, progress)
     for record in take.file.read().instances:
-        is_repeat = any(
-            old.frame == stem and math.dist((old.x, old.y), pixel) < _SAME_CLICK_PX for old in record.clicks
-        )
-        if is_repeat and record.object == name and not take.present().changed_input(record):
+        if _is_from(record, session, click) and not take.present().changed_input(record):
             return ClickResult(line, "unchanged", record.id)
     copies, image = session.copies(sequence, obj_id), take.image(stem)
     for copy in copies:

@@ -7,11 +7,16 @@ import pytest
 import bopkit
 from benchmarks import click_cases
 from bopkit.codecs import png
+from bopkit.converters.capture.instances.posing import FramePose
 from bopkit.demo.scenery import BRACKET
 from bopkit.demo.sweep import BOARD_TOML
 from bopkit.demo.unlabelled import TableTake, write_capture
-from bopkit.geometry.poses import transform_points
+from bopkit.geometry.poses import rigid, transform_points
+from bopkit.labelling.review import second_look
 from bopkit.labelling.session import LabelSession
+from bopkit.labelling.state import InstanceState
+from bopkit.registration.fit import fit_of
+from bopkit.registration.search import Proposal
 from tests.support import read_json, run_cli, tree_hashes, turntable
 from tests.support.labelling import SMALL, centred_pose, click_rows, converted, rewrite, with_bracket_moved, worst_error
 from tests.support.truth import edit_text
@@ -118,6 +123,29 @@ def test_an_object_that_leaves_a_hole_in_the_depth_does_not_rest_there(labelled)
         (labelled / f"table/depth/{frame}.png").write_bytes(png.encode((image.depth_mm * is_free).astype(np.uint16)))
     (labelled / "table/instances.json").unlink()
     assert bopkit.label(labelled, clicks=click_rows(SMALL)[:1]).sequences["table"].left_out == ["8", "9", "10", "11"]
+
+
+def test_a_run_that_was_cut_short_is_made_up_for(bare):
+    def stop(stage, done, total):
+        if stage == "Fitting to all views":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        bopkit.label(bare, clicks=click_rows(SMALL)[:1], progress=stop)
+    assert len(read_json(bare / "table/instances.json")["instances"]) == 1
+    assert bopkit.label(bare, clicks=click_rows(SMALL)[:1]).clicks[0].outcome == "added"
+    assert (worst_error(converted(bare), SMALL) < (1.5, 1)).all()
+
+
+def test_a_fit_in_the_clicked_frame_alone_is_contradicted(bare):
+    take = LabelSession(bare).take("table")
+    model, truth = take.subjects.prepared("bracket"), centred_pose(SMALL, 0, 0)
+    found = Proposal(truth, fit_of(model, take.image("0"), truth), explained_share=0.7, evidence_mm2=1)
+    for shift_mm, is_contradicted in ((0, False), (5, True)):
+        poses = (rigid(translation=(0, -shift_mm, -shift_mm)) @ centred_pose(SMALL, 0, frame) for frame in range(12))
+        frames = {str(frame): FramePose(pose, "good") for frame, pose in enumerate(poses)}
+        instance = InstanceState(1, 1, False, False, False, ["0"], frames)
+        assert second_look(take, instance, "0", [found]).is_contradicted == is_contradicted
 
 
 def test_a_single_photograph(bare):

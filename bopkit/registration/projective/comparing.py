@@ -21,7 +21,7 @@ from bopkit.registration.projective.lookup import (
 AGREES, SEEN_THROUGH, CLOSE_BY, HIDDEN, UNMEASURED = range(5)
 _CLOSE = 2.0  # tolerances
 _LEAST_SLANT = 0.3  # the cosine under which a difference in depth is no longer put down to the slope
-_SECTORS = 24
+_SECTORS, _HOLE_STEPS = 24, 6
 
 
 @njit(inline="always")
@@ -46,6 +46,20 @@ def _room_px(depth_mm: Array, u: float, v: float, du: float, dv: float) -> float
     """Measure how far it is from a pixel to the image's border, along a direction."""
     across, down = depth_mm.shape[1] - 1 - u if du > 0 else u, depth_mm.shape[0] - 1 - v if dv > 0 else v
     return max(0.0, min(across / (abs(du) + 1e-9), down / (abs(dv) + 1e-9)) - 1e-3)
+
+
+@njit(error_model="numpy")
+def _line_end(
+    depth_mm: Array, u: float, v: float, du: float, dv: float, least_px: float, step_px: float
+) -> tuple[float, float]:
+    """Go from a pixel by `least_px`, and on across a hole, but not past the border. Return how far, and the depth."""
+    room_px, far_px, found_mm = _room_px(depth_mm, u, v, du, dv), 0.0, 0.0
+    for step in range(_HOLE_STEPS):
+        far_px = min(least_px + step * step_px, room_px)
+        found_mm = depth_at(depth_mm, u + far_px * du, v + far_px * dv)
+        if found_mm > 0:
+            break
+    return far_px, found_mm
 
 
 @njit(error_model="numpy")
@@ -74,11 +88,9 @@ def _flush_share(
             du, dv = du / radius_px, dv / radius_px
             wanted_ahead = radii_px[sector] + rim_px - radius_px
             wanted_back = radii_px[(sector + _SECTORS // 2) % _SECTORS] + rim_px + radius_px
-            ahead = min(wanted_ahead, _room_px(depth_mm, u, v, du, dv))
-            back = min(wanted_back, _room_px(depth_mm, u, v, -du, -dv))
-            ahead_mm = depth_at(depth_mm, u + ahead * du, v + ahead * dv)
-            back_mm = depth_at(depth_mm, u - back * du, v - back * dv)
-            if ahead_mm > 0 and back_mm > 0 and (ahead == wanted_ahead or back == wanted_back):
+            ahead, ahead_mm = _line_end(depth_mm, u, v, du, dv, wanted_ahead, rim_px)
+            back, back_mm = _line_end(depth_mm, u, v, -du, -dv, wanted_back, rim_px)
+            if ahead_mm > 0 and back_mm > 0 and (ahead >= wanted_ahead or back >= wanted_back):
                 straight_mm = (ahead + back) / (back / ahead_mm + ahead / back_mm)  # a plane's inverse depth is linear
                 slant = max(facings[witnesses[sector]], _LEAST_SLANT)
                 level += abs(depth_at(depth_mm, u, v) - straight_mm) * slant < within_mm

@@ -1,8 +1,7 @@
 """What a converter of another layout needs, whether it is built in or a plugin."""
 
-import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,11 +9,8 @@ import numpy as np
 
 from bopkit.codecs.images import read_header
 from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
-from bopkit.converters.capture.exclusions import EXCLUDE_FILE
 from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.capture.masks import MASK_SIZE_HINT
-from bopkit.converters.capture.sequences import capture_entries, find_folders
-from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.formats.images import RawImage, png_depth
 from bopkit.converters.formats.matrices import checked_camera, checked_pose
 from bopkit.converters.formats.meshes import read_mesh
@@ -22,7 +18,7 @@ from bopkit.converters.listing import child
 from bopkit.errors import DataError
 from bopkit.model import Frame, Image, ObjectModel, Scene
 from bopkit.storage.documents import Document
-from bopkit.storage.files import InputFile, StrPath
+from bopkit.storage.files import InputFile
 
 __all__ = ["DataError", "Settings", "checked_camera", "checked_pose", "read_images", "read_mesh"]
 
@@ -115,15 +111,6 @@ def split_by_lists(scene: Scene, listed: Mapping[str, Collection[int]], folder: 
             raise DataError(cause, "Take it out of one list.", folder)
         parts[splits[0] if splits else _UNLISTED_SPLIT if listed else scene.split].append(frame)
     return [replace(scene, split=split, frames=frames) for split, frames in parts.items()]
-
-
-def unused_in_sequence(
-    settings: Settings, folder: Path, used: Iterable[StrPath | None], is_sequence: Callable[[Path], bool]
-) -> list[str]:
-    """Return a warning about the files of a sequence that are neither `used` nor describe the capture."""
-    top, known = settings.config.folder, [*used, child(folder, EXCLUDE_FILE)]
-    others = [*capture_entries(settings.config), *find_folders(top, is_sequence)[1:]] if folder == top.resolve() else []
-    return unused_entries(folder, known + [folder / os.path.relpath(path, top) for path in others])
 
 
 def first_child(folder: Path, names: Iterable[str]) -> Path | None:

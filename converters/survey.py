@@ -8,6 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
+from bopkit.codecs.derived_images import AsJpeg
 from bopkit.model import Image
 from bopkit.storage.digest import digest
 from bopkit.storage.executor import Executor
@@ -39,12 +40,14 @@ class ImageCache:
     """A folder in which a survey leaves the images that it made cheaply, named by recipe, for the writer to move."""
 
     folder: Path = field(compare=False)
+    jpeg: bool = field(default=False, compare=False)  # whether colour will be written as JPEG
 
     @classmethod
-    def within(cls, scratch: Path) -> "ImageCache":
-        return cls(scratch / "images")
+    def within(cls, scratch: Path, jpeg: bool = False) -> "ImageCache":
+        return cls(scratch / "images", jpeg)
 
-    def __call__(self, image: Image) -> None:
+    def __call__(self, colour: Image) -> None:
+        image = AsJpeg(colour) if self.jpeg and colour.suffix != ".jpg" else colour
         if image.copied_bytes is None:
             write_bytes(self.folder / digest(image), image.encoded())
 
@@ -52,9 +55,9 @@ class ImageCache:
 class JournalledSurvey:
     """The `Survey` that converters are given."""
 
-    def __init__(self, executor: Executor, journal: Journal, scratch: Path) -> None:
+    def __init__(self, executor: Executor, journal: Journal, scratch: Path, jpeg: bool = False) -> None:
         self._executor, self._journal = executor, journal
-        self.keep = ImageCache.within(scratch)
+        self.keep = ImageCache.within(scratch, jpeg)
         self.step_names: list[str] = []
 
     def __call__(

@@ -93,6 +93,12 @@ class Executor:
         """Work like `map`, for tasks that return nothing."""
         deque(self.map(stage, function, tasks, **how), maxlen=0)
 
+    def warm_up(self, function: Callable[[], object]) -> None:
+        """Start the workers ahead of work that is sure to need them, and have them call `function` meanwhile."""
+        if self._pool is None and self._start_workers():
+            for _ in range(self._workers or 1):
+                self._pool.submit(function)
+
     def in_threads(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Generator[Result, None, None]:
         """Do a little work with files and codecs in this process. An error waits for the tasks that are running."""
         if self._workers == 1:

@@ -78,14 +78,14 @@ def convert(
         capture = lightened(read_capture(raw, survey, options, subset, as_list(fixes)), options)
         return without_board(capture, survey, raw) if remove_board else capture
 
-    return _write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler))
+    return _write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler), jpeg)
 
 
 def _write_checked(
-    read: Callable[[Survey], Capture], sources: Sequence[Path], out: Path, executor: Executor
+    read: Callable[[Survey], Capture], sources: Sequence[Path], out: Path, executor: Executor, jpeg: bool = False
 ) -> Conversion:
     with claim_output(out, "convert", *sources) as output, executor:
-        survey = JournalledSurvey(executor, output.journal, output.scratch)
+        survey = JournalledSurvey(executor, output.journal, output.scratch, jpeg)
         capture = read(survey)
         hidden = [line for part in capture.bop_sources.items() for line in check_before_converting(*part, executor)]
         with following_poses(output.folder) as uncounted:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -37,7 +37,7 @@ from bopkit.converters.listing import child, files_by_stem, fold, near_misses, r
 from bopkit.converters.ros.files import nested_files
 from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.model import Conditions
-from bopkit.storage.files import list_folders
+from bopkit.storage.files import StrPath, list_folders
 
 SEQUENCES_FILE = "sequences.csv"
 SCENE_ID = "scene_id"
@@ -60,7 +60,7 @@ class RawSequence:
     alias: str = ""  # its name with pseudonyms in place of any person's
     im_ids: Mapping[str, int] = field(default_factory=dict)  # by folded stem, unless the stems are the ids
     sensor: str = ""  # the camera that is being read, if it has a name
-    stride: int = 1  # the frames that it steps over will not be decoded
+    stride: int = 1  # the frames that it steps over will not be written
 
     @property
     def public_name(self) -> str:
@@ -101,6 +101,13 @@ def _is_only_around_a_bag(raw: Path) -> bool:
     return bool(nested_files(raw)) and not find_camera_files(raw).has_colour
 
 
+def named_sequences(config: Config, dataset: Path | None) -> set[str]:
+    """List the folded names that sequences.csv has, or that were converted before."""
+    path = child(config.folder, SEQUENCES_FILE)
+    cells = read_table(path, ["sequence"]).columns["sequence"] if path else ()
+    return {*map(row_name, cells), *read_identities(config.folder, dataset)}
+
+
 def _colour_stems(folder: Path) -> Collection[str]:
     return files_by_stem(child(folder, "rgb"), COLOUR_SUFFIXES)
 
@@ -118,7 +125,8 @@ def read_sequences(
     """
     folders = find_folders(config.folder, is_sequence)
     if not folders:
-        raise BopkitError("found no sequence", f"Each sequence is a folder that holds {expected}.", config.folder)
+        hint = f"Each sequence is a folder that holds {expected}, and lies directly in this one."
+        raise BopkitError("found no sequence", hint, config.folder)
     if twins := [name for name, count in Counter(fold(folder.name) for folder in folders).items() if count > 1]:
         raise DataError(f"{some(twins)} and another folder differ only in case or zeros", "Rename one.", config.folder)
     require_exact_name(config.folder, SEQUENCES_FILE, _LIST_ENDINGS)
@@ -236,7 +244,7 @@ def _require_exclusions_in_place(raw: Path, folders: list[Path]) -> None:
             raise DataError("this file would not be read, so its frames would stay in", hint, path)
 
 
-def overlooked_folders(config: Config, is_sequence: Callable[[Path], bool]) -> list[str]:
+def overlooked_folders(config: Config, is_sequence: Callable[[Path], bool], hint: str = "") -> list[str]:
     """Return warnings about what lies beside the sequences, and is neither a model nor describes the capture."""
     sequences = find_folders(config.folder, is_sequence)
     if config.folder.resolve() in sequences:
@@ -244,9 +252,19 @@ def overlooked_folders(config: Config, is_sequence: Callable[[Path], bool]) -> l
     used = [*sequences, *capture_entries(config)]
     tops = {os.path.relpath(path, config.folder).partition(os.sep)[0] for path in used}
     names = [name for name in list_folders(config.folder) if name not in tops]
-    cause = f"left out {some(names)}, which the {config.values['rig']} rig does not take for a sequence"
+    cause = f"left out {some(names)}, which the {config.values['rig']} rig does not take for a sequence{hint}"
     warnings = [f"{config.folder}: {cause}"] if names else []
     return warnings + unused_entries(config.folder, [*used, *(config.folder / name for name in names)])
+
+
+def unused_in_sequence(
+    config: Config, folder: Path, used: Iterable[StrPath | None], is_sequence: Callable[[Path], bool], hint: str = ""
+) -> list[str]:
+    """Return a warning about what a sequence holds that is not `used`. At the capture's top, more belongs there."""
+    top = config.folder
+    others = [*capture_entries(config), *find_folders(top, is_sequence)[1:]] if folder == top.resolve() else []
+    known = [*used, child(folder, EXCLUDE_FILE), *(folder / os.path.relpath(path, top) for path in others)]
+    return unused_entries(folder, known, hint)
 
 
 def capture_entries(config: Config) -> list[Path]:

@@ -91,7 +91,7 @@ class RawImage(Image):
 
 
 DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".npy", ".exr")
-_MOST_STEPS = 65535
+NOT_MEASURED = _MOST_STEPS = 65535  # sensors write the last step where they saturate or see nothing
 _NO_SURFACE_MM = 1e7  # renderers mark the background with a huge number, such as 65504 or 1e10 metres
 _NOT_DEPTH = "Depth needs one channel of 16-bit steps or of floats; a preview has lost the measurements."
 
@@ -107,6 +107,31 @@ def png_depth(file: InputFile) -> RawImage:
     return picture
 
 
+@dataclass(frozen=True)
+class SensorDepth(ComputedImage):
+    """A 16-bit PNG with 0 in place of `NOT_MEASURED`. One without that value keeps its compressed data."""
+
+    source: RawImage
+
+    @property
+    def copied_bytes(self) -> int | None:
+        return self.source.copied_bytes
+
+    @property
+    def has_marks(self) -> bool:
+        return bool(self.source.pixels().max() == NOT_MEASURED)
+
+    def decode(self) -> Array:
+        return _unmarked(self.source.pixels())
+
+    def encoded(self) -> bytes:
+        return super().encoded() if self.has_marks else self.source.encoded()
+
+
+def _unmarked(steps: Array) -> Array:
+    return steps * (steps != NOT_MEASURED) if steps.max() == NOT_MEASURED else steps
+
+
 def _read_values(file: InputFile) -> Array:
     if file.path.lower().endswith(".npy"):
         with reading_image(file.path):
@@ -120,7 +145,7 @@ def _read_values(file: InputFile) -> Array:
         raise DataError(f"this holds {values.dtype} in the shape {values.shape}", _NOT_DEPTH, file.path)
     with reading_image(file.path):
         require_sane_size(*depth.shape[::-1])
-    return depth
+    return _unmarked(depth) if depth.dtype.kind == "u" and depth.itemsize == 2 else depth
 
 
 def depth_in_mm(values: Array, mm_per_unit: float) -> Floats:
@@ -153,9 +178,15 @@ class RescaledDepth(ComputedImage):
     file: InputFile
     mm_per_unit: float
     depth_scale: float
+    shape: tuple[int, int]
 
     def decode(self) -> Array:
-        return depth_steps(depth_in_mm(_read_values(self.file), self.mm_per_unit), self.depth_scale)
+        """A file that a stride drops was not measured, so it may have another size, or lie beyond the last step."""
+        depth_mm = depth_in_mm(_read_values(self.file), self.mm_per_unit)
+        if depth_mm.shape != self.shape:
+            raise DataError("its size is not that of the others", "Give every depth image one size.", self.file.path)
+        depth_mm[depth_mm > self.depth_scale * _MOST_STEPS] = 0
+        return depth_steps(depth_mm, self.depth_scale)
 
 
 def depth_steps(depth_mm: Floats, depth_scale: float) -> Array:

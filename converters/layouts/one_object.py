@@ -14,7 +14,13 @@ from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.masks import Foreground
 from bopkit.converters.capture.objects import declared_objects
 from bopkit.converters.capture.poses import stem_extras
-from bopkit.converters.capture.sequences import RawSequence, find_folders, read_sequences
+from bopkit.converters.capture.sequences import (
+    RawSequence,
+    find_folders,
+    overlooked_folders,
+    read_sequences,
+    unused_in_sequence,
+)
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import checked_camera, read_numbers, read_pose
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
@@ -25,7 +31,6 @@ from bopkit.converters.importing import (
     mask_file,
     partner,
     read_images,
-    unused_in_sequence,
 )
 from bopkit.converters.listing import child, files_by_stem, fold, number_names
 from bopkit.converters.trajectories.pose_files import unposed_warning
@@ -94,7 +99,7 @@ class OneObjectLayout:
             models, obj_ids, warnings = _found_objects(settings, sequences, self)
         settings.require_usual_sizes(models)
         takes = [partial(_read_scene, settings, self, *pair) for pair in zip(sequences, obj_ids, strict=True)]
-        warnings += roster.all_warnings(settings.config)
+        warnings += roster.all_warnings(settings.config) + overlooked_folders(settings.config, self.is_sequence)
         name, record = settings.config.values["name"], identities_document(roster.identities)
         return Capture(
             name, settings.about(poses), models, takes, warnings=warnings, identities=record, is_strided=True
@@ -157,7 +162,7 @@ def _read_scene(settings: Settings, layout: OneObjectLayout, sequence: RawSequen
         raise DataError("no frame has both an image and a pose", "Add them, or remove the sequence.", folder)
     warnings = idle_exclusions(folder, excluded, files.colours)
     warnings += unposed_warning(folder, numbers, files.poses)
-    warnings += unused_in_sequence(settings, folder, _used(layout, folder, files), layout.is_sequence)
+    warnings += unused_in_sequence(settings.config, folder, _used(layout, folder, files), layout.is_sequence)
     return [Scene(sequence.split, sequence.number, sequence.public_name, frames, sequence.conditions, warnings)]
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_text
-from bopkit.converters.capture.sequences import SPLIT_NAME
+from bopkit.converters.capture.sequences import SPLIT_NAME, capture_entries
+from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import checked_camera, checked_pose
 from bopkit.converters.formats.meshes import read_mesh
@@ -54,6 +55,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     settings = Settings.of(raw, "linemod_preprocessed" if is_linemod else "sixd", units)
     models, warnings = _read_models(raw, settings)
     settings.require_usual_sizes(models)
+    warnings += unused_entries(raw, [*folders, _models_folder(raw), *capture_entries(settings.config)])
     obj_ids = frozenset(model.obj_id for model in models)
     takes = [partial(_read_scenes, settings, obj_ids, folder) for folder in folders]
     about = settings.about("as supplied in gt.yml")
@@ -87,8 +89,12 @@ def _numbers(values: list[str], *shape: int) -> Floats:
     return np.array(list(map(float, values))).reshape(shape)
 
 
+def _models_folder(raw: Path) -> Path:
+    return first_child(raw, ("models", "models_cad")) or raw / "models"
+
+
 def _read_models(raw: Path, settings: Settings) -> tuple[list[ObjectModel], list[str]]:
-    folder = first_child(raw, ("models", "models_cad")) or raw / "models"
+    folder = _models_folder(raw)
     named = ((re.fullmatch(r"obj_([0-9]{1,6})", stem), path) for stem, path in files_by_stem(folder, (".ply",)).items())
     paths = {int(match[1]): Path(path) for match, path in named if match}
     if not paths:
@@ -127,6 +133,8 @@ def _read_scenes(settings: Settings, obj_ids: frozenset[int], folder: Path) -> l
         frames.append(Frame(int(stem), camera, images, instances, depth_scale, extras=extras))
     absent = sorted((poses or infos).keys() - colours.keys(), key=int)
     warnings = [f"{folder}: there is no image for frame {some(absent)}"] if absent else []
+    tables = [child(folder, name) for name in (_INFO, _GT, "train.txt", "test.txt")]
+    warnings += unused_entries(folder, [*tables, *colours.values(), *(depths.get(stem) for stem in colours)])
     split, name = folder.parent.name.lower(), f"{folder.parent.name}/{folder.name}"
     scene = Scene("test" if split == _LINEMOD else split, int(folder.name), name, frames, warnings=warnings)
     return split_by_lists(scene, _listed(folder), folder)

@@ -9,14 +9,14 @@ _MARKS = {
     "Unity Perception's SOLO format": ("sequence.*/step*.frame_data.json",),
     "Unity Perception's older format": ("Dataset*/captures_*.json",),
     "GraspNet": ("kinect/camK.npy", "realsense/camK.npy"),
-    "NOCS": ("*_coord.png",),
+    "NOCS": ("*_coord.png", "*/0000_coord.png"),
     "the output of Isaac Replicator's BasicWriter": ("camera_params_*.json", "bounding_box_3d_*.npy"),
     "the output of Kubric": ("rgba_00000.png",),
     "BlenderProc's HDF5 output": ("0.hdf5",),
-    "Objectron": ("geometry.pbdata",),
-    "DexYCB": ("labels_000000.npz",),
+    "Objectron": ("geometry.pbdata", "*/*/geometry.pbdata"),
+    "DexYCB": ("labels_000000.npz", "*/labels_000000.npz"),
     "HO-3D": ("meta/0000.pkl",),
-    "OnePose": ("intrin_ba/*.txt",),
+    "OnePose": ("intrin_ba/*.txt", "*/intrin_ba/*.txt"),
     "the original LINEMOD": ("data/rot0.rot",),
 }
 

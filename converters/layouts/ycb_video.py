@@ -11,6 +11,8 @@ from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_text
 from bopkit.converters.capture.masks import label_masks
 from bopkit.converters.capture.objects import declared_objects
+from bopkit.converters.capture.sequences import capture_entries
+from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.formats.matrices import checked_camera, checked_pose
 from bopkit.converters.formats.meshes import read_mesh
 from bopkit.converters.importing import Settings, first_child, mask_file, read_images, split_by_lists
@@ -21,6 +23,7 @@ from bopkit.storage.files import list_folders, list_names
 
 LOOKS_FOR = "YCB-Video's data/0000/000001-meta.mat"
 _META = "-meta.mat"
+_FRAME_FILES = (_META, "-color.png", "-depth.png", "-label.png")
 _SYNTHETIC_SCENE = 1000  # frames; data_syn/ has 80,000 in one folder
 
 
@@ -47,8 +50,22 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     for stem in _stems(raw / "data_syn"):
         blocks[int(stem) // _SYNTHETIC_SCENE].append(stem)
     takes += [partial(read_scenes, raw / "data_syn", stems, "train_synt", block, {}) for block, stems in blocks.items()]
+    warnings += _unused(raw, settings, models)
     about = settings.about("as supplied in YCB-Video's layout, for its own meshes, which BOP's are shifted from")
     return Capture(settings.config.values["name"], about, models, takes, warnings=warnings)
+
+
+def _unused(raw: Path, settings: Settings, models: Sequence[ObjectModel]) -> list[str]:
+    """Name what is not read. A class's folder counts as a whole, since it has the textures of its mesh."""
+    folders = [*_videos(raw), raw / "data_syn"]
+    used = [raw / "image_sets" / f"{name}.txt" for name in ("classes", "train", "val")]
+    used += [*folders, *(raw / "models" / model.name for model in models), *capture_entries(settings.config)]
+    warnings = unused_entries(raw, used)
+    for folder in folders:
+        warnings += unused_entries(
+            folder, (f"{folder}/{name}" for name in list_names(folder) if name.endswith(_FRAME_FILES))
+        )
+    return warnings
 
 
 def _read_models(raw: Path, settings: Settings) -> tuple[list[ObjectModel], list[str]]:

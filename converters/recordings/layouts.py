@@ -1,24 +1,20 @@
 """The table of the recordings' layouts, which is one source of footage. capture.toml may overrule what they state."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from bopkit.codecs.images import ComputedImage
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage, folders, read_lens
-from bopkit.converters.capture.footage.depth import DepthCamera, DepthEncoding, survey_depth
-from bopkit.converters.capture.footage.files import read_files
+from bopkit.converters.capture.footage.depth import DepthCamera, DepthEncoding
+from bopkit.converters.capture.footage.files import read_files, survey_listed
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.recordings import colmap, nerfstudio, open3d, record3d, scans, stray, tum
 from bopkit.converters.recordings.packed import DEPTH_SCALE, PackedJpeg
 from bopkit.converters.recordings.stored import RecordingLayout, StoredCamera, StoredFootage, has_own_camera
 from bopkit.errors import DataError
-from bopkit.geometry.arrays import Array
-from bopkit.model import Image, Survey
+from bopkit.model import Survey
 from bopkit.storage.files import InputFile
 
 # The first that fits is taken. People run the last three tools on the recordings above them.
@@ -48,8 +44,11 @@ def footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Cal
         return folders.footage_reader(config, sequence, survey)
     stored = layout.read(config, sequence, survey)
     if stored.cameras and has_own_camera(config, sequence):
-        warning = f"{sequence.folder}: its own intrinsics give way to those in capture.toml"
-        stored = stored._replace(cameras=None, warnings=[*stored.warnings, warning])
+        if stored.is_from_app and sequence.name not in config.section("cameras"):
+            cause = f"it keeps its own intrinsics, which only [cameras.{sequence.name}] would replace, not [camera]"
+        else:
+            cause, stored = "its own intrinsics give way to those in capture.toml", stored._replace(cameras=None)
+        stored = stored._replace(warnings=[*stored.warnings, f"{sequence.folder}: {cause}"])
     config = _completed(config, sequence, stored)
     if stored.frames is None:
         return partial(_as_stored, sequence.folder, stored, folders.footage_reader(config, sequence, survey))
@@ -57,16 +56,17 @@ def footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Cal
         return partial(_as_stored, sequence.folder, stored, partial(_read_unpacked, config, sequence, stored))
     if not stored.frames:
         raise DataError(f"this is {layout.name} without images", "Copy all of it here.", sequence.folder)
-    paths = [frame.depth for frame in stored.frames if isinstance(frame.depth, str)]
-    encoding = survey_depth(config, paths, survey)
+    encoding = survey_listed(config, sequence, stored.frames, stored.left_out, survey)
     return partial(_as_stored, sequence.folder, stored, partial(_read_listed, config, sequence, stored, encoding))
 
 
 def _completed(config: Config, sequence: RawSequence, stored: StoredFootage) -> Config:
     """Add what the recording states to what the user does."""
     units, section = dict(config.section("units")), dict(config.camera_section(sequence.name))
-    if stored.depth_mm_per_unit and (stored.is_unit_fixed or "depth" not in units):
+    if stored.depth_mm_per_unit and (stored.is_from_app or "depth" not in units):
         units["depth"] = stored.depth_mm_per_unit
+    if stored.is_from_app:
+        section["depth"] = {"same_view": True}
     if camera := _camera_of(stored.cameras, ""):
         section.setdefault("exif_orientation", "ignore")  # as the tools do
         section |= {key: getattr(camera, key) for key in ("fx", "fy", "cx", "cy", "distortion")}
@@ -86,8 +86,6 @@ def _as_stored(folder: Path, stored: StoredFootage, read: Callable[[], Footage])
     for frame in footage.frames:
         if camera := _camera_of(stored.cameras, frame.stem):
             frame = frame._replace(lens=camera.lens(footage.lens.camera.shape))
-        if frame.depth and stored.no_depth:
-            frame = frame._replace(depth=_UnmarkedDepth(frame.depth, stored.no_depth))
         frames.append(frame)
     warnings = [*footage.warnings, *stored.warnings]
     used = [*footage_entries(folder), *footage.used]
@@ -111,18 +109,3 @@ def _read_listed(config: Config, sequence: RawSequence, stored: StoredFootage, e
     footage = read_files(config, sequence, listed, encoding, depth_camera=depth_camera, left_out=stored.left_out)
     files = [path for frame in listed for path in (frame.colour, frame.depth) if isinstance(path, str)]
     return replace(footage, used=files)
-
-
-@dataclass(frozen=True)
-class _UnmarkedDepth(ComputedImage):
-    """Depth with 0 in place of another mark for no measurement. An image without that mark keeps its file's data."""
-
-    source: Image
-    mark: int
-
-    def decode(self) -> Array:
-        steps = self.source.pixels()
-        return np.where(steps == self.mark, np.uint16(0), steps)
-
-    def encoded(self) -> bytes:
-        return super().encoded() if (self.source.pixels() == self.mark).any() else self.source.encoded()

@@ -133,7 +133,8 @@ def _read_footage(config: Config, sequence: RawSequence, survey: Survey) -> Stor
     }
     times_ns = {str(index): round(time_s * 1e9) for index, time_s in enumerate(metadata.frame_timestamps)}
     if _is_archive(holder) or child(folder, "rgbd"):
-        return _packed_frames(holder, camera.lens(shape), times_ns)._replace(cameras=cameras or camera)
+        packed = _packed_frames(holder, camera.lens(shape), times_ns)
+        return packed._replace(cameras=cameras or camera, is_from_app=True)
     colours, depths = (
         files_by_stem(child(folder, "rgb"), COLOUR_SUFFIXES),
         files_by_stem(child(folder, "depth"), DEPTH_SUFFIXES),
@@ -144,7 +145,7 @@ def _read_footage(config: Config, sequence: RawSequence, survey: Survey) -> Stor
         frames=[frame._replace(timestamp_ns=times_ns.get(frame.stem)) for frame in footage.frames or ()],
         cameras=cameras or camera,
         depth_mm_per_unit=1000.0 if is_as_exported else None,
-        is_unit_fixed=True,
+        is_from_app=True,
     )
 
 

@@ -23,7 +23,6 @@ from bopkit.model import Survey
 from bopkit.storage.files import list_names
 
 _INTRINSICS_FILE = "camera-intrinsics.txt"
-_NO_DEPTH = 65535
 
 
 def _read_matrices(paths: Mapping[str, str]) -> StoredPath:
@@ -86,7 +85,7 @@ def _read_seven_scenes(config: Config, sequence: RawSequence, survey: Survey) ->
     file = child(folder, _INTRINSICS_FILE) or child(config.folder, _INTRINSICS_FILE)
     footage = whole_frames(folder, _parts(folder, "color", COLOUR_SUFFIXES), _parts(folder, "depth", (".png",)))
     camera = StoredCamera.of(file, read_numbers(file, (9,))) if file else None
-    return footage._replace(cameras=camera, depth_mm_per_unit=1.0, no_depth=_NO_DEPTH)
+    return footage._replace(cameras=camera, depth_mm_per_unit=1.0)
 
 
 SCANNET_LAYOUT = RecordingLayout("a ScanNet export", _scannet_entries, _read_scannet)

@@ -66,10 +66,9 @@ class StoredFootage(NamedTuple):
     frames: Sequence[ListedFrame] | None  # None if they lie in ordinary folders, and are paired as one's own are
     cameras: StoredCamera | Mapping[str, StoredCamera] | None  # one for all frames, or by folded stem
     depth_mm_per_unit: float | None = None  # None if only the user can know
-    is_unit_fixed: bool = False  # an app wrote the depth, so [units] is for other sequences
+    is_from_app: bool = False  # which knows its camera and depth, so [camera] and [units] are for other sequences
     unpacked: Sequence[RawFrame] = ()  # in place of `frames`, where the images are no files of their own
     depth_camera: tuple[StoredCamera, Floats] | None = None  # with colour_T_depth, in millimetres
-    no_depth: int | None = None  # the value that marks it, besides 0
     warnings: Sequence[str] = ()
     left_out: frozenset[str] = frozenset()  # the stems of frames that lack a file
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from bopkit.codecs.text import CsvTable, read_table
 from bopkit.converters.capture.config import Config
+from bopkit.converters.capture.footage.entries import find_camera_files
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import DEPTH_SUFFIXES
 from bopkit.converters.formats.matrices import read_numbers
@@ -33,8 +34,10 @@ def find_odometry(folder: Path) -> list[Path | None]:
 
 
 def _entries(folder: Path) -> list[Path | None]:
-    files = [child(folder, name) for name in (_ODOMETRY, _MATRIX, _VIDEO)]
-    return [*files, child(folder, "depth")] if all(files) else []
+    """Frames that were taken out of the video are one's own images, which only get their path from here."""
+    odometry, matrix, movie = (child(folder, name) for name in (_ODOMETRY, _MATRIX, _VIDEO))
+    is_recording = odometry and matrix and (movie or not find_camera_files(folder).has_colour)
+    return [odometry, matrix, movie, child(folder, "depth")] if is_recording else []
 
 
 def _read_odometry(file: Path) -> tuple[CsvTable, list[str]]:
@@ -59,7 +62,9 @@ def read_cameras(odometry: Path, matrix: Path) -> StoredCamera | dict[str, Store
 
 
 def _read_footage(config: Config, sequence: RawSequence, survey: Survey) -> StoredFootage:
-    odometry, matrix, movie = filter(None, _entries(sequence.folder)[:3])
+    odometry, matrix, movie, _ = _entries(sequence.folder)
+    if not (odometry and matrix and movie):
+        raise DataError(f"this is {LAYOUT.name} without {_VIDEO}", "Copy all of it here.", sequence.folder)
     table, stems = _read_odometry(odometry)
     (measure,) = survey("Counting frames", measure_video, [InputFile.at(movie)])
     video = Video.of(InputFile.at(movie), measure, "ignore")
@@ -72,7 +77,7 @@ def _read_footage(config: Config, sequence: RawSequence, survey: Survey) -> Stor
     times_s = dict(zip(stems, table.numbers(["timestamp"])[:, 0].clip(0, 1e9).tolist(), strict=True))
     frames = [frame._replace(timestamp_ns=round(times_s[frame.stem] * 1e9)) for frame in footage.frames or ()]
     cameras = read_cameras(odometry, matrix)
-    return footage._replace(frames=frames, cameras=cameras, depth_mm_per_unit=1.0, is_unit_fixed=True)
+    return footage._replace(frames=frames, cameras=cameras, depth_mm_per_unit=1.0, is_from_app=True)
 
 
 LAYOUT = RecordingLayout("a Stray Scanner recording", _entries, _read_footage)

@@ -1,7 +1,6 @@
 """The `frames` rig: each sequence is a folder of images, a video or a recording, and becomes one scene."""
 
-import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.exclusions import require_strided, stepped_over
 from bopkit.converters.capture.footage import Footage, RawFrame
-from bopkit.converters.capture.footage.entries import colour_stems
+from bopkit.converters.capture.footage.entries import colour_stems, has_rgb
 from bopkit.converters.capture.footage.sources import footage_entries, footage_reader, main_sensor
 from bopkit.converters.capture.further_cameras import (
     FurtherCamera,
@@ -23,20 +22,24 @@ from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.instances.file import labels_file
 from bopkit.converters.capture.objects import ObjectIndex, read_objects
 from bopkit.converters.capture.sequences import (
+    SEQUENCES_FILE,
     RawSequence,
     Roster,
-    capture_entries,
     find_folders,
+    named_sequences,
     overlooked_folders,
     read_sequences,
+    unused_in_sequence,
 )
 from bopkit.converters.capture.shared_placements import SourcedTake, check_shared_placements
 from bopkit.converters.capture.supplied.reading import supplied_poses
 from bopkit.converters.capture.supplied.table import POSES_FILE
-from bopkit.converters.capture.unused import unused_entries
-from bopkit.converters.listing import child
+from bopkit.converters.listing import child, fold
+from bopkit.converters.recordings.layouts import recording_at
+from bopkit.converters.rigs.realsense.footage import find_recording
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.sources import read_camera_path
+from bopkit.errors import some
 from bopkit.model import Capture, Frame, Instance, MaskSlot, ObjectModel, Options, Scene, Survey
 from bopkit.storage.documents import Document
 from bopkit.storage.files import StrPath
@@ -58,21 +61,20 @@ def draft(sequences: Sequence[Path]) -> RigDraft:
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
     config = require_config(raw)
-    roster = _read_roster(config, options.dataset)
+    is_taken = _sequence_test(config, options.dataset)
+    roster = _read_roster(config, is_taken, options.dataset)
     sequences, notices = roster.sequences, roster.all_warnings(config)
     for sequence in sequences:
         poses.require_poses(config, sequence)
     models, warnings = read_objects(config)
-    warnings += notices + overlooked_folders(config, is_sequence)
+    passed_over = [folder.name for folder in find_folders(raw, is_sequence) if not is_taken(folder)]
+    hint = f"; to convert {some(passed_over)} too, add a row to {SEQUENCES_FILE}, as `bopkit init` does"
+    warnings += notices + overlooked_folders(config, is_taken, hint if passed_over else "")
     objects = ObjectIndex.of(models)
     sourced = [_read_sources(config, models, sequence, survey, options.stride) for sequence in sequences]
     warnings += check_shared_placements(config, models, sourced)
-    takes = [
-        partial(
-            _read_scene, config, objects, take, list(further_cameras(config, take.sequence, survey)), options.stride
-        )
-        for take in sourced
-    ]
+    read_scene = partial(_read_scene, config, objects, is_taken, options.stride)
+    takes = [partial(read_scene, take, list(further_cameras(config, take.sequence, survey))) for take in sourced]
     about, record = (
         poses.describe_capture(config, [take.sources for take in sourced]),
         identities_document(roster.identities),
@@ -80,11 +82,33 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     return Capture(config.values["name"], about, models, takes, warnings=warnings, identities=record, is_strided=True)
 
 
-def _read_roster(config: Config, dataset: Path | None) -> Roster:
+def _is_plain(folder: Path) -> bool:
+    return bool(has_rgb(folder) or child(folder, POSES_FILE) or find_recording(folder))
+
+
+def _sequence_test(config: Config, dataset: Path | None) -> Callable[[Path], bool]:
+    """Beside sequences with rgb/ or poses.csv, a folder in another style is one only if the user has named it.
+
+    It may as well hold a calibration or another tool's copy, which must neither be published nor take a scene id.
+    """
+    folders = find_folders(config.folder, is_sequence)
+    others = [folder for folder in folders if not _is_plain(folder)]
+    if not others or all(folder in others or recording_at(folder) for folder in folders):
+        return is_sequence
+    named = named_sequences(config, dataset).union(map(fold, config.section("cameras")))
+    aside = {folder.resolve() for folder in others if not (fold(folder.name) in named or labels_file(folder).exists())}
+    return partial(_is_sequence_besides, tuple(sorted(aside)))
+
+
+def _is_sequence_besides(aside: Collection[Path], folder: Path) -> bool:
+    return folder.resolve() not in aside and is_sequence(folder)
+
+
+def _read_roster(config: Config, is_taken: Callable[[Path], bool], dataset: Path | None) -> Roster:
     def stems_in(folder: Path) -> Collection[str]:
         return colour_stems(folder, main_sensor(config, folder))
 
-    roster = read_sequences(config, is_sequence, LOOKS_FOR, dataset, stems_in)
+    roster = read_sequences(config, is_taken, LOOKS_FOR, dataset, stems_in)
     return roster._replace(sequences=[replace(row, sensor=main_sensor(config, row.folder)) for row in roster.sequences])
 
 
@@ -93,11 +117,11 @@ def _read_sources(
 ) -> SourcedTake:
     # Saved labels and the files of a camera's path are checked against all frames. Other poses need only those kept.
     is_on_board = bool(poses.board_for(config, sequence))
-    if not labels_file(sequence.folder).exists() and (is_on_board or supplied_poses(sequence.folder)):
-        sequence = replace(sequence, stride=stride)
+    needs_all = labels_file(sequence.folder).exists() or not (is_on_board or supplied_poses(sequence.folder))
+    sequence = replace(sequence, stride=stride)
 
     def read_path(footage: Footage) -> CameraPath | None:
-        skipped = stepped_over(footage.stems, sequence.stride)
+        skipped = stepped_over(footage.stems, 1 if needs_all else stride)
         frames = [frame for frame in footage.frames if frame.stem not in skipped]
         require_strided(frames, sequence.folder)
         return read_camera_path(
@@ -109,12 +133,17 @@ def _read_sources(
 
 
 def reference_footage(config: Config, survey: Survey) -> Iterator[tuple[RawSequence, Footage]]:
-    for sequence in _read_roster(config, None).sequences:
+    for sequence in _read_roster(config, _sequence_test(config, None), None).sequences:
         yield sequence, footage_reader(config, sequence, survey)()
 
 
 def _read_scene(
-    config: Config, objects: ObjectIndex, take: SourcedTake, further: Sequence[FurtherCamera], stride: int
+    config: Config,
+    objects: ObjectIndex,
+    is_taken: Callable[[Path], bool],
+    stride: int,
+    take: SourcedTake,
+    further: Sequence[FurtherCamera],
 ) -> list[Scene]:
     sequence, main, sources = take.sequence, take.read_footage(), take.sources
     lenses = {frame.stem: main.lens_of(frame) for frame in main.frames}
@@ -134,19 +163,21 @@ def _read_scene(
     ]
     require_strided(frames, sequence.folder)
     warnings = [warning for _, footage, posed in cameras for warning in (*footage.warnings, *posed.warnings)]
-    warnings += _unused(config, sources, [(own, footage) for own, footage, _ in cameras])
+    warnings += _unused(config, is_taken, sources, [(own, footage) for own, footage, _ in cameras])
     return [Scene(sequence.split, sequence.number, sequence.public_name, frames, sequence.conditions, warnings)]
 
 
-def _unused(config: Config, sources: poses.PoseSources, cameras: Sequence[tuple[RawSequence, Footage]]) -> list[str]:
+def _unused(
+    config: Config,
+    is_taken: Callable[[Path], bool],
+    sources: poses.PoseSources,
+    cameras: Sequence[tuple[RawSequence, Footage]],
+) -> list[str]:
     main, _ = cameras[0]
     used: list[StrPath | None] = []
     for sequence, footage in cameras:
         used += [*(footage.used or footage_entries(main.folder)), *poses.label_entries(sequence, sources)]
-    if main.folder == config.folder.resolve():
-        others = [*capture_entries(config), *find_folders(config.folder, is_sequence)[1:]]
-        used += [main.folder / os.path.relpath(path, config.folder) for path in others]
-    return unused_entries(main.folder, used, undeclared_hint(config, main))
+    return unused_in_sequence(config, main.folder, used, is_taken, undeclared_hint(config, main))
 
 
 def _frame(

@@ -14,13 +14,15 @@ import trimesh
 import bopkit
 from bopkit import schemas
 from bopkit.converters import importing
-from bopkit.converters.registry import BUILT_IN, RIGS
+from bopkit.converters.layouts.bop.capture import Subset
+from bopkit.converters.registry import BUILT_IN, RIGS, read_capture
 from bopkit.demo import ego
 from bopkit.errors import BopkitError
-from bopkit.model import Instance
+from bopkit.model import Instance, Options
 from tests.support import layouts, read_json, run_cli, tree_hashes
 from tests.support.boxes import MESH, SHOTS
 from tests.support.layouts import save
+from tests.support.recordings import PlainSurvey
 from tests.support.truth import HEIGHT, WIDTH, K, edit_text, gt_pose, random_poses, read_image
 
 
@@ -82,6 +84,28 @@ def test_every_layout_of_one_scene_gives_the_same_dataset(layout, raw):
     assert [expected.get(layout, "none") in each for each in result.warnings] == [True] * (layout in expected)
     is_estimate = layout in (layouts.foundationpose, layouts.bundlesdf, layouts.objectdatasettools)
     assert ("estimates" in read_json(out / "dataset_info.json")["labels"]["poses"]) == is_estimate
+
+
+@pytest.mark.parametrize("layout", [layouts.frames, *layouts.IMPORTED])
+def test_stray_files_are_named_at_the_top_and_beside_the_frames(layout, raw):
+    write(layout, raw)
+    folder = min(raw.rglob("*.[pj][np]g"), key=lambda path: ("mesh" in str(path), path)).parent
+    for path in (raw / "diary.md", folder / "remarks.md"):
+        save(path, "")
+    capture = read_capture(raw, PlainSurvey(), Options(settling_check=False), Subset(), ())
+    warnings = str([capture.warnings, *(scene.warnings for take in capture.takes for scene in take())])
+    assert "diary.md" in warnings and "remarks.md" in warnings
+
+
+def test_stray_files_are_named_beside_a_sweep_at_the_top(raw):
+    write(layouts.sweep, raw)
+    (sequence,) = {path.parent for path in raw.glob("*/B[0-9]*")}
+    for path in list(sequence.iterdir()):
+        path.rename(raw / path.name)
+    sequence.rmdir()
+    save(raw / "diary.md", "")
+    (warning,) = read_capture(raw, PlainSurvey(), Options(settling_check=False), Subset(), ()).warnings
+    assert "left out diary.md, which" in warning
 
 
 @pytest.mark.slow

@@ -48,7 +48,9 @@ def test_stray_yml_files_leave_a_bop_dataset_as_it_is(dataset, folder):
         ("GraspNet", "scenes/scene_0000/kinect/camK.npy"),
         ("NOCS", "real_test/scene_1/0000_coord.png"),
         ("BasicWriter", "camera_params_0000.json"),
-        ("DexYCB", "20200709_141754/836212060125/labels_000000.npz"),
+        ("DexYCB", "20200709-subject-01/20200709_141754/836212060125/labels_000000.npz"),
+        ("Objectron", "videos/cup/batch-1/0/geometry.pbdata"),
+        ("OnePose", "train_data/0410-huiyuan-box/huiyuan-1/intrin_ba/60.txt"),
     ],
 )
 def test_a_layout_that_is_not_read_is_named(raw, name, path):

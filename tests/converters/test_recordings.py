@@ -14,8 +14,10 @@ from bopkit.converters.recordings import colmap, nerfstudio, record3d, stray
 from bopkit.converters.recordings.layouts import LAYOUTS, recording_at
 from bopkit.errors import BopkitError
 from bopkit.registration.warping import warp_residual_mm
+from tests.converters.folders.reading import read
+from tests.converters.test_import import convert_by_contract
 from tests.robustness.test_fuzz import count_refusals, mutated
-from tests.support import read_json, recordings, tree_hashes
+from tests.support import read_json, recordings
 from tests.support.recordings import BAG_WRITERS, WRITERS, film, orbit, read_take, save, write_capture
 from tests.support.truth import edit_text, gt_pose, read_image
 
@@ -29,13 +31,11 @@ def take(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS | BAG_WRITERS)
-def test_every_layout_gives_the_same_dataset(name, take, tmp_path):
-    raw, out = take.parent, tmp_path / "out"
+def test_every_layout_gives_the_same_dataset(name, take):
+    raw = take.parent
     write_capture(raw, (WRITERS | BAG_WRITERS)[name](take, WALK))
     is_scaled = name.startswith(("colmap", "nerf"))
-    before = tree_hashes(raw)
-    result = bopkit.convert(raw, out, workers=1)
-    assert result.report.ok and tree_hashes(raw) == before
+    result, out = convert_by_contract(raw)
     assert ["scale from depth" in warning for warning in result.warnings] == [True] * is_scaled
     (scene,) = out.glob("train/0*")
     gt, cameras = read_json(scene / "scene_gt.json"), read_json(scene / "scene_camera.json")
@@ -49,7 +49,6 @@ def test_every_layout_gives_the_same_dataset(name, take, tmp_path):
         np.testing.assert_allclose(depth_mm, WALK.depths_mm[im_id], atol=0.7)
         (colour,) = scene.glob(f"rgb/{im_id:06}.*")
         assert np.abs(read_image(colour) - WALK.colours[im_id].astype(int)).mean() < 5
-    assert bopkit.convert(raw, out, workers=1).frames_written == 0
 
 
 def test_the_contract_covers_every_layout(tmp_path):
@@ -69,6 +68,28 @@ def test_a_bare_recording_is_named_and_can_be_its_own_capture(name, take):
     assert not any(word in (take / "capture.toml").read_text() for word in ("fx", "[board]"))
     assert (take / "sequences.csv").read_text().splitlines()[1:] == ["take,train,0"]
     assert len(read_take(take, settings)[1].cam_T_world) == 8
+
+
+def test_an_app_keeps_its_camera_beside_that_of_other_sequences(take):
+    recordings.write_stray(take, WALK)
+    for path in (take / "depth").iterdir():
+        save(path, read_image(path)[::2, ::2])
+    other = "fx = 500\nfy = 500\ncx = 80\ncy = 60\n"
+    assert read_take(take)[0].warnings == []
+    footage = read_take(take, f'[camera]\n{other}[camera.depth]\nmeasures = "ray"\n')[0]
+    np.testing.assert_allclose(footage.lens.camera.matrix, WALK.matrix)
+    np.testing.assert_array_equal(footage.frames[0].depth.pixels()[::2, ::2], read_image(take / "depth/000000.png"))
+    assert "only [cameras.take] would replace" in footage.warnings[0]
+    assert read_take(take, f"[trajectory]\nconfirm = false\n[cameras.take]\n{other}")[0].lens.camera.fx == 500
+
+
+def test_what_a_stray_recording_has_to_spare_or_lacks_is_named(take):
+    write_capture(take.parent, recordings.write_stray(take, WALK))
+    shutil.copytree(take / "depth", take / "confidence")
+    assert "left out confidence/" in read(take.parent)[1][0]
+    (take / "rgb.mp4").unlink()
+    with pytest.raises(BopkitError, match=r"Stray Scanner recording without rgb\.mp4"):
+        read_take(take)
 
 
 def test_a_stray_video_that_is_one_frame_short_lacks_its_first(take):

@@ -138,7 +138,8 @@ def image(path, data):
 
 def depth(path, _):
     file = InputFile.at(path)
-    return RescaledDepth(file, 1000, depth_scale_for([measure_depth(1000, file)])).encoded()
+    measure = measure_depth(1000, file)
+    return RescaledDepth(file, 1000, depth_scale_for([measure]), (measure["height"], measure["width"])).encoded()
 
 
 def mesh(path, _):

@@ -18,7 +18,11 @@ from bopkit.bop.description import stated_card
 from bopkit.checks.findings import command_line
 from bopkit.checks.run import check_dataset
 from bopkit.checks.spot.upkeep import following_poses
+from bopkit.converters.survey import BATCH_FRAMES
 from bopkit.errors import BopkitError, DataError, counted, located, require_known, some
+from bopkit.geometry.cameras import Pinhole
+from bopkit.geometry.mesh import Mesh
+from bopkit.geometry.render import render_silhouette
 from bopkit.remote.address import is_remote
 from bopkit.storage.executor import Executor, Progress, usable_threads
 from bopkit.storage.files import StrPath
@@ -37,6 +41,13 @@ from bopkit.writing.writer.spool import FrameSpool, SpooledFrame
 
 _ABOUT = ("license", "description", "citation", "credits", "card", "labels", "visibility_delta_mm", "public_columns")
 _MOST_WAITING = 8  # frames whose pixels are still in memory
+_WORTH_WORKERS = 2 * BATCH_FRAMES + 1  # frames, from which on `write_dataset` is sure to use them
+
+
+def _load_renderer() -> None:
+    """Draw a triangle, so that a worker has imported and loaded all that it needs by the time that the loop ends."""
+    triangle = Mesh(np.eye(3, dtype=np.float32), np.arange(3, dtype=np.int32).reshape(1, 3))
+    render_silhouette(triangle, np.eye(4), Pinhole(1, 1, 1.0, 1.0, 0.0, 0.0))
 
 
 class Writer:
@@ -93,7 +104,7 @@ class Writer:
         self._cleanup, self._lock = ExitStack(), Lock()
         self._output: Output | None = None
         self._earlier: set[str] = set()  # the scenes that `out` had
-        self._far_planes, self._has_frames, self._is_closed = 0, False, False
+        self._far_planes, self._added, self._is_closed = 0, 0, False
 
     def __enter__(self) -> Self:
         self._spool()
@@ -107,7 +118,7 @@ class Writer:
             self._cleanup.close()
 
     def __del__(self) -> None:
-        if getattr(self, "_has_frames", False) and not self._is_closed:
+        if getattr(self, "_added", 0) and not self._is_closed:
             warnings.warn(f"{self._out} was not written, since its Writer was never closed", stacklevel=2)
 
     def add(
@@ -139,12 +150,14 @@ class Writer:
             self._store_encoded(_MOST_WAITING - 1)
             with located(scene := layout.scene_path(split, scene_id), f"image {im_id}"):
                 added = read_sample(given, self._sizes_mm)
-                if self._earlier and not self._has_frames and scene not in self._earlier:
+                if self._earlier and not self._added and scene not in self._earlier:
                     cause = f"it holds a dataset without {scene}, which would be replaced and not added to"
                     raise BopkitError(cause, "Delete it, or choose a new folder and `bopkit merge` the two.", self._out)
                 self._scenes.admit(added)
             self._waiting.append((split, scene_id, self._threads.submit(spool.put, added)))
-            self._has_frames = True
+            self._added += 1
+            if self._added == _WORTH_WORKERS:
+                self._executor.warm_up(_load_renderer)
 
     def close(self) -> None:
         """Complete and check the dataset, as leaving the block does. Warnings go to Python's `warnings`.
@@ -160,6 +173,7 @@ class Writer:
             raise BopkitError("this Writer is closed", "Add the frames inside its `with` block.", self._out)
         if self._output is None:
             self._output = self._cleanup.enter_context(claim_output(self._out, "Writer", *self._sources))
+            self._cleanup.enter_context(self._executor)
             self._cleanup.callback(self._threads.shutdown, cancel_futures=True)
             self._earlier = {scene.relative_path for split in layout.find_scenes(self._out).values() for scene in split}
             FrameSpool(self._output.scratch, self._jpeg).prepare()
@@ -179,7 +193,7 @@ class Writer:
                 return
             spool = self._spool()
             try:
-                with self._cleanup, self._executor:
+                with self._cleanup:
                     self.result = self._write(spool)
                     inherited = [] if self.result.report.ok else self._errors_of_source()
             finally:

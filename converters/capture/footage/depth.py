@@ -28,7 +28,7 @@ class DepthEncoding(NamedTuple):
     def steps(self, file: InputFile) -> tuple[Image, tuple[int, int]]:
         """Return the file's image as the sensor saw it, and its height and width."""
         if self.shape is not None:
-            return RescaledDepth(file, self.mm_per_unit, self.depth_scale), self.shape
+            return RescaledDepth(file, self.mm_per_unit, self.depth_scale, self.shape), self.shape
         picture = images.png_depth(file)
         return picture, picture.shape
 

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from bopkit.codecs.images import read_header
 from bopkit.converters.capture.footage.pairing import in_capture_order
-from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES
+from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES, is_stored_as_is
 from bopkit.converters.formats.meshes import MESH_SUFFIXES
 from bopkit.converters.formats.video import VIDEO_SUFFIXES
 from bopkit.converters.listing import child, files_by_stem
@@ -41,6 +42,10 @@ _MASKS = _Role(("masks", "mask"), rf"mask{_PLURAL}([-_ ]visib)?", re.compile(r"(
 _ROLES = (_MASKS, _DEPTH, _COLOUR)  # a file is of the first whose word it has, as aligned_depth_to_color_0.png is
 _PATH_SUFFIXES = (".csv", ".json", ".log", ".txt")  # of files that may hold a camera's path
 _POSES = re.compile(r"(?<![a-z])poses?(?![a-z])", re.IGNORECASE)
+_BY_PRODUCT = re.compile(  # of the files that recorders and renderers save beside a frame's own
+    r"(?<![a-z])(colou?r[-_ ]?(map|i[sz]ed)|vi[sz](uali[sz]ation)?|preview|overlay|debug|normals?|seg(mentation)?"
+    r"|ir|infrared|conf(idence)?|coord|nocs)(?![a-z])"
+)
 _VIDEO_STEMS = r"(rgb|colou?r)([-_ ]?video)?|video"
 _NAMED_CAMERA = re.compile(r"(?:rgb|colou?r|images?)[-_]([\w-]+)|([\w-]+)[-_](?:rgb|colou?r)", re.ASCII)
 
@@ -108,6 +113,11 @@ def has_only_colour(folder: Path) -> bool:
     return name.lower() != "rgb" and not depth and not _mentions_poses(list_names(folder))
 
 
+def has_rgb(folder: Path) -> bool:
+    """Say whether a folder has colour under bopkit's own name, as rgb/ or as a video."""
+    return bool(child(folder, "rgb") or any(child(folder, f"rgb{suffix}") for suffix in VIDEO_SUFFIXES))
+
+
 def is_scattered(folder: Path) -> bool:
     """Say whether a folder's colour is only single files that lie in it, with no poses.csv to vouch for them."""
     colour, video, *_ = find_camera_files(folder)
@@ -165,7 +175,32 @@ def _loose_files(folder: Path, names: Collection[str]) -> dict[_Role, ImageFiles
                 marked.setdefault(role, []).append(name)
             elif role is None and suffix in COLOUR_SUFFIXES:
                 plain.append(name)
-    return {role: ImageFiles(folder, found) for role, found in {_COLOUR: plain, **marked}.items() if found}
+    kinds = {_COLOUR: plain, **marked}
+    return {role: ImageFiles(folder, _without_by_products(found)) for role, found in kinds.items() if found}
+
+
+def _without_by_products(names: list[str]) -> list[str]:
+    """Drop files such as 7.normal.png, where that leaves another file with the same numbers."""
+    if not (suspects := {name for name in names if _BY_PRODUCT.search(name.lower())}):
+        return names
+    others = {_numbers(name) for name in names if name not in suspects}
+    return [name for name in names if name not in suspects or _numbers(name) not in others]
+
+
+def _numbers(name: str) -> tuple[str, ...]:
+    return tuple(re.findall("[0-9]+", name))
+
+
+def depth_paths(files: ImageFiles | None) -> dict[str, str]:
+    """Return the paths of depth files by folded stem, without the previews that scripts save beside them."""
+    if files is None:
+        return {}
+    names = [name for name in files.names or list_names(files.folder) if name.lower().endswith(DEPTH_SUFFIXES)]
+    arrays = {os.path.splitext(name)[0] for name in names if not is_stored_as_is(name)}
+    twins = sorted(name for name in names if is_stored_as_is(name) and os.path.splitext(name)[0] in arrays)
+    if twins and read_header(f"{files.folder}/{twins[0]}").mode != "I;16":
+        names = sorted(set(names).difference(twins))
+    return files_by_stem(files.folder, DEPTH_SUFFIXES, _without_by_products(names))
 
 
 def camera_names(folder: Path) -> list[str]:
@@ -185,7 +220,7 @@ def colour_stems(folder: Path, sensor: str = "") -> Collection[str]:
     """List the folded stems of a camera's colour images."""
     colour, _, depth, _ = find_camera_files(folder, sensor)
     stems = colour.by_stem(COLOUR_SUFFIXES) if colour else {}
-    if depth and (depths := depth.by_stem(DEPTH_SUFFIXES)) and 2 * len(depths.keys() & stems.keys()) < len(depths):
+    if (depths := depth_paths(depth)) and 2 * len(depths.keys() & stems.keys()) < len(depths):
         return in_capture_order(stems)
     # Released ids follow the natural order in an rgb/ whose names are those of its depth.
     return stems if colour and colour.folder.name.lower() == "rgb" else in_capture_order(stems)

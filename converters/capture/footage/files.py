@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.exclusions import read_excluded
+from bopkit.converters.capture.exclusions import read_excluded, require_strided, stepped_over
 from bopkit.converters.capture.footage import Footage, Lens, RawFrame, lens_from, read_lens, require_shape
-from bopkit.converters.capture.footage.depth import DepthCamera, DepthEncoding, registered
+from bopkit.converters.capture.footage.depth import DepthCamera, DepthEncoding, registered, survey_depth
 from bopkit.converters.capture.objects import read_transform
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.formats.images import RawImage
+from bopkit.converters.formats.images import NOT_MEASURED, RawImage, SensorDepth, is_stored_as_is
 from bopkit.converters.formats.video import VideoFrame
 from bopkit.converters.listing import number_names
 from bopkit.errors import DataError
+from bopkit.model import Survey
 from bopkit.storage.files import InputFile
 
 
@@ -26,6 +27,20 @@ class ListedFrame(NamedTuple):
     depth: str | None = None
     timestamp_ns: int | None = None
     lens: Lens | None = None  # if each frame has its own
+
+
+def survey_listed(
+    config: Config, sequence: RawSequence, listed: Sequence[ListedFrame], left_out: Collection[str], survey: Survey
+) -> DepthEncoding:
+    """Choose the depth scale by the frames that the sequence's stride keeps."""
+    stems = {*left_out, *(frame.stem for frame in listed)}
+    skipped = stepped_over(stems | read_excluded(sequence.folder, stems), sequence.stride)
+    kept = [frame for frame in listed if frame.stem not in skipped]
+    if listed:
+        require_strided(kept, sequence.folder)
+    # A dropped file is not measured, unless it alone makes the sequence need that.
+    is_measured = any(frame.depth and not is_stored_as_is(frame.depth) for frame in kept)
+    return survey_depth(config, [frame.depth for frame in (kept if is_measured else listed) if frame.depth], survey)
 
 
 def read_files(
@@ -51,7 +66,7 @@ def read_files(
     if not numbers:
         raise DataError("there is no frame left to convert", "Shorten exclude.txt.", sequence.folder)
     is_along_ray = section.get("depth", {}).get("measures") == "ray"
-    frames, depth_shape = [], None
+    frames, warnings, depth_shape = [], [], None
     is_view_known = bool(lens or listed[0].lens or section.get("depth", {}).get("same_view"))
     for stem, im_id in numbers.items():
         _, colour, depth_path, timestamp_ns, own_lens = by_stem[stem]
@@ -65,8 +80,11 @@ def read_files(
         depth = None
         if depth_path:
             steps, shape = encoding.steps(InputFile.at(depth_path))
+            steps = SensorDepth(steps) if isinstance(steps, RawImage) else steps
             if depth_shape is None:
                 depth_shape, depth_camera = shape, depth_camera or _declared_depth_camera(config, sequence, shape)
+                if isinstance(steps, SensorDepth) and steps.has_marks:
+                    warnings.append(f"{sequence.folder}: depth of {NOT_MEASURED} was stored as 0, for no measurement")
             if own_lens is None:
                 require_shape(depth_path, shape, depth_shape, "Give every depth image one size.")
             depth = registered(
@@ -74,7 +92,6 @@ def read_files(
             )
         frames.append(RawFrame(stem, im_id, picture, depth, timestamp_ns=timestamp_ns, lens=own_lens))
     assert lens is not None
-    warnings = []
     if depth_shape and depth_shape != lens.camera.shape and not (depth_camera or is_view_known):
         cause = (
             f"resized depth of {depth_shape[1]}x{depth_shape[0]} to the colour images, as if it showed the same view"

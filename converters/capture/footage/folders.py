@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.exclusions import read_excluded, require_strided, stepped_over
+from bopkit.converters.capture.exclusions import read_excluded
 from bopkit.converters.capture.footage import Footage
-from bopkit.converters.capture.footage.depth import DepthEncoding, survey_depth
-from bopkit.converters.capture.footage.entries import ImageFiles, camera_names, find_camera_files
-from bopkit.converters.capture.footage.files import ListedFrame, read_files
+from bopkit.converters.capture.footage.depth import DepthEncoding
+from bopkit.converters.capture.footage.entries import camera_names, depth_paths, find_camera_files
+from bopkit.converters.capture.footage.files import ListedFrame, read_files, survey_listed
 from bopkit.converters.capture.footage.pairing import Pairing, read_times
 from bopkit.converters.capture.footage.timing import unpaired_warnings
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES, is_stored_as_is
+from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES
 from bopkit.converters.formats.video import Video, VideoFrame, measure_video
-from bopkit.errors import DataError
+from bopkit.errors import DataError, some
 from bopkit.model import Survey
-from bopkit.storage.files import InputFile, list_names
+from bopkit.storage.files import InputFile, list_folders, list_names
 
 
 class _Listing(NamedTuple):
@@ -39,15 +39,7 @@ def footage_entries(folder: Path) -> list[Path]:
 def footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Callable[[], Footage]:
     video = survey_video(config, sequence, survey)
     frames, left_out, *_ = _list(config, sequence, video)
-    stems = left_out.union(frame.stem for frame in frames)
-    skipped = stepped_over(stems | read_excluded(sequence.folder, stems), sequence.stride)
-    kept = [frame for frame in frames if frame.stem not in skipped]
-    if frames:
-        require_strided(kept, sequence.folder)
-    # A dropped file is not measured, unless it alone makes the sequence need that.
-    is_measured = any(frame.depth and not is_stored_as_is(frame.depth) for frame in kept)
-    depths = [frame.depth for frame in (kept if is_measured else frames) if frame.depth]
-    return partial(_read, config, sequence, video, survey_depth(config, depths, survey))
+    return partial(_read, config, sequence, video, survey_listed(config, sequence, frames, left_out, survey))
 
 
 def survey_video(config: Config, sequence: RawSequence, survey: Survey) -> Video | None:
@@ -87,10 +79,13 @@ def _list(config: Config, sequence: RawSequence, video: Video | None) -> _Listin
         used = list(paths.values())
     excluded = read_excluded(sequence.folder, colours)
     if not colours:
+        _require_no_camera_folders(sequence.folder)
         name = f"{files.colour.folder.name}/" if files.colour else "rgb/"
         hint = f"They end in {', '.join(COLOUR_SUFFIXES)}. docs/images.md has the names that their folder may have."
         raise DataError(f"{name} has no images to convert", hint, sequence.folder)
-    depths, partners = _depth_paths(files.depth), dict[str, str]()
+    depths, partners = depth_paths(files.depth), dict[str, str]()
+    if files.depth and not depths and list_names(files.depth.folder):
+        raise DataError("none of these files is a depth image", f"Use {', '.join(DEPTH_SUFFIXES)}.", files.depth.folder)
     if depths:
         pairing = pairing_for(config, sequence, ("colour", "depth"), "depth")
         partners, tolerance_ns = pairing.pair(colours, depths, excluded)
@@ -110,8 +105,7 @@ def _list(config: Config, sequence: RawSequence, video: Video | None) -> _Listin
     return _Listing(frames, left_out, warnings, [*used, *depths.values()])
 
 
-def _depth_paths(files: ImageFiles | None) -> dict[str, str]:
-    paths = files.by_stem(DEPTH_SUFFIXES) if files else {}
-    if files and not paths and list_names(files.folder):
-        raise DataError("none of these files is a depth image", f"Use {', '.join(DEPTH_SUFFIXES)}.", files.folder)
-    return paths
+def _require_no_camera_folders(folder: Path) -> None:
+    if names := [name for name in list_folders(folder) if find_camera_files(folder / name).has_colour]:
+        hint = f"If each is a camera's, give it a section such as [sensors.{names[0]}] in capture.toml."
+        raise DataError(f"its images lie one folder further down, in {some(names)}", hint, folder)

@@ -13,8 +13,14 @@ from bopkit.converters.capture.footage import Lens, require_shape
 from bopkit.converters.capture.footage.depth import DepthEncoding, registered, survey_depth
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import declared_objects
-from bopkit.converters.capture.sequences import RawSequence, find_folders, overlooked_folders, read_sequences
-from bopkit.converters.importing import SEQUENCE_KEYS, Settings, read_images, unused_in_sequence
+from bopkit.converters.capture.sequences import (
+    RawSequence,
+    find_folders,
+    overlooked_folders,
+    read_sequences,
+    unused_in_sequence,
+)
+from bopkit.converters.importing import SEQUENCE_KEYS, Settings, read_images
 from bopkit.converters.layouts.simulators.cuboids import Bodies
 from bopkit.converters.layouts.simulators.shots import Shot, ShotReader
 from bopkit.converters.listing import fold
@@ -91,6 +97,7 @@ class SimulatorLayout:
             f"the meshes are not part of the {self.name} layout, and its first frame shows {some(map(repr, names), 30)}"
         )
         hint = "For each class that you want, add [objects.CLASS] with an id, its model and that model's unit."
+        hint += ' A class without a name takes bodies = [""].' * ("" in names)
         return settings.config.error("[objects]", cause, hint)
 
     def _depth(self, settings: Settings, folder: Path, survey: Survey) -> tuple[str, DepthEncoding | None]:
@@ -125,7 +132,7 @@ class SimulatorLayout:
         used = [path for files in every for path in (files.labels, *map(files.others.get, read))]
         warnings = idle_exclusions(folder, excluded, stems)
         warnings += unused_in_sequence(
-            settings, folder, [*used, *(folder / name for name in self.settings_files)], self.is_sequence
+            settings.config, folder, [*used, *(folder / name for name in self.settings_files)], self.is_sequence
         )
         if undeclared:
             warnings.append(

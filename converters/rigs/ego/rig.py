@@ -10,7 +10,7 @@ import numpy as np
 
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft
-from bopkit.converters.capture.exclusions import EXCLUDE_FILE, idle_exclusions, read_excluded, require_strided
+from bopkit.converters.capture.exclusions import idle_exclusions, read_excluded, require_strided
 from bopkit.converters.capture.footage import Footage, Lens
 from bopkit.converters.capture.footage.entries import find_camera_files
 from bopkit.converters.capture.identities import identities_document
@@ -22,8 +22,8 @@ from bopkit.converters.capture.sequences import (
     find_folders,
     overlooked_folders,
     read_sequences,
+    unused_in_sequence,
 )
-from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.listing import child, fold
 from bopkit.converters.rigs.ego import scenarios
 from bopkit.converters.rigs.ego.align import align
@@ -233,9 +233,8 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
         frame = replace(frame, mask_slot=MaskSlot(folder, "", stem, images["rgb"], recording.camera))
         frames += [frame, pinhole_version(frame)] if options.undistort else [frame]
     require_strided(frames, folder)
-    if folder != config.folder.resolve():
-        used = [mocap_path, slam_path, folder / _recordings(folder)[0], child(folder, EXCLUDE_FILE)]
-        warnings += unused_entries(folder, [*used, *(masks.paths() if masks else ())])
+    used = [mocap_path, slam_path, folder / _recordings(folder)[0], *(masks.paths() if masks else ())]
+    warnings += unused_in_sequence(config, folder, used, is_sequence)
     return [
         Scene(
             sequence.split, sequence.number, sequence.public_name, frames, conditions, warnings, {"alignment": measured}

@@ -33,9 +33,9 @@ from bopkit.converters.capture.sequences import (
     find_folders,
     overlooked_folders,
     read_sequences,
+    unused_in_sequence,
 )
 from bopkit.converters.capture.shared_placements import SourcedTake, check_shared_placements
-from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.listing import fold
 from bopkit.converters.rigs.board.detection import locate_board
@@ -123,7 +123,7 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
 def _unused(config: Config, sequence: RawSequence, sources: PoseSources) -> list[str]:
     """Name what lies beside the folders of the lights. `SweepFolders.overlooked` names what lies in them."""
     used = [*sequence.folder.glob("[Bb]*[0-9]*"), sequence.folder / CAMERA_FILE, *label_entries(sequence, sources)]
-    return [] if sequence.folder == config.folder.resolve() else unused_entries(sequence.folder, used)
+    return unused_in_sequence(config, sequence.folder, used, is_sequence)
 
 
 def _read_path(

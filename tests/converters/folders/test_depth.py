@@ -1,3 +1,6 @@
+import io
+import shutil
+
 import numpy as np
 import OpenEXR
 import PIL.Image
@@ -119,3 +122,24 @@ def test_a_phones_exr(shared, tmp_path):
     stored = OpenEXR.File(str(tmp_path / "a/depth/3.exr")).channels()["R"].pixels.astype(float) * 1000
     assert found.shape == (1920, 1440)
     np.testing.assert_allclose(found[3::15, 3::15], stored[::2, ::2], atol=0.11)
+
+
+@pytest.mark.parametrize("ending", ["png", "tif"])
+def test_the_last_step_is_no_measurement(raw, ending):
+    steps = np.rint(TRUTH).astype(np.uint16)
+    steps[:9] = 65535
+    PIL.Image.fromarray(steps).save(raw / f"a/depth/0.{ending}")
+    scene, warnings = read(raw)
+    written = np.array(PIL.Image.open(io.BytesIO(scene.frames[0].images["depth"].encoded())))
+    assert not written[:9].any() and np.array_equal(written[9:], steps[9:])
+    assert ending == "tif" or "65535 was stored as 0" in warnings[0]
+
+
+def test_a_preview_beside_the_measurements_is_named(raw):
+    np.save(raw / "a/depth/0.npy", TRUTH)
+    shutil.copy(raw / "a/rgb/0.png", raw / "a/depth/0.png")
+    np.testing.assert_allclose(depth_mm(raw), TRUTH, atol=0.051)
+    assert "left out depth/0.png" in read(raw)[1][0]
+    PIL.Image.fromarray(TRUTH.astype(np.uint16)).save(raw / "a/depth/0.png")
+    with pytest.raises(bopkit.BopkitError, match="are both frame 0"):
+        read(raw)

@@ -2,9 +2,17 @@ import numpy as np
 import pytest
 
 import bopkit
+from bopkit.converters.layouts.bop.capture import Subset
+from bopkit.converters.registry import read_capture
+from bopkit.converters.survey import ImageCache
+from bopkit.labels.pinhole_version import with_jpeg
+from bopkit.model import Options
+from bopkit.storage.digest import digest
+from bopkit.writing.lighter import lightened
 from tests.converters.folders.reading import read
 from tests.converters.test_import import LAYOUTS, write
 from tests.support import read_json, run_cli, tree_hashes
+from tests.support.recordings import PlainSurvey
 from tests.support.truth import write_raw
 
 STEMS = ("3", "4", "5", "6", "9", "10", "11")
@@ -40,10 +48,19 @@ def test_stride_and_jpeg_then_the_whole_and_a_named_merge(tmp_path):
     assert tree_hashes(out / "train") == tree_hashes(whole / "train")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout(layout, tmp_path):
-    write(layout, tmp_path / "raw")
-    assert bopkit.convert(tmp_path / "raw", tmp_path / "out", stride=2, jpeg=True, workers=1).report.ok
-    first, last = sorted({path.name for path in (tmp_path / "out").glob("*/*/rgb/*")})
-    assert (first[-4:], last[-4:], int(last[:-4]) - int(first[:-4])) == (".jpg", ".jpg", 2)
+    write(layout, tmp_path)
+    options = Options(jpeg=True, stride=2, settling_check=False)
+    capture = lightened(read_capture(tmp_path, PlainSurvey(), options, Subset(stride=2), ()), options)
+    frames = [frame for take in capture.takes for scene in take() for frame in scene.frames]
+    first, last = sorted({frame.im_id for frame in frames})
+    assert last - first == 2 and {frame.images["rgb"].suffix for frame in frames} == {".jpg"}
+
+
+def test_a_survey_keeps_colour_in_the_form_in_which_it_is_written(tmp_path):
+    write_raw(tmp_path / "raw", stems=["0"])
+    (frame,) = read(tmp_path / "raw")[0].frames
+    keep = ImageCache.within(tmp_path, jpeg=True)
+    keep(frame.images["rgb"])
+    assert [path.name for path in keep.folder.iterdir()] == [digest(with_jpeg(frame).images["rgb"])]

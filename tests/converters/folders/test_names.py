@@ -239,3 +239,35 @@ def test_real_folders_without_their_tools_files(shared, raw, sample, frames, las
     ((_, footage),) = reference_footage(require_config(raw), survey)
     assert len(footage.frames) == frames and not footage.warnings
     np.testing.assert_array_equal(footage.frames[-1].depth.pixels(), PIL.Image.open(sequence / last_depth))
+
+
+@pytest.mark.parametrize("extra", ["{}.normal.png", "{}_seg.png", "depth_colormap_{}.png", "{}.depth.vis.png"])
+def test_by_products_among_the_frames_are_named_and_not_read(raw, extra):
+    write_raw(raw)
+    before = contents(read(raw)[0])
+    rename(raw / "a", rgb="{}.png", depth="{}.depth.png")
+    for index in range(3):
+        shutil.copy(raw / "a/0.png", raw / "a" / extra.format(index))
+    scene, (warning,) = read(raw)
+    assert contents(scene) == before and extra.format(2) in warning
+
+
+def test_a_side_folder_in_another_style_is_a_sequence_only_once_it_is_listed(raw):
+    write_raw(raw, sequences=["b"])
+    shutil.copytree(raw / "b/rgb", raw / "a_calibration/color")
+    shutil.copytree(raw / "b/depth", raw / "a_calibration/depth")
+    for table in ("", "sequence,split\nb,test\n"):
+        if table:
+            (raw / "sequences.csv").write_text(table)
+        scene, (warning,) = read(raw)
+        assert (scene.sequence, scene.scene_id) == ("b", 0) and "to convert a_calibration too, add a row" in warning
+    edit_text(raw / "sequences.csv", "b,test", "b,test\na_calibration,train")
+    with pytest.raises(bopkit.BopkitError, match=r"a_calibration.*nothing is labelled"):
+        read(raw)
+
+
+def test_folders_of_undeclared_cameras_are_named(raw):
+    write_raw(raw)
+    rename(raw / "a", rgb="left/rgb/{}.png", depth="left/depth/{}.png")
+    with pytest.raises(bopkit.BopkitError, match=r"further down, in left.*\[sensors.left\]"):
+        read(raw)

@@ -1,16 +1,22 @@
+import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import bopkit
+from bopkit.labelling.segmenting import DEFAULT_MODEL
 from tests.support.hub.server import HubServer
 from tests.support.shard_data import write_scene
 from tests.support.sweeps import write_sweep
 
 # No test may reach the real Hub, or use a real login. The clients read these when they are imported.
 _HUB = HubServer()
+# The one exception is the fixture `sam_model`. Workers inherit this variable, as they do the changes below.
+_DOWNLOADING = {name: value for name, value in os.environ.items() if name.startswith("HF_") and "TOKEN" not in name}
+os.environ.setdefault("BOPKIT_TEST_DOWNLOADING", json.dumps(_DOWNLOADING))
 for _name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
     del os.environ[_name]
 os.environ.update(_HUB.environment())
@@ -27,6 +33,18 @@ def shared():
             pytest.fail(reason)
         pytest.skip(reason)
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def sam_model():
+    """The folder of the real model that `segment` uses by default. It is downloaded once, without a login."""
+    if not os.environ.get("CI"):
+        pytest.importorskip("transformers", "5")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    environment |= json.loads(os.environ["BOPKIT_TEST_DOWNLOADING"]) | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+    call = f"snapshot_download({DEFAULT_MODEL!r}, allow_patterns=['config.json', 'model.safetensors'])"
+    code = f"from huggingface_hub import snapshot_download; print({call})"
+    return Path(subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip())
 
 
 @pytest.fixture

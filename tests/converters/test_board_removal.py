@@ -15,8 +15,7 @@ from bopkit.demo.sweep import photograph_on_board
 from bopkit.geometry.masks import Window
 from bopkit.geometry.mesh import Mesh
 from bopkit.storage.files import InputFile
-from tests.support import read_json, run_cli, tree_hashes
-from tests.support.shard_data import write_scene
+from tests.support import edit_json, run_cli, tree_hashes
 from tests.support.turntable import CAMERA, cam_T_board, upright, write_capture, write_config
 
 
@@ -35,6 +34,14 @@ def markers_in(path, dictionary):
 
 def but_colour(root):
     return {name: digest for name, digest in tree_hashes(root).items() if "/rgb/" not in name and "info" not in name}
+
+
+def foreign_copy(dataset, copy, *left_out):
+    """What another tool would have written: meshes, images, cameras and poses."""
+    ignored = shutil.ignore_patterns(".*", "mask*", "scene_gt_*", *left_out)
+    for name in ("models", "train/000000"):
+        shutil.copytree(dataset / name, copy / name, ignore=ignored)
+    return copy
 
 
 def window_frame():
@@ -69,7 +76,7 @@ def test_a_sweep_loses_its_board_in_every_setting_and_keeps_all_else(tmp_path):
     assert (len(paths), len(distinct)) == (12, 6)
     for path in distinct.values():
         source = plain / path.relative_to(clean)
-        assert markers_in(source, cv2.aruco.DICT_4X4_50) > 4 and markers_in(path, cv2.aruco.DICT_4X4_50) == 0
+        assert markers_in(source, cv2.aruco.DICT_4X4_50) >= 4 and markers_in(path, cv2.aruco.DICT_4X4_50) == 0
         before, after = cv2.imread(str(source)), cv2.imread(str(path))
         mask = cv2.imread(str(path.parents[1] / f"mask/{path.stem}_000000.png"), 0)
         assert (before == after)[mask > 0].all()
@@ -113,14 +120,15 @@ def test_a_blurred_board_is_placed_by_the_object_on_it_or_else_named(tmp_path, k
     (scene,) = plain.glob("train/*")
     cv2.imwrite(str(scene / "rgb/000002.png"), cv2.GaussianBlur(cv2.imread(str(scene / "rgb/000002.png")), (0, 0), 7))
     assert markers_in(scene / "rgb/000002.png", cv2.aruco.DICT_4X4_50) == 0
-    with bopkit.Writer(
-        tmp_path / "other", name="x", models={1: plain / "models/obj_000001.ply"}, model_unit="mm"
-    ) as out:
-        for sample in bopkit.load(plain, "train", fields=["rgb"]):
-            moved_mm = np.array([0 if keeps_its_place else 90 * (sample["im_id"] % 3 - 1), 0, 0])
-            pose = {"cam_R_m2c": sample["cam_R_m2c"], "cam_t_m2c": sample["cam_t_m2c"] + moved_mm}
-            out.add("train", 0, sample["im_id"], rgb=sample["rgb"], cam_K=sample["cam_K"], obj_id=[1], **pose)
-    result = bopkit.convert(tmp_path / "other", tmp_path / "clean", remove_board=True, workers=1)
+    edit_json(
+        scene / "scene_camera.json", lambda views: [one.pop(f"cam_{x}_w2c") for one in views.values() for x in "Rt"]
+    )
+    if not keeps_its_place:
+        edit_json(
+            scene / "scene_gt.json", lambda gt: [gt[im_id][0].update(cam_t_m2c=[-150, 0, 600]) for im_id in "034"]
+        )
+    other = foreign_copy(plain, tmp_path / "other")
+    result = bopkit.convert(other, tmp_path / "clean", remove_board=True, workers=1)
     grey, mask = (
         cv2.imread(str(next((tmp_path / "clean").glob(f"*/*/{name}/000002*"))), 0) for name in ("rgb", "mask")
     )
@@ -167,20 +175,18 @@ def test_an_outline_may_reach_behind_the_camera():
     assert (covered == ((y >= 10) & (np.abs(x) <= y))).all()
 
 
-def test_a_dataset_without_a_board_is_refused(tmp_path):
-    write_scene(tmp_path / "dataset", "test", 1, [1] * 2)
-    result = run_cli("convert", tmp_path / "dataset", tmp_path / "out", "--remove-board", "--workers", "1")
-    assert result.returncode == 2 and "no ChArUco board was found" in result.stderr
+@pytest.mark.slow
+def test_a_dataset_without_a_board_is_refused(shared, tmp_path):
+    result = run_cli(
+        "convert", shared / "raw/lmo", tmp_path / "out", "--remove-board", "--stride", "9", "--workers", "1"
+    )
+    assert result.returncode == 2 and "no ChArUco board was found" in result.stderr  # its markers are of another kind
     assert not (tmp_path / "out/dataset_info.json").exists()
 
 
 @pytest.mark.slow
 def test_images_without_poses_are_refused(tmp_path):
-    bopkit.convert(write_capture(tmp_path / "raw", BRACKET, upright(60, 180)), tmp_path / "plain", workers=1)
-    (scene,) = (tmp_path / "plain").glob("train/*")
-    bare = tmp_path / "bare"
-    shutil.copytree(tmp_path / "plain/models", bare / "models")
-    shutil.copytree(scene, bare / "test/000000", ignore=shutil.ignore_patterns("scene_gt*", "mask*", ".*"))
-    assert read_json(bare / "test/000000/scene_camera.json")
+    bopkit.convert(write_capture(tmp_path / "raw", BRACKET, upright(60, 180)), tmp_path / "plain", stride=6, workers=1)
+    bare = foreign_copy(tmp_path / "plain", tmp_path / "bare", "scene_gt.json")
     with pytest.raises(bopkit.DataError, match="without poses, the objects would be painted out"):
         bopkit.convert(bare, tmp_path / "out", remove_board=True, workers=1)

@@ -10,7 +10,7 @@ from bopkit.model import Image
 from bopkit.storage.documents import Document
 
 _WITHIN_SQUARE = np.linspace(0.08, 0.92, 7)
-_PAPER_STEPS = np.arange(0.15, 3, 0.1)  # in squares
+_PAPER_STEPS = np.arange(0.25, 3, 0.1)  # in squares
 _MOST_MISSED_ROWS = 40
 
 
@@ -76,5 +76,5 @@ class _FlatView:
         values = self._at(*((along, beyond) if side % 2 else (beyond, along)))
         changes = np.abs(values[3:] - values[:-3])  # over a short way, since light varies across a sheet
         seen, edges = (~np.isnan(changes)).sum(axis=1), (changes > 0.08 * (self._white - self._ink)).sum(axis=1)
-        ends = _PAPER_STEPS[3:][(seen > 8) & (edges > 0.6 * seen)]
+        ends = _PAPER_STEPS[3:][(seen > 8) & (edges > 0.7 * seen)]
         return round(float(ends[0]), 2) if len(ends) else None

@@ -61,7 +61,8 @@ class _Tally:
         self.measures += other.measures
 
     def add_distances(self, obj_ids: Array, translations_mm: ArrayLike) -> None:
-        self.distances_mm.add(obj_ids, to_four_digits(np.linalg.norm(np.reshape(translations_mm, (-1, 3)), axis=1)))
+        with np.errstate(over="ignore"):
+            self.distances_mm.add(obj_ids, to_four_digits(np.linalg.norm(np.reshape(translations_mm, (-1, 3)), axis=1)))
 
     def add_images(self, images: list[ImageEntries]) -> None:
         poses = [pose for image in images for pose in image.gt or ()]

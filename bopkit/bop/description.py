@@ -77,7 +77,7 @@ def stated_card(values: Document, path: StrPath) -> Document:
 
 def joined_cards(cards: Mapping[str, CardTexts]) -> Document:
     """Make one card of several datasets', by their names. A text that they do not share says whose it is."""
-    joined: Document = {}
+    joined: dict[str, Any] = {}
     for key in CardTexts.__struct_fields__:
         values = {name: getattr(card, key) for name, card in cards.items()}
         if len(distinct := set(values.values())) == 1:

@@ -41,7 +41,7 @@ def write_take(root, split, scene_id, camera_m_s, objects_m_s, *, sensor="", has
                 "obj_id": 1,
                 "cam_R_m2c": rotation,
                 "cam_t_m2c": (
-                    cam_R_world @ ([300 * number, 1000 * speed * seconds, 900 + jump_mm] - camera_mm)
+                    cam_R_world @ ([300 * number + 40 * scene_id, 1000 * speed * seconds, 900 + jump_mm] - camera_mm)
                 ).tolist(),
                 **({"instance_id": number} if has_ids else {}),
             }

@@ -81,13 +81,13 @@ class AddedScenes:
         return Capture(config.values["name"], self._about(config), models, takes, splits, warnings)
 
     def _about(self, config: Config) -> Document:
-        known = carried_about([self.source]) if self.source and self.has_copies else _UNSOURCED
-        labels: Document = known["labels"]  # type: ignore[assignment]
+        known: Document = carried_about([self.source]) if self.source and self.has_copies else _UNSOURCED
+        labels = known["labels"]
         stated = replace(config, values={**config.values, "rig": known.get("rig")}).about(labels["poses"])
-        stated["card"] = known.get("card", {}) | stated.get("card", {})
+        card = {key: value for about in (known, stated) for key, value in about.get("card", {}).items()}
         return {
             **known,
-            **{key: value for key, value in stated.items() if value},
+            **{key: value for key, value in {**stated, "card": card}.items() if value},
             "labels": {**labels, **stated["labels"]},
         }
 

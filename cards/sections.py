@@ -202,7 +202,10 @@ def _parts(facts: Facts, measured: Document) -> list[tuple[str, Document]]:
 
 
 def _depth_fit(facts: Facts) -> str:
-    modes = facts.accuracy.get("depth_by_mode") or filter(None, [facts.accuracy.get("depth")])
+    main, modes = facts.accuracy.get("depth"), facts.accuracy.get("depth_by_mode", [])
+    if main and "brightness" in main:
+        main = {**main, "depth_mode": f"{main['depth_mode']}, at {main['brightness']}% light"}
+    modes = [main, *modes] if main and main not in modes else modes
     rows = [
         [name, mode["depth_mode"], int(part["pixels"]), _left_out(part), *(f"{part[key]:.2f}" for key in _DIFFERENCES)]
         for mode in modes

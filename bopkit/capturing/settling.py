@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -62,17 +63,18 @@ def _thumbnail(camera: RealSense) -> Array:
 def _differ(first: Array, second: Array, share: float, patch_levels: float) -> bool:
     """Tell whether the whole picture has changed by a `share` of its level, or a part of it by `patch_levels`."""
     level, other = float(first.mean()), float(second.mean())
-    return abs(level - other) > 0.2 + share * level or np.count_nonzero(np.abs(first - second) > patch_levels) >= 3
+    patches = int(np.count_nonzero(np.abs(first - second) > patch_levels))
+    return abs(level - other) > 0.2 + share * level or patches >= 3
 
 
 def _steady(camera: RealSense, what: str, frames: int) -> Array:
     """Wait until both halves of a run of `frames` look alike, and return its end. Means even out flicker and noise."""
-    earlier, later = (sum(_thumbnail(camera) for _ in range(frames // 2)) for _ in range(2))
-    for _ in range(_MOST_UNSTEADY // (frames // 2)):
-        first, second = np.divide(earlier, frames // 2), np.divide(later, frames // 2)
-        if not _differ(first, second, 0.005, 4):
-            return np.asarray(second)
-        earlier, later = later, sum(_thumbnail(camera) for _ in range(frames // 2))
+    halves = (
+        np.mean([_thumbnail(camera) for _ in range(frames // 2)], axis=0) for _ in range(2 * _MOST_UNSTEADY // frames)
+    )
+    for earlier, later in pairwise(halves):
+        if not _differ(earlier, later, 0.005, 4):
+            return np.asarray(later)
     hint = f"Keep daylight, screens and people out of its view. {RESUME}"
     raise BopkitError(f"the picture did not come to rest after {what}", hint)
 

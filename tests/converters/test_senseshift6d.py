@@ -52,6 +52,8 @@ def test_table_3_pools_training_and_test_poses_at_b50_in_mode_1(tmp_path):
     (out / "label_accuracy.json").unlink()
     bopkit.annotate(out, workers=1)
     assert read_json(out / "label_accuracy.json")["depth"] == report
+    bopkit.shard(out, tmp_path / "shards", splits=["test_def"], workers=1)
+    assert f"1, at 50% light | {len(errors):,}" in (tmp_path / "shards/README.md").read_text(encoding="utf-8")
 
 
 def test_a_folder_that_lacks_a_pose_is_named_and_stops_nothing(raw):
@@ -103,4 +105,11 @@ def test_the_downloads_zips_are_to_be_unpacked(tmp_path, names):
     for name in names:
         zipfile.ZipFile(tmp_path / "raw" / name, "w").close()
     with pytest.raises(bopkit.BopkitError, match="Unpack them all into one folder"):
+        convert(tmp_path / "raw")
+
+
+def test_grids_in_a_raw_capture_still_need_the_rig(tmp_path):
+    (tmp_path / "raw").mkdir()
+    (tmp_path / "raw/capture.toml").write_text('protocol = "senseshift6d"')
+    with pytest.raises(bopkit.BopkitError, match='Add rig = "sweep"'):
         convert(tmp_path / "raw")

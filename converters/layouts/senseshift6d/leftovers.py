@@ -22,7 +22,7 @@ _MOST_NAMED = 12
 
 def unused_in_scenes(top: Path, scenes: Sequence[Path], used: Collection[Path]) -> list[str]:
     """Name each entry once, however many scenes have it. `used` are the folders of images that a grid takes."""
-    taken, settings, others = {folder.resolve() for folder in used}, set(), set()
+    taken, settings, others = {folder.resolve() for folder in used}, set[str](), set[str]()
     for scene in scenes:
         others |= {name for name in list_names(scene) if name.lower() not in _READ}
         for kind in _IMAGES:

@@ -69,6 +69,12 @@ class SpotCheckServer(LoopbackServer):
         store, answers = self._check.store, self._check.answers
         return {
             "name": store.info.name,
+            "scenes": {
+                f"{split.name}/{scene_id}": f"{split.name}/{scene_id} ({scene.sequence})"
+                for split in store.splits.values()
+                for scene_id, scene in split.scenes.items()
+                if scene.sequence
+            },
             "objects": [
                 {
                     "id": obj_id,

@@ -84,9 +84,8 @@ export async function showTask(state) {
   $("subject").textContent = copies > 1 ? `${name}, ${copy + 1} of ${copies}` : name;
   refill($("wanted"), [isOpen(task) ? "Click on " : task.pixel ? "You clicked on " : "You skipped ", element("strong", {}, keypoint)]);
   $("advice").textContent = [
-    "Skip it if you cannot see it.",
+    is_symmetric ? "Any place that looks the same will do. Skip it if you see none." : "Skip it if you cannot see it, or cannot tell it from another place.",
     copies > 1 && `Take any ${name}${copy ? " that has no clicks yet" : ""}, and stay with it for all its points.`,
-    is_symmetric && "Any place that looks the same will do.",
   ].filter(Boolean).join(" ");
   const pins = sharing(task, "frame").filter(({ pixel }) => pixel).map((each) => {
     const isOwn = each.question.obj_id === obj_id && each.question.copy === copy;

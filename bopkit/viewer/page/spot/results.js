@@ -1,7 +1,7 @@
 // The figures so far. Asking for them also writes them into label_accuracy.json.
 import { post } from "../api.js";
 import { $, counted, dim, element, note, number, refill, tableRow } from "../common.js";
-import { objectOf } from "./check.js";
+import { check, objectOf } from "./check.js";
 
 const fixed = (value, unit = "") => `${value.toFixed(2)}${unit}`;
 const table = (header, rows) => element("table", {}, tableRow("th", header), ...rows);
@@ -31,7 +31,7 @@ const offsets = ({ overall, scenes }) => [
   element("h2", {}, "Time offset"),
   note("How much later the labels should be taken, with its 95% interval. For an ego capture, put the last column into sequences.csv and convert again."),
   table(["", "frames", "offset", "error before", "error after", "time_offset_ms"],
-    [offsetRow("all scenes", overall), ...scenes.map((fit) => offsetRow(`${fit.split} / ${fit.scene_id}`, fit))]),
+    [offsetRow("all scenes", overall), ...scenes.map((fit) => offsetRow(check.scenes[`${fit.split}/${fit.scene_id}`] ?? `${fit.split}/${fit.scene_id}`, fit))]),
 ];
 
 export async function showResults() {

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 
 from bopkit.cards.markdown import condition_text, section, table
-from bopkit.errors import counted
 from bopkit.storage.documents import Document
 
 _MOST_VALUES = 12  # of one condition; label_accuracy.json has them all
@@ -31,11 +30,11 @@ def reprojection(accuracy: Document, object_names: Mapping[int, str]) -> str:
         return ""
     clicks, on_page = int(figures["overall"]["clicks"]), int(figures["clicks_on_page"])
     ways = {"clicked with the labels hidden": on_page, "supplied by a program": clicks - on_page}
+    ways["skipped"] = int(figures["skipped"])
     text = (
         "The distance from keypoints in a random sample of frames to where the poses put them, through each frame's "
-        f"own camera. Of {counted(clicks + int(figures['skipped']), 'keypoint')}, "
-        + "".join(f"{count:,} were {way}, " for way, count in ways.items() if count)
-        + f"and {int(figures['skipped']):,} were skipped. The sample gives each set of conditions an equal share. "
+        f"own camera. Keypoints {'; '.join(f'{way}: {count:,}' for way, count in ways.items() if count)}. "
+        "The sample gives each set of conditions an equal share. "
         "On a symmetric object, the nearest place that looks the same counts. The figures include the error of marking."
     )
     rows = [

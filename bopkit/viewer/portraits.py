@@ -61,7 +61,9 @@ class Portrait:
     def _facing(self, camera: Pinhole, point_mm: Floats) -> Floats:
         """Return a slanting turn that shows a point, if any does."""
         forwards = unit(np.array(list(product((-1.0, -0.4, 0.4, 1.0), repeat=3))))
-        forwards = forwards[np.argsort(forwards @ (point_mm - self.centre_mm))]
+        sides_mm = np.ptp(self._corners_mm, axis=0)
+        breadths = np.abs(forwards) @ unit(np.roll(sides_mm, 1) * np.roll(sides_mm, 2))  # a rod is not shown end on
+        forwards = forwards[np.argsort(forwards @ unit(point_mm - self.centre_mm) - 2 * breadths)]
         rights = unit(np.cross(forwards, (0, 0, 1)))
         turns = list(np.stack([rights, np.cross(forwards, rights), forwards], axis=1))
         clear = (turn for turn in turns if not self._marks(self._placed(turn), camera, point_mm[None])[0]["is_hidden"])

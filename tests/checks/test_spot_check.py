@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -142,6 +143,17 @@ def test_annotate_still_measures_and_then_follows_edited_poses(tmp_path):
     moved = read(tmp_path / "label_accuracy.json")["spot_check"]["overall"]
     depths_mm = np.array([*check.keypoints[1].values()]) @ box_pose(0)[0][2] + 500
     assert moved["mean_px"] == pytest.approx(np.mean(300 * 10 / depths_mm), abs=0.01)
+
+
+@pytest.mark.slow
+def test_clicks_serve_a_subset_in_another_folder(tmp_path):
+    click_all(bopkit.SpotCheck(write_boxes(tmp_path / "data", frames=4)), true_box_pixel)
+    convert = partial(bopkit.convert, tmp_path / "data", tmp_path / "out", stride=2, workers=1)
+    assert "left out spot_check.json; copy it" in " ".join(convert().warnings)
+    shutil.copy(tmp_path / "data/spot_check.json", tmp_path / "out")
+    assert "leaves out 6 clicks" in " ".join(convert().warnings)
+    overall = read(tmp_path / "out/label_accuracy.json")["spot_check"]["overall"]
+    assert overall["frames"] == 2 and overall["mean_px"] < 0.01
 
 
 @pytest.mark.slow

@@ -11,9 +11,9 @@ import bopkit
 from bopkit.checks.spot.motion import PixelPath
 from bopkit.checks.spot.time_offset import fit_offsets
 from bopkit.demo import ego
-from tests.support.simulated_clicks import click_all, ego_pixel, write_ego_capture
+from tests.support.simulated_clicks import LATE_MS, click_all, ego_pixel, write_ego_capture
 
-LATE_MS, MOVED_MM, NOISE_PX = 9.0, (0, 12, 0), 0.5
+MOVED_MM, NOISE_PX = (0, 12, 0), 0.5
 NOISE_MEAN_PX = NOISE_PX * np.sqrt(np.pi / 2)
 
 
@@ -39,16 +39,15 @@ def test_a_planted_pose_error_and_time_offset_are_found_and_then_put_right(tmp_p
     write_ego_capture(raw)
     misplace_bat(raw, MOVED_MM)
     convert(raw)
-    check = bopkit.SpotCheck(out, frames=60)
-    true_pixel = partial(ego_pixel, check.store, late_ms=LATE_MS)
+    check = bopkit.SpotCheck(out, frames=30)
+    true_pixel = partial(ego_pixel, check.store)
     bat = [each for each in check.questions if each.obj_id == 1]
     first = click_all(check, true_pixel, NOISE_PX)
-    misses = [true_pixel(each) - ego_pixel(check.store, each, moved_mm=MOVED_MM) for each in bat]
+    misses = [true_pixel(each) - true_pixel(each, early_ms=LATE_MS, moved_mm=MOVED_MM) for each in bat]
     assert first["objects"]["1"]["mean_px"] == pytest.approx(np.linalg.norm(misses, axis=1).mean(), abs=0.25)
     fit = first["time_offset"]["overall"]
     assert abs(fit["time_offset_ms"] - LATE_MS) < fit["uncertainty_ms"] < 1.5
     assert all(abs(own["offset_ms"] - LATE_MS) < own["uncertainty_ms"] for own in first["time_offset"]["scenes"])
-    assert convert(raw).frames_written == 0 and figures_in(out) == first
 
     header, *rows = (raw / "sequences.csv").read_text().split()
     lines = [f"{header},time_offset_ms", *(f"{row},{fit['time_offset_ms']}" for row in rows)]
@@ -75,11 +74,11 @@ def test_a_planted_pose_error_and_time_offset_are_found_and_then_put_right(tmp_p
         assert figures_in(folder) == last and not list(folder.rglob("spot_check*"))
     assert "im_id" not in json.dumps(last) and "pixel" not in json.dumps(last)
     card = (tmp_path / "shards/README.md").read_text()
-    assert f"| all | 60 | 420 | {last['overall']['mean_px']:.2f} |" in card and "| scenario = sports | 30 |" in card
-    assert "420 were supplied by a program" in card and "no measurement of its labels" not in card
+    assert f"| all | 30 | 210 | {last['overall']['mean_px']:.2f} |" in card and "| scenario = sports | 15 |" in card
+    assert "supplied by a program: 210." in card and "no measurement of its labels" not in card
 
     shutil.move(out / "spot_check.json", tmp_path)
-    convert(raw)
+    assert convert(raw).frames_written == 0
     assert "spot_check" not in (out / "label_accuracy.json").read_text()
 
 

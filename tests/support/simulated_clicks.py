@@ -1,15 +1,18 @@
 """Simulated clicks for the spot check, from poses and projections that are known in closed form."""
 
+from functools import cache
+from unittest.mock import patch
+
 import cv2
 import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-import bopkit
 from bopkit.demo import ego
+from bopkit.demo.recordings import write_vrs
 from tests.support.handmade import write_json
 
-RATE_HZ, FIRST_S = 30, ego.START_S + 1.2
+RATE_HZ, FIRST_S, LATE_MS = 30, ego.START_S + 1.2, 9
 TAKES = {"batting": ego.SimulatedTake(0, duration_s=15), "repair": ego.SimulatedTake(1, duration_s=15)}
 CAN_BODIES = ("CanRight", "CanLeft")  # not in the order of the labels
 
@@ -19,10 +22,16 @@ BOX_MM = np.array([[x, y, z] for x in (10, 90) for y in (-25, 25) for z in (-15,
 _FACES = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
 
 
-def write_ego_capture(raw, frames=36):
+def write_ego_capture(raw, frames=20):
+    """Every picture is exposed `LATE_MS` after its timestamp."""
+
+    def stamped_early(path, camera, device_T_cam, times_ns, images):
+        write_vrs(path, camera, device_T_cam, [time_ns - LATE_MS * 10**6 for time_ns in times_ns], images)
+
     ego.write_description(raw, {"batting": "train,sports,normal,no", "repair": "test,maintenance,low,no"})
-    for name, take in TAKES.items():
-        ego.write_sequence(raw / name, take, FIRST_S + np.arange(frames) / RATE_HZ, {}, 1.0)
+    with patch.object(ego, "write_vrs", stamped_early):
+        for name, take in TAKES.items():
+            ego.write_sequence(raw / name, take, FIRST_S + np.arange(frames) / RATE_HZ, {}, 1.0)
 
 
 def fisheye_pixel(point_cam):
@@ -35,11 +44,16 @@ def fisheye_pixel(point_cam):
     return ego.CAMERA.fx * at + (ego.CAMERA.cx, ego.CAMERA.cy)
 
 
-def ego_pixel(store, question, late_ms=0.0, moved_mm=(0, 0, 0)):
-    """Where a keypoint truly is, if the picture was exposed so much after its timestamp."""
-    take = TAKES[store.split(question.split).scenes[question.scene_id].sequence]
-    time_s = FIRST_S + question.im_id / RATE_HZ + late_ms / 1000
-    (cam_T_mesh,) = ego.cam_T_mesh(take, "Bat" if question.obj_id == 1 else CAN_BODIES[question.copy], np.r_[time_s])
+@cache
+def _cam_T_mesh(sequence, body, time_s):
+    return ego.cam_T_mesh(TAKES[sequence], body, np.r_[time_s])[0]
+
+
+def ego_pixel(store, question, early_ms=0, moved_mm=(0, 0, 0)):
+    """Where a keypoint truly is in a picture, or where a label that is early or misplaced has it."""
+    sequence = store.split(question.split).scenes[question.scene_id].sequence
+    body = "Bat" if question.obj_id == 1 else CAN_BODIES[question.copy]
+    cam_T_mesh = _cam_T_mesh(sequence, body, FIRST_S + question.im_id / RATE_HZ - early_ms / 1000)
     (shift_mm,) = (entry.shift_mm for entry in store.info.objects if entry.id == question.obj_id)
     return fisheye_pixel(cam_T_mesh[:3, :3] @ (np.subtract(question.point_mm, shift_mm) + moved_mm) + cam_T_mesh[:3, 3])
 
@@ -92,5 +106,5 @@ def _entry(rotation, place_mm):
     return {"obj_id": 1, "cam_R_m2c": rotation.ravel().tolist(), "cam_t_m2c": place_mm.tolist()}
 
 
-def true_box_pixel(question: bopkit.SpotQuestion):
+def true_box_pixel(question):
     return box_pixel(question.im_id, question.point_mm, question.copy)

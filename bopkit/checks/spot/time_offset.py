@@ -65,7 +65,7 @@ def fit_offsets(groups: Sequence[Sequence[PixelPath]]) -> list[Document]:
         else:
             figures = {"offset_ms": offset_ms, "uncertainty_ms": reach_ms}
             figures |= {"mean_px_before": before_px[own].mean(), "mean_px_after": after_px[own].mean()}
-            fit |= {name: round(float(value), 2) for name, value in figures.items()}
+            fit |= {name: round(float(value), 2) + 0.0 for name, value in figures.items()}  # and never -0.0
         fits.append(fit)
     return fits
 

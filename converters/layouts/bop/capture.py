@@ -197,6 +197,8 @@ def _warnings(sources: Sequence[SceneFolders]) -> Iterator[str]:
     for source in sources:
         if strays := sorted(path.relative_to(source.root).as_posix() for path in source.root.glob("*/*/gt.yml")):
             yield f"{source.root}: read BOP's JSON files, and left out {some(strays, 3)} and any info.yml"
+        if source.has(layout.SPOT_CHECK):
+            yield f"{source.root}: left out {layout.SPOT_CHECK}; copy it into the output to keep using its clicks"
     if len(licenses := _distinct(info.license for info in _infos(sources))) > 1:
         stated = some(name or "none stated" for name in licenses)
         yield f"the licences differ ({stated}), so the result has none until you set one in {layout.DATASET_INFO}"

@@ -37,7 +37,7 @@ PLACED = [(BRACKET, (-120, -30, 600)), (BLOCK, (60, -50, 600)), (BLOCK, (140, 60
 
 
 class ColourKey:
-    """Stands in for the model where only the bookkeeping is tested. It takes whatever has a strong colour and touches a box."""
+    """Stands in for the model in tests of bookkeeping. It takes whatever has a strong colour and touches a box."""
 
     def __init__(self):
         self.pictures, self.most_pictures = [], None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,9 +31,9 @@ class Sam:
             raise BopkitError("segmenting needs an extra", 'Run: pip install "bopkit[segment]"') from None
 
         verbosity = logging.get_verbosity()
-        logging.set_verbosity_error()  # or it warns that the checkpoint also holds the parts for video
+        logging.set_verbosity(logging.ERROR)  # or it warns that the checkpoint also holds the parts for video
         try:
-            network, loaded = Sam2Model.from_pretrained(model, output_loading_info=True)
+            network, loaded = cast(Any, Sam2Model.from_pretrained(model, output_loading_info=True))
         except Exception as error:  # of the network, the Hub or a damaged file
             cause = str(error).strip().partition("\n")[0]
             raise BopkitError(f"cannot load the model {model}: {cause}", _MODEL_HINT) from None
@@ -41,7 +42,7 @@ class Sam:
         if loaded["missing_keys"]:  # which would have been filled with random numbers
             raise BopkitError(f"{model} is not a SAM 2 model", _MODEL_HINT)
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._network = torch.nn.Module.to(network, self._device)
+        self._network = network.to(self._device)
         self._side_px = network.config.prompt_encoder_config.image_size
 
     def masks(self, rgb: Array, boxes: Sequence[Window]) -> Iterator[Bools]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bopkit.converters.rigs.board.removal.pattern import LEAST_MARKERS
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.poses import is_out_of_view
+from bopkit.geometry.poses import is_out_of_view, transform_points
 from bopkit.model import Frame
 from bopkit.storage.documents import Document
 
@@ -24,10 +24,10 @@ class BoardOutline(NamedTuple):
 
 def board_outlines(frames: Sequence[Frame], sightings: Sequence[Document]) -> list[BoardOutline]:
     """Outline the board in each of a camera's views. Where few markers show, it is carried over from other views."""
-    enough = max(LEAST_MARKERS, max(sighting["markers"] for sighting in sightings) / 3)
-    firm = [view for view, sighting in enumerate(sightings) if sighting["markers"] >= enough]
-    if not firm:
+    if not (most := max(sighting["markers"] for sighting in sightings)):
         return [BoardOutline([], False)] * len(frames)
+    enough = max(min(LEAST_MARKERS, most), most / 3)
+    firm = [view for view, sighting in enumerate(sightings) if sighting["markers"] >= enough]
     sheet = _sheet([sightings[view] for view in firm])
     homographies = {view: np.array(found["homography"]) for view, found in enumerate(sightings) if found["markers"]}
     carried = _carried(frames, {view: homographies[view] for view in firm}, sheet) if len(firm) < len(frames) else {}
@@ -48,7 +48,7 @@ def _sheet(sightings: Sequence[Document]) -> Floats:
     reaches = np.array([sighting["squares"] for sighting in sightings]) * outwards
     papers = np.array([sighting["paper"] for sighting in sightings], float)
     least = reaches.max(axis=0) + _LEAST_PAPER_SQUARES
-    edges = np.ma.median(np.ma.masked_invalid(reaches + papers), axis=0).filled(least)
+    edges = np.nanmedian(np.where(np.isnan(papers).all(axis=0), least, reaches + papers), axis=0)
     left, top, right, bottom = outwards * (np.maximum(edges, least) + _SPARE_SQUARES)
     return np.array([[left, top, 1], [right, top, 1], [right, bottom, 1], [left, bottom, 1]])
 
@@ -67,9 +67,9 @@ def _carried(frames: Sequence[Frame], firm: dict[int, Floats], sheet: Floats) ->
         views = [view for view in firm if view in cam_T_anchor]
         planes = [np.linalg.solve(matrices[view], firm[view]) for view in views]
         corners_mm = _fixed_corners(np.array(planes), np.array([cam_T_anchor[view] for view in views]), sheet)
-        for view, pose in cam_T_anchor.items() if corners_mm is not None else ():
-            if view not in firm:
-                carried.setdefault(view, (corners_mm @ pose[:3, :3].T + pose[:3, 3]) @ matrices[view].T)
+        if corners_mm is not None:
+            for view in cam_T_anchor.keys() - firm.keys():
+                carried.setdefault(view, transform_points(cam_T_anchor[view], corners_mm) @ matrices[view].T)
     return carried
 
 

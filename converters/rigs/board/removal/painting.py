@@ -8,7 +8,7 @@ import numpy as np
 from bopkit.codecs import png
 from bopkit.codecs.images import ComputedImage
 from bopkit.geometry.arrays import Array, Bools, Floats
-from bopkit.geometry.masks import NO_PIXELS, Mask, Window
+from bopkit.geometry.masks import NO_PIXELS, Window
 from bopkit.model import Image
 
 _SURROUNDINGS_PX = 32
@@ -51,18 +51,14 @@ class PaintedOver(ComputedImage):
         reach = _SURROUNDINGS_PX
         window = Window(left - reach, top - reach, right + reach, bottom + reach)
         window = window.intersection(Window(0, 0, *region.shape[::-1]))
-        is_filled, is_object = (_within(mask, window) for mask in (region, png.decode_mask(self.objects)))
+        is_filled, is_object = (mask.pixels()[window.slices] for mask in (region, png.decode_mask(self.objects)))
         if is_filled.any():
             part = np.atleast_3d(pixels[window.slices])
-            np.copyto(part, _fill(part, ~(is_filled | is_object), is_filled, self.region), where=is_filled[..., None])
+            np.copyto(part, _fill(part, ~(is_filled | is_object), is_filled), where=is_filled[..., None])
         return pixels
 
 
-def _within(mask: Mask, window: Window) -> Bools:
-    return mask.pixels()[window.slices]
-
-
-def _fill(pixels: Array, is_known: Bools, is_filled: Bools, seed: bytes) -> Array:
+def _fill(pixels: Array, is_known: Bools, is_filled: Bools) -> Array:
     """Return (H, W, channels) pixels that go on smoothly from the known ones, with as much grain as those have."""
     import cv2
 
@@ -76,7 +72,7 @@ def _fill(pixels: Array, is_known: Bools, is_filled: Bools, seed: bytes) -> Arra
     steps = np.abs(np.diff(pixels[::8, :, 0].astype(np.float32)))[is_known[::8, 1:] & is_known[::8, :-1]]
     grain = _MAD_TO_DEVIATION * float(np.median(steps)) / 2**0.5 if len(steps) else 0.0
     if grain:
-        random = np.random.default_rng(len(seed))
+        random = np.random.default_rng(int(small.sum()))  # the same for the same image, and another for the next
         fill += grain * random.standard_normal((height, width, 1), np.float32)
     return np.rint(fill, out=fill).clip(0, np.iinfo(pixels.dtype).max, out=fill).astype(pixels.dtype)
 
@@ -90,7 +86,8 @@ def _spread(weighted: Floats, weights: Floats) -> Floats:
         return weighted / weights
     coarse = _spread(*(np.atleast_3d(cv2.pyrDown(layer)) for layer in (weighted, weights)))
     trust = np.minimum(2 * weights, 1)
-    return trust * weighted / np.maximum(weights, 1e-12) + (1 - trust) * _resized(coarse, (width, height))
+    whole: Floats = trust * weighted / np.maximum(weights, 1e-12) + (1 - trust) * _resized(coarse, (width, height))
+    return whole
 
 
 def _resized(layer: Floats, size: tuple[int, int]) -> Floats:

@@ -15,7 +15,7 @@ from bopkit.model import Image
 LEAST_MARKERS = 4  # that tell a board's layout, and fix its place well
 # A family's smaller dictionaries are the beginning of its largest.
 _FAMILIES = ("4X4_1000", "5X5_1000", "6X6_1000", "7X7_1000", "ARUCO_ORIGINAL", "ARUCO_MIP_36h12")
-_FAMILIES_OF_TAGS = ("APRILTAG_36h11", "APRILTAG_36h10", "APRILTAG_25h9", "APRILTAG_16h5")
+_APRIL_FAMILIES = ("APRILTAG_36h11", "APRILTAG_36h10", "APRILTAG_25h9", "APRILTAG_16h5")
 _MOST_COLUMNS = 40
 _MISFIT_SQUARES = 0.12
 _UNIT_CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])  # in OpenCV's order
@@ -33,7 +33,8 @@ class BoardPattern(NamedTuple):
     def centres(self, ids: Ints) -> Floats:
         odd = self.columns % 2
         rows, columns = np.divmod(2 * (ids + self.skipped) + odd * self.starts_black, self.columns)
-        return np.column_stack([columns + (1 - odd) * ((rows + self.starts_black) % 2), rows]) + 0.5
+        centres: Floats = np.column_stack([columns + (1 - odd) * ((rows + self.starts_black) % 2), rows]) + 0.5
+        return centres
 
     def is_white(self, x: Ints, y: Ints) -> Bools:
         white: Bools = (x + y) % 2 == self.starts_black
@@ -74,7 +75,7 @@ def _attempts(images: Sequence[Image]) -> Iterator[tuple[Array, int]]:
 
 def find_pattern(images: Sequence[Image]) -> tuple[int, BoardPattern] | None:
     """Return the layout that pictures of one view show, with the number of markers that bear it out."""
-    for family in (*_FAMILIES, *_FAMILIES_OF_TAGS):
+    for family in (*_FAMILIES, *_APRIL_FAMILIES):
         markers, best = find_markers(f"DICT_{family}", images), None
         for pattern in _candidates(f"DICT_{family}") if len(markers.ids) >= LEAST_MARKERS else ():
             count, side = _support(pattern, markers)

@@ -49,17 +49,21 @@ def without_board(capture: Capture, survey: Survey, raw: Path) -> Capture:
         raise BopkitError("no ChArUco board was found, so there is none to remove", hint, raw)
     usual = Counter(filter(None, patterns)).most_common(1)[0][0]
     meshes = {model.obj_id: model.mesh for model in capture.objects}
-    takes, unsure = [], list[str]()
+    takes, unsure, boardless = [], list[str](), list[str]()
     for take, its, pattern in zip(capture.takes, views, patterns, strict=True):
         outlines = _outlines(its, pattern or usual, survey)
         for key, view in its.items():
             if outlines[key].quads and view.frame.instances is None:
                 hint = "Use the dataset that has its labels, or choose other splits with --split."
                 raise DataError("without poses, the objects would be painted out with the board", hint, raw, view.place)
-        unsure += (view.place for key, view in its.items() if not outlines[key].is_sure)
+        if any(outline.quads for outline in outlines.values()):
+            unsure += (view.place for key, view in its.items() if not outlines[key].is_sure)
+        else:
+            boardless += dict.fromkeys(view.place.rpartition("/")[0] for view in its.values())
         takes.append(partial(_read_take, take, outlines, meshes))
     cause = f"little or nothing of the board was found in {counted(len(unsure), 'view')}, where some of it may remain"
     warnings = [f"{raw}: {cause}: {some(unsure, 10)}; `convert --drop` leaves images out"] if unsure else []
+    warnings += [f"{raw}: no board was found in {some(boardless)}, whose images are unchanged"] if boardless else []
     about = {**capture.about, "labels": {**capture.about.get("labels", {}), "images": _WORDS}}
     return replace(capture, about=about, takes=takes, warnings=[*capture.warnings, *warnings])
 

@@ -17,7 +17,7 @@ from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SceneTable
 from bopkit.cards.statistics.coverage import as_seen, describe_coverage
 from bopkit.cards.statistics.figures import ConditionCounts, draw_figures
-from bopkit.cards.statistics.measuring import ImageEntries, StreamMeasure, StreamMeter
+from bopkit.cards.statistics.measuring import ParsedImage, StreamMeasure, StreamMeter
 from bopkit.cards.statistics.spreads import Spreads, count_values, to_four_digits
 from bopkit.cards.statistics.summing import DatasetStatistics, sum_up
 from bopkit.errors import BopkitError, DataError, located
@@ -64,7 +64,7 @@ class _Tally:
         with np.errstate(over="ignore"):
             self.distances_mm.add(obj_ids, to_four_digits(np.linalg.norm(np.reshape(translations_mm, (-1, 3)), axis=1)))
 
-    def add_images(self, images: list[ImageEntries]) -> None:
+    def add_images(self, images: list[ParsedImage]) -> None:
         poses = [pose for image in images for pose in image.gt or ()]
         obj_ids = np.array([pose["obj_id"] for pose in poses], int)
         self.annotated += sum(image.gt is not None for image in images)
@@ -251,7 +251,7 @@ def _tally_scene(task: tuple[SceneFolder, bool]) -> _Tally:
     return tally
 
 
-def _parse(tables: dict[str, SceneTable], im_ids: list[int]) -> list[ImageEntries]:
+def _parse(tables: dict[str, SceneTable], im_ids: list[int]) -> list[ParsedImage]:
     def entries(kind: str) -> dict[int, Any]:
         listed = [im_id for im_id in im_ids if im_id in tables[kind].entries] if kind in tables else []
         return dict(zip(listed, tables[kind].parse(listed), strict=True)) if listed else {}
@@ -259,7 +259,7 @@ def _parse(tables: dict[str, SceneTable], im_ids: list[int]) -> list[ImageEntrie
     cameras, poses, infos = {}, entries("gt"), entries("gt_info")
     with suppress(DataError):  # the labels are worth counting all the same
         cameras = entries("camera")
-    return [ImageEntries(im_id, cameras.get(im_id, {}), poses.get(im_id), infos.get(im_id)) for im_id in im_ids]
+    return [ParsedImage(im_id, cameras.get(im_id, {}), poses.get(im_id), infos.get(im_id)) for im_id in im_ids]
 
 
 def _describe_split(split: StoredSplit, tally: _Tally) -> SplitSummary:

@@ -68,7 +68,7 @@ class CardTexts(Struct, frozen=True):
 
 def stated_card(values: Document, path: StrPath) -> Document:
     """Check the `card` that a user gives in this file, and return the values that are not empty."""
-    hint = "docs/card.md shows each key of the card with a value."
+    hint = 'Write it as docs/card.md shows, with a version like "1.0.0", a date like "2026-05-01" and an http(s) URL.'
     schemas.require("dataset_info", {"card": values}, path, hint)
     with located(path):
         as_struct(values, CardTexts)

@@ -24,7 +24,7 @@ _POSE = ("cam_R_m2c", "cam_t_m2c")
 _NO_MATCH = 1e12  # in square pixels
 
 
-class _Identity(NamedTuple):
+class _Likeness(NamedTuple):
     """What an instance is recognised by in the next image."""
 
     obj_id: int
@@ -32,7 +32,7 @@ class _Identity(NamedTuple):
     corners_px: Any  # (2, 2), of its box in the whole image; NaN without one
 
     @classmethod
-    def of(cls, target: _Dict) -> "_Identity":
+    def of(cls, target: _Dict) -> "_Likeness":
         x, y, width, height = as_array(target.get("bbox_visib", [np.nan] * 4))
         image_T_crop = np.linalg.inv(as_array(target.get("crop_T_image", np.eye(3))))
         corners_px = np.array([[x, y, 1], [x + width, y + height, 1]]) @ image_T_crop[:2].T
@@ -95,11 +95,11 @@ def track(
     if max_step is not None and not max_step >= 1:
         raise BopkitError(f"max_step is {max_step}", "Give 1 or more.")
     estimator, (samples, usual_steps) = _Estimator(coarse, refine, strategy, threshold), _in_time_order(data)
-    last: dict[_Stream, tuple[int, list[_Identity], list[_Dict | None]]] = {}
+    last: dict[_Stream, tuple[int, list[_Likeness], list[_Dict | None]]] = {}
     estimates, gaps = [], []
     for (scene_id, sensor, im_id), of_image in groupby(samples, _image_of):
         stream, targets = (scene_id, sensor), [target for sample in of_image for target in _targets(sample)]
-        identities, previous = list(map(_Identity.of, targets)), dict[int, _Dict | None]()
+        likenesses, previous = list(map(_Likeness.of, targets)), dict[int, _Dict | None]()
         if stream in last:
             last_id, known, poses = last[stream]
             if im_id <= last_id:
@@ -107,15 +107,15 @@ def track(
                 raise BopkitError(cause, "Give the samples in order, or a dataset from `load` without shuffle.")
             gaps.append(im_id - last_id > (max_step or usual_steps.get(stream, 1)))
             if not gaps[-1] and strategy != "per-frame":
-                previous = {now: poses[before] for now, before in _matches(identities, known)}
+                previous = {now: poses[before] for now, before in _matches(likenesses, known)}
         began = perf_counter()
         poses = [estimator.estimate(target, previous.get(number)) for number, target in enumerate(targets)]
         time_s = perf_counter() - began + _detector_time_s(targets)
-        last[stream] = im_id, identities, poses
+        last[stream] = im_id, likenesses, poses
         image = {"scene_id": scene_id, "im_id": im_id, "sensor": sensor, "time": time_s}
         estimates += [
-            {**image, "obj_id": identity.obj_id, **pose}
-            for identity, pose in zip(identities, poses, strict=True)
+            {**image, "obj_id": likeness.obj_id, **pose}
+            for likeness, pose in zip(likenesses, poses, strict=True)
             if pose
         ]
     if gaps and all(gaps) and strategy != "per-frame":
@@ -155,11 +155,11 @@ def _targets(sample: Mapping[str, Any]) -> Iterator[_Dict]:
             yield {**sample, **labels, "gt_index": index}
 
 
-def _matches(now: list[_Identity], before: list[_Identity]) -> Iterator[tuple[int, int]]:
+def _matches(now: list[_Likeness], before: list[_Likeness]) -> Iterator[tuple[int, int]]:
     """Pair the places of the same instances: by their ids, and where those are alike, by their boxes."""
     from scipy.optimize import linear_sum_assignment
 
-    for ids in {identity[:2] for identity in now}:
+    for ids in {likeness[:2] for likeness in now}:
         rows, columns = ([place for place, seen in enumerate(image) if seen[:2] == ids] for image in (now, before))
         if len(rows) == len(columns) == 1:
             yield rows[0], columns[0]

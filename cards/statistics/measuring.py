@@ -21,7 +21,7 @@ _IMAGE = np.dtype([("im_id", "i8"), ("colour", "?"), ("depth", "?"), ("poses", "
 _UNKNOWN_WORLD = [np.nan] * 12
 
 
-class ImageEntries(NamedTuple):
+class ParsedImage(NamedTuple):
     """What the scene files say of one image."""
 
     im_id: int
@@ -76,7 +76,7 @@ class StreamMeter:
         self._cameras = [np.empty((0, 12))]  # cam_R_w2c and cam_t_w2c
         self._poses = [np.empty((0, 14))]  # cam_R_m2c, cam_t_m2c, visib_fract and the track
 
-    def add(self, images: Iterable[ImageEntries]) -> None:
+    def add(self, images: Iterable[ParsedImage]) -> None:
         cameras, poses = [], []
         for image in images:
             camera, gt = image.camera, image.gt if image.gt and self._is_public else []

@@ -17,7 +17,7 @@ from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader, image_names
 from bopkit.bop.view import View
-from bopkit.cards.statistics.measuring import ImageEntries, StreamMeasure, StreamMeter
+from bopkit.cards.statistics.measuring import ParsedImage, StreamMeasure, StreamMeter
 from bopkit.errors import DataError, counted
 from bopkit.geometry.arrays import Array
 from bopkit.shards import tar
@@ -85,7 +85,7 @@ def plan_scene(spools: Path, seed: int, is_private: bool, task: tuple[SceneFolde
             while batch := list(islice(views, _BATCH)):
                 rows += [_row(view, variant, seed, append) for view in batch]
                 plan.types = merge_types(plan.types, common_type(list(map(documents, batch))))
-                meter.add(ImageEntries(view.im_id, view.camera, view.gt, view.gt_info) for view in batch)
+                meter.add(ParsedImage(view.im_id, view.camera, view.gt, view.gt_info) for view in batch)
             if rows:
                 plan.measures.append(meter.measure())
                 plan.rows[sensor] = np.array(rows, _ROW)

@@ -19,8 +19,8 @@ from bopkit.geometry.surface import SurfacePoints
 from bopkit.store.objects import StoredObject, StoredObjects
 
 MOST_KEYPOINTS, LONGEST_NAME = 50, 80
-_DEFAULT_COUNT = 3
-_NEAR = 0.02  # of the diameter
+_DEFAULT_COUNT, _CANDIDATES = 3, 16
+_NEAR, _AROUND = 0.02, 0.15  # of the diameter
 _COLUMNS = ("object", "name", "x_mm", "y_mm", "z_mm")
 
 
@@ -55,8 +55,9 @@ class MarkedObject:
         return [each for each in keypoints if self._gap_mm(self.point_mm(each.source_mm)) <= self._near_mm]
 
     def defaults(self) -> list[StoredKeypoint]:
-        """Choose the tips of the mesh. Of a round one, only the ends of its axis can be told from their neighbours."""
-        tips_mm = self.stored.keypoints(_DEFAULT_COUNT)
+        """Choose the sharpest tips of the mesh. A round one has none that can be told apart, but its axis has ends."""
+        candidates_mm = np.unique(self.stored.keypoints(_CANDIDATES), axis=0)
+        tips_mm = sorted(candidates_mm, key=self._sharpness, reverse=True)[:_DEFAULT_COUNT]
         named = self._axis_ends() or {f"tip {number}": tip for number, tip in enumerate(tips_mm, 1)}
         return list({each.source_mm: each for each in map(self._stored, named, named.values())}.values())
 
@@ -84,6 +85,12 @@ class MarkedObject:
 
     def _stored(self, name: str, point_mm: Floats) -> StoredKeypoint:
         return StoredKeypoint(name, tuple((point_mm - self._shift_mm).round(3).tolist()))
+
+    def _sharpness(self, point_mm: Floats) -> float:
+        """Measure how far the surface about a point lies to one side of it, which is most at a spike."""
+        offsets_mm = self._surface_mm - point_mm
+        is_near = np.linalg.norm(offsets_mm, axis=1) <= _AROUND * self.stored.diameter_mm
+        return float(np.linalg.norm(offsets_mm[is_near].mean(axis=0)))
 
     def _axis_ends(self) -> dict[str, Floats]:
         for axis, offset_mm in self._axes:

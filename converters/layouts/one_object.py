@@ -317,7 +317,7 @@ def _pvnet_files(folder: Path) -> SequenceFiles:
     return SequenceFiles(camera, read_numbers(camera, (9,)), colours, poses, masks=masks)
 
 
-PVNET = OneObjectLayout(
+PVNET: OneObjectLayout = OneObjectLayout(
     name="pvnet",
     LOOKS_FOR="PVNet's camera.txt with pose/ and model.ply",
     units=_METRES,

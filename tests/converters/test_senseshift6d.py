@@ -52,7 +52,7 @@ def test_table_3_pools_training_and_test_poses_at_b50_in_mode_1(tmp_path):
     (out / "label_accuracy.json").unlink()
     bopkit.annotate(out, workers=1)
     assert read_json(out / "label_accuracy.json")["depth"] == report
-    bopkit.shard(out, tmp_path / "shards", splits=["test_def"], workers=1)
+    bopkit.shard(out, tmp_path / "shards", workers=1)
     assert f"1, at 50% light | {len(errors):,}" in (tmp_path / "shards/README.md").read_text(encoding="utf-8")
 
 

@@ -13,7 +13,7 @@ from bopkit.demo.sweep import photograph_on_board
 from bopkit.labelling.segmenting import DEFAULT_MODEL
 from tests.support.turntable import CAMERA, cam_T_board, upright, write_config
 
-# What a user would write for a converted dataset. Both are handed the boxes, masks and board's size that bopkit works out.
+# What a user would write for a converted dataset. Both are handed what bopkit has to work out.
 _PLAIN_SAM = """
 import json, sys, cv2, numpy as np, torch
 from transformers import Sam2Model
@@ -21,7 +21,8 @@ model, scene = Sam2Model.from_pretrained(sys.argv[1]), sys.argv[2]
 for im_id, infos in json.load(open(f"{scene}/scene_gt_info.json")).items():
     rgb = cv2.imread(f"{scene}/rgb/{int(im_id):06}.png")[..., ::-1]
     pixels = (cv2.resize(rgb, (1024, 1024)) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
-    boxes = np.array([[x, y, x + w, y + h] for x, y, w, h in (info["bbox_obj"] for info in infos)]) * 1024 / ([640, 480] * 2)
+    boxes = np.array([[x, y, x + w, y + h] for x, y, w, h in (info["bbox_obj"] for info in infos)])
+    boxes = boxes * 1024 / np.array([640, 480] * 2)
     with torch.inference_mode():
         pixels, boxes = torch.tensor(pixels).float().permute(2, 0, 1)[None], torch.tensor(boxes).float()[None]
         found = model(pixels, input_boxes=boxes, multimask_output=False).pred_masks[0, :, 0].numpy()
@@ -33,7 +34,8 @@ import json, shutil, sys, cv2, numpy as np
 scene = shutil.copytree(sys.argv[1], sys.argv[2]) + "/train/000000"
 sheet = np.array([[-25, -25, 0], [225, -25, 0], [225, 305, 0], [-25, 305, 0]])
 for im_id, camera in json.load(open(f"{scene}/scene_camera.json")).items():
-    corners = (sheet @ np.reshape(camera["cam_R_w2c"], (3, 3)).T + camera["cam_t_w2c"]) @ np.reshape(camera["cam_K"], (3, 3)).T
+    corners = sheet @ np.reshape(camera["cam_R_w2c"], (3, 3)).T + camera["cam_t_w2c"]
+    corners = corners @ np.reshape(camera["cam_K"], (3, 3)).T
     path, mask = f"{scene}/rgb/{int(im_id):06}.png", cv2.imread(f"{scene}/mask/{int(im_id):06}_000000.png", 0)
     board = cv2.fillConvexPoly(np.zeros_like(mask), (corners[:, :2] / corners[:, 2:]).astype(np.int32), 255)
     image = cv2.imread(path)

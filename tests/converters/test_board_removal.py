@@ -190,3 +190,20 @@ def test_images_without_poses_are_refused(tmp_path):
     bare = foreign_copy(tmp_path / "plain", tmp_path / "bare", "scene_gt.json")
     with pytest.raises(bopkit.DataError, match="without poses, the objects would be painted out"):
         bopkit.convert(bare, tmp_path / "out", remove_board=True, workers=1)
+
+
+@pytest.mark.slow
+def test_grey_images_of_16_bits_stay_so_and_a_scene_without_a_board_is_named(tmp_path):
+    raw = write_capture(tmp_path / "raw", BRACKET, upright(60, 180))
+    for path in (raw / "take/rgb").iterdir():
+        cv2.imwrite(str(path), cv2.imread(str(path), 0) * np.uint16(16))
+    bopkit.convert(raw, tmp_path / "plain", stride=3, workers=1)
+    other = foreign_copy(tmp_path / "plain", tmp_path / "other")
+    for path in shutil.copytree(other / "train/000000", other / "train/000001").glob("rgb/*"):
+        cv2.imwrite(str(path), np.full(CAMERA.shape, 900, np.uint16))
+    result = bopkit.convert(other, tmp_path / "clean", remove_board=True, workers=1)
+    assert result.warnings == [f"{other}: no board was found in train/000001, whose images are unchanged"]
+    path = tmp_path / "clean/train/000000/rgb/000003.png"
+    grey = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+    assert (grey.shape, grey.dtype) == (CAMERA.shape, np.uint16) and markers_in(path, cv2.aruco.DICT_4X4_50) == 0
+    assert np.percentile(grey, 99) < 16 * 170

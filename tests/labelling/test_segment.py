@@ -184,6 +184,17 @@ def test_a_damaged_record_and_loose_masks_are_refused(raw, stand_in):
         bopkit.segment(loose)
 
 
+@pytest.mark.parametrize(("colour", "masks"), [("rgb_side", "masks_side"), ("side/rgb", "side/masks")])
+def test_a_further_camera_gets_masks_of_its_own(raw, stand_in, colour, masks):
+    shutil.copytree(raw / "take/rgb", raw / "take" / colour)
+    side = f"[sensors.side]\nfx = 400\nfy = 400\ncx = 160\ncy = 120\ncam_T_main = {np.eye(4).ravel().tolist()}\n"
+    (raw / "capture.toml").write_text(CONFIG + side)
+    assert bopkit.segment(raw).written == 18 == 2 * len(list(raw.glob(f"take/{masks}/*.png")))
+    assert not visibilities(raw)[1].warnings
+    infos = read_json(raw.parent / "out/train/000000/scene_gt_info_side.json")
+    assert infos["0"][1]["visib_fract"] == pytest.approx(0.3, abs=0.05)
+
+
 @pytest.mark.slow
 def test_a_sweep_with_a_distorting_lens_has_one_mask_for_each_pose(tmp_path, stand_in):
     placed = turntable.upright(0, 280)  # far from the image's centre

@@ -8,6 +8,8 @@ from tests.support import recordings
 
 # The plain sequence gets these files, so that both sides decode the same formats.
 SAME_FILES = {"stray": ("rgb.mp4", "rgb", "mm"), "record3d": ("depth", "depth", "m")}
+WRITERS = recordings.WRITERS | recordings.BAG_WRITERS
+UNCOMPRESSED = "ros-db3-raw"
 
 
 def write_plain_twin(name, raw, plain, walk):
@@ -17,6 +19,10 @@ def write_plain_twin(name, raw, plain, walk):
         shutil.rmtree(plain / "take" / replaced)
         (shutil.copytree if entry == replaced else shutil.copy)(raw / "take" / entry, plain / "take" / entry)
         settings = settings.replace('depth = "mm"', f'depth = "{unit}"')
+    if name == UNCOMPRESSED:
+        for entry in ("rgb", "depth"):
+            shutil.rmtree(plain / "take" / entry)
+        recordings.save_images(plain / "take", walk, "rgb/{}.ppm", "depth/{}.pgm")
     recordings.write_capture(plain, settings)
 
 
@@ -25,7 +31,7 @@ def main():
     parser.add_argument("--frames", type=int, nargs="+", default=[60], help="try 60 600")
     parser.add_argument("--width", type=int, default=640)
     parser.add_argument("--repeats", type=int, default=1)
-    parser.add_argument("--only", nargs="+", choices=recordings.WRITERS, default=list(recordings.WRITERS))
+    parser.add_argument("--only", nargs="+", choices=WRITERS, default=list(WRITERS))
     parser.add_argument("--python", action="store_true", help="call bopkit.convert, and not the command")
     arguments = parser.parse_args()
     with measure.table(arguments.scratch, "layout | as it is | in plain folders | added") as scratch:
@@ -39,8 +45,8 @@ def main():
         for count in arguments.frames:
             walk, plain = recordings.film(recordings.orbit(count, 120), arguments.width).noisy(0.002), {}
             for name in arguments.only:
-                raw, twin = scratch / f"{name}-{count}", name if name in SAME_FILES else ""
-                recordings.write_capture(raw, recordings.WRITERS[name](raw / "take", walk))
+                raw, twin = scratch / f"{name}-{count}", name if name in (*SAME_FILES, UNCOMPRESSED) else ""
+                recordings.write_capture(raw, WRITERS[name](raw / "take", walk))
                 if twin not in plain:
                     write_plain_twin(name, raw, scratch / f"plain-{twin}-{count}", walk)
                     plain[twin] = timed(scratch / f"plain-{twin}-{count}")

@@ -130,6 +130,11 @@ def _undescribed(raw: Path) -> BopkitError:
     sequences = find_folders(raw, rig.is_sequence)
     if sequences and not any(map(supplied_poses, sequences)):
         hint = f"{init} If it has no object poses yet, `bopkit label {raw}` then makes them from a few clicks."
+        if any(child(folder, "cam_K.txt") for folder in sequences):
+            cause = "this is FoundationPose's layout, and lacks only the poses in ob_in_cam/"
+            return BopkitError(
+                cause, f"Copy them there. Or run `bopkit init {raw}`, and make them with `bopkit label`.", raw
+            )
         named = sorted({layout.name for layout in map(recording_at, sequences) if layout})
         named += ["a ROS 2 bag"] * any(map(bag_files, sequences))
         found = f"is {' and '.join(named)}" if named else "are images"

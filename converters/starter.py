@@ -1,17 +1,24 @@
 """`bopkit init`: writing the first draft of the files that describe a capture."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from bopkit.converters.capture.config import CAPTURE_FILE, find_config
-from bopkit.converters.capture.drafts import draft_config, draft_sequences
+from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
+from bopkit.converters.capture.drafts import draft_config, draft_imported
+from bopkit.converters.capture.drafts.objects import find_objects, objects_for_classes
+from bopkit.converters.capture.drafts.table import draft_sequences, with_new_sequences
 from bopkit.converters.capture.identities import (
     IDS_FILE,
     dataset_identities,
     identities_document,
-    number_sequences,
     read_identities,
 )
+from bopkit.converters.capture.instances.file import labels_file
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, find_folders
+from bopkit.converters.capture.supplied.placements import IN_WORLD, ON_BOARD
+from bopkit.converters.capture.supplied.reading import supplied_poses
+from bopkit.converters.layouts.simulators.reading import SimulatorLayout
 from bopkit.converters.layouts.unread import require_not_unread
 from bopkit.converters.listing import child, fold
 from bopkit.converters.registry import RIGS, known_layout, load_rig
@@ -24,9 +31,10 @@ from bopkit.storage.output import require_folder
 def init(raw: StrPath, *, ids_from: StrPath | None = None) -> list[Path]:
     """Draft the capture.toml and sequences.csv of a raw capture, and return the paths of the files written.
 
-    `raw` is the folder that holds the sequences. The rig, the sequences and the meshes are taken from what is in it.
-    Anything that would change a pose, such as a unit, is left as a comment for you to complete. A file that exists
-    is left alone. Raises `BopkitError` if there is no sequence, or if the folder's layout needs no such files.
+    `raw` is the folder that holds the sequences. The rig, the sequences, the meshes and the intrinsics are taken from
+    what is in it. Anything else that would change a pose, such as a unit, is left as a comment for you to complete.
+    A capture.toml that exists is left alone, and a sequences.csv only gains rows for new sequences. Raises
+    `BopkitError` if there is no sequence, or if the folder's layout needs no such files.
 
     With `ids_from`, a dataset converted from this capture, it only writes scene_ids.json. That gives the sequences
     the same scene ids, seeded splits and pseudonyms in any other output.
@@ -36,28 +44,59 @@ def init(raw: StrPath, *, ids_from: StrPath | None = None) -> list[Path]:
     if ids_from is not None:
         return [_carry_ids(raw, Path(ids_from))]
     config = find_config(raw)
-    if layout := known_layout(raw, config):
+    layout = known_layout(raw, config)
+    if isinstance(layout, SimulatorLayout) and config is None:
+        drafts = {raw / CAPTURE_FILE: draft_imported(raw, objects_for_classes(raw, layout.first_classes(raw))).encode()}
+    elif layout and not (config and child(raw, SEQUENCES_FILE) and hasattr(layout, "is_sequence")):
         cause = f"this looks like {layout.LOOKS_FOR}, which needs no such files"
         raise BopkitError(cause, "Run `bopkit convert`.", raw)
+    else:
+        drafts = _draft(raw, config, layout)
+    for path, content in drafts.items():
+        write_bytes(path, content)
+    return list(drafts)
+
+
+def next_command(raw: StrPath) -> str:
+    """Name the command that follows `init`: "label" if a sequence has nothing that places its objects, or "convert"."""
+    config = find_config(raw := Path(raw).resolve())
+    return "convert" if known_layout(raw, config) else _next_command(config, *_find_sequences(raw, config))
+
+
+def _next_command(config: Config | None, rig: str, sequences: Sequence[Path]) -> str:
+    is_placed = config and any(values.keys() & {IN_WORLD, ON_BOARD} for values in config.section("objects").values())
+    is_posed = (
+        rig == "ego" or is_placed or all(supplied_poses(each) or labels_file(each).exists() for each in sequences)
+    )
+    return "convert" if is_posed else "label"
+
+
+def _find_sequences(raw: Path, config: Config | None) -> tuple[str, list[Path]]:
+    """Return the rig and its sequence folders."""
     if config is None:
         require_not_unread(raw)
-    found = {name: find_folders(raw, load_rig(name).is_sequence) for name in RIGS if load_rig(name).recognises(raw)}
+    names = [config.values["rig"]] if config else RIGS
+    found = {name: find_folders(raw, load_rig(name).is_sequence) for name in names if load_rig(name).recognises(raw)}
     if not found:
-        hint = "Put each sequence's images in a folder like SEQUENCE/rgb/, with SEQUENCE/poses.csv beside it."
+        hint = "Put each sequence's images in a folder like SEQUENCE/rgb/, or a whole recording in SEQUENCE/."
         raise BopkitError("found no sequence", hint, raw)
     # The later rig wins a tie, since a sweep's poses.csv alone looks like `frames`.
-    rig, sequences = max(reversed(found.items()), key=lambda item: len(item[1]))
-    names = [folder.name for folder in sequences]
-    scene_ids = number_sequences(names, [False] * len(names), [None] * len(names), read_identities(raw, None), raw)
-    split = "" if config and "splits" in config.values else "train"
-    drafts = {
-        CAPTURE_FILE: draft_config(raw, rig, sequences, load_rig(rig).draft(sequences)),
-        SEQUENCES_FILE: draft_sequences(sequences, split, list(scene_ids.values())),
-    }
-    missing = [raw / name for name in drafts if not child(raw, name)]
-    for path in missing:
-        write_bytes(path, drafts[path.name].encode())
-    return missing
+    return max(reversed(found.items()), key=lambda item: len(item[1]))
+
+
+def _draft(raw: Path, config: Config | None, layout: Any) -> dict[Path, bytes]:
+    """`layout` is the importer of a folder that has both files already, if it has one."""
+    rig, sequences = ("", find_folders(raw, layout.is_sequence)) if layout else _find_sequences(raw, config)
+    drafts, objects, identities = {}, [], read_identities(raw, None)
+    if config is None:
+        objects, command = find_objects(raw, sequences), _next_command(None, rig, sequences)
+        drafts[raw / CAPTURE_FILE] = draft_config(raw, rig, objects, load_rig(rig).draft(sequences), command).encode()
+    has_ratios = bool(config and "splits" in config.values)
+    if (table := child(raw, SEQUENCES_FILE)) is None:
+        drafts[raw / SEQUENCES_FILE] = draft_sequences(sequences, objects, has_ratios, identities, raw)
+    elif longer := with_new_sequences(sequences, has_ratios, identities, table):
+        drafts[table] = longer
+    return drafts
 
 
 def _carry_ids(raw: Path, dataset: Path) -> Path:

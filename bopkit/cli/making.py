@@ -11,6 +11,7 @@ import bopkit
 from bopkit.cli.common import Jpeg, ProgressBar, Scheduler, Splits, Where, Workers, parse_where, show_warnings
 from bopkit.cli.inspecting import show_report
 from bopkit.errors import counted
+from bopkit.storage.files import list_names
 
 
 def init(
@@ -20,16 +21,26 @@ def init(
         typer.Option(metavar="DATASET", help="Only write scene_ids.json, so that any output gets its ids and splits."),
     ] = None,
 ) -> None:
-    """Draft capture.toml and sequences.csv for a raw capture. Files that exist are left alone."""
-    written = bopkit.init(raw, ids_from=ids_from)
-    for path in written:
-        typer.echo(f"Wrote {raw / path.name}")
+    """Draft capture.toml and sequences.csv for a raw capture, or add its new sequences to sequences.csv."""
+    from bopkit.converters.starter import next_command
+
+    before = list_names(raw)
+    written = [path.name for path in bopkit.init(raw, ids_from=ids_from)]
+    for name in written:
+        is_extended = name in before and not ids_from
+        typer.echo(
+            f"Added the new sequences to {raw / name}; check their splits" if is_extended else f"Wrote {raw / name}"
+        )
     if ids_from:
         typer.echo("Keep it with the capture, and repeat this after each release.")
-    elif written:
-        typer.echo(f"Complete them, then run: bopkit convert {raw} OUT")
-    else:
+        return
+    if not written:
         typer.echo("capture.toml and sequences.csv exist already, and were left as they are.")
+    first = (
+        'Complete the lines of capture.toml that end with "?", then run' if "capture.toml" in written else "Next, run"
+    )
+    command = next_command(raw)
+    typer.echo(f"{first}: bopkit {command} {raw}{' OUT' * (command == 'convert')}")
 
 
 def refine(

@@ -47,6 +47,7 @@ class CsvTable:
     separator: str
     columns: dict[str, Sequence[str]]  # by name in lower case; cells have no surrounding spaces
     lines: Sequence[int]  # of each row in the file
+    header: Sequence[str]  # the names in their places, with an empty one for a column that has none
 
     def error(self, row: int, cause: str, hint: str) -> DataError:
         return DataError(cause, hint, self.path, f"line {self.lines[row]}")
@@ -56,7 +57,7 @@ class CsvTable:
 
     def only(self, rows: Sequence[int]) -> "CsvTable":
         columns: dict[str, Sequence[str]] = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
-        return CsvTable(self.path, self.separator, columns, [self.lines[row] for row in rows])
+        return CsvTable(self.path, self.separator, columns, [self.lines[row] for row in rows], self.header)
 
     def numbers(self, names: Sequence[str]) -> Floats:
         """Return the named columns as (rows, columns), with a decimal point or a decimal comma throughout."""
@@ -142,4 +143,4 @@ def read_table(path: Path, required: Collection[str], implied: Sequence[str] = (
             raise DataError(f"{len(row)} cells under a header of {len(names)}", hint, path, f"line {line}")
         lines.append(line)
         kept.append(row + [""] * (len(names) - len(row)))
-    return CsvTable(path, separator, {names[index]: [row[index] for row in kept] for index in named}, lines)
+    return CsvTable(path, separator, {names[index]: [row[index] for row in kept] for index in named}, lines, names)

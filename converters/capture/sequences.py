@@ -132,7 +132,7 @@ def read_sequences(
     require_exact_name(config.folder, SEQUENCES_FILE, _LIST_ENDINGS)
     if path := child(config.folder, SEQUENCES_FILE):
         table = read_table(path, ["sequence"])
-        rows, pins = _listed(table, folders, expected, "splits" in config.values), _pinned_ids(table)
+        rows, pins = _listed(table, folders, expected, "splits" in config.values), pinned_ids(table)
     else:
         rows, pins = [RawSequence(folder.name, folder) for folder in folders], [None] * len(folders)
     if all(row.split == SKIP for row in rows):
@@ -218,7 +218,7 @@ def _place(
     return Roster(sequences, identities, [f"{path}: {public.changes}; {hint}"] if public.changes else [], {})
 
 
-def _pinned_ids(table: CsvTable) -> list[int | None]:
+def pinned_ids(table: CsvTable) -> list[int | None]:
     if near := [name for name in table.columns if re.sub(r"[\W_]|s$", "", name) == "sceneid" and name != SCENE_ID]:
         raise DataError(f"the column {near[0]} would pin no ids", f"Call it {SCENE_ID}.", table.path)
     pins = []
@@ -244,12 +244,14 @@ def _require_exclusions_in_place(raw: Path, folders: list[Path]) -> None:
             raise DataError("this file would not be read, so its frames would stay in", hint, path)
 
 
-def overlooked_folders(config: Config, is_sequence: Callable[[Path], bool], hint: str = "") -> list[str]:
+def overlooked_folders(
+    config: Config, is_sequence: Callable[[Path], bool], hint: str = "", read: Collection[Path] = ()
+) -> list[str]:
     """Return warnings about what lies beside the sequences, and is neither a model nor describes the capture."""
     sequences = find_folders(config.folder, is_sequence)
     if config.folder.resolve() in sequences:
         return []
-    used = [*sequences, *capture_entries(config)]
+    used = [*sequences, *capture_entries(config), *read]
     tops = {os.path.relpath(path, config.folder).partition(os.sep)[0] for path in used}
     names = [name for name in list_folders(config.folder) if name not in tops]
     cause = f"left out {some(names)}, which the {config.values['rig']} rig does not take for a sequence{hint}"

@@ -22,6 +22,7 @@ from bopkit.converters.capture.sequences import (
     unused_in_sequence,
 )
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
+from bopkit.converters.formats.intrinsics import StatedIntrinsics
 from bopkit.converters.formats.matrices import checked_camera, read_numbers, read_pose
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
 from bopkit.converters.importing import (
@@ -42,6 +43,7 @@ from bopkit.storage.digest import digest
 from bopkit.storage.documents import parse_json, read_json_bytes
 from bopkit.storage.files import StrPath, list_names
 
+_CAMERA_KEYS = ("camera", "cameras")  # which `init` drafts for a folder that has no poses yet
 _METRES = {"model": "m", "pose": "m"}
 
 
@@ -88,7 +90,7 @@ class OneObjectLayout:
         return any(not self.poses_folders or first_child(folder, self.poses_folders) for folder in folders)
 
     def read(self, raw: Path, survey: Survey, options: Options) -> Capture:
-        settings = Settings.of(raw, self.name, self.units, (*SEQUENCE_KEYS, *self.keys))
+        settings = Settings.of(raw, self.name, self.units, (*SEQUENCE_KEYS, *_CAMERA_KEYS, *self.keys))
         roster = read_sequences(settings.config, self.is_sequence, self.LOOKS_FOR, options.dataset)
         sequences = [replace(sequence, stride=options.stride) for sequence in roster.sequences]
         poses = self.check(settings, sequences)
@@ -141,6 +143,7 @@ def _found_objects(
 def _read_scene(settings: Settings, layout: OneObjectLayout, sequence: RawSequence, obj_id: int) -> list[Scene]:
     folder = sequence.folder
     files = layout.list_files(folder)
+    _require_same_camera(settings, sequence, files)
     excluded, skipped = read_excluded(folder, files.colours), stepped_over(files.colours, sequence.stride)
     if strays := sorted(files.poses.keys() - files.colours.keys() - excluded):
         hint = "Poses and images are paired by name. exclude.txt leaves frames out."
@@ -164,6 +167,13 @@ def _read_scene(settings: Settings, layout: OneObjectLayout, sequence: RawSequen
     warnings += unposed_warning(folder, numbers, files.poses)
     warnings += unused_in_sequence(settings.config, folder, _used(layout, folder, files), layout.is_sequence)
     return [Scene(sequence.split, sequence.number, sequence.public_name, frames, sequence.conditions, warnings)]
+
+
+def _require_same_camera(settings: Settings, sequence: RawSequence, files: SequenceFiles) -> None:
+    stated = StatedIntrinsics(files.camera_path, "", tuple(files.camera_matrix[[0, 4, 2, 5]]))
+    if (section := settings.config.camera_section(sequence.name)) and not stated.agrees_with(section):
+        hint = 'Remove it, or set rig = "frames" if the folder is not to be imported.'
+        raise settings.config.error("camera", f"this has no effect, and differs from {files.camera_path}", hint)
 
 
 def _used(layout: OneObjectLayout, folder: Path, files: SequenceFiles) -> Iterator[StrPath | None]:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from bopkit.converters.capture import poses
+from bopkit.converters.capture.calibrations import contradictions, copied_files
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.exclusions import require_strided, stepped_over
@@ -69,7 +70,8 @@ def read(raw: Path, survey: Survey, options: Options) -> Capture:
     models, warnings = read_objects(config)
     passed_over = [folder.name for folder in find_folders(raw, is_sequence) if not is_taken(folder)]
     hint = f"; to convert {some(passed_over)} too, add a row to {SEQUENCES_FILE}, as `bopkit init` does"
-    warnings += notices + overlooked_folders(config, is_taken, hint if passed_over else "")
+    calibrations = copied_files(config, config.folder, [sequence.name for sequence in sequences])
+    warnings += notices + overlooked_folders(config, is_taken, hint if passed_over else "", calibrations)
     objects = ObjectIndex.of(models)
     sourced = [_read_sources(config, models, sequence, survey, options.stride) for sequence in sequences]
     warnings += check_shared_placements(config, models, sourced)
@@ -174,10 +176,11 @@ def _unused(
     cameras: Sequence[tuple[RawSequence, Footage]],
 ) -> list[str]:
     main, _ = cameras[0]
-    used: list[StrPath | None] = []
+    used: list[StrPath | None] = [*copied_files(config, main.folder, [main.name])]
     for sequence, footage in cameras:
         used += [*(footage.used or footage_entries(main.folder)), *poses.label_entries(sequence, sources)]
-    return unused_in_sequence(config, main.folder, used, is_taken, undeclared_hint(config, main))
+    unused = unused_in_sequence(config, main.folder, used, is_taken, undeclared_hint(config, main))
+    return unused + contradictions(config, main.folder, main.name)
 
 
 def _frame(

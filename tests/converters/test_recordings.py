@@ -65,7 +65,8 @@ def test_a_bare_recording_is_named_and_can_be_its_own_capture(name, take):
     write_capture(take, placed=False)
     (take / "capture.toml").unlink()
     bopkit.init(take)
-    assert not any(word in (take / "capture.toml").read_text() for word in ("fx", "[board]"))
+    draft = (take / "capture.toml").read_text()
+    assert ("fx" in draft) == ("fx" in settings) and "[board]" not in draft
     assert (take / "sequences.csv").read_text().splitlines()[1:] == ["take,train,0"]
     assert len(read_take(take, settings)[1].cam_T_world) == 8
 

@@ -68,7 +68,7 @@ class SimulatorLayout:
         config = settings.config
         roster = read_sequences(config, self.is_sequence, self.LOOKS_FOR, options.dataset, lambda _: ())
         if "objects" not in config.values:
-            raise self._no_objects(settings, roster.sequences[0].folder)
+            raise self._no_objects(settings)
         models, warnings = declared_objects(config)
         bodies = Bodies.of(config, models)
         takes = [
@@ -90,13 +90,21 @@ class SimulatorLayout:
             frames[key] = _FrameFiles(fold(match[1]), key[1], paths[match[0]], others)
         return [frames[key] for key in sorted(frames)]
 
-    def _no_objects(self, settings: Settings, folder: Path) -> Exception:
-        first = self._files(folder)[0]
-        names = dict.fromkeys(self.open_sequence(settings, folder)(first.labels, first.sensor).classes)
+    def first_classes(self, raw: Path) -> list[str]:
+        """List the classes that the first frame of any sequence shows."""
+        settings, names = Settings.of(raw, self.name, self.units, (*SEQUENCE_KEYS, *self.keys)), list[str]()
+        for folder in find_folders(raw, self.is_sequence):
+            first = self._files(folder)[0]
+            names += self.open_sequence(settings, folder)(first.labels, first.sensor).classes
+        return list(dict.fromkeys(names))
+
+    def _no_objects(self, settings: Settings) -> Exception:
+        names = self.first_classes(settings.config.folder)
         cause = (
             f"the meshes are not part of the {self.name} layout, and its first frame shows {some(map(repr, names), 30)}"
         )
         hint = "For each class that you want, add [objects.CLASS] with an id, its model and that model's unit."
+        hint += " `bopkit init` drafts them." * (not settings.config.path.exists())
         hint += ' A class without a name takes bodies = [""].' * ("" in names)
         return settings.config.error("[objects]", cause, hint)
 

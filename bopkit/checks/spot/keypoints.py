@@ -16,7 +16,7 @@ from bopkit.errors import BopkitError, DataError, located
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.mesh import unit
 from bopkit.geometry.surface import SurfacePoints
-from bopkit.store.objects import StoredObject, StoredObjects
+from bopkit.store.objects import StoredObject, StoredObjects, UnknownObjectError
 
 MOST_KEYPOINTS, LONGEST_NAME = 50, 80
 _DEFAULT_COUNT, _CANDIDATES = 3, 16
@@ -39,7 +39,8 @@ class MarkedObject:
         ]
 
     def point_mm(self, source_mm: Point) -> Floats:
-        return self._shift_mm + source_mm
+        point_mm: Floats = self._shift_mm + source_mm
+        return point_mm
 
     def lookalikes_mm(self, source_mm: Point) -> Floats:
         """Return the (S, 3) places of the model that nobody can tell from a keypoint."""
@@ -125,10 +126,11 @@ def read_keypoints(path: Path, objects: StoredObjects) -> tuple[dict[int, list[S
         raise DataError("the table has no keypoints", "Add a row for each.", path)
     named: dict[int, dict[str, Floats]] = {}
     for row, point_mm in enumerate(table.numbers(_COLUMNS[2:])):
-        which, name = (table.columns[column][row] for column in _COLUMNS[:2])
-        if (stored := objects.get(int(which) if is_number(which) else which)) is None:
-            names = ", ".join(each.name for each in objects.values())
-            raise table.error(row, f"there is no object {which!r}", f"Give its id, or one of {names}.")
+        which, name = table.columns["object"][row], " ".join(table.columns["name"][row].split())
+        try:
+            stored = objects[int(which) if is_number(which) else which]
+        except UnknownObjectError as error:
+            raise table.error(row, error.cause, error.hint) from None
         if name in named.setdefault(stored.obj_id, {}):
             raise table.error(row, f"{stored.name} has two keypoints called {name!r}", "Rename or remove one.")
         named[stored.obj_id][name] = point_mm

@@ -1,7 +1,7 @@
 """Choosing the files that go into a shard folder beside the tars. Whatever is not known stays at home."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
@@ -79,7 +79,7 @@ def _listing(store: SceneFolders) -> Iterator[str]:
             yield top
 
 
-def _public_manifests(store: SceneFolders) -> tuple[dict[str, Document], list[str]]:
+def _public_manifests(store: SceneFolders) -> tuple[Mapping[str, Document], list[str]]:
     """Return the manifests without personal values, which those of an older release or another tool may hold."""
     manifests = {name: deepcopy(split.manifest.document) for name, split in store.splits.items()}
     scenes = [scene for manifest in manifests.values() for scene in manifest.get("scenes", ())]

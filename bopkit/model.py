@@ -195,7 +195,7 @@ class Options:
     """What the user asks of one conversion."""
 
     settling_check: bool = True  # of a sweep
-    undistort: bool = True  # write the pinhole version of fisheye frames too
+    undistort: bool = False  # write the pinhole version of fisheye frames too
     jpeg: bool = False  # colour images are written as JPEG, whatever the converter gives
     dataset: Path | None = None  # the output, whose sequences keep the ids and splits that they have in it
     stride: int = 1  # every so many frames are kept; see `Capture.is_strided`

@@ -279,6 +279,8 @@ def ego(facts: Facts) -> str:
     text = f"{counted(frames, 'frame')} in {counted(takes, 'take')}, from a head-worn camera."
     if any("undist" in split.sensors for split in facts.manifest.splits.values()):
         text += " The camera `undist` is a pinhole version of the same frames, which count once here."
+    else:
+        text += ' `bopkit.load(..., camera="undist")` makes a pinhole version of them as it reads.'
     return section("## Egocentric recordings", text)
 
 

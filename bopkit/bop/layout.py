@@ -44,6 +44,10 @@ def undistorted_sensor(sensor: str) -> str:
     return f"{sensor}_undist" if sensor else "undist"
 
 
+def is_undistorted(sensor: str) -> bool:
+    return sensor.rpartition("_")[2] == undistorted_sensor("")
+
+
 def recorded_sensors(sensors: Collection[str]) -> list[str]:
     """Leave out the cameras that are undistorted copies of others."""
     return [sensor for sensor in sensors if sensor not in map(undistorted_sensor, sensors)]

@@ -10,11 +10,11 @@ import orjson
 
 from bopkit.bop import layout
 from bopkit.bop.records import camera_from_entry, declared_shape, instance_from_entry, unmodelled
-from bopkit.codecs.images import StoredImage, decode_image, decode_mask, read_header
+from bopkit.codecs.images import Region, StoredImage, decode_image, decode_mask, decode_region, read_header
 from bopkit.codecs.run_lengths import decode_masks, is_inverted
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
-from bopkit.geometry.masks import Mask
+from bopkit.geometry.masks import Mask, Window
 from bopkit.model import Frame, Instance
 from bopkit.storage.documents import Document
 from bopkit.storage.files import InputFile, read_bytes
@@ -54,6 +54,11 @@ class View:
         return self.foreign_key or layout.sample_key(self.scene_id, self.im_id, self.sensor)
 
     @property
+    def stored(self) -> "View":
+        """The view whose files are read: this one, or the fisheye view that a pinhole version is made from."""
+        return self
+
+    @property
     def picture_path(self) -> str:
         """The image that stands for the view: its colour image, if it has one."""
         return self.images[layout.picture_modality(self.images)]
@@ -70,6 +75,10 @@ class View:
     def image(self, modality: str) -> Array:
         """Decode an image as it is stored, (H, W) or (H, W, channels). Depth is in steps of `depth_scale`."""
         return decode_image(self.read(modality), self.images[modality])
+
+    def region(self, modality: str, window: Window) -> Region:
+        """Decode the part of `window` that lies in an image."""
+        return decode_region(self.read(modality), self.images[modality], window)
 
     def shape(self) -> tuple[int, int]:
         """Return the picture's height and width, or without one, those that the camera states."""

@@ -93,7 +93,7 @@ def convert(
     settling_check: Annotated[
         bool, typer.Option(help="In a sweep, look for unsettled frames and moved scenes, which decodes every image.")
     ] = True,
-    undistort: Annotated[bool, typer.Option(help="Write the pinhole version of fisheye frames too.")] = True,
+    undistort: Annotated[bool, typer.Option(help="Store the pinhole version of fisheye frames too.")] = False,
     jpeg: Jpeg = False,
     remove_board: Annotated[
         bool, typer.Option("--remove-board", help="Paint the ChArUco board out of the colour images.")

@@ -10,13 +10,13 @@ from bopkit.codecs.images import ComputedImage, as_rgb8
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.cameras import Camera, Fisheye
-from bopkit.geometry.masks import Mask
+from bopkit.geometry.masks import Mask, Window
 from bopkit.model import Image, MaskSource
 
 JPEG_QUALITY = 95
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)  # a shuffled epoch mixes the scenes of several devices
 def _source_pixels(camera: Camera, distortion: tuple[float, ...]) -> tuple[Array, Array]:
     """Return where each pixel of the pinhole image lies in the distorted one."""
     import cv2
@@ -46,14 +46,20 @@ class Undistorted(ComputedImage):
         return undistort(self.source.pixels(), self.camera, self.distortion, self.blend)
 
 
-def undistort(pixels: Array, camera: Camera, distortion: tuple[float, ...], blend: bool) -> Array:
+def undistort(
+    pixels: Array, camera: Camera, distortion: tuple[float, ...], blend: bool, window: Window | None = None
+) -> Array:
+    """Return the pinhole image, or a `window` inside it."""
     import cv2
 
     if pixels.shape[:2] != camera.shape:
         cause = f"the image is {pixels.shape[1]}x{pixels.shape[0]}, but its camera is {camera.width}x{camera.height}"
         raise DataError(cause, "Correct the camera, or restore the image.")
     interpolation = cv2.INTER_LINEAR if blend else cv2.INTER_NEAREST
-    return cv2.remap(np.ascontiguousarray(pixels), *_source_pixels(camera, distortion), interpolation)
+    x, y = (axis[(window or camera.window).slices] for axis in _source_pixels(camera, distortion))
+    if not x.size:
+        return np.empty((*x.shape, *pixels.shape[2:]), pixels.dtype)
+    return cv2.remap(np.ascontiguousarray(pixels), x, y, interpolation)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,9 @@ _ERRORS_WITHOUT_DEPTH = ("ad", "add", "adi", "mssd", "mspd", "cus", "proj")
 def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
     splits = {}
     for split, streams in selection.streams.items():
+        for stream in (stream for stream in streams if stream.maker):
+            cause = "bop_toolkit reads the dataset's own files, and this scene's pinhole version is not stored"
+            raise BopkitError(cause, "Run `bopkit undistort` on the dataset first.", stream.scene.path)
         first, *others = workspace.map(f"reading {split}", _scene_parameters, streams)
         if odd := next((stream for stream, other in zip(streams[1:], others, strict=True) if other != first), None):
             cause = f"its camera, image size or file types differ from {streams[0].scene.path.name}'s"

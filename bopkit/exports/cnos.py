@@ -50,7 +50,7 @@ def _scene_files(name: str, stream: ExportedScene) -> Files:
     folder, cameras = f"{stream.scene.split}/{name}/test/{stream.scene.scene_id:06d}", {}
     files: Files = {}
     for view in stream.views():
-        suffix, colour = colour_image(view.picture_path)
+        suffix, colour = colour_image(view)
         files[f"{folder}/{layout.image_file('rgb', '', view.im_id, suffix)}"] = colour
         cameras[view.im_id] = {"cam_K": view.camera["cam_K"]}
     return files | {f"{folder}/{layout.scene_file('camera', '')}": dumps(cameras)}

@@ -11,11 +11,16 @@ import numpy as np
 from typing_extensions import Self
 
 from bopkit.bop import layout
+from bopkit.bop.pinhole_view import PinholeView
+from bopkit.bop.view import View
 from bopkit.codecs import png
-from bopkit.codecs.derived_images import AsJpeg
-from bopkit.codecs.images import StoredImage, as_rgb8, decode_image, read_header, without_alpha
+from bopkit.codecs.derived_images import AsJpeg, encode_jpeg, undistort
+from bopkit.codecs.images import StoredImage, as_rgb8, decode_image, decode_mask, read_header, without_alpha
 from bopkit.codecs.meshes.ply import encode_ply, read_ply
+from bopkit.errors import located
 from bopkit.geometry.arrays import Array
+from bopkit.geometry.cameras import Fisheye
+from bopkit.geometry.masks import Mask
 from bopkit.storage.files import InputFile, StrPath, read_bytes
 
 _SUFFIXES = {"PNG": ".png", "JPEG": ".jpg"}
@@ -40,15 +45,24 @@ class Original(NamedTuple):  # a dataclass takes several times as long to pickle
 
 # The bytes, a file to copy, or a call that yields the bytes and whose arguments determine them.
 Content = bytes | Original | Callable[[], Iterable[bytes]]
+MaskFile = Original | bytes  # a stored one, or the PNG of one that was rendered
 Files = dict[str, Content]  # by path from the export's root
 
 
-def colour_image(path: str, suffixes: tuple[str, ...] = (".png", ".jpg")) -> tuple[str, Content]:
+def colour_image(view: View, suffixes: tuple[str, ...] = (".png", ".jpg")) -> tuple[str, Content]:
     """Return one of the suffixes, and three channels of 8 bits that no reader will rotate."""
-    header, file = read_header(path), Original.at(path)
+    if isinstance(view, PinholeView):
+        return suffixes[0], partial(_undistorted_colour, Original.at(view.stored.picture_path), view.lens, suffixes[0])
+    header, file = read_header(view.picture_path), Original.at(view.picture_path)
     if (suffix := _SUFFIXES.get(header.format, "")) in suffixes and (header.mode, header.orientation) == ("RGB", 1):
         return suffix, file
     return suffixes[0], partial(_as_png if suffixes[0] == ".png" else _as_jpeg, file)
+
+
+def _undistorted_colour(file: Original, lens: Fisheye, suffix: str) -> Iterator[bytes]:
+    with located(file.path):
+        pixels = as_rgb8(undistort(file.pixels(), lens, (), blend=True))
+    yield png.encode(pixels) if suffix == ".png" else encode_jpeg(pixels)
 
 
 def _as_jpeg(file: Original) -> Iterator[bytes]:
@@ -59,16 +73,19 @@ def _as_png(file: Original) -> Iterator[bytes]:
     yield png.encode(as_rgb8(file.pixels()))
 
 
-def depth_image(path: str, depth_scale: float, step_mm: float) -> Content:
+def depth_image(view: View, step_mm: float) -> Content:
     """Return a 16-bit PNG in steps of `step_mm`. What is too far for that becomes 0, which means unknown."""
-    header, file = read_header(path), Original.at(path)
-    if depth_scale == step_mm and (header.format, header.mode) == ("PNG", "I;16"):
+    path, depth_scale = view.stored.images["depth"], view.camera["depth_scale"]
+    header, file, lens = read_header(path), Original.at(path), view.lens if isinstance(view, PinholeView) else None
+    if not lens and depth_scale == step_mm and (header.format, header.mode) == ("PNG", "I;16"):
         return file
-    return partial(_rescaled, file, depth_scale / step_mm)
+    return partial(_rescaled, file, depth_scale / step_mm, lens)
 
 
-def _rescaled(file: Original, factor: float) -> Iterator[bytes]:
-    yield depth_png(without_alpha(file.pixels()) * float(factor))
+def _rescaled(file: Original, factor: float, lens: Fisheye | None) -> Iterator[bytes]:
+    with located(file.path):
+        steps = undistort(file.pixels(), lens, (), blend=False) if lens else file.pixels()
+    yield depth_png(without_alpha(steps) * float(factor))
 
 
 def depth_png(steps: Array) -> bytes:
@@ -85,6 +102,10 @@ def model_files(folder: str, obj_id: int, path: Path, *, binary: bool = True, un
     if mesh.texture_png:
         files[f"{folder}/{texture}"] = mesh.texture_png
     return files
+
+
+def as_mask(file: MaskFile) -> Mask:
+    return decode_mask(as_bytes(file), file.path) if isinstance(file, Original) else png.decode_mask(file)
 
 
 def as_bytes(content: Content) -> bytes:

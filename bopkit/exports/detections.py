@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from bopkit.bop.view import View
-from bopkit.codecs.images import decode_mask
 from bopkit.errors import DataError
-from bopkit.exports.contents import Files, Original
+from bopkit.exports.contents import Files, as_mask
 from bopkit.exports.plan import (
     ANNOTATE,
     Export,
@@ -23,7 +22,6 @@ from bopkit.exports.targets import json_list
 from bopkit.geometry.masks import Window
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, dumps
-from bopkit.storage.files import read_bytes
 
 CAUTION = "The detections are ground truth: say so with any score."
 
@@ -44,7 +42,7 @@ def bop_detections(path: str, streams: Sequence[ExportedScene], boxed: str, new_
 def _files(path: str, streams: Sequence[ExportedScene], boxed: str, new_ids: Mapping[int, int]) -> Files:
     kinds = sorted({boxed, "mask_visib"})
     masks = [
-        digest([Original.at(file) for view in stream.views() for kind in kinds for file in mask_files(view, kind)])
+        digest([file for view in stream.views() for kind in kinds for file in mask_files(view, kind)])
         for stream in streams
     ]
     return {path: partial(_file, streams, boxed, new_ids, masks)}
@@ -58,9 +56,9 @@ def _file(streams: Sequence[ExportedScene], boxed: str, new_ids: Mapping[int, in
 def _found(view: View, boxed: str, new_ids: Mapping[int, int]) -> Iterator[Document]:
     instances = zip(view.gt or (), mask_files(view), mask_files(view, boxed), strict=True)
     for index, (pose, visible, whole) in enumerate(instances):
-        if not is_visible(view, index) or (mask := decode_mask(read_bytes(visible), visible)).window.is_empty:
+        if not is_visible(view, index) or (mask := as_mask(visible)).window.is_empty:
             continue
-        box = mask.window if whole == visible else decode_mask(read_bytes(whole), whole).window
+        box = mask.window if whole == visible else as_mask(whole).window
         yield {
             "scene_id": view.scene_id,
             "image_id": view.im_id,

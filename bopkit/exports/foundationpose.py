@@ -10,7 +10,7 @@ from bopkit.bop import layout
 from bopkit.bop.records import instance_from_entry
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError
-from bopkit.exports.contents import Files, Original, colour_image, depth_image, model_files
+from bopkit.exports.contents import Files, colour_image, depth_image, model_files
 from bopkit.exports.plan import Export, ExportedScene, ExportPlan, Selection, Workspace, is_visible, mask_files
 from bopkit.geometry.arrays import Floats
 
@@ -34,8 +34,8 @@ def _scene_files(stream: ExportedScene) -> Files:
             cause = f"image {view.im_id} has no depth, which FoundationPose needs"
             raise BopkitError(cause, "Choose a split that has depth with --split.", stream.scene.path)
         masks, cam_K = mask_files(view), _text(np.reshape(view.camera["cam_K"], (3, 3)))
-        _, colour = colour_image(view.picture_path, (".png",))
-        depth = depth_image(view.images["depth"], view.camera["depth_scale"], step_mm=1.0)
+        _, colour = colour_image(view, (".png",))
+        depth = depth_image(view, step_mm=1.0)
         for index, (name, cam_T_model_m) in enumerate(_instances(view)):
             folder, stem = f"{scene}/{name}", f"{view.im_id:06d}"
             if f"{folder}/cam_K.txt" not in files and not is_visible(view, index):
@@ -45,7 +45,7 @@ def _scene_files(stream: ExportedScene) -> Files:
                 raise BopkitError(cause, "Give the dataset to its BOP reader instead.", stream.scene.path)
             files[f"{folder}/rgb/{stem}.png"] = colour
             files[f"{folder}/depth/{stem}.png"] = depth
-            files[f"{folder}/masks/{stem}.png"] = Original.at(masks[index])
+            files[f"{folder}/masks/{stem}.png"] = masks[index]
             files[f"{folder}/annotated_poses/{stem}.txt"] = _text(cam_T_model_m)
     return files
 

@@ -12,8 +12,18 @@ import numpy as np
 from bopkit.bop import layout
 from bopkit.bop.models import cached_mesh
 from bopkit.bop.view import View
+from bopkit.codecs.run_lengths import encode_masks
 from bopkit.errors import DataError, counted
-from bopkit.exports.contents import Files, Original, as_bytes, colour_image, depth_image, depth_png, model_files
+from bopkit.exports.contents import (
+    Files,
+    Original,
+    as_bytes,
+    as_mask,
+    colour_image,
+    depth_image,
+    depth_png,
+    model_files,
+)
 from bopkit.exports.detections import CAUTION, bop_detections
 from bopkit.exports.plan import Export, ExportPlan, Part, Selection, Workspace, is_test, mask_files, overrides
 from bopkit.exports.stand_in import StandIn
@@ -27,6 +37,7 @@ from bopkit.shards import tar
 from bopkit.shards.members import encode_members
 from bopkit.storage.build import Spool
 from bopkit.storage.documents import dumps
+from bopkit.store.pinhole import PinholeMaker
 from bopkit.writing.shard.plan import SHARD_BYTES, ScenePlan, ShardPlan, plan_scene, plan_shards
 
 _SKIPPED = (101, 102, 108, 114, 701)  # in any dataset, without a warning
@@ -52,11 +63,14 @@ _VIEW_ORDER = [
 class _TarObjects(NamedTuple):
     ids: Mapping[int, int]  # in the export, by the dataset's own
     meshes: Mapping[int, Original]
+    maker: PinholeMaker
 
 
 def _plan(selection: Selection, workspace: Workspace) -> ExportPlan:
     stand_in, models = StandIn.of(selection), selection.models()
-    objects = _TarObjects(stand_in.ids, {obj_id: Original.at(path) for obj_id, path in models.items()})
+    objects = _TarObjects(
+        stand_in.ids, {obj_id: Original.at(path) for obj_id, path in models.items()}, selection.store.pinhole_maker
+    )
     parts: dict[str, Part] = {"ids": stand_in.files}
     warnings: list[str] = []
     usage: list[str] = []
@@ -169,7 +183,8 @@ def _plan_stream(spools: Path, trains: bool, scene: SearchedScene) -> tuple[Scen
     folder = scene.stream.scene
     plan = plan_scene(spools, _SEED, scene.stream.is_withheld, (folder, None))
     rows, spool = plan.rows[scene.stream.sensor], Spool(spools / layout.scene_path(folder.split, folder.scene_id))
-    kept = rows[[_is_usable(next(spool.read(offset)), scene, trains) for offset in rows["offset"].tolist()]]
+    views = (scene.stream.exported(next(spool.read(offset))) for offset in rows["offset"].tolist())
+    kept = rows[[_is_usable(view, scene, trains) for view in views]]
     return replace(plan, rows={"": kept} if len(kept) else {}), len(rows) - len(kept)
 
 
@@ -194,7 +209,7 @@ def _index(spools: Path, shards: dict[int, ShardPlan]) -> Iterator[bytes]:
 
 def _tar(spools: Path, shard: ShardPlan, objects: _TarObjects) -> Iterator[bytes]:
     for view in shard.views(spools):
-        yield tar.pack(_key(view), _members(view, objects))
+        yield tar.pack(_key(view), _members(objects.maker(view) if "cam_model" in view.camera else view, objects))
     yield tar.END
 
 
@@ -207,19 +222,23 @@ def _members(view: View, objects: _TarObjects) -> dict[str, bytes]:
         gt=view.gt and [{**pose, "obj_id": objects.ids[pose["obj_id"]]} for pose in view.gt],
         gt_info=None if view.gt is None else view.gt_info or [],
         images={},
-        masks={} if view.gt is None else {"mask_visib": list(mask_files(view))},
+        masks={},
     )
-    suffix, colour = colour_image(view.picture_path)
+    masks = {} if view.gt is None else {"mask_visib.json": encode_masks(map(as_mask, mask_files(view)))}
+    suffix, colour = colour_image(view)
     if "depth" in view.images:
-        depth = as_bytes(depth_image(view.images["depth"], view.camera["depth_scale"], _DEPTH_STEP_MM))
+        depth = as_bytes(depth_image(view, _DEPTH_STEP_MM))
     else:
         depth = depth_png(_rendered_depth_mm(view, objects.meshes) / _DEPTH_STEP_MM)
-    return {**encode_members(labels, None, {}), "depth.png": depth, f"rgb{suffix}": as_bytes(colour)}
+    return {**encode_members(labels, None, {}), **masks, "depth.png": depth, f"rgb{suffix}": as_bytes(colour)}
 
 
 def _rendered_depth_mm(view: View, meshes: Mapping[int, Original]) -> Array:
     """Its reader always opens the depth, but uses only that of the objects, to match points in training."""
-    frame, paths = view.frame(view.shape()), {obj_id: Path(file.path) for obj_id, file in meshes.items()}
+    frame, paths = (
+        replace(view, masks={}).frame(view.shape()),
+        {obj_id: Path(file.path) for obj_id, file in meshes.items()},
+    )
     silhouettes = render_instances(frame.instances or (), frame.camera, paths)
     return nearest_surface([silhouette.patch for silhouette in silhouettes], frame.camera.window).depth_mm
 

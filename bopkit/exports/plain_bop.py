@@ -20,14 +20,14 @@ def scene_files(folder: str, suffixes: tuple[str, ...], streams: Mapping[int, Ex
                 raise DataError(f"image {im_id} has too high an id to share a folder", "Renumber it.", view.origin)
             tables["camera"][im_id] = camera = {"depth_scale": 1.0, **view.camera}
             tables["gt"][im_id], tables["gt_info"][im_id] = view.gt or [], view.gt_info or []
-            suffix, colour = colour_image(view.picture_path, suffixes)
+            suffix, colour = colour_image(view, suffixes)
             files[layout.image_file("rgb", "", im_id, suffix)] = colour
             if "depth" in view.images:
-                depth = depth_image(view.images["depth"], camera["depth_scale"], camera["depth_scale"])
+                depth = depth_image(view, camera["depth_scale"])
                 files[layout.image_file("depth", "", im_id, ".png")] = depth
             for kind in layout.MASK_KINDS:
-                for index, path in enumerate(mask_files(view, kind)):
-                    files[layout.mask_file(kind, "", im_id, index)] = Original.at(path)
+                for index, file in enumerate(mask_files(view, kind)):
+                    files[layout.mask_file(kind, "", im_id, index)] = file
     files |= {layout.scene_file(kind, ""): dumps(table) for kind, table in tables.items()}
     return {f"{folder}/{name}": content for name, content in files.items()}
 

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from bopkit.bop import layout
 from bopkit.bop.description import read_models_info
 from bopkit.bop.layout import SceneFolder
-from bopkit.bop.official import OfficialDataset
 from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
+from bopkit.codecs import png
 from bopkit.errors import BopkitError, DataError
-from bopkit.exports.contents import Files, Original
-from bopkit.store.cameras import choose_camera
+from bopkit.exports.contents import Files, MaskFile, Original
+from bopkit.store.pinhole import PinholeMaker
 from bopkit.store.scenes import SceneFolders
 
 Part = Callable[[], Files]  # called in a worker process
@@ -29,9 +29,13 @@ class ExportedScene:
     """One camera of one scene. It compares unequal once a scene file has changed."""
 
     scene: SceneFolder
-    sensor: str
+    sensor: str  # whose files are read
     tables: dict[str, Original]  # the scene files that exist, by kind
     is_withheld: bool = False  # whether its ground truth must not be read
+    maker: PinholeMaker | None = None  # if what is exported is that camera's pinhole version, which is not stored
+
+    def exported(self, view: View) -> View:
+        return self.maker(view) if self.maker else view
 
     def views(self) -> Iterator[View]:
         reader = (
@@ -39,13 +43,13 @@ class ExportedScene:
         )
         for view in reader:
             view.require_whole()
-            yield view
+            yield self.exported(view)
 
     def first_view(self) -> View:
         reader = SensorReader(self.scene, self.sensor, ())
         for view in reader.read(reader.im_ids[:1]):
             view.require_whole()
-            return view
+            return self.exported(view)
         raise DataError("this scene has no images", "Fill or remove it.", self.scene.path)
 
 
@@ -128,24 +132,26 @@ class Export(NamedTuple):
 
 
 def choose_stream(
-    camera: str | None, official: OfficialDataset | None, needs_pinhole: bool, scene: SceneFolder
+    needs_pinhole: bool, maker: PinholeMaker, task: tuple[SceneFolder, str, Mapping[str, str]]
 ) -> ExportedScene:
-    sensor = choose_camera(scene.cameras(), camera, scene.path, official.camera_of(scene.scene_id) if official else "")
-    if needs_pinhole and "cam_K" not in ExportedScene(scene, sensor, {}).first_view().camera:
+    """A task has the scene, the camera that was chosen, and the scene's cameras that are made on request."""
+    scene, sensor, made = task
+    if needs_pinhole and sensor not in made and "cam_K" not in ExportedScene(scene, sensor, {}).first_view().camera:
         sensor = layout.undistorted_sensor(sensor)
-        if sensor not in scene.cameras():
-            cause = "this scene has a fisheye camera, and the export needs its pinhole version"
-            raise BopkitError(cause, "Run `bopkit undistort` on the dataset first.", scene.path)
-    paths = {kind: scene.path / layout.scene_file(kind, sensor) for kind in ("camera", "gt", "gt_info")}
-    return ExportedScene(scene, sensor, {kind: Original.at(path) for kind, path in paths.items() if path.exists()})
+    stored = made.get(sensor, sensor)
+    paths = {kind: scene.path / layout.scene_file(kind, stored) for kind in ("camera", "gt", "gt_info")}
+    tables = {kind: Original.at(path) for kind, path in paths.items() if path.exists()}
+    return ExportedScene(scene, stored, tables, maker=maker if sensor in made else None)
 
 
-def mask_files(view: View, kind: str = "mask_visib") -> list[str]:
+def mask_files(view: View, kind: str = "mask_visib") -> Sequence[MaskFile]:
     """Return the file of each pose's mask, for a view that has to have those and gt_info."""
-    paths = view.mask_paths.get(kind, [])
-    if view.gt and not (paths and view.gt_info):
+    files: Sequence[MaskFile] = list(map(Original.at, view.mask_paths.get(kind, ())))
+    if view.stored is not view and kind in view.masks:
+        files = list(map(png.encode_mask, view.read_masks(kind)))
+    if view.gt and not (files and view.gt_info):
         raise DataError(f"image {view.im_id} lacks its files in {kind}/ or its gt_info", ANNOTATE, view.origin)
-    return paths
+    return files
 
 
 def is_visible(view: View, index: int) -> bool:

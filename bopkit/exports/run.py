@@ -22,6 +22,7 @@ from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath, copy_file, link_or_copy, replacing, write_bytes, write_shared
 from bopkit.storage.journal import Step
 from bopkit.storage.output import claim_output
+from bopkit.store.cameras import camera_of_each_scene
 from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneFolders
 
@@ -97,8 +98,10 @@ def _select(
             continue
         require_portable(root, [f"{split}/{layout.scene_file('gt', '')}"])
         stored.require_distinct()
-        choose = partial(choose_stream, camera, store.official, not exporter.takes_fisheyes)
-        chosen = list(executor.map(f"listing {split}", choose, stored.folders))
+        sensors = camera_of_each_scene(stored, camera)
+        tasks = [(scene, sensors[scene.scene_id], stored.made_cameras[scene.scene_id]) for scene in stored.folders]
+        choose = partial(choose_stream, not exporter.takes_fisheyes, store.pinhole_maker)
+        chosen = list(executor.map(f"listing {split}", choose, tasks))
         usable = [stream for stream in chosen if exporter.takes_unlabelled or "gt" in stream.tables]
         if len(usable) < len(chosen):
             warnings.append(f"left out the scenes of {split} that have no ground truth")

@@ -9,14 +9,13 @@ import numpy as np
 import yaml
 
 from bopkit.bop.layout import sample_key
-from bopkit.codecs.images import decode_mask
 from bopkit.errors import DataError
-from bopkit.exports.contents import Files, Original, as_bytes, colour_image
+from bopkit.exports.contents import Files, MaskFile, as_mask, colour_image
 from bopkit.exports.plan import Export, ExportedScene, ExportPlan, Selection, Workspace, is_visible, mask_files
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import Mask
 
-_Instances = tuple[tuple[int, Original], ...]  # each one's class and visible mask
+_Instances = tuple[tuple[int, MaskFile], ...]  # each one's class and visible mask
 
 _TASKS = ("detect", "segment")
 _ROLES = ("train", "val", "test")
@@ -57,12 +56,10 @@ def _scene_files(classes: dict[int, int], stream: ExportedScene) -> Files:
         if unknown := {pose["obj_id"] for pose in poses} - classes.keys():
             raise DataError(f"object {min(unknown)} has no model", "Run `bopkit validate`.", stream.scene.path)
         instances = tuple(
-            (classes[pose["obj_id"]], Original.at(masks[index]))
-            for index, pose in enumerate(poses)
-            if is_visible(record, index)
+            (classes[pose["obj_id"]], masks[index]) for index, pose in enumerate(poses) if is_visible(record, index)
         )
         name = f"{stream.scene.split}/{sample_key(record.scene_id, record.im_id, '')}"
-        suffix, image = colour_image(record.picture_path)
+        suffix, image = colour_image(record)
         for task in _TASKS:
             files[f"{task}/images/{name}{suffix}"] = image
             files[f"{task}/labels/{name}.txt"] = partial(_labels, task, instances)
@@ -77,7 +74,7 @@ def _labels(task: str, instances: _Instances) -> Iterator[bytes]:
 
 @lru_cache(1)  # an image's two label files are written one after the other
 def _masks(instances: _Instances) -> list[tuple[int, Mask]]:
-    masks = ((number, decode_mask(as_bytes(file), file.path)) for number, file in instances)
+    masks = ((number, as_mask(file)) for number, file in instances)
     return [(number, mask) for number, mask in masks if not mask.window.is_empty]
 
 

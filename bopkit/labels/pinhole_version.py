@@ -7,12 +7,15 @@ from bopkit.codecs.derived_images import AsJpeg, Undistorted, UndistortedMask
 from bopkit.geometry.cameras import Fisheye
 from bopkit.model import Frame, Instance
 
+FISHEYE_ONLY = "fisheye_only"  # in scene_gt.json, for an instance that the pinhole version leaves out
+
 
 def pinhole_version(frame: Frame) -> Frame:
     """Undistort a frame. It keeps its instances in their order, and their labels are rendered anew."""
     camera = frame.camera
     assert isinstance(camera, Fisheye)
-    instances = frame.instances and tuple(_undistorted(instance, camera) for instance in frame.instances)
+    kept = (instance for instance in frame.instances or () if not instance.extras.get(FISHEYE_ONLY))
+    instances = frame.instances and tuple(_undistorted(instance, camera) for instance in kept)
     return replace(
         frame,
         camera=camera.undistorted(),

@@ -113,7 +113,7 @@ def choose_items(
 ) -> Items:
     """Make items of the `chosen` rows that show one of the objects well enough. Only the index is read."""
     if of_instances or objects is not None or min_visibility is not None:
-        counts, instances = split.instances()
+        counts, instances = split.instances_of(chosen)
         owners = np.repeat(np.arange(len(counts)), counts.clip(0))
         wanted = chosen[owners] & _wanted_instances(
             split.store, instances, objects, min_visibility, of_instances, also_known

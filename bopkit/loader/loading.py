@@ -171,7 +171,8 @@ def load(
     if threads is not None and not (isinstance(threads, int) and threads > 0):
         raise BopkitError(f"threads is {threads!r}", "Give 1 or more.")
     store, ranks = _open_on_all_ranks(source, cache, cache_gb), Ranks(rank, world_size)
-    splits = _open_splits(store, as_list(split))
+    camera = None if camera is None else as_list(camera)
+    splits = [stored.with_cameras(camera) for stored in _open_splits(store, as_list(split))]
     if detections is not None and len(splits) > 1:
         raise BopkitError("detections are of one split", "Load each split with its own, and join them with `mix`.")
     found = None if detections is None else open_detections(detections, store)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property, reduce
 
 from bopkit.bop.view import View
-from bopkit.codecs.images import Region, decode_region
+from bopkit.codecs.images import Region
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.masks import NO_PIXELS, Mask, Window
 
@@ -56,5 +56,4 @@ class Pixels:
         return list(self._stored().read_masks(kind))
 
     def _decode_region(self, modality: str, window: Window) -> Region:
-        view = self._stored()
-        return decode_region(view.read(modality), view.images[modality], window)
+        return self._stored().region(modality, window)

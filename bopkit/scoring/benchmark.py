@@ -1,7 +1,7 @@
 """A split as a benchmark: its cameras, targets, meshes and settings, as its publisher or the user chose them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from os import PathLike
@@ -14,7 +14,8 @@ from bopkit.bop import layout
 from bopkit.bop.official import MOST_ESTIMATES, PROTOCOLS, default_metrics, official_named
 from bopkit.bop.records import declared_shape
 from bopkit.bop.scenes import SensorReader, image_names
-from bopkit.errors import BopkitError, DataError, some
+from bopkit.bop.view import View
+from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.geometry.arrays import Ints
 from bopkit.scoring.metrics import Metric
 from bopkit.scoring.objects import ModelFolder
@@ -61,6 +62,7 @@ class Benchmark:
         self.split, self.warnings = self.store.scored_split(split or _named_split(self.store, results)), warnings
         self.official, self.protocol = self.store.official, self.store.info.protocol
         self.sensors = self._choose_cameras(camera)  # by scene
+        self._stored = {scene_id: self.split.stored_camera(scene_id, name) for scene_id, name in self.sensors.items()}
         self._files: dict[str, str] = {}  # the targets that were read, by challenge
         self.targets = self._listed("bop19")
         self.searched = self._listed("bop24") or self.targets  # the images that detection is scored on
@@ -77,7 +79,7 @@ class Benchmark:
 
     def _listed(self, challenge: str) -> dict[int, Targets] | None:
         name = self.split.targets_files.get(challenge)
-        if not (name and self.store.has(name)) or self.camera.endswith(layout.undistorted_sensor("")):
+        if not (name and self.store.has(name)) or any(map(layout.is_undistorted, self.sensors.values())):
             return None  # that camera sees fewer instances
         targets, self._files[challenge] = read_targets(self.store, name, challenge), name
         if unknown := sorted(targets.keys() - self.sensors.keys()):
@@ -87,6 +89,12 @@ class Benchmark:
 
     def usual_groups(self) -> list[str]:
         names = ("scenario", "light_class", "smoke") if self.protocol == "egoxtreme" else ()
+        scenes = self.split.scenes.values() if names else ()
+        if lacking := sum(not scene.conditions.keys() >= set(names) for scene in scenes):
+            self.warnings.append(
+                f"light or smoke is unknown in {counted(lacking, 'scene')}, so the rows are not those of EgoXtreme's "
+                "tables; list both in a sequences.csv (sequence,light,smoke) beside the download, and convert it again"
+            )
         return [name for name in names if name in self.split.conditions]
 
     def usual_metrics(self) -> list[str]:
@@ -103,7 +111,7 @@ class Benchmark:
             yield from (labels.has_depth for labels in read_labels(self.split, self._scored_rows).values())
             return
         for scene in self.split.folders:
-            sensor = self.sensors[scene.scene_id]
+            sensor = self._stored[scene.scene_id]
             folder = scene.image_folders().get(sensor, {}).get("depth")
             stored = image_names(scene.path / folder) if folder else {}
             if self.searched is None:
@@ -184,14 +192,26 @@ class Benchmark:
         split = self.split
         scenes = self._folder_scenes(split, rules) if isinstance(split, SceneSplit) else self._tar_scenes(rules)
         jobs = plan_jobs(scenes, estimates, self.targets, self.searched)
-        return prefetched(split, jobs) if rules.needs_files and not isinstance(split, SceneSplit) else jobs
+        return prefetched(split, jobs) if self._needs_files(rules) and not isinstance(split, SceneSplit) else jobs
 
     def _folder_scenes(self, split: SceneSplit, rules: Rules) -> Iterator[FolderScene]:
         shapes: dict[str, ImageShape | None] = {}
         for folder in split.folders:
-            if (sensor := self.sensors[folder.scene_id]) not in shapes:
+            if (sensor := self._stored[folder.scene_id]) not in shapes:
                 shapes[sensor] = self._usual_shape(rules, folder, sensor) if rules.needs_camera else None
-            yield FolderScene(folder, sensor, rules.needs_files, rules.needs_camera, shapes[sensor])
+            maker = self._maker(folder.scene_id)
+            yield FolderScene(folder, sensor, self._needs_files(rules), rules.needs_camera, shapes[sensor], maker)
+
+    @property
+    def renders_labels(self) -> bool:
+        """Whether a camera is scored that is not stored, but made on request."""
+        return self._stored != self.sensors
+
+    def _maker(self, scene_id: int) -> Callable[[View], View] | None:
+        return None if self._stored[scene_id] == self.sensors[scene_id] else self.store.pinhole_maker
+
+    def _needs_files(self, rules: Rules) -> bool:
+        return rules.needs_files or (self.renders_labels and "depth" in self.split.fields)  # it tells what is visible
 
     def _usual_shape(self, rules: Rules, scene: layout.SceneFolder, sensor: str) -> ImageShape | None:
         """Find the size of the images in scenes that have none."""
@@ -217,7 +237,7 @@ class Benchmark:
         order, cameras = np.argsort(index["im_id"], kind="stable"), self.split.cameras
         columns = (index[name][order].tolist() for name in ("scene_id", "im_id", "sensor"))
         for row, scene_id, im_id, number in zip(order.tolist(), *columns, strict=True):
-            if cameras[number] == self.sensors[scene_id]:
+            if cameras[number] == self._stored[scene_id]:
                 rows[scene_id][im_id] = row
         return rows
 
@@ -238,11 +258,13 @@ class Benchmark:
 
     def _tar_scenes(self, rules: Rules) -> Iterator[TarScene]:
         scored, is_onboarding = self._scored_rows, layout.is_onboarding(self.split.name)
-        ref = self.split.ref if rules.needs_files else read_labels(self.split, scored).__getitem__
+        ref = self.split.ref if self._needs_files(rules) else read_labels(self.split, scored).__getitem__
         for scene_id, rows in self._rows.items():
             refs = {im_id: ref(row) for im_id, row in rows.items() if self._is_scored(scene_id, im_id)}
             place = f"{self.store.location}/{layout.scene_path(self.split.name, scene_id)}"
-            yield TarScene(scene_id, self.sensors[scene_id], place, list(rows), refs, is_onboarding)
+            yield TarScene(
+                scene_id, self._stored[scene_id], place, list(rows), refs, is_onboarding, self._maker(scene_id)
+            )
 
 
 def _named_split(store: Store, results: object) -> str | None:

@@ -112,7 +112,7 @@ def _score_poses(benchmark: Benchmark, rules: Rules, methods: list[Estimates], e
     owners = np.column_stack([np.repeat(range(len(sizes)), sizes), np.concatenate(list(map(np.arange, sizes)))])[order]
     estimates = Estimates(ids, scores, poses, times, origins)[order]
     tasks = ((job, owners[job.first_row :][: len(job.estimates)]) for job in benchmark.jobs(rules, estimates))
-    is_heavy = len(estimates) > (_MANY_RENDERED if rules.needs_depth else _MANY_ESTIMATES)
+    is_heavy = len(estimates) > (_MANY_RENDERED if rules.needs_depth or benchmark.renders_labels else _MANY_ESTIMATES)
     with executor:
         parts = executor.map(
             "Scoring",

@@ -1,7 +1,7 @@
 """The scenes that are scored, in folders or in tars, in a form that any process can read its images' labels from."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import NamedTuple
@@ -52,6 +52,7 @@ class FolderScene:
     with_files: bool
     with_shape: bool
     usual_shape: ImageShape | None  # for a scene without images
+    maker: Callable[[View], View] | None = field(default=None, compare=False)  # if its pinhole version is scored
     run: UUID = field(default_factory=uuid4)  # tells what this run has read from an earlier one's
 
     @property
@@ -68,7 +69,7 @@ class FolderScene:
 
     def views(self, im_ids: list[int]) -> Iterator[tuple[View, ImageShape]]:
         reader, shape = _opened(self)
-        return ((view, shape) for view in reader.read(im_ids))
+        return ((self.maker(view) if self.maker else view, shape) for view in reader.read(im_ids))
 
 
 @cached(LRUCache(1), lock=Lock())  # a scene's parts come in turn
@@ -117,6 +118,7 @@ class TarScene:
     im_ids: Sequence[int]  # all of the run's, also those that are not scored
     refs: Mapping[int, ViewRef]  # of those that are, by image id
     may_lack_poses: bool  # in some images, as an onboarding scene does
+    maker: Callable[[View], View] | None = None  # if its pinhole version is scored
 
     def views(self, im_ids: list[int]) -> Iterator[tuple[View, ImageShape]]:
         for im_id in im_ids:
@@ -126,7 +128,7 @@ class TarScene:
             view = (ref := self.refs[im_id]).open()
             if view.gt is None and not self.may_lack_poses:
                 raise no_ground_truth(self.sensor, self.location)
-            yield view, ref.shape if isinstance(ref, KeptLabels) else _shape(view)
+            yield self.maker(view) if self.maker else view, ref.shape if isinstance(ref, KeptLabels) else _shape(view)
 
 
 def _content_key(split: StoredSplit, rows: Ints) -> object:

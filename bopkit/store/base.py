@@ -29,6 +29,7 @@ from bopkit.store.targets import are_as_derived, find_suffixes
 if TYPE_CHECKING:  # a training job that only loads samples never imports the renderer
     from bopkit.geometry.render import Rendering
     from bopkit.store.objects import StoredObjects
+    from bopkit.store.pinhole import PinholeMaker
 
 _INFO_NAMES = (layout.MODELS_INFO, "modles_info.json")  # the second as EgoXtreme's README has it
 
@@ -67,6 +68,10 @@ class StoredSplit(ABC):
     @abstractmethod
     def instances(self) -> tuple[Array, Array]:
         """Return how many instances each row has (-1 without ground truth), and the obj_id and visib_fract of all."""
+
+    def instances_of(self, chosen: Bools) -> tuple[Array, Array]:
+        """Return the same tables, in which the rows that are not chosen may seem to have no instances."""
+        return self.instances()
 
     @property
     def size(self) -> int:
@@ -165,8 +170,48 @@ class StoredSplit(ABC):
         self, where: Mapping[str, Any] | None = None, camera: str | Iterable[str] | None = None
     ) -> Iterator[View]:
         """Yield the views as they are stored, with no image decoded. `where` and `camera` are `bopkit.load`'s."""
-        refs = ((self.ref(row),) for row in map(int, np.flatnonzero(self.chosen(where, camera))))
-        return (ref.open() for (ref,) in self.prefetched(refs))
+        split = self.with_cameras(cameras := None if camera is None else as_list(camera))
+        refs = ((split.ref(row),) for row in map(int, np.flatnonzero(split.chosen(where, cameras))))
+        return (ref.open() for (ref,) in split.prefetched(refs))
+
+    @cached_property
+    def made_cameras(self) -> dict[int, dict[str, str]]:
+        """By scene, the pinhole versions that are not stored but made on request, each with its fisheye's suffix."""
+        return {
+            scene_id: {
+                pinhole: sensor
+                for sensor in layout.recorded_sensors(cameras)
+                if (pinhole := layout.undistorted_sensor(sensor)) not in cameras and self._is_fisheye(scene_id, sensor)
+            }
+            for scene_id, cameras in self.scene_cameras().items()
+        }
+
+    def _is_fisheye(self, scene_id: int, sensor: str) -> bool:
+        first = ((self.ref_for(row, (), False),) for row in self._rows_of(scene_id, None, sensor)[:1].tolist())
+        with noting([]):  # whoever reads the view names what is broken
+            return any("cam_model" in (ref.open().camera or ()) for (ref,) in self.prefetched(first))
+        return False
+
+    def stored_camera(self, scene_id: int, sensor: str) -> str:
+        """Return the camera whose files are read for one: itself, or the fisheye that it is made from."""
+        return self.made_cameras.get(scene_id, {}).get(sensor, sensor) if layout.is_undistorted(sensor) else sensor
+
+    def with_cameras(self, wanted: Iterable[str | None] | None) -> "StoredSplit":
+        """Return this split, or if some of these cameras have to be made, one whose index has those too."""
+        pinholes = [sensor for sensor in wanted or () if isinstance(sensor, str) and layout.is_undistorted(sensor)]
+        if not any(sensor in made for sensor in pinholes for made in self.made_cameras.values()):
+            return self
+        from bopkit.store.pinhole_split import PinholeSplit
+
+        return PinholeSplit(self)
+
+    def stored_rows(self, rows: Array) -> Array:
+        """Return the rows that are read for these, in the split that `with_cameras` was asked of."""
+        return rows
+
+    def offered_cameras(self) -> dict[int, list[str]]:
+        """List each scene's cameras, with those that are made on request."""
+        return {key: [*cameras, *self.made_cameras.get(key, ())] for key, cameras in self.scene_cameras().items()}
 
     def ref_for(self, row: int, fields: Collection[str], needs_size: bool) -> ViewRef:
         """Refer to a view of which only these fields will be read, and perhaps its size. It may lack other images."""
@@ -197,6 +242,9 @@ class StoredSplit(ABC):
 
     def image_ids(self, scene_id: int, sensor: str, obj_id: int | None = None) -> list[int]:
         """List one camera's images in a scene, or those of them that show an object."""
+        return self._image_ids(scene_id, self.stored_camera(scene_id, sensor), obj_id)
+
+    def _image_ids(self, scene_id: int, sensor: str, obj_id: int | None) -> list[int]:
         rows = self._rows_of(scene_id, None, sensor)
         if obj_id is not None:
             rows = rows[np.isin(rows, self.rows_showing(obj_id))]
@@ -208,6 +256,12 @@ class StoredSplit(ABC):
 
     def view(self, scene_id: int, im_id: int, sensor: str, problems: list[str]) -> View | None:
         """Read as much of one view as can be read, and add what is broken to `problems`."""
+        view = self._view(scene_id, im_id, stored := self.stored_camera(scene_id, sensor), problems)
+        with noting(problems):
+            return view if view is None or stored == sensor else self.store.pinhole_maker(view)
+        return None
+
+    def _view(self, scene_id: int, im_id: int, sensor: str, problems: list[str]) -> View | None:
         with noting(problems):
             for (ref,) in self.prefetched((self.ref(row),) for row in self._rows_of(scene_id, im_id, sensor)):
                 return ref.open()
@@ -287,6 +341,14 @@ class Store(ABC, Generic[SplitKind]):
         from bopkit.store.objects import StoredObjects
 
         return StoredObjects(self)
+
+    @cached_property
+    def pinhole_maker(self) -> "PinholeMaker":
+        """What makes a fisheye view's pinhole version. It needs the meshes, which a remote store now downloads."""
+        from bopkit.store.pinhole import PinholeMaker
+
+        models = {obj_id: self.checked_path(name) for obj_id, name in self.model_files.items()}
+        return PinholeMaker(models, self.info.labels.delta_mm)
 
     def render(
         self,

@@ -11,7 +11,8 @@ from bopkit.store.base import StoredSplit
 def camera_of_each_scene(split: StoredSplit, wanted: str | None) -> dict[int, str]:
     """Choose the camera that results and detections are of, by scene."""
     store, sensors = split.store, {}
-    for scene_id, cameras in split.scene_cameras().items():
+    offered = split.offered_cameras() if layout.is_undistorted(wanted or "") else split.scene_cameras()
+    for scene_id, cameras in offered.items():
         official = store.official.camera_of(scene_id) if store.official else ""
         place = f"{store.location}/{layout.scene_path(split.name, scene_id)}"
         sensors[scene_id] = choose_camera(cameras, wanted, place, official)

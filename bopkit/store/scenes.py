@@ -31,6 +31,7 @@ from bopkit.store.undistorted import require_current_undistortion
 
 # A run is of one scene, so many are mixed. Opening a scene costs about as much as decoding two samples.
 _MIXING = Mixing(run=16, window=24)
+_FIRST_ENTRY_BYTES = 8192
 
 
 @lru_cache(maxsize=2 * _MIXING.window)
@@ -138,14 +139,20 @@ class SceneSplit(StoredSplit):
     def scene_cameras(self) -> dict[int, list[str]]:
         return {scene_id: scene.cameras() or [""] for scene_id, scene in self._by_id.items()}
 
-    def image_ids(self, scene_id: int, sensor: str, obj_id: int | None = None) -> list[int]:
+    def _is_fisheye(self, scene_id: int, sensor: str) -> bool:
+        """The start of the file tells, so that no scene is parsed only to list its cameras."""
+        with suppress(OSError), open(self._by_id[scene_id].path / layout.scene_file("camera", sensor), "rb") as file:
+            return b'"cam_model"' in file.read(_FIRST_ENTRY_BYTES)
+        return False
+
+    def _image_ids(self, scene_id: int, sensor: str, obj_id: int | None) -> list[int]:
         reader, _ = self._browse(scene_id, sensor)
         if obj_id is not None:
             return images_showing(reader, obj_id)
         pictured = {key[0] for kind in layout.MODALITIES for key in reader.names.get(kind, ()) if len(key) == 1}
         return sorted(pictured.union(*(table.entries for table in reader.tables.values())))
 
-    def view(self, scene_id: int, im_id: int, sensor: str, problems: list[str]) -> View:
+    def _view(self, scene_id: int, im_id: int, sensor: str, problems: list[str]) -> View:
         reader, of_scene = self._browse(scene_id, sensor)
         problems += of_scene
         return next(reader.read([im_id], problems))

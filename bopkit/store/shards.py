@@ -135,6 +135,11 @@ class ShardSplit(StoredSplit):
         path = f"{self.store.location}/{entry.shards[shard].path}"
         return ShardRef(scene_id, im_id, entry.sensors[sensor], path, spans, entry.grouped)
 
+    def _is_fisheye(self, scene_id: int, sensor: str) -> bool:
+        """The manifest tells, unless the split has both kinds of camera."""
+        keys = self.entry.members.get("camera.json", ())
+        return "cam_model" in keys and ("cam_K" not in keys or super()._is_fisheye(scene_id, sensor))
+
     def instances(self) -> tuple[Array, Array]:
         self.index, instances = islice(self.read_index(), 2)  # so that the file is unpacked once for both
         return self.index["instances"], instances

@@ -8,6 +8,7 @@ from threading import Event, Thread
 import msgspec
 import numpy as np
 
+from bopkit.bop import layout
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader
 from bopkit.cards.statistics.spreads import count_values
@@ -62,9 +63,13 @@ class SplitCounts:
 
 
 def _counts(split: StoredSplit, sensor: str) -> Iterator[tuple[int, SceneCount]]:
+    """A camera that is made on request is counted by the one that it is made from."""
+    stored = {scene_id: split.stored_camera(scene_id, sensor) for scene_id in split.scene_ids}
     if isinstance(split, SceneSplit):
-        return ((scene.scene_id, _count_folder(scene, sensor)) for scene in split.folders if sensor in scene.cameras())
-    return _count_index(split, sensor)
+        scenes = (scene for scene in split.folders if stored[scene.scene_id] in scene.cameras())
+        return ((scene.scene_id, _count_folder(scene, stored[scene.scene_id])) for scene in scenes)
+    made_from = (name for name in set(stored.values()) if name in split.cameras or not layout.is_undistorted(name))
+    return (pair for name in made_from for pair in _count_index(split, name) if stored[pair[0]] == name)
 
 
 _decode_labels = msgspec.json.Decoder(list[PoseObject]).decode

@@ -75,7 +75,7 @@ class ShownFrame:
         shown._read_images(view)
         kinds = [kind for kind in ("mask_visib", "mask") if kind in view.masks]
         with shown._noting():
-            masks = list(view.read_masks(kinds[0])) if view.members and kinds else None
+            masks = list(view.read_masks(kinds[0])) if (view.members or view.stored is not view) and kinds else None
             for index, pose in enumerate(view.gt or ()):
                 instance = replace(instance_from_entry(pose), info=view.gt_info[index] if view.gt_info else None)
                 mask = masks[index] if masks else shown._read_mask(view, [view.masks[kind][index] for kind in kinds])
@@ -96,8 +96,8 @@ class ShownFrame:
 
     def _read_images(self, view: View) -> None:
         def image(modality: str) -> Array:
-            if not view.members:
-                inside(self.store.root, view.images[modality], view.origin)
+            if not view.stored.members:
+                inside(self.store.root, view.stored.images[modality], view.origin)
             return view.image(modality)
 
         with self._noting():

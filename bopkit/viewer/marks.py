@@ -13,6 +13,7 @@ from platformdirs import user_state_path
 from bopkit.bop.places import Place
 from bopkit.checks.findings import FrameId, command_line
 from bopkit.errors import BopkitError
+from bopkit.labels.pinhole_version import FISHEYE_ONLY
 from bopkit.remote.address import is_remote
 from bopkit.storage.documents import Document, read_note, write_note
 from bopkit.store.base import Store
@@ -101,14 +102,26 @@ class Marks:
     def _holding(self) -> list[Mark]:
         return _in_order(self._kept.keys() - self._lapsed)
 
+    def _as_stored(self, mark: Mark) -> Mark:
+        """A mark on a pinhole version that is made on request stands for one on its fisheye."""
+        split, instance = self._store.splits[mark.split], mark.instance
+        sensor = split.stored_camera(mark.scene_id, mark.sensor)
+        if (
+            sensor != mark.sensor
+            and instance is not None
+            and (view := split.view(mark.scene_id, mark.im_id, sensor, []))
+        ):
+            instance = [index for index, pose in enumerate(view.gt or ()) if not pose.get(FISHEYE_ONLY)][instance]
+        return mark._replace(sensor=sensor, instance=instance)
+
     def places(self) -> list[str]:
         """Word the marks as `--drop` takes them. A camera is named where the scene has several."""
-        marks = self._holding()
+        marks = dict.fromkeys(map(self._as_stored, self._holding()))
         cameras = {split: self._store.splits[split].scene_cameras() for split in {mark.split for mark in marks}}
         return [
             str(Place(split, scene_id, range(im_id, im_id + 1), instance, None, sensor if is_of_several else None))
             for split, scene_id, sensor, im_id, instance in marks
-            if instance is None or Mark(split, scene_id, sensor, im_id, None) not in self
+            if instance is None or Mark(split, scene_id, sensor, im_id, None) not in marks
             for is_of_several in [len(cameras[split][scene_id]) > 1]
         ]
 

@@ -15,7 +15,7 @@ from bopkit.remote.address import is_remote
 from bopkit.store.base import StoredSplit
 from bopkit.store.scenes import SceneSplit, images_showing
 
-_MOST_IMAGES = 3000
+_MOST_IMAGES, _MOST_RENDERED = 3000, 300  # the second for a camera that is made on request
 _MOST_FROM_TARS, _MOST_DOWNLOADED = 500, 32  # there, labels come only with their images
 _MOST_SCENES, _FEWEST_SCENES = 300, 4
 _MOST_SCENE_BYTES = 40 << 20
@@ -84,7 +84,14 @@ def _from_folders(
     for number in _some(len(scenes), _MOST_SCENES):
         if room < 0 and len(readers) >= _FEWEST_SCENES:
             break
-        readers.append(SensorReader(scenes[number], sensor, with_files=False, problems=problems))
+        readers.append(
+            SensorReader(
+                scenes[number],
+                split.stored_camera(scenes[number].scene_id, sensor),
+                with_files=False,
+                problems=problems,
+            )
+        )
         room -= sum(table.path.stat().st_size for table in readers[-1].tables.values())
     pool = [
         (reader, im_id)
@@ -92,21 +99,25 @@ def _from_folders(
         for im_id in (reader.im_ids if obj_id is None else images_showing(reader, obj_id))
     ]
     chosen: dict[SensorReader, list[int]] = {}
-    for reader, im_id in (pool[number] for number in _some(len(pool), _MOST_IMAGES)):
+    most = _MOST_IMAGES if all(reader.sensor == sensor for reader in readers) else _MOST_RENDERED
+    for reader, im_id in (pool[number] for number in _some(len(pool), most)):
         chosen.setdefault(reader, []).append(im_id)
     for reader, im_ids in chosen.items():
-        folders = reader.scene.image_folders().get(sensor, {})
+        folders = reader.scene.image_folders().get(reader.sensor, {})
         kinds = [kind for kind in layout.MODALITIES if kind in folders]
         pictured = image_names(reader.scene.path / folders[kinds[0]]) if kinds else {}
-        yield from ((view, (view.im_id,) in pictured) for view in reader.read(im_ids, problems))
+        for view in reader.read(im_ids, problems):
+            with noting(problems):
+                yield view if reader.sensor == sensor else split.store.pinhole_maker(view), (view.im_id,) in pictured
 
 
 def _from_tars(
     split: StoredSplit, sensor: str, scene_ids: Collection[int], obj_id: int | None, problems: list[str]
 ) -> Iterator[tuple[View, bool]]:
+    stored, split = split, split.with_cameras([sensor])
     rows = np.flatnonzero(split.chosen(camera=[sensor]) & np.isin(split.index["scene_id"], list(scene_ids)))
     if obj_id is not None:
-        rows = rows[np.isin(rows, split.rows_showing(obj_id))]
+        rows = rows[np.isin(split.stored_rows(rows), stored.rows_showing(obj_id))]
     most = _MOST_DOWNLOADED if is_remote(split.store.location) else _MOST_FROM_TARS
     with noting(problems):
         for (ref,) in split.prefetched((split.ref(row),) for row in np.sort(rows[_some(len(rows), most)])):

@@ -24,7 +24,7 @@ class Snapshot:
         self._counts: dict[tuple[str, str], SplitCounts] = {}
         self._counting, self._sampling = Lock(), Lock()
         self._sample = lru_cache(8)(sample_labels)
-        self._cameras = lru_cache(None)(lambda split: split.scene_cameras())
+        self._cameras = lru_cache(None)(lambda split: split.offered_cameras())
 
     def close(self) -> None:
         for counts in list(self._counts.values()):

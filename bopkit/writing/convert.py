@@ -48,7 +48,7 @@ def convert(
     drop: StrPath | Iterable[StrPath] = (),
     fixes: str | Iterable[str] = (),
     settling_check: bool = True,
-    undistort: bool = True,
+    undistort: bool = False,
     jpeg: bool = False,
     remove_board: bool = False,
     workers: int | None = None,
@@ -61,6 +61,7 @@ def convert(
     `drop` leaves out frames or labels, each named as "SPLIT/SCENE/IMAGE[/INSTANCE]" or in a file of such names.
     Of any input, `stride` keeps every so many frames with their ids, and `jpeg` writes colour images as JPEG.
     `remove_board` paints a ChArUco board out of the colour images, and leaves the objects' pixels as they are.
+    `undistort` stores the pinhole version of fisheye frames, which is otherwise made when it is read.
     """
     raw = Path(raw)
     require_folder(raw, "Give the folder that holds capture.toml.")

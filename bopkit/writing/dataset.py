@@ -30,6 +30,10 @@ from bopkit.writing.takes import TakePlan, TakeSettings
 from bopkit.writing.targets import plan_targets
 
 _MODEL_INFOS = (f"models/{layout.MODELS_INFO}", f"models_eval/{layout.MODELS_INFO}")
+_PINHOLE_DROPPED = (
+    "removed the stored pinhole version, which bopkit makes when it is read; "
+    "for other tools, repeat with --undistort or run `bopkit undistort`"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,12 +97,18 @@ def write_dataset(
     _require_room(output, plans)
     if capture.identities:  # first, because a run that is killed may leave no manifests to tell them
         write_json(output.folder / STATE / IDS_FILE, capture.identities)
-    remove_added(output, executor, taken_over={sensor for plan in plans for sensor in plan.cameras})
+    cameras = {sensor for plan in plans for sensor in plan.cameras}
+    earlier = set(output.journal.declared(root.name))
+    dropped = {
+        name for name in map(layout.undistorted_sensor, cameras) if layout.camera_file(name) in earlier
+    } - cameras
+    remove_added(output, executor, taken_over=cameras | dropped)
     rendered = meshes if due(batches + scene_files) else []
     with build(output, executor, phases, layout.DATASET_INFO, keep_steps, exact=rendered):
         warnings = [*capture.warnings, *notices, *(warning for plan in plans for warning in plan.warnings)]
         warnings += _accuracy(output.journal.result, scene_files).warnings()
         warnings += remove_added(output, executor) if output.is_staged else []
+        warnings += [_PINHOLE_DROPPED] if dropped else []
     if output.edited:
         require_no_spread_edit(output.folder)
     return Written(manifests, sum(job.size for job in due(batches)), warnings)

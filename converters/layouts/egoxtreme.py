@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from bopkit.bop import layout, records
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SceneTable, SensorReader
@@ -17,13 +19,14 @@ from bopkit.converters.formats.images import RawImage
 from bopkit.converters.layouts import published
 from bopkit.converters.listing import child, fold
 from bopkit.converters.rigs.ego import scenarios
-from bopkit.errors import DataError
-from bopkit.labels.pinhole_version import pinhole_version, with_jpeg
+from bopkit.errors import DataError, counted
+from bopkit.labels.pinhole_version import FISHEYE_ONLY, pinhole_version, with_jpeg
 from bopkit.model import Capture, Conditions, Frame, Options, Scene, Survey
-from bopkit.storage.files import InputFile
+from bopkit.storage.files import InputFile, list_folders
 from bopkit.store.scenes import SceneFolders
 
 LOOKS_FOR = "EgoXtreme's train/000000/ with a fisheye scene_camera.json"
+_DATA = "data"
 _NAMES = "pingpong tennis bat golf hockey brick drill hammer wrench saw extinguisher flashlight kit"
 # The first scene id past each scenario.
 _SCENARIO_ENDS = {
@@ -41,7 +44,17 @@ _ABOUT = {
 
 
 def _scenes(raw: Path) -> list[SceneFolder]:
-    return [scene for split, scenes in layout.find_scenes(raw).items() if split in _SCENARIO_ENDS for scene in scenes]
+    """Find the scenes at the top, and under data/, where its README has them."""
+    splits = (
+        split for folder in filter(None, (raw, child(raw, _DATA))) for split in layout.find_scenes(folder).items()
+    )
+    return [scene for split, scenes in splits if split in _SCENARIO_ENDS for scene in scenes]
+
+
+def _top(raw: Path) -> Path:
+    """Return the folder that has models/, which lies beside data/."""
+    is_data = raw.resolve().name.lower() == _DATA and not layout.model_folders(list_folders(raw))
+    return raw.resolve().parent if is_data else raw
 
 
 def recognises(raw: Path) -> bool:
@@ -49,31 +62,34 @@ def recognises(raw: Path) -> bool:
     scenes = [scene for scene in _scenes(raw)[:1] if (scene.path / layout.scene_file("camera", "")).exists()]
     readers = (SensorReader(scene, "", (), with_files=False) for scene in scenes)
     is_fisheye = any("cam_model" in view.camera for reader in readers for view in reader.read(reader.im_ids[:1]))
-    return is_fisheye and not (raw / layout.DATASET_INFO).exists()
+    return is_fisheye and not any((folder / layout.DATASET_INFO).exists() for folder in (raw, scenes[0].root))
 
 
 def read(raw: Path, survey: Survey, options: Options) -> Capture:
-    scenes = _scenes(raw)
-    listed = _listed_conditions(raw, scenes)
+    scenes, top = _scenes(raw), _top(raw)
+    tables = (child(folder, SEQUENCES_FILE) for folder in (raw, top, scenes[0].root))
+    table = next(filter(None, tables), top / SEQUENCES_FILE)
+    listed = _listed_conditions(table, scenes) if table.exists() else {}
     people, withheld = personal_columns(list(listed.values()), ())
     personal = sorted(people + withheld)
     listed = {scene: {name: row[name] for name in row if name not in personal} for scene, row in listed.items()}
-    models, warnings = published.read_models(SceneFolders(raw), dict(enumerate(_NAMES.split(), 1)))
+    models, warnings = published.read_models(SceneFolders(top), dict(enumerate(_NAMES.split(), 1)))
     if personal:
-        warnings.append(f"{raw / SEQUENCES_FILE}: left out {', '.join(personal)}, which may be personal")
+        warnings.append(f"{table}: left out {', '.join(personal)}, which may be personal")
     obj_ids = frozenset(model.obj_id for model in models)
-    takes = [
-        partial(_read_scene, scene, _conditions(raw, scene, listed.get(scene, {})), obj_ids, options)
-        for scene in scenes
-    ]
-    return Capture("egoxtreme", _ABOUT, models, takes, scenarios.SPLITS, warnings, bop_sources={raw: ()})
+    conditions = {scene: _conditions(table, scene, listed.get(scene, {})) for scene in scenes}
+    if lacking := sum(not known.keys() >= {"light", "smoke"} for known in conditions.values()):
+        warnings.append(
+            f"light or smoke is unknown in {counted(lacking, 'scene')}, so `eval` cannot give the paper's rows; copy "
+            f"them from EgoXtreme's metadata into {table}, with the header sequence,light,smoke and rows like "
+            "train/000003,head,yes"
+        )
+    takes = [partial(_read_scene, scene, conditions[scene], obj_ids, options) for scene in scenes]
+    return Capture("egoxtreme", _ABOUT, models, takes, scenarios.SPLITS, warnings, bop_sources={top: ()})
 
 
-def _listed_conditions(raw: Path, scenes: list[SceneFolder]) -> Mapping[SceneFolder, Conditions]:
+def _listed_conditions(path: Path, scenes: list[SceneFolder]) -> Mapping[SceneFolder, Conditions]:
     """Read sequences.csv, whose rows name a scene as train/000012, or by its number with a split column."""
-    path = child(raw, SEQUENCES_FILE)
-    if path is None:
-        return {}
     table = read_table(path, ["sequence"])
     by_name = {(scene.split, str(scene.scene_id)): scene for scene in scenes}
     listed: dict[SceneFolder, Conditions] = {}
@@ -88,13 +104,13 @@ def _listed_conditions(raw: Path, scenes: list[SceneFolder]) -> Mapping[SceneFol
     return listed
 
 
-def _conditions(raw: Path, scene: SceneFolder, listed: Conditions) -> Conditions:
+def _conditions(path: Path, scene: SceneFolder, listed: Conditions) -> Conditions:
     scenario = next((name for name, end in _SCENARIO_ENDS[scene.split].items() if scene.scene_id < end), None)
     if scenario is None:
         raise DataError(
             "EgoXtreme has no scene of this number", "`bopkit undistort` completes other datasets.", scene.path
         )
-    name, path = layout.scene_path(scene.split, scene.scene_id), raw / SEQUENCES_FILE
+    name = layout.scene_path(scene.split, scene.scene_id)
     if str(listed.get("scenario") or scenario).lower() != scenario:
         raise DataError(f"its number says that the scenario is {scenario}", "Correct the row.", path, name)
     return scenarios.checked_conditions({**listed, "scenario": scenario}, path, name, required=False)
@@ -104,11 +120,23 @@ def _read_scene(scene: SceneFolder, conditions: Conditions, obj_ids: frozenset[i
     frames = [_fisheye_frame(scene, view, obj_ids) for view in SensorReader(scene, "")]
     if not frames:
         raise DataError("the scene has no frames", "Download it again.", scene.path)
-    if options.undistort:
-        frames += _pinhole_frames(scene, frames, obj_ids)
+    pinholes, warnings = _pinhole_frames(scene, frames, obj_ids), []
+    marked = list(filter(None, map(_with_marks, frames, pinholes)))
+    if len(marked) == len(frames):
+        frames = marked + pinholes if options.undistort else marked
+    else:
+        frames += pinholes
+        warnings.append(f"{scene.path}: its pinhole version is stored, since that has poses which the fisheye lacks")
     name = layout.scene_path(scene.split, scene.scene_id)
     return [
-        Scene(scene.split, scene.scene_id, name, list(map(with_jpeg, frames)) if options.jpeg else frames, conditions)
+        Scene(
+            scene.split,
+            scene.scene_id,
+            name,
+            list(map(with_jpeg, frames)) if options.jpeg else frames,
+            conditions,
+            warnings,
+        )
     ]
 
 
@@ -121,6 +149,22 @@ def _fisheye_frame(scene: SceneFolder, view: View, obj_ids: frozenset[int]) -> F
     frame = published.labelled_frame(view, picture.shape, obj_ids, scene.path)
     require_shape(picture.file.path, picture.shape, frame.camera.shape, "Download the scene again.")
     return replace(frame, images={"rgb": picture})
+
+
+def _with_marks(fisheye: Frame, pinhole: Frame) -> Frame | None:
+    """Mark the instances that the pinhole frame leaves out, so that it can be made again. None if it has others."""
+    waiting, instances = list(pinhole.instances or ()), []
+    for instance in fisheye.instances or ():
+        if (
+            waiting
+            and waiting[0].obj_id == instance.obj_id
+            and np.allclose(waiting[0].cam_T_model, instance.cam_T_model)
+        ):
+            del waiting[0]
+            instances.append(instance)
+        else:
+            instances.append(replace(instance, extras={**instance.extras, FISHEYE_ONLY: True}))
+    return None if waiting else replace(fisheye, instances=fisheye.instances and tuple(instances))
 
 
 def _pinhole_frames(scene: SceneFolder, frames: list[Frame], obj_ids: frozenset[int]) -> list[Frame]:

@@ -39,7 +39,7 @@ def raw(original, tmp_path):
 
 
 def convert(raw, **options):
-    bopkit.convert(raw, raw.parent / "out", workers=1, **{"undistort": False, **options})
+    bopkit.convert(raw, raw.parent / "out", workers=1, **options)
     return raw.parent / "out"
 
 
@@ -57,16 +57,16 @@ def entry_of(out):
     return read_json(out / "splits" / "train.json")["scenes"][0]
 
 
-def label_errors(out, late_s=0.0):
+def label_errors(out, late_s=0.0, objects_late_s=0.0):
     """Millimetres and degrees of each label, against the truth for the centred mesh."""
     errors = []
     for frame, labels in read_json(scene_of(out) / "scene_gt.json").items():
-        at_s = TIMES_S[[int(frame)]]
+        at_s = TIMES_S[[int(frame)]] + late_s
         for label in labels:
             name = BODIES[label["obj_id"], label["instance_id"]]
             prop, body_T_mesh = ego.PROPS[name]
             centre = (prop.mesh.vertices_mm.min(axis=0) + prop.mesh.vertices_mm.max(axis=0)) / 2
-            cam_T_body = invert(TAKE.world_T_head(at_s)) @ ego.world_T_body(TAKE, name, at_s + late_s)
+            cam_T_body = invert(TAKE.world_T_head(at_s)) @ ego.world_T_body(TAKE, name, at_s + objects_late_s)
             truth = cam_T_body[0] @ body_T_mesh @ rigid(translation=centre)
             found = rigid(np.reshape(label["cam_R_m2c"], (3, 3)), label["cam_t_m2c"])
             errors.append((np.linalg.norm((found - truth)[:3, 3]), angle_between_deg(found, truth)))
@@ -90,7 +90,7 @@ def test_cameras_have_world_poses_and_timestamps(converted):
 def test_masks_lie_on_the_objects_in_the_pictures(converted):
     scene = scene_of(converted[0])
     for frame in KEPT:
-        is_object = np.array(Image.open(scene / "rgb" / f"{frame:06}.png")).max(axis=2) > 55
+        is_object = np.array(Image.open(scene / "rgb" / f"{frame:06}.jpg")).max(axis=2) > 55
         masks = np.any([np.array(Image.open(path)) for path in scene.glob(f"mask_visib/{frame:06}_*")], axis=0)
         assert (is_object & masks).sum() > 0.9 * (is_object | masks).sum()
 
@@ -123,10 +123,21 @@ def test_lost_frames_can_be_kept(raw):
 
 
 @pytest.mark.slow
-def test_a_manual_offset_moves_the_objects_in_time(raw):
+def test_an_object_offset_moves_only_the_objects_in_time(raw):
+    (raw / "sequences.csv").write_text("sequence,split,scenario,light,object_offset_ms\nswing,train,sports,low,20\n")
+    out = convert(raw)
+    assert label_errors(out, objects_late_s=0.02)[:, 0].mean() < 1 < 5 < label_errors(out)[:, 0].mean()
+    assert (
+        entry_of(out)["alignment"]["object_offset_ms"] == 20 and "object_offset_ms" not in entry_of(out)["conditions"]
+    )
+
+
+@pytest.mark.slow
+def test_a_time_offset_moves_the_camera_and_the_objects(raw):
     (raw / "sequences.csv").write_text("sequence,split,scenario,light,time_offset_ms\nswing,train,sports,low,20\n")
     out = convert(raw)
-    assert label_errors(out, late_s=0.02)[:, 0].mean() < 1 < 5 < label_errors(out)[:, 0].mean()
+    assert label_errors(out, late_s=0.02)[:, 0].mean() < 1 < 5 < label_errors(out, objects_late_s=0.02)[:, 0].mean()
+    assert read_json(scene_of(out) / "scene_camera.json")["0"]["timestamp_ns"] == round(TIMES_S[0] * 1e9)
     assert entry_of(out)["alignment"]["manual_offset_ms"] == 20 and "time_offset_ms" not in entry_of(out)["conditions"]
 
 

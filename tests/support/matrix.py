@@ -59,7 +59,7 @@ def write_source(name, data, folder):
         _write_real(name, data.resolve(), raw)
     elif not cameras:
         import_module(f"bopkit.demo.{name}").write_capture(raw, **({"frames": 12} if name == "ego" else {}))
-    bopkit.convert(raw, converted, workers=1)
+    bopkit.convert(raw, converted, undistort=True, workers=1)
     linked_copy(converted, centred)
     remove(centred, ".bopkit", "*.json", "splits", "models_eval", "*_def", "*/*/.bopkit*", "*/*/scene_gt_coco*")
     for number, scene in enumerate(mistakes.scenes(centred)):

@@ -48,10 +48,8 @@ def test_undistort_adds_images_scene_files_and_labels_and_changes_nothing(publis
 
 def test_undistort_gives_what_convert_writes(published, tmp_path):
     root, _ = published
-    for path in root.glob("*/*/scene_gt_undist.json"):
-        path.unlink()
-    bopkit.convert(root, tmp_path / "both", workers=1)
-    bopkit.convert(root, tmp_path / "later", undistort=False, workers=1)
+    bopkit.convert(root, tmp_path / "both", undistort=True, workers=1)
+    bopkit.convert(root, tmp_path / "later", workers=1)
     assert not list((tmp_path / "later").rglob("*undist*"))
     bopkit.undistort(tmp_path / "later", workers=1)
     assert tree_hashes(tmp_path / "later") == tree_hashes(tmp_path / "both")
@@ -83,7 +81,7 @@ def test_the_published_layout_keeps_its_labels_and_ids(published, tmp_path):
     (root / "sequences.csv").write_text(
         "Sequence,Split,Light,Smoke\n3,train,Head,yes\nval/000041,,normal,\n9,train,low,no\n"
     )
-    run_cli("convert", root, out, check=True)
+    run_cli("convert", root, out, "--undistort", check=True)
     conditions = {path.stem: read_json(path)["scenes"][0]["conditions"] for path in (out / "splits").iterdir()}
     assert conditions == {
         "train": {"scenario": "maintenance", "light": "head", "light_class": "extreme", "smoke": True},
@@ -91,7 +89,9 @@ def test_the_published_layout_keeps_its_labels_and_ids(published, tmp_path):
         "test": {"scenario": "emergency"},
     }
     source, scene = root / "val/000041", out / "val/000041"
-    for kind in ("gt", "gt_info", "gt_undist"):
+    left_out, kept = read_json(source / "scene_gt.json")["7"]
+    assert read_json(scene / "scene_gt.json")["7"] == [{**left_out, "fisheye_only": True}, kept]
+    for kind in ("gt_info", "gt_undist"):
         assert read_json(scene / f"scene_{kind}.json") == read_json(source / f"scene_{kind}.json")
     np.testing.assert_array_equal(*(read_image(folder / "mask/000007_000001.png") for folder in (source, scene)))
     assert (scene / "rgb/000007.png").read_bytes() == (source / "rgb/000007.png").read_bytes()
@@ -116,8 +116,33 @@ def test_conditions_outside_the_protocol_are_refused(published, tmp_path, row, m
         bopkit.convert(published[0], tmp_path / "out", workers=1)
 
 
+@pytest.mark.parametrize("given", [".", "data"])
+def test_the_splits_may_lie_under_data(published, tmp_path, given):
+    root, _ = published
+    (root / "sequences.csv").write_text("sequence,light,smoke\ntrain/3,head,yes\n")
+    bopkit.convert(root, tmp_path / "flat", workers=1)
+    (root / "data").mkdir()
+    for split in ("train", "val", "test"):
+        (root / split).rename(root / "data" / split)
+    (warning,) = (
+        line for line in bopkit.convert(root / given, tmp_path / "out", workers=1).warnings if "smoke" in line
+    )
+    assert "light or smoke is unknown in 2 scenes" in warning and str(root / "sequences.csv") in warning
+    assert tree_hashes(tmp_path / "out") == tree_hashes(tmp_path / "flat")
+
+
+def test_published_pinhole_poses_that_the_fisheye_lacks_are_stored(published, tmp_path):
+    edit_json(
+        path := published[0] / "val/000041/scene_gt_undist.json", lambda gt: gt["7"][0].update(cam_t_m2c=[0, 0, 900])
+    )
+    result = bopkit.convert(published[0], out := tmp_path / "out", workers=1)
+    assert any("pinhole version is stored" in line for line in result.warnings)
+    assert read_json(out / "val/000041/scene_gt_undist.json") == read_json(path)
+    assert not list(out.glob("train/*/*undist*"))
+
+
 def test_both_versions_are_sharded_and_loaded_also_as_jpeg(published, tmp_path):
-    bopkit.convert(published[0], tmp_path / "out", jpeg=True, workers=1)
+    bopkit.convert(published[0], tmp_path / "out", jpeg=True, undistort=True, workers=1)
     assert_undistorted(tmp_path / "out/val/000041/rgb_undist/000007.jpg", tolerance=5)
     bopkit.shard(tmp_path / "out", tmp_path / "shards", workers=1)
     fisheye, pinhole = (list(bopkit.load(tmp_path / "shards", "val", camera=name)) for name in (None, "undist"))

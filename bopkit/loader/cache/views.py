@@ -21,8 +21,8 @@ from bopkit.storage.cache import DiskCache, checked_cache
 from bopkit.storage.digest import digest
 from bopkit.storage.files import StrPath
 from bopkit.store.base import StoredSplit
-from bopkit.store.refs import ViewRef
-from bopkit.store.shards import ShardRef, ShardSplit
+from bopkit.store.refs import ViewRef, stored_ref, with_stored
+from bopkit.store.shards import ShardFolder, ShardRef
 
 if TYPE_CHECKING:
     from bopkit.store.downloads import SpanReader
@@ -65,7 +65,7 @@ def open_view_cache(
     shelf = digest(
         split.store.location, split.name, split.tar_versions, items.rows, items.starts, items.instances, fields, crop
     )
-    downloads = split.store.reader if isinstance(split, ShardSplit) else None
+    downloads = split.store.reader if isinstance(split.store, ShardFolder) else None
     shelves, left_bytes = [shelf], 0
     if downloads:  # what is downloaded serves any options, so it comes first
         splits = split.store.splits.values()
@@ -95,11 +95,13 @@ class _CachedPixels(Pixels):
 
     def image(self, modality: str) -> Array:
         path = self.view.images[modality]
-        if entry := self._get(modality, version := self._version([path])):
+        if entry := self._get(modality, version := self._image_version(modality)):
             if entry.description is None:
                 return decode_image(bytes(entry.buffers[0]), path)
             return entries.decode_regions(entry)[0].pixels
-        pixels = decode_image(data := self._stored().read(modality), path)
+        view = self._stored()
+        data = view.read(modality) if view.stored is view else b""  # a view that is made has no file
+        pixels = decode_image(data, path) if view.stored is view else view.image(modality)
         if pixels.nbytes > self._cache.plain_bytes and data.startswith(JPEG_SIGNATURE):
             self._put(modality, version, lambda: CacheEntry(None, [data]))  # with zstd it would only grow
         else:
@@ -110,7 +112,9 @@ class _CachedPixels(Pixels):
     def _stored(self) -> View:
         if self._source is None:
             ref, downloads = self._ref, self._cache.downloads
-            self._source = (downloads.filled(ref) if downloads and isinstance(ref, ShardRef) else ref).open()
+            if downloads and isinstance(source := stored_ref(ref), ShardRef):
+                ref = with_stored(ref, downloads.filled(source))
+            self._source = ref.open()
         return self._source
 
     def _read_shape(self) -> tuple[int, int]:
@@ -123,13 +127,15 @@ class _CachedPixels(Pixels):
         return shape
 
     def _read_regions(self, modality: str) -> list[Region]:
-        if entry := self._get(modality, version := self._version([self.view.images[modality]], self.reaches)):
+        if entry := self._get(modality, version := self._image_version(modality, self.reaches)):
             return entries.decode_regions(entry)
         (hull,) = super()._read_regions(modality)
         self._put(modality, version, lambda: self._encode(_least(hull, self.reaches)))
         return [hull]
 
     def _read_masks(self, kind: str) -> Sequence[Mask]:
+        if self._cache.of_files and self.view.stored is not self.view:  # they were rendered as it was opened
+            return super()._read_masks(kind)
         if entry := self._get(kind, version := self._version(filter(None, self.view.masks[kind]))):
             return entries.PackedMasks(entry)
         masks = super()._read_masks(kind)
@@ -139,10 +145,15 @@ class _CachedPixels(Pixels):
     def _encode(self, regions: list[Region]) -> CacheEntry:
         return entries.encode_regions(regions, sum(part.pixels.nbytes for part in regions) > self._cache.plain_bytes)
 
-    def _version(self, paths: Iterable[str] = (), reaches: Sequence[Window] = ()) -> bytes:
+    def _image_version(self, modality: str, reaches: Sequence[Window] = ()) -> bytes:
+        stored = self.view.stored
+        lens = stored.camera["cam_model"] if self._cache.of_files and stored is not self.view else None
+        return self._version([stored.images[modality]], (reaches, lens) if lens else reaches)
+
+    def _version(self, paths: Iterable[str] = (), settings: object = ()) -> bytes:
         """Say what an entry is made from. It is taken before that is read, so that a change in between outdates it."""
         files = list(map(_file_version, paths)) if self._cache.of_files else []
-        return hashlib.blake2b(ascii((self._ref.im_id, files, reaches)).encode(), digest_size=16).digest()
+        return hashlib.blake2b(ascii((self._ref.im_id, files, settings)).encode(), digest_size=16).digest()
 
     def _get(self, part: str, version: bytes) -> CacheEntry | None:
         pack, key = self._cache.place(self._ref, self._unit, part)

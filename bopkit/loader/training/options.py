@@ -134,10 +134,11 @@ def _object_ids(split: StoredSplit, items: Items) -> list[int]:
     if items.detected:
         obj_ids = items.detected.detections.ids[items.instances, 2]
     else:
-        counts, instances = split.instances()
+        is_item = np.isin(np.arange(len(split.index)), items.rows)
+        counts, instances = split.instances_of(is_item)
         counts = counts.clip(0).astype(np.int64)
         if items.instances is None:
-            obj_ids = instances["obj_id"][np.repeat(np.isin(np.arange(len(counts)), items.rows), counts)]
+            obj_ids = instances["obj_id"][np.repeat(is_item, counts)]
         else:
             obj_ids = instances["obj_id"][(np.cumsum(counts) - counts)[items.rows] + items.instances]
     ids: list[int] = np.unique(obj_ids).tolist()

@@ -52,7 +52,7 @@ def read_regions(rules: Rules, job: ScoringRun) -> tuple[list[tuple[int, int]], 
     im_ids = [im_id for im_id in scene.im_ids if im_id in job.im_ids] if listed is None else sorted(listed)
     path = Path(scene.location, layout.scene_file("gt_coco", scene.sensor))
     regions = None if im_ids else list[TrueRegion]()
-    if im_ids and isinstance(scene, FolderScene) and path.exists():
+    if im_ids and isinstance(scene, FolderScene) and not scene.maker and path.exists():
         regions = _from_file(path, scene.scene_id, set(im_ids), with_masks)
     if regions is None:
         regions = []

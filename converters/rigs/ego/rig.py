@@ -41,7 +41,7 @@ from bopkit.storage.files import list_names
 
 _TRAJECTORY_FILE, _MOCAP_FILE = "closed_loop_trajectory.csv", "mocap.csv"
 LOOKS_FOR = f"a .vrs file, {_TRAJECTORY_FILE} and {_MOCAP_FILE}"
-_OFFSET = "time_offset_ms"
+_FRAME_OFFSET, _OBJECT_OFFSET = _OFFSETS = "time_offset_ms", "object_offset_ms"
 _MAX_GAP_MS = 50
 _LIKELY_DRIFT_DEG = 1.0
 _PROTOCOL_LINE = '# protocol = "egoxtreme"  # its splits and conditions, with private test labels\n'
@@ -113,10 +113,14 @@ def _checked(config: Config, sequence: RawSequence, has_protocol: bool) -> RawSe
     ):
         found = some(list_names(sequence.folder))
         raise DataError(f"it holds {found}", f"A sequence needs exactly {LOOKS_FOR}.", sequence.folder)
-    if isinstance(sequence.conditions.get(_OFFSET), str):
-        raise DataError(f"not every {_OFFSET} is a number", "Give milliseconds, or leave the cell empty.", path)
-    if near := [name for name in sequence.conditions if "offset" in name and name != _OFFSET]:
-        raise DataError(f"the column {near[0]} would correct nothing", f"Call it {_OFFSET}, or without 'offset'.", path)
+    for name in (name for name in _OFFSETS if isinstance(sequence.conditions.get(name), str)):
+        raise DataError(f"not every {name} is a number", "Give milliseconds, or leave the cell empty.", path)
+    if near := [name for name in sequence.conditions if "offset" in name and name not in _OFFSETS]:
+        raise DataError(
+            f"the column {near[0]} would correct nothing",
+            f"Call it {_FRAME_OFFSET} or {_OBJECT_OFFSET}, or without 'offset'.",
+            path,
+        )
     if not has_protocol:
         return sequence
     if sequence.split not in scenarios.SPLITS:
@@ -185,10 +189,11 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
         require_one_take(slam, times_s, recording.gyro_times_s, recording.gyro_speeds_rad_s)
         alignment = align(slam, headset)
     conditions = dict(sequence.conditions)
-    manual_ms = float(conditions.pop(_OFFSET, None) or 0)
+    manual_ms, object_ms = (float(conditions.pop(name, None) or 0) for name in _OFFSETS)
+    times_s = times_s + manual_ms / 1000
     world_T_device, has_camera = alignment.world_T_device(times_s)
     cam_T_world = invert(world_T_device @ recording.device_T_cam)
-    mocap_times_s = alignment.mocap_times_s(times_s) + manual_ms / 1000
+    mocap_times_s = alignment.mocap_times_s(times_s) + object_ms / 1000
     max_gap_s = settings.get("max_gap_ms", _MAX_GAP_MS) / 1000
     sampled = {name: poses_at(track, mocap_times_s, max_gap_s) for name, track in tracks.items()}
     lost = {name: has_camera & ~is_tracked for name, (_, is_tracked) in sampled.items()}
@@ -196,7 +201,12 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
     is_kept = has_camera & [str(index) not in excluded for index in range(len(times_s))]
     if not settings.get("keep_lost_frames"):
         is_kept &= ~np.any(list(lost.values()), axis=0)
-    measured = {**alignment.summary(), "manual_offset_ms": manual_ms, **_counts(has_camera, is_kept, lost)}
+    measured = {
+        **alignment.summary(),
+        "manual_offset_ms": manual_ms,
+        _OBJECT_OFFSET: object_ms,
+        **_counts(has_camera, is_kept, lost),
+    }
     measured["never_tracked"] = never_tracked
     warnings += idle_exclusions(folder, excluded, list(map(str, range(len(times_s)))))
     if (drift_deg := measured["drift_removed_deg"]) > _LIKELY_DRIFT_DEG:
@@ -232,6 +242,8 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
         frame = Frame(index, recording.camera, images, instances, cam_T_world=cam_T_world[index], extras=extras)
         frame = replace(frame, mask_slot=MaskSlot(folder, "", stem, images["rgb"], recording.camera))
         frames += [frame, pinhole_version(frame)] if options.undistort else [frame]
+    if reason := recording.why_not_jpeg:
+        warnings.append(f"{folder}: the frames are stored as PNG, at several times their size, since {reason}")
     require_strided(frames, folder)
     used = [mocap_path, slam_path, folder / _recordings(folder)[0], *(masks.paths() if masks else ())]
     warnings += unused_in_sequence(config, folder, used, is_sequence)

@@ -18,6 +18,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from bopkit.codecs.images import ComputedImage, as_rgb8, decode_image, read_header
+from bopkit.codecs.jpeg_turns import turned_clockwise, why_not_turnable
 from bopkit.errors import DataError, located
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Fisheye
@@ -178,20 +179,45 @@ _ORIGINAL_HINT = "Use the recording as it comes from Aria Gen 1 glasses."
 
 @dataclass(frozen=True)
 class VrsImage(ComputedImage):
+    """A frame, turned upright."""
+
     file: InputFile
     record: VrsRecord
     jpeg_start: int  # in the payload
     side_px: int
 
+    def _recorded(self) -> bytes:
+        with located(self.file.path), open(self.file.path, "rb") as file:
+            jpeg = read_payload(file, self.record)[self.jpeg_start :]
+            header = read_header(self.file.path, jpeg)
+            if (header.width, header.height) != (self.side_px, self.side_px):
+                raise DataError("the frames change their size during the recording", _ORIGINAL_HINT)
+        return jpeg
+
     def decode(self) -> Array:
         import cv2
 
-        with located(self.file.path), open(self.file.path, "rb") as file:
-            jpeg = read_payload(file, self.record)[self.jpeg_start :]
-            pixels = as_rgb8(decode_image(jpeg, self.file.path))
-            if pixels.shape[:2] != (self.side_px, self.side_px):
-                raise DataError("the frames change their size during the recording", _ORIGINAL_HINT)
-        return cv2.rotate(pixels, cv2.ROTATE_90_CLOCKWISE)
+        return cv2.rotate(as_rgb8(decode_image(self._recorded(), self.file.path)), cv2.ROTATE_90_CLOCKWISE)
+
+
+@dataclass(frozen=True)
+class VrsJpeg(VrsImage):
+    """A frame that stays the recording's own JPEG."""
+
+    @property
+    def suffix(self) -> str:
+        return ".jpg"
+
+    @property
+    def copied_bytes(self) -> int:
+        return self.record.full_size
+
+    def encoded(self) -> bytes:
+        with located(self.file.path, f"the frame at byte {self.record.offset:,}"):
+            return turned_clockwise(self._recorded())
+
+    def decode(self) -> Array:
+        return decode_image(self.encoded(), self.file.path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,6 +228,7 @@ class AriaRecording:
     images: Sequence[VrsImage]
     gyro_times_s: Floats  # of some of the gyroscope's readings; a file that a tool wrote may have none
     gyro_speeds_rad_s: Floats
+    why_not_jpeg: str  # empty if the images are the recording's own JPEGs
 
 
 def read_vrs(path: Path) -> AriaRecording:
@@ -212,15 +239,18 @@ def read_vrs(path: Path) -> AriaRecording:
         frames, gyro = _list_frames(container, frame_records), _read_gyro(container, imu_records)
         timestamps_ns = sorted(frames)
         first, jpeg_start = frames[timestamps_ns[0]]
-        header = read_header(path, read_payload(file, first)[jpeg_start:])
+        header = read_header(path, jpeg := read_payload(file, first)[jpeg_start:])
         if header.width != header.height or header.width not in CROP_AND_BINNING:
             cause = f"the calibration is unknown for frames of {header.width}x{header.height}"
             raise DataError(cause, "Record at 1408x1408 or 2880x2880.")
         camera, device_T_cam = _calibration(container.tags, header.width)
     source = InputFile.at(path)
-    images = [VrsImage(source, *frames[stamp], header.width) for stamp in timestamps_ns]
+    reason = why_not_turnable(jpeg) if header.mode == "RGB" else "they are not in colour"
+    images = [(VrsImage if reason else VrsJpeg)(source, *frames[stamp], header.width) for stamp in timestamps_ns]
     upright = camera.turned_clockwise()
-    return AriaRecording(upright, device_T_cam @ STORED_T_UPRIGHT, np.array(timestamps_ns, np.int64), images, *gyro)
+    return AriaRecording(
+        upright, device_T_cam @ STORED_T_UPRIGHT, np.array(timestamps_ns, np.int64), images, *gyro, reason
+    )
 
 
 def _data_records(container: VrsFile) -> tuple[list[VrsRecord], list[VrsRecord]]:

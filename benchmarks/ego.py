@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -11,12 +12,16 @@ import numpy as np
 from benchmarks.measure import BOPKIT, Timing, median_of, parser, python_call, run, show, table
 from benchmarks.sets import write_ego_capture
 from bopkit.bop.records import camera_from_entry, instance_from_entry
+from bopkit.codecs import png
+from bopkit.codecs.images import decode_image
 from bopkit.codecs.meshes.ply import read_ply
 from bopkit.converters.rigs.ego.align import align
 from bopkit.converters.rigs.ego.motive import read_motive
 from bopkit.converters.rigs.ego.mps import read_mps
+from bopkit.converters.rigs.ego.vrs import read_vrs
 from bopkit.geometry.render import render_silhouette
 
+_SCENE, _EGOXTREME_FRAMES = "train/000000", 1_300_000
 # The script's 32 workers are a setting in its source.
 _UNDISTORT = """
 import os, sys
@@ -64,34 +69,62 @@ def time_masks(out: Path, scene: Path, python: str, env: dict[str, str]) -> str:
     return f"least IoU of {len(whole)} masks inside the image circle: {least:.4f}"
 
 
+def as_published(dataset: Path, scene: Path) -> None:
+    """Copy the scene with PNG frames, which are all that the authors' script reads."""
+    shutil.copytree(dataset / _SCENE, scene)
+    shutil.copyfile(scene / "scene_gt.json", scene / "scene_gt_undist.json")
+    for path in list((scene / "rgb").iterdir()):
+        path.with_suffix(".png").write_bytes(png.encode(decode_image(path.read_bytes(), path)))
+        path.unlink()
+
+
+def sizes(raw: Path, dataset: Path, shards: Path, frames: int) -> str:
+    recorded = [len(image.recorded()) for image in read_vrs(raw / "take/recording.vrs").images]
+    pictures = sum(path.stat().st_size for path in (dataset / _SCENE / "rgb").iterdir())
+    on_disk = sum(512 * path.stat().st_blocks for path in (dataset / _SCENE).rglob("*"))
+    in_tars = sum(path.stat().st_size for path in shards.rglob("*.tar"))
+    terabytes = [_EGOXTREME_FRAMES * size / frames / 1e12 for size in (on_disk, in_tars)]
+    return (
+        f"frames take {pictures / frames / np.mean(recorded):.2f} times their {np.mean(recorded) / 1e6:.2f} MB in the "
+        f"recording; {_EGOXTREME_FRAMES:,} of them take {terabytes[0]:.2f} TB as a dataset and {terabytes[1]:.2f} TB as shards"
+    )
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--egoxtreme", type=Path, required=True, help="a checkout of EgoXtreme")
     arguments.add_argument("--hand-tracking-toolkit", type=Path, required=True, help="a checkout of it")
     arguments.add_argument("--peer-python", required=True, help="a Python that has their dependencies")
+    arguments.add_argument("--earlier", type=Path, help="a checkout of an earlier bopkit, as the peer of convert")
     arguments.add_argument("--frames", type=int, default=300)
     options = arguments.parse_args()
     env = {"PYTHONPATH": str(options.hand_tracking_toolkit)}
     with table(options.scratch) as scratch:
-        raw, out, copy = scratch / "raw", scratch / "out", scratch / "copy"
+        raw, out, copy, shards = (scratch / name for name in ("raw", "out", "copy", "shards"))
         write_ego_capture(options.data, raw, options.frames)
-        plain = scratch / "plain"
-        run((*BOPKIT, "convert", raw, plain, "--no-undistort"))
+        earlier = None
+        if options.earlier:
+            code = f"import sys; sys.path.insert(0, {str(options.earlier)!r}); from bopkit.cli.main import main; main()"
+            run((sys.executable, "-c", code, "demo", scratch / "earlier-demo", "--rig", "ego"))  # compiles its renderer
+            earlier = run((sys.executable, "-c", code, "convert", raw, scratch / "earlier"))
+        run((*BOPKIT, "demo", scratch / "demo", "--rig", "ego"))
+        converting = run((*BOPKIT, "convert", raw, out))
+        frames = len(json.loads((out / _SCENE / "scene_gt.json").read_text()))
+        show(f"convert from VRS, {frames} frames", converting, earlier)
+        as_published(out, scene := scratch / "published")
+        peer = run((options.peer_python, "-c", _UNDISTORT, options.egoxtreme / "tools", scene), env=env)
 
         def fresh_copy() -> None:
             shutil.rmtree(copy, ignore_errors=True)
-            shutil.copytree(plain, copy)
+            shutil.copytree(out, copy)
 
-        fresh_copy()
-        scene = copy / "train/000000"
-        shutil.copyfile(scene / "scene_gt.json", scene / "scene_gt_undist.json")
-        frames = len(json.loads((scene / "scene_gt.json").read_text()))
-        peer = run((options.peer_python, "-c", _UNDISTORT, options.egoxtreme / "tools", scene), env=env)
-        show(f"undistort, {frames} frames", median_of(3, fresh_copy, (*BOPKIT, "undistort", copy)), peer)
+        show("undistort", median_of(1, fresh_copy, (*BOPKIT, "undistort", copy)), peer)
         show("undistort, Python", median_of(1, fresh_copy, python_call(f"bopkit.undistort({str(copy)!r})")), peer)
-        converting = median_of(3, lambda: shutil.rmtree(out, ignore_errors=True), (*BOPKIT, "convert", raw, out))
-        show("convert from VRS, both versions", converting, peer)
-        agreement = time_masks(out, out / "train/000000", options.peer_python, env)
+        run((*BOPKIT, "shard", out, shards))
+        for name, source in (("dataset", out), ("shards", shards)):
+            loading = python_call(f"sum(1 for _ in bopkit.load({str(source)!r}, 'train', camera='undist'))")
+            show(f"load the pinhole version from the {name}", run(loading), peer)
+        agreement = f"{sizes(raw, out, shards, frames)}\n{time_masks(out, out / _SCENE, options.peer_python, env)}"
         slam, headset = (
             read_mps(raw / "take/closed_loop_trajectory.csv"),
             read_motive(raw / "take/mocap.csv", None)["Aria"],

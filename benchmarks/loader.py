@@ -100,7 +100,7 @@ def hd720(data: Path, root: Path) -> None:
 
 def fisheye(data: Path, root: Path) -> None:
     sets.write_ego_capture(data, root.with_name("raw"), 64)
-    bopkit.convert(root.with_name("raw"), root, undistort=False)
+    bopkit.convert(root.with_name("raw"), root)
 
 
 SETS = {"lmo": sets.lmo, "jpeg": jpeg_scenes, "720p": hd720, "fisheye": fisheye}

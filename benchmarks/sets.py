@@ -9,12 +9,14 @@ import numpy as np
 import trimesh
 from scipy.spatial.transform import Rotation
 
+from bopkit.converters.rigs.ego.vrs import read_vrs
 from bopkit.demo import ego
 from bopkit.demo.ego import SimulatedTake
 from bopkit.demo.recordings import write_vrs
 from bopkit.geometry.cameras import Fisheye
 
 SCENE = "test/000002"
+_ARIA_RECORDINGS = ("adt/video.vrs", "vrs/aria_unit_test_timecode_sequence_calib.vrs")
 OBJ_IDS = (1, 5, 6, 8, 9, 10, 11, 12)
 
 
@@ -99,15 +101,14 @@ def _png(pixels: np.ndarray) -> bytes:
 
 
 def write_ego_capture(data: Path, raw: Path, frames: int) -> None:
-    """A simulated 55 s take with three LM-O objects. Its 1408x1408 frames are LM-O's photos, tiled to keep detail."""
+    """A simulated 55 s take with three LM-O objects. Its 1408x1408 frames are the JPEGs of real Aria recordings."""
     take, scale = SimulatedTake(seed=7), 1408 / ego.CAMERA.width
     centre = [(value + 0.5) * scale - 0.5 for value in (ego.CAMERA.cx, ego.CAMERA.cy)]
     camera = Fisheye(1408, 1408, *[ego.CAMERA.fx * scale] * 2, *centre, ego.CAMERA.distortion, 707.5)
     times_s = ego.frame_times_s(take, frames)
     ego.write_sequence(raw / "take", take, times_s[:1], {}, 1.0)
-    photos = [cv2.imread(str(path))[..., ::-1] for path in sorted((data / "bop/lmo" / SCENE / "rgb").iterdir())]
-    tiled = [np.tile(photo, (3, 3, 1))[:1408, :1408] for photo in photos]
-    images = (tiled[index % len(tiled)] for index in range(frames))
+    jpegs = [image.recorded() for name in _ARIA_RECORDINGS for image in read_vrs(data / "aria" / name).images]
+    images = (jpegs[index % len(jpegs)] for index in range(frames))
     write_vrs(raw / "take/recording.vrs", camera, ego.DEVICE_T_CAM, np.rint(times_s * 1e9).astype(int).tolist(), images)
     copy_files(data / "bop/lmo/models", raw / "models")
     objects = "".join(

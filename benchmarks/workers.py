@@ -58,7 +58,7 @@ def main() -> None:
         compare("eval", [dataset, results])
         machines_limit((*BOPKIT, "eval", dataset, results, "--workers", 1))
         sets.write_ego_capture(options.data, scratch / "ego", options.frames // 10)
-        run((*BOPKIT, "convert", scratch / "ego", scratch / "fisheye", "--no-undistort"))
+        run((*BOPKIT, "convert", scratch / "ego", scratch / "fisheye"))
         compare("undistort", [out], out, scratch / "fisheye")
         # A lone worker is the command's own process, where OpenCV takes the second core.
         compare("undistort", [out], out, scratch / "fisheye", OPENCV_FOR_THREADS_NUM="1")

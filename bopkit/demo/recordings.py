@@ -92,12 +92,18 @@ class _RecordWriter:
             self.index.append(struct.pack("<dIBiH", time_s, size, kind, *stream))
 
 
+def _stored_jpeg(image: Array | bytes) -> bytes:
+    if isinstance(image, bytes):
+        return image
+    return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(np.rot90(image)), level=95))
+
+
 def write_vrs(
     path: Path,
     upright_camera: Fisheye,
     device_T_upright_cam: Floats,
     timestamps_ns: Iterable[int],
-    upright_images: Iterable[Array],
+    upright_images: Iterable[Array | bytes],  # or JPEGs as the glasses store them
 ) -> None:
     """Write an Aria recording. It has no place for `valid_radius_px`, which readers take from the frames' size."""
     description, side_px = _description(_calibration(upright_camera, device_T_upright_cam)), upright_camera.width
@@ -108,8 +114,7 @@ def write_vrs(
         first = file.tell()
         records.write(vrs.RGB_STREAM, vrs.CONFIGURATION, _packing(_CONFIGURATION).pack(2, 30, side_px, side_px), 0)
         for number, (stamp_ns, image) in enumerate(zip(timestamps_ns, upright_images, strict=True)):
-            jpeg = bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(np.rot90(image)), level=95))
-            payload = _packing(_FRAME).pack(number, 0.002, 1, stamp_ns) + jpeg
+            payload = _packing(_FRAME).pack(number, 0.002, 1, stamp_ns) + _stored_jpeg(image)
             records.write(vrs.RGB_STREAM, vrs.DATA, payload, stamp_ns / 1e9)
         index_offset, index = file.tell(), struct.pack("<IiHI", 1, *vrs.RGB_STREAM, len(records.index))
         records.write((vrs.INDEX_TYPE, 0), vrs.DATA, index + b"".join(records.index))

@@ -7,7 +7,7 @@ import PIL.Image
 import pytest
 
 from bopkit.codecs.jpeg_turns import turned_clockwise, why_not_turnable
-from bopkit.converters.rigs.ego.vrs import read_payload, read_vrs
+from bopkit.converters.rigs.ego.vrs import read_vrs
 from bopkit.errors import DataError
 
 pytest.importorskip("turbojpeg")
@@ -54,7 +54,6 @@ def test_a_cut_jpeg_is_refused():
 @pytest.mark.parametrize("name", ["adt/video.vrs", "vrs/aria_unit_test_timecode_sequence_calib.vrs"])
 def test_real_frames_keep_their_size(shared, name):
     image = read_vrs(shared / "aria" / name).images[0]
-    with open(image.file.path, "rb") as file:
-        recorded = read_payload(file, image.record)[image.jpeg_start :]
+    recorded = image.recorded()
     assert image.suffix == ".jpg" and len(image.encoded()) <= 1.2 * len(recorded)
     assert_turned_without_loss(recorded, image.encoded())

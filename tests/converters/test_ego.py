@@ -147,10 +147,10 @@ def test_no_serial_number_is_written(original, converted):
 
 
 @pytest.mark.slow
-def test_jpeg_and_no_undistort(raw, converted):
-    result = run_cli("convert", raw, raw.parent / "out", "--jpeg", "--no-undistort", "--workers", 1)
+def test_the_pinhole_version_is_stored_only_on_request(raw, converted):
+    result = run_cli("convert", raw, raw.parent / "out", "--jpeg", "--undistort", "--workers", 1)
     assert result.returncode == 0, result.stderr
-    for out, suffixes in ((converted[0], [".png"] * 20), (raw.parent / "out", [".jpg"] * 10)):
+    for out, suffixes in ((converted[0], [".jpg"] * 10), (raw.parent / "out", [".jpg"] * 20)):
         assert [path.suffix for name, path in output_files(out).items() if "/rgb" in name] == suffixes
 
 

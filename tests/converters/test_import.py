@@ -79,6 +79,8 @@ def test_every_layout_of_one_scene_gives_the_same_dataset(layout, raw):
     write(layout, raw)
     result, out = convert_by_contract(raw)
     has_depth, sensor = layout not in layouts.WITHOUT_DEPTH, "_undist" * (layout is layouts.egoxtreme)
+    if sensor:
+        bopkit.undistort(out, workers=1)
     assert_contract(out, has_depth, layout.__name__ not in RIGS, sensor)
     expected = {layouts.senseshift6d: "not the benchmark's", layouts.objectdatasettools: "registeredScene.ply"}
     assert [expected.get(layout, "none") in each for each in result.warnings] == [True] * (layout in expected)

@@ -217,12 +217,12 @@ def test_a_fisheye_is_exported_as_its_pinhole_version(tmp_path):
     root = converted(ego, tmp_path)
     scene = only_scene(root, "val")
     found = samples(export(root, "gigapose", splits="val").folder / "val/ycbv/test")
+    with pytest.raises(bopkit.BopkitError, match="bopkit undistort"):
+        export(root, "bop_toolkit", splits="val")
+    bopkit.undistort(root, workers=1)
     for im_id, camera in read_json(scene / "scene_camera_undist.json").items():
         assert json.loads(found[f"{scene.name}_{int(im_id):06d}"]["camera.json"])["cam_K"] == camera["cam_K"]
-    for path in scene.glob("scene_*_undist.json"):
-        path.unlink()
-    with pytest.raises(bopkit.BopkitError, match="bopkit undistort"):
-        export(root, "gigapose", splits="val")
+    assert export(root, "bop_toolkit", splits="val").files == 2
 
 
 @pytest.mark.skipif("BOP_TOOLKIT" not in os.environ, reason="BOP_TOOLKIT does not name a bop_toolkit checkout")

@@ -172,7 +172,7 @@ def test_nothing_stays_of_a_moved_scene_or_a_removed_frame(fisheye, tmp_path, un
     bopkit.convert(raw, out, undistort=undistort, workers=1)
     assert not (out / "val").exists() and not list(out.glob("train/000003/*/000007*"))
     bopkit.undistort(out, workers=1)
-    bopkit.convert(raw, tmp_path / "fresh", workers=1)
+    bopkit.convert(raw, tmp_path / "fresh", undistort=True, workers=1)
     assert tree_hashes(out) == tree_hashes(tmp_path / "fresh")
 
 
@@ -265,7 +265,7 @@ def test_an_edited_lens_leaves_no_undistorted_version_of_the_old_one(fisheye, tm
     edit_json(out / "val/000041/scene_camera.json", shift_principal_point)
     assert "run `bopkit undistort` again" in bopkit.annotate(out, workers=1).warnings[0]
     assert not list(out.glob("val/000041/*_undist*"))
-    bopkit.convert(raw, whole := tmp_path / "whole", workers=1)
+    bopkit.convert(raw, whole := tmp_path / "whole", undistort=True, workers=1)
     edit_json(whole / "val/000041/scene_camera.json", shift_principal_point)
     with pytest.raises(bopkit.DataError, match="the undistorted version is that of the old one"):
         bopkit.annotate(whole, workers=1)

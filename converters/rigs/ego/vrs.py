@@ -186,7 +186,8 @@ class VrsImage(ComputedImage):
     jpeg_start: int  # in the payload
     side_px: int
 
-    def _recorded(self) -> bytes:
+    def recorded(self) -> bytes:
+        """Return the JPEG as it is in the recording, lying on its side."""
         with located(self.file.path), open(self.file.path, "rb") as file:
             jpeg = read_payload(file, self.record)[self.jpeg_start :]
             header = read_header(self.file.path, jpeg)
@@ -197,7 +198,7 @@ class VrsImage(ComputedImage):
     def decode(self) -> Array:
         import cv2
 
-        return cv2.rotate(as_rgb8(decode_image(self._recorded(), self.file.path)), cv2.ROTATE_90_CLOCKWISE)
+        return cv2.rotate(as_rgb8(decode_image(self.recorded(), self.file.path)), cv2.ROTATE_90_CLOCKWISE)
 
 
 @dataclass(frozen=True)
@@ -214,7 +215,7 @@ class VrsJpeg(VrsImage):
 
     def encoded(self) -> bytes:
         with located(self.file.path, f"the frame at byte {self.record.offset:,}"):
-            return turned_clockwise(self._recorded())
+            return turned_clockwise(self.recorded())
 
     def decode(self) -> Array:
         return decode_image(self.encoded(), self.file.path)

@@ -86,7 +86,7 @@ def sizes(raw: Path, dataset: Path, shards: Path, frames: int) -> str:
     terabytes = [_EGOXTREME_FRAMES * size / frames / 1e12 for size in (on_disk, in_tars)]
     return (
         f"frames take {pictures / frames / np.mean(recorded):.2f} times their {np.mean(recorded) / 1e6:.2f} MB in the "
-        f"recording; {_EGOXTREME_FRAMES:,} of them take {terabytes[0]:.2f} TB as a dataset and {terabytes[1]:.2f} TB as shards"
+        f"recording; {_EGOXTREME_FRAMES:,} of them take {terabytes[0]:.2f} TB, or {terabytes[1]:.2f} TB as shards"
     )
 
 

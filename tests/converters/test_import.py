@@ -83,6 +83,7 @@ def test_every_layout_of_one_scene_gives_the_same_dataset(layout, raw):
         bopkit.undistort(out, workers=1)
     assert_contract(out, has_depth, layout.__name__ not in RIGS, sensor)
     expected = {layouts.senseshift6d: "not the benchmark's", layouts.objectdatasettools: "registeredScene.ply"}
+    expected[layouts.egoxtreme] = "light or smoke is unknown"
     assert [expected.get(layout, "none") in each for each in result.warnings] == [True] * (layout in expected)
     is_estimate = layout in (layouts.foundationpose, layouts.bundlesdf, layouts.objectdatasettools)
     assert ("estimates" in read_json(out / "dataset_info.json")["labels"]["poses"]) == is_estimate

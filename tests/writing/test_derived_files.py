@@ -272,7 +272,7 @@ def test_an_edited_lens_leaves_no_undistorted_version_of_the_old_one(fisheye, tm
     for path in list(whole.glob("val/000041/[!.]*_undist*")):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     edit_json(raw / "val/000041/scene_camera.json", shift_principal_point)
-    bopkit.convert(raw, tmp_path / "fresh", workers=1)
+    bopkit.convert(raw, tmp_path / "fresh", undistort=True, workers=1)
     edit_json(tmp_path / "fresh/val/000041/scene_camera.json", lambda cameras: None)  # for the same spelling
     for root in (out, whole):
         bopkit.annotate(root, workers=1)

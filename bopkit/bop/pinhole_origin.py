@@ -37,6 +37,7 @@ class PinholeOrigin(Struct):
     images: dict[int, AddedImage] = {}
     tables: dict[str, str | None] = {}  # the checksum of each scene file that was added, by kind
     sources: dict[str, str] = {}  # those of the fisheye camera's scene files, at that time
+    masks: dict[str, str] = {}  # the seal of each visible mask that was undistorted and not rendered, by its name
 
 
 def pinhole_note(scene: SceneFolder, sensor: str) -> Path:

@@ -1,5 +1,6 @@
 """The undistorted version of a fisheye frame, which sits beside it under a camera suffix."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from bopkit.bop import layout
@@ -7,7 +8,9 @@ from bopkit.codecs.derived_images import AsJpeg, Undistorted, UndistortedMask
 from bopkit.geometry.cameras import Fisheye
 from bopkit.model import Frame, Instance
 
-FISHEYE_ONLY = "fisheye_only"  # in scene_gt.json, for an instance that the pinhole version leaves out
+# Marks on an instance in scene_gt.json, by which the pinhole version can be made from any copy of a dataset.
+FISHEYE_ONLY = "fisheye_only"  # it is left out
+SEGMENTED = "segmented"  # its visible mask was not rendered
 
 
 def pinhole_version(frame: Frame) -> Frame:
@@ -27,8 +30,17 @@ def pinhole_version(frame: Frame) -> Frame:
 
 def _undistorted(instance: Instance, camera: Fisheye) -> Instance:
     """A visible mask that was supplied is kept, since no render knows what a hand hides."""
-    mask_visib = instance.mask_visib and UndistortedMask(instance.mask_visib, camera)
+    supplied = instance.mask_visib if instance.extras.get(SEGMENTED) else None
+    mask_visib = supplied and UndistortedMask(supplied, camera)
     return replace(instance, mask=None, mask_visib=mask_visib, info=None)
+
+
+def marked_if_segmented(instance: Instance) -> Instance:
+    return replace(instance, extras={**instance.extras, SEGMENTED: True}) if instance.mask_visib else instance
+
+
+def has_segmented(gt: Iterable[Mapping[str, object]] | None) -> bool:
+    return any(entry.get(SEGMENTED) for entry in gt or ())
 
 
 def with_jpeg(frame: Frame) -> Frame:

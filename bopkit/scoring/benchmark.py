@@ -200,7 +200,9 @@ class Benchmark:
             if (sensor := self._stored[folder.scene_id]) not in shapes:
                 shapes[sensor] = self._usual_shape(rules, folder, sensor) if rules.needs_camera else None
             maker = self._maker(folder.scene_id)
-            yield FolderScene(folder, sensor, self._needs_files(rules), rules.needs_camera, shapes[sensor], maker)
+            yield FolderScene(
+                folder, sensor, rules.needs_files or bool(maker), rules.needs_camera, shapes[sensor], maker
+            )
 
     @property
     def renders_labels(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from threading import Lock
 from typing import NamedTuple
 from uuid import UUID, uuid4
@@ -17,6 +17,7 @@ from bopkit.bop.view import View
 from bopkit.codecs.images import read_header
 from bopkit.errors import BopkitError, DataError, located
 from bopkit.geometry.arrays import Ints
+from bopkit.labels.pinhole_version import has_segmented
 from bopkit.shards.manifest import index_file
 from bopkit.storage.digest import digest
 from bopkit.storage.files import StrPath, list_names
@@ -96,11 +97,17 @@ class KeptLabels(NamedTuple):
 
     @classmethod
     def of(cls, view: View) -> "KeptLabels":
-        members = {kind: view.members[kind].tobytes() for kind in ("camera", "gt", "gt_info") if kind in view.members}
+        kinds = (
+            "camera",
+            "gt",
+            "gt_info",
+            *(["mask_visib"] if has_segmented(view.gt) else []),
+        )  # for a pinhole version
+        members = {kind: view.members[kind].tobytes() for kind in kinds if kind in view.members}
         return cls(view.scene_id, view.im_id, view.sensor, view.origin, members, _shape(view), "depth" in view.images)
 
     def open(self) -> View:
-        return replace(View.of_members(self.scene_id, self.im_id, self.sensor, self.members, self.tar), members={})
+        return View.of_members(self.scene_id, self.im_id, self.sensor, self.members, self.tar)
 
 
 def _shape(view: View) -> ImageShape:

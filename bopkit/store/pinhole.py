@@ -11,8 +11,9 @@ from bopkit.codecs.images import ComputedImage
 from bopkit.errors import DataError, located
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.cameras import Fisheye
+from bopkit.geometry.masks import Mask
 from bopkit.labels.derive import label_frame, render_instances
-from bopkit.labels.pinhole_version import pinhole_version
+from bopkit.labels.pinhole_version import has_segmented, pinhole_version
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,14 @@ class _DepthOfView(ComputedImage):
 
     def decode(self) -> Array:
         return self.view.image("depth")
+
+
+@dataclass(frozen=True, slots=True)
+class _DecodedMask:
+    decoded: Mask
+
+    def mask(self) -> Mask:
+        return self.decoded
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +45,9 @@ class PinholeMaker:
             if "cam_model" not in view.camera:
                 raise DataError("there is no cam_model", "Run `bopkit validate` to list every problem.")
             fisheye = replace(view, gt_info=None, masks={}).frame((0, 0))
+            if has_segmented(view.gt) and "mask_visib" in view.mask_paths:
+                pairs = zip(fisheye.instances or (), map(_DecodedMask, view.read_masks("mask_visib")), strict=True)
+                fisheye = replace(fisheye, instances=tuple(replace(each, mask_visib=mask) for each, mask in pairs))
             frame = pinhole_version(
                 replace(fisheye, images={"depth": _DepthOfView(view)} if "depth" in view.images else {})
             )

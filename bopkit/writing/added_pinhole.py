@@ -16,7 +16,7 @@ from bopkit.errors import DataError, counted
 from bopkit.storage.executor import Executor
 from bopkit.storage.files import remove
 from bopkit.storage.output import Output
-from bopkit.storage.seals import checksum_if_there, seal_of
+from bopkit.storage.seals import checksum_if_there, is_unchanged, seal_of
 from bopkit.writing.outdated import drawn_masks
 
 
@@ -78,6 +78,12 @@ class AddedPinhole:
             added.sources = self._source_crcs()
             write_scene_note(self._note, added)
 
+    def note_masks(self, paths: Collection[Path]) -> None:
+        """Note undistorted masks, which would otherwise pass for the user's own."""
+        if paths and (added := read_scene_note(self._note, PinholeOrigin)):
+            added.masks = {path.name: seal_of(path) for path in paths}
+            write_scene_note(self._note, added)
+
     def finish(self) -> None:
         """Note the content of the declared files, by which a later edit shows."""
         if not (added := read_scene_note(self._note, PinholeOrigin)):
@@ -136,7 +142,9 @@ class AddedPinhole:
                 if not (is_pair and fingerprints(SceneTable(path, kind)) == fingerprints(SceneTable(source, kind))):
                     edited.append(path)
         if "gt" in added.tables and self._path("camera", self.pinhole).exists():
-            edited += [path for *_, path in drawn_masks(self.scene, self.pinhole)]
+            for kind, *_, path in drawn_masks(self.scene, self.pinhole):
+                seal = added.masks.get(path.name) if kind == "mask_visib" else None
+                edited += [] if seal and is_unchanged(path, seal) else [path]
         if edited:
             cause = "this file has been edited, and what it was undistorted from has changed or gone"
             raise DataError(cause, "Move it away and repeat.", edited[0])

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from pathlib import Path
 
 from bopkit.bop import layout, records
 from bopkit.bop.layout import SceneFolder
 from bopkit.bop.origin import require_current_labels
 from bopkit.bop.scenes import SensorReader, image_names
 from bopkit.bop.view import View
+from bopkit.codecs import png
 from bopkit.codecs.images import StoredImage
 from bopkit.errors import BopkitError, DataError, located
-from bopkit.labels.pinhole_version import pinhole_version, with_jpeg
+from bopkit.labels.pinhole_version import has_segmented, pinhole_version, with_jpeg
 from bopkit.labels.scene_files import ImageEntries, SceneFiles
 from bopkit.model import Frame
 from bopkit.storage.documents import write_json
@@ -127,9 +129,23 @@ def _write_images(jpeg: bool, batch: tuple[SceneFolder, list[View]]) -> None:
             write_bytes(scene.path / layout.image_file(modality, frame.sensor, frame.im_id, image.suffix), data)
 
 
+def _write_segmented_masks(scene: SceneFolder, reader: SensorReader) -> list[Path]:
+    """Undistort the visible masks that no render can give. Labelling keeps the masks that it finds."""
+    paths = []
+    for frame in (_pinhole_frame(view) for view in reader if has_segmented(view.gt)):
+        for index, instance in enumerate(frame.instances or ()):
+            if instance.mask_visib:
+                path = scene.path / layout.mask_file("mask_visib", frame.sensor, frame.im_id, index)
+                write_bytes(path, png.encode_mask(instance.mask_visib.mask()))
+                paths.append(path)
+    return paths
+
+
 def _write_scene_files(source: _FisheyeStream) -> None:
     scene, reader, sensor = source.scene, _reader(source), layout.undistorted_sensor(source.sensor)
     kinds = [kind for kind in reversed(reader.tables) if not (scene.path / layout.scene_file(kind, sensor)).exists()]
+    if "gt" in kinds:
+        AddedPinhole(scene, source.sensor).note_masks(_write_segmented_masks(scene, reader))
     if kinds:
         files = SceneFiles(scene.path, sensor, kinds, {})
         for view in reader:

@@ -154,6 +154,28 @@ def test_the_pinhole_version_is_stored_only_on_request(raw, converted):
         assert [path.suffix for name, path in output_files(out).items() if "/rgb" in name] == suffixes
 
 
+@pytest.mark.slow
+def test_a_supplied_mask_is_undistorted_by_every_route(raw, converted, tmp_path):
+    (masks := raw / "swing/masks").mkdir()
+    for index in range(3):
+        pixels = np.array(Image.open(scene_of(converted[0]) / f"mask_visib/000000_{index:06}.png"))
+        pixels[::2] = 0
+        Image.fromarray(pixels).save(masks / f"0_{index}.png")
+
+    def first(source):
+        return bopkit.load(source, "train", camera="undist")["000000_000000_undist"]
+
+    made = first(out := convert(raw))
+    assert 0.4 < made["visib_fract"].max() < 0.6
+    bopkit.shard(out, tmp_path / "shards", workers=1)
+    bopkit.undistort(out, workers=1)
+    bopkit.convert(raw, tmp_path / "both", undistort=True, workers=1)
+    for source in (tmp_path / "shards", out, tmp_path / "both"):
+        np.testing.assert_equal(first(source), made)
+    (masks / "0_0.png").write_bytes((masks / "0_1.png").read_bytes())
+    assert not list(convert(raw).glob("train/*/mask*undist"))
+
+
 def test_the_protocol_derives_the_light_class(converted):
     expected = {"scenario": "sports", "light": "low", "smoke": False, "light_class": "extreme"}
     assert entry_of(converted[0])["conditions"] == expected

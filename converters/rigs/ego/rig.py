@@ -34,7 +34,7 @@ from bopkit.converters.trajectories.timed import Trajectory, poses_at
 from bopkit.errors import DataError, counted, located, some
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import MM_PER_UNIT, invert
-from bopkit.labels.pinhole_version import pinhole_version
+from bopkit.labels.pinhole_version import marked_if_segmented, pinhole_version
 from bopkit.model import Capture, Frame, Instance, MaskSlot, Options, Scene, Survey
 from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
@@ -232,6 +232,7 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
     if masks := find_camera_files(folder).masks:
         as_recorded = Lens(recording.camera.undistorted())  # of the same size, and it leaves masks as they are
         posed = attach_masks(masks, posed, list(map(str, range(len(times_s)))), lambda _: as_recorded)
+        posed = {stem: tuple(map(marked_if_segmented, instances)) for stem, instances in posed.items()}
     frames = []
     for stem, instances in posed.items():
         index = int(stem)

@@ -169,19 +169,19 @@ def _scene_files(folder: str, obj_id: int, light: int, shares: Sequence[_Share])
         lit, is_renumbered = share.lights[light], len(shares) > 1 or list(share.im_ids) != list(share.im_ids.values())
         for setting, stream in lit.colours.items():
             for im_id, view in _views(stream, share):
-                files[f"rgb/{setting}/{im_id:06d}.png"] = colour_image(view.picture_path, (".png",))[1]
+                files[f"rgb/{setting}/{im_id:06d}.png"] = colour_image(view, (".png",))[1]
         for mode, stream in lit.depths.items():
             for im_id, view in _views(stream, share):
                 if "depth" not in view.images:
                     raise DataError(f"image {view.im_id} has no depth", "Restore it.", view.origin)
                 # Several of the loaders take depth for millimetres, whatever depth_scale says.
-                depth = depth_image(view.images["depth"], view.camera["depth_scale"], step_mm=1.0)
+                depth = depth_image(view, step_mm=1.0)
                 files[f"depth/{mode}/{im_id:06d}.png"] = depth
         for im_id, view in _views(lit.labelled, share):
             indices, source = _indices(view, obj_id), {"source_sequence": share.sequence, "source_im_id": view.im_id}
             for kind in layout.MASK_KINDS:
                 for place, index in enumerate(indices):
-                    files[layout.mask_file(kind, "", im_id, place)] = Original.at(mask_files(view, kind)[index])
+                    files[layout.mask_file(kind, "", im_id, place)] = mask_files(view, kind)[index]
             tables["camera"][im_id] = {**view.camera, "depth_scale": 1.0, **(source if is_renumbered else {})}
             for kind, entries in (("gt", view.gt or []), ("gt_info", view.gt_info or [])):
                 tables[kind][im_id] = [entries[index] for index in indices]

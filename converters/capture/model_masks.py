@@ -23,7 +23,9 @@ from bopkit.converters.capture.mask_records import (
 from bopkit.converters.capture.masks import MASK_SIZE_HINT, Foreground, masks_folder
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Floats
+from bopkit.geometry.cameras import Camera, Fisheye
 from bopkit.geometry.poses import transform_points
+from bopkit.labels.pinhole_version import marked_if_segmented
 from bopkit.model import Capture, Frame, Instance, MaskSlot, MaskSource, ObjectModel, Scene, Take
 from bopkit.storage.files import InputFile
 
@@ -126,12 +128,8 @@ def _read_take(raw: Path, boxes_mm: Mapping[int, Floats], take: Take) -> list[Sc
         if not (slot := frame.mask_slot):
             return frame
         if (key := (slot.stem, frame.sensor, id(frame.instances))) not in known:
-            known[key] = tuple(
-                replace(instance, mask_visib=_source(path, slot, frame), mask_follows_pose=True) if path else instance
-                for instance, path in zip(
-                    frame.instances or (), paths[slot.sequence, slot.sensor, slot.stem], strict=True
-                )
-            )
+            files = paths[slot.sequence, slot.sensor, slot.stem]
+            known[key] = tuple(map(partial(_with_mask, slot, frame.camera), frame.instances or (), files))
         return replace(frame, instances=known[key])
 
     first, *others = (replace(scene, frames=list(map(masked, scene.frames))) for scene in scenes)
@@ -158,7 +156,12 @@ def _usable_file(folder: Path, slot: MaskSlot, instance: Instance, entry: MaskEn
     return path
 
 
-def _source(path: Path, slot: MaskSlot, frame: Frame) -> MaskSource:
-    mask = Foreground(InputFile.at(path))
-    is_undistorted = any(slot.distortion) or frame.camera != slot.camera
-    return UndistortedMask(mask, slot.camera, slot.distortion) if is_undistorted else mask
+def _with_mask(slot: MaskSlot, camera: Camera, instance: Instance, path: Path | None) -> Instance:
+    """Give an instance its mask as this camera sees it, which may be the slot's without its distortion."""
+    if path is None:
+        return instance
+    mask: MaskSource = Foreground(InputFile.at(path))
+    if any(slot.distortion) or camera != slot.camera:
+        mask = UndistortedMask(mask, slot.camera, slot.distortion)
+    instance = replace(instance, mask_visib=mask, mask_follows_pose=True)
+    return marked_if_segmented(instance) if isinstance(slot.camera, Fisheye) else instance

@@ -271,12 +271,15 @@ def test_the_real_model_leaves_a_hand_out_of_a_fisheye_frame(sam_model, tmp_path
     raw, take = tmp_path / "raw", ego.SimulatedTake(0, duration_s=15)
     ego.write_description(raw, {"take": "train,maintenance,normal,no"})
     ego.write_sequence(raw / "take", take, ego.frame_times_s(take, 3), {}, 1.0)
-    bopkit.convert(raw, tmp_path / "plain", stride=3, undistort=True, workers=1)
+    bopkit.convert(raw, tmp_path / "plain", stride=3, workers=1)
     assert bopkit.segment(raw, model=sam_model, stride=3).written == 3
-    result = bopkit.convert(raw, tmp_path / "out", stride=3, undistort=True, workers=1)
+    result = bopkit.convert(raw, tmp_path / "out", stride=3, workers=1)
     assert result.report.ok and not result.warnings
     (plain,), (made,) = (bopkit.load(tmp_path / name, "train") for name in ("plain", "out"))
     truth = plain["mask_visib"] & ~hands[0]
     assert min(map(iou, made["mask_visib"], truth)) > 0.9 > iou(plain["mask_visib"][-1], truth[-1])
     (pinhole,) = bopkit.load(tmp_path / "out", "train", camera="undist")
     assert pinhole["visib_fract"][-1] == pytest.approx(made["visib_fract"][-1], abs=0.05)
+    bopkit.convert(raw, tmp_path / "stored", stride=3, undistort=True, workers=1)
+    (stored,) = bopkit.load(tmp_path / "stored", "train", camera="undist")
+    assert (stored["mask_visib"] == pinhole["mask_visib"]).all()

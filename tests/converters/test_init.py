@@ -265,5 +265,7 @@ def test_a_simulators_output_gets_its_objects(shared, tmp_path):
     raw = shutil.copytree(shared / "layouts/ndds", tmp_path / "raw/take").parent
     shutil.copy(shared / "layouts/ndds-mesh.ply", raw)
     values, asked = drafted(raw)
-    assert asked == ["model"] and [each["model"] for each in values["objects"].values()] == ["ndds-mesh.ply"]
+    assert asked == ["model"] and values["objects"] == {
+        "ndds-mesh": {"id": 1, "model": "ndds-mesh.ply", "bodies": [""]}
+    }
     assert next_command(raw) == "convert"

@@ -36,6 +36,7 @@ class FoundObject(NamedTuple):
     name: str
     mesh: Path | None
     sequences: Sequence[Path] = ()  # those in whose folders the mesh lies
+    body: str | None = None  # a simulator's class, if the object is not named after it
 
 
 def find_objects(raw: Path, sequences: Collection[Path]) -> list[FoundObject]:
@@ -103,9 +104,9 @@ def objects_for_classes(raw: Path, classes: Sequence[str]) -> list[FoundObject]:
     """Give each of a simulator's classes the mesh of its name, or the only mesh to the only class."""
     found = find_objects(raw, ())
     if len(found) == len(classes) == 1:
-        return [FoundObject(classes[0], found[0].mesh)]
+        return [found[0]._replace(body=classes[0])]
     meshes = {fold(each.name): each.mesh for each in found}
-    return [FoundObject(name, meshes.get(fold(name))) for name in classes]
+    return [FoundObject(name, meshes.get(fold(name))) for name in classes if name]
 
 
 def model_unit_line(objects: Sequence[FoundObject]) -> str:
@@ -121,11 +122,12 @@ def object_sections(raw: Path, objects: Sequence[FoundObject], placing_lines: st
     numbers = [each.mesh.stem.removeprefix("obj_") if each.mesh else "" for each in objects]
     keeps_numbers = all(map(is_number, numbers)) and len(set(map(int, numbers))) == len(numbers) > 0
     text = ""
-    for index, (name, mesh, _) in enumerate(objects or [FoundObject("NAME", None)]):
+    for index, (name, mesh, _, body) in enumerate(objects or [FoundObject("NAME", None)]):
         key, obj_id = toml_key(name), int(numbers[index]) if keeps_numbers else index + 1
         if mesh:
             path = quoted(mesh.relative_to(raw).as_posix())
-            text += _OBJECT.format(key=key, obj_id=obj_id, path=path, placing_lines=placing_lines)
+            placing = placing_lines if body is None else f"bodies = [{quoted(body)}]\n"
+            text += _OBJECT.format(key=key, obj_id=obj_id, path=path, placing_lines=placing)
         else:
             text += (
                 "\n" + question(f"[objects.{key}]", "no mesh was found; is this an object") + question(f"id = {obj_id}")

@@ -8,7 +8,7 @@ import numpy as np
 from bopkit.bop.records import instance_from_entry
 from bopkit.bop.scenes import SensorReader
 from bopkit.bop.view import View
-from bopkit.checks.spot.reprojection import Sighting, project
+from bopkit.checks.spot.reprojection import MatchedClick, project
 from bopkit.checks.spot.sample import labelled
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import angle_between_deg
@@ -45,7 +45,7 @@ class Neighbours:
         gaps_ms = np.diff(self._times_ms)
         self._are_close = len(gaps_ms) == 2 * _REACH and bool(((gaps_ms > 0) & (gaps_ms <= LONGEST_GAP_MS)).all())
 
-    def path(self, frame: int, seen: Sighting) -> PixelPath | None:
+    def path(self, frame: int, seen: MatchedClick) -> PixelPath | None:
         if not (self._are_close and (instances := self._follow(seen))):
             return None
         points_mm = seen.point_mm + np.eye(4, 3, -1)  # and a millimetre along each axis
@@ -57,7 +57,7 @@ class Neighbours:
         point = (seen.click.obj_id, str(entry.get("instance_id")), *seen.point_mm.round().tolist())
         return PixelPath(frame, point, self._times_ms, pixels[:, 0] - np.array(seen.click.pixel), (own[1:] - own[0]).T)
 
-    def _follow(self, seen: Sighting) -> list[int]:
+    def _follow(self, seen: MatchedClick) -> list[int]:
         """Find the same instance in each frame, by its id or else as the nearest."""
         own = instance_from_entry((self._views[_REACH].gt or [])[seen.instance])
         found = []

@@ -18,7 +18,7 @@ from bopkit.geometry.poses import transform_points
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class MatchedClick:
     """A click, and the point of a label that it is on."""
 
     click: KeypointClick
@@ -39,14 +39,14 @@ def project(view: View, shape: tuple[int, int], instance: int, points_mm: Floats
 
 def match_clicks(
     view: View, shape: tuple[int, int], clicks: Sequence[KeypointClick], objects: Mapping[int, MarkedObject]
-) -> Iterator[Sighting]:
+) -> Iterator[MatchedClick]:
     """Pair each clicked copy of an object with a label of its own, since the page cannot say which one it means."""
 
-    def sight(click: KeypointClick, instance: int) -> Sighting:
+    def sight(click: KeypointClick, instance: int) -> MatchedClick:
         points_mm = objects[click.obj_id].lookalikes_mm(click.source_mm)
         distances_px = np.linalg.norm(project(view, shape, instance, points_mm) - np.array(click.pixel), axis=1)
         errors_px = np.fmin(distances_px, math.hypot(*shape))
-        return Sighting(click, instance, points_mm[errors_px.argmin()], float(errors_px.min()))
+        return MatchedClick(click, instance, points_mm[errors_px.argmin()], float(errors_px.min()))
 
     copies: dict[int, dict[int, list[KeypointClick]]] = defaultdict(lambda: defaultdict(list))
     for click in clicks:

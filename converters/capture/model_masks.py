@@ -80,13 +80,13 @@ def _corners_px(slot: MaskSlot, instance: Instance, box_mm: Floats) -> Floats:
     return slot.camera.project(points_mm).ravel()
 
 
-def rejections(folder: Path, records: Sequence[SegmentedFrame]) -> list[str]:
-    """Return a warning about the masks that were not kept."""
+def rejections(folder: Path, pictures: Sequence[PosedPicture]) -> list[str]:
+    """Return a warning about the masks that were not kept, unless the user has supplied one since."""
     lines = [
-        f"frame {record.frame}, object {entry.obj_id} ({entry.problem})"
-        for record in records
-        for entry in record.instances
-        if entry.problem
+        f"frame {picture.slot.stem}, object {entry.obj_id} ({entry.problem})"
+        for picture in pictures
+        for instance, entry in zip(picture.instances, picture.match.entries, strict=True)
+        if entry and entry.problem and not instance.mask_visib
     ]
     cause = f"{counted(len(lines), 'mask')} did not fit the pose, and will be rendered instead"
     return [f"{folder}: {cause}: {some(lines)}"] if lines else []
@@ -118,7 +118,7 @@ def _read_take(raw: Path, boxes_mm: Mapping[int, Floats], take: Take) -> list[Sc
         for picture in pictures:
             usable = map(partial(_usable_file, folder, picture.slot), picture.instances, picture.match.entries)
             paths[picture.slot.sequence, picture.slot.sensor, picture.slot.stem] = list(usable)
-        warnings += rejections(folder, [picture.record for picture in pictures if picture.record])
+        warnings += rejections(folder, pictures)
         if lacking := [picture.slot.stem for picture in pictures if is_incomplete(folder, picture)]:
             cause = f"masks are missing in {counted(len(lacking), 'frame')}, and will be rendered ({some(lacking)})"
             warnings.append(f"{folder}: {cause}; `bopkit segment {raw}` makes them")

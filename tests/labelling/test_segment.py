@@ -151,6 +151,9 @@ def test_a_mask_that_strays_is_reported_and_not_kept(raw, stand_in):
     assert bopkit.segment(raw) == bopkit.SegmentSummary(0, 6, 0, 3, result.warnings)
     found, conversion = visibilities(raw)
     assert found[0] == [1, 0.3, 1] and conversion.warnings == result.warnings
+    for frame in range(3):
+        cv2.imwrite(str(raw / f"take/masks/{frame}_2.png"), np.zeros((240, 320), np.uint8))
+    assert bopkit.segment(raw) == bopkit.SegmentSummary(0, 6, 3, 0, [])
 
 
 def test_it_goes_on_after_a_kill(raw, stand_in):

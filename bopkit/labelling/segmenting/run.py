@@ -15,6 +15,7 @@ from bopkit.codecs.images import displayable
 from bopkit.converters.capture.config import require_config
 from bopkit.converters.capture.mask_records import (
     MaskEntry,
+    MaskMatch,
     SegmentedFrame,
     append_record,
     recorded_files,
@@ -85,8 +86,7 @@ def segment(
         maker, warnings = _MaskMaker(str(model), meshes, progress or (lambda stage, done, total: None)), []
         for take in capture.takes:
             for folder in mask_folders(take(), boxes_mm):
-                maker.update(folder)
-                warnings += rejections(folder.path, [folder.records[one.slot.stem] for one in folder.pictures])
+                warnings += rejections(folder.path, maker.update(folder))
     counts = maker.counts
     return SegmentSummary(counts["written"], counts["up_to_date"], counts["own"], counts["rejected"], warnings)
 
@@ -97,35 +97,37 @@ class _MaskMaker:
         self._sam: Callable[[], Sam] = cache(lambda: Sam(model))  # a run with nothing to do needs none
         self.counts: Counter[str] = Counter()
 
-    def update(self, folder: MaskFolder) -> None:
-        """Segment the folder's pictures that are due, and keep its `records` as the file has them."""
-        due = [picture for picture in folder.pictures if self._is_due(folder.path, picture)]
-        written: set[str] = set()
+    def update(self, folder: MaskFolder) -> list[PosedPicture]:
+        """Segment the folder's pictures that are due, and return all of them as they are then."""
+        pictures = list(folder.pictures)
+        due = [number for number, picture in enumerate(pictures) if self._is_due(folder.path, picture)]
         if due:
-            slot = due[0].slot
+            slot = pictures[0].slot
             require_place_for_masks(slot.sequence, slot.sensor)
             self._sam()  # so that a run without a model writes nothing
             write_records(folder.path, folder.records.values())  # without a line that a kill has cut short
             taken = {name.lower() for name in (*list_names(folder.path), *recorded_files(folder.records))}
             stage = f"Segmenting {slot.sequence.name} {slot.sensor}".strip()
-            for done, picture in enumerate(due):
+            for done, number in enumerate(due):
                 self._progress(stage, done, len(due))
-                written |= self._segment(folder, picture, taken)
+                pictures[number] = self._segment(folder, pictures[number], taken)
             self._progress(stage, len(due), len(due))
             write_records(folder.path, folder.records.values())
-        for picture in folder.pictures:
-            self.counts["own"] += sum(bool(instance.mask_visib) for instance in picture.instances)
-            for entry in folder.records[picture.slot.stem].instances:
-                made = "written" if entry.file in written else "up_to_date"
-                if entry.file or entry.problem:
-                    self.counts["rejected" if entry.problem else "own" if entry.is_edited(folder.path) else made] += 1
+        for before, picture in zip(folder.pictures, pictures, strict=True):
+            for instance, entry in zip(picture.instances, picture.match.entries, strict=True):
+                assert entry is not None
+                if instance.mask_visib or entry.is_edited(folder.path):
+                    self.counts["own"] += 1
+                elif entry.file or entry.problem:
+                    self.counts["rejected" if entry.problem else "up_to_date" if picture is before else "written"] += 1
+        return pictures
 
     def _is_due(self, folder: Path, picture: PosedPicture) -> bool:
         is_current = picture.record and picture.record.model == self._name and picture.match.is_current
         return not is_current or is_incomplete(folder, picture)
 
-    def _segment(self, folder: MaskFolder, picture: PosedPicture, taken: set[str]) -> set[str]:
-        """Make one picture's masks, and return their files. `taken` has the names that are in use."""
+    def _segment(self, folder: MaskFolder, picture: PosedPicture, taken: set[str]) -> PosedPicture:
+        """Make one picture's masks, and add its record to the folder's. `taken` has the names that are in use."""
         slot, path = picture.slot, folder.path
         edited = {row: entry for row, entry in enumerate(picture.match.entries) if entry and entry.is_edited(path)}
         answers = self._answers(picture, edited)
@@ -151,7 +153,7 @@ class _MaskMaker:
         append_record(path, folder.records[slot.stem])
         for name, data in files.items():
             write_bytes(path / name, data)
-        return set(files)
+        return picture._replace(record=folder.records[slot.stem], match=MaskMatch([*entries], True))
 
     def _answers(self, picture: PosedPicture, edited: Mapping[int, MaskEntry]) -> dict[int, SamAnswer]:
         rows = [row for row, instance in enumerate(picture.instances) if not instance.mask_visib and row not in edited]

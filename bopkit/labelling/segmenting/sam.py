@@ -1,6 +1,7 @@
 """SAM 2.1, through transformers. The tensors are prepared here, because its own processor needs torchvision."""
 
 from collections.abc import Iterator, Sequence
+from logging import ERROR
 from pathlib import Path
 from typing import Any, cast
 
@@ -31,7 +32,7 @@ class Sam:
             raise BopkitError("segmenting needs an extra", 'Run: pip install "bopkit[segment]"') from None
 
         verbosity = logging.get_verbosity()
-        logging.set_verbosity(logging.ERROR)  # or it warns that the checkpoint also holds the parts for video
+        logging.set_verbosity(ERROR)  # or it warns that the checkpoint also holds the parts for video
         try:
             network, loaded = cast(Any, Sam2Model.from_pretrained(model, output_loading_info=True))
         except Exception as error:  # of the network, the Hub or a damaged file

@@ -84,7 +84,7 @@ def _spread(weighted: Floats, weights: Floats) -> Floats:
     height, width = weights.shape[:2]
     if max(height, width) == 1:
         return weighted / weights
-    coarse = _spread(*(np.atleast_3d(cv2.pyrDown(layer)) for layer in (weighted, weights)))
+    coarse = _spread(*(np.atleast_3d(np.asarray(cv2.pyrDown(layer), np.float32)) for layer in (weighted, weights)))
     trust = np.minimum(2 * weights, 1)
     whole: Floats = trust * weighted / np.maximum(weights, 1e-12) + (1 - trust) * _resized(coarse, (width, height))
     return whole

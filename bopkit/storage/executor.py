@@ -95,7 +95,7 @@ class Executor:
 
     def warm_up(self, function: Callable[[], object]) -> None:
         """Start the workers ahead of work that is sure to need them, and have them call `function` meanwhile."""
-        if self._pool is None and self._start_workers():
+        if self._pool is not None or self._start_workers():
             for _ in range(self._workers or 1):
                 self._pool.submit(function)
 

@@ -1,6 +1,7 @@
 """`bopkit.Writer`, against closed-form boxes, `convert`, and the datasets that it copies."""
 
 import gc
+import multiprocessing
 import re
 import subprocess
 import sys
@@ -254,6 +255,17 @@ def test_a_repeat_writes_nothing_and_a_failure_changes_nothing(out, models):
     assert (
         write(out, models, SAMPLES[:2]).samples == {"train": 2} and not (out / "train/000004/rgb/000002.png").exists()
     )
+
+
+@pytest.mark.slow
+def test_workers_start_during_a_long_loop_and_end_with_a_failure(out, models):
+    before = set(multiprocessing.active_children())
+    with pytest.raises(KeyError), new_writer(out, models, workers=2) as writer:
+        for im_id in range(70):
+            writer.add("train", 0, im_id, **SAMPLES[0])
+        workers = set(multiprocessing.active_children()) - before
+        raise KeyError
+    assert len(workers) == 2 and not any(worker.is_alive() for worker in workers)
 
 
 def test_no_dataset_is_completed_without_a_frame_that_could_not_be_stored(out, models, monkeypatch):

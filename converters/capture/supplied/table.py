@@ -45,7 +45,7 @@ def read_own_rows(path: Path, config: Config, sequence: RawSequence) -> tuple[Cs
     # A main camera without a name in capture.toml may go by any one name here.
     strangers = {cameras[row]: row for row in reversed(rows) if cameras[row] not in ("", main)}
     others = {*sensors, *camera_names(sequence.folder)}
-    moments = {(table.columns["frame"][row], cameras[row]) for row in rows if cameras[row]}
+    moments = {(table.columns["frame"][row], cameras[row]) for row in rows}
     is_mixed = len(moments) > len({frame for frame, _ in moments}) or (bool(sensors) and len(strangers) > 1)
     if strangers and (main or is_mixed or others & strangers.keys()):
         name = max(strangers, key=lambda name: (name in others, strangers[name]))

@@ -105,7 +105,6 @@ class SimulatorLayout:
         )
         hint = "For each class that you want, add [objects.CLASS] with an id, its model and that model's unit."
         hint += " `bopkit init` drafts them." * (not settings.config.path.exists())
-        hint += ' A class without a name takes bodies = [""].' * ("" in names)
         return settings.config.error("[objects]", cause, hint)
 
     def _depth(self, settings: Settings, folder: Path, survey: Survey) -> tuple[str, DepthEncoding | None]:

@@ -99,6 +99,13 @@ def test_rows_of_an_undeclared_camera_never_become_more_objects(rig):
         read(rig[0])
 
 
+def test_rows_of_a_misspelt_camera_never_become_more_objects(rig):
+    add_config(rig[0], f"{SECTION}\n{EXTRINSICS}")
+    write_both(*rig, ("", "cam 2"))
+    with pytest.raises(bopkit.BopkitError, match="there is no camera 'cam 2'"):
+        read(rig[0])
+
+
 def test_all_cameras_have_names_and_their_own_times(rig):
     raw, truth = rig
     (raw / "a/rgb_cam2/0.png").unlink()

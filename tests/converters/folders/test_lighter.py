@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import bopkit
+from bopkit.converters.capture.config import require_config
+from bopkit.converters.capture.footage.sources import footage_reader
+from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.layouts.bop.capture import Subset
 from bopkit.converters.registry import read_capture
 from bopkit.converters.survey import ImageCache
@@ -12,7 +15,7 @@ from bopkit.writing.lighter import lightened
 from tests.converters.folders.reading import read
 from tests.converters.test_import import LAYOUTS, write
 from tests.support import read_json, run_cli, tree_hashes
-from tests.support.recordings import PlainSurvey
+from tests.support.recordings import PlainSurvey, film, orbit, write_capture, write_record3d
 from tests.support.truth import write_raw
 
 STEMS = ("3", "4", "5", "6", "9", "10", "11")
@@ -64,3 +67,13 @@ def test_a_survey_keeps_colour_in_the_form_in_which_it_is_written(tmp_path):
     keep = ImageCache.within(tmp_path, jpeg=True)
     keep(frame.images["rgb"])
     assert [path.name for path in keep.folder.iterdir()] == [digest(with_jpeg(frame).images["rgb"])]
+
+
+def test_a_stride_measures_no_dropped_depth_of_a_recording(tmp_path):
+    write_capture(tmp_path, write_record3d(tmp_path / "take", film(orbit(count=3))), placed=False)
+    (tmp_path / "take/depth/1.exr").write_bytes(b"damaged")
+    config, sequence = require_config(tmp_path), RawSequence("take", tmp_path / "take", stride=2)
+    first, dropped, _ = footage_reader(config, sequence, PlainSurvey())().frames
+    assert first.depth.pixels().any()
+    with pytest.raises(bopkit.BopkitError, match=r"1\.exr"):
+        dropped.depth.pixels()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import BOPKIT, Timing, median_of, parser, python_call, run, show, table
+from benchmarks.measure import BOPKIT, Command, Timing, median_of, parser, python_call, run, show, table
 from benchmarks.sets import write_ego_capture
 from bopkit.bop.records import camera_from_entry, instance_from_entry
 from bopkit.codecs import png
@@ -30,6 +30,7 @@ import undistortion
 undistortion.num_workers = len(os.sched_getaffinity(0))
 undistortion.process_scene_parallel(sys.argv[2])
 """
+_EARLIER = "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); runpy.run_module('bopkit', run_name='__main__')"
 _MASKS = """
 import json, sys, time, numpy as np
 from hand_tracking_toolkit import camera, rasterizer
@@ -69,6 +70,13 @@ def time_masks(out: Path, scene: Path, python: str, env: dict[str, str]) -> str:
     return f"least IoU of {len(whole)} masks inside the image circle: {least:.4f}"
 
 
+def time_convert(bopkit: Command, raw: Path, short: Path, out: Path) -> tuple[Timing, Timing]:
+    """Time a take, and its frames alone: aligning the take and checking its poses cost the same at any length."""
+    run((*bopkit, "demo", f"{out}-demo", "--rig", "ego"))  # compiles the fisheye renderer
+    brief, whole = run((*bopkit, "convert", short, f"{out}-short")), run((*bopkit, "convert", raw, out))
+    return whole, Timing(whole.seconds - brief.seconds)
+
+
 def as_published(dataset: Path, scene: Path) -> None:
     """Copy the scene with PNG frames, which are all that the authors' script reads."""
     shutil.copytree(dataset / _SCENE, scene)
@@ -102,15 +110,16 @@ def main() -> None:
     with table(options.scratch) as scratch:
         raw, out, copy, shards = (scratch / name for name in ("raw", "out", "copy", "shards"))
         write_ego_capture(options.data, raw, options.frames)
-        earlier = None
+        write_ego_capture(options.data, scratch / "short", options.frames // 10)
+        converting, further = time_convert(BOPKIT, raw, scratch / "short", out)
+        earlier = None, None
         if options.earlier:
-            code = f"import sys; sys.path.insert(0, {str(options.earlier)!r}); from bopkit.cli.main import main; main()"
-            run((sys.executable, "-c", code, "demo", scratch / "earlier-demo", "--rig", "ego"))  # compiles its renderer
-            earlier = run((sys.executable, "-c", code, "convert", raw, scratch / "earlier"))
-        run((*BOPKIT, "demo", scratch / "demo", "--rig", "ego"))
-        converting = run((*BOPKIT, "convert", raw, out))
+            earlier = time_convert(
+                (sys.executable, "-c", _EARLIER, options.earlier), raw, scratch / "short", scratch / "earlier"
+            )
         frames = len(json.loads((out / _SCENE / "scene_gt.json").read_text()))
-        show(f"convert from VRS, {frames} frames", converting, earlier)
+        show(f"convert from VRS, {frames} frames", converting, earlier[0])
+        show("the same, less the time for a tenth of the frames", further, earlier[1])
         as_published(out, scene := scratch / "published")
         peer = run((options.peer_python, "-c", _UNDISTORT, options.egoxtreme / "tools", scene), env=env)
 

@@ -17,8 +17,8 @@ JPEG_QUALITY = 95
 
 
 @lru_cache(maxsize=8)  # a shuffled epoch mixes the scenes of several devices
-def _source_pixels(camera: Camera, distortion: tuple[float, ...]) -> tuple[Array, Array]:
-    """Return where each pixel of the pinhole image lies in the distorted one."""
+def _source_pixels(camera: Camera, distortion: tuple[float, ...], blend: bool) -> tuple[Array, Array]:
+    """Return where each pixel of the pinhole image lies in the distorted one, as the two maps of `cv2.remap`."""
     import cv2
 
     if not isinstance(camera, Fisheye):
@@ -30,7 +30,8 @@ def _source_pixels(camera: Camera, distortion: tuple[float, ...]) -> tuple[Array
     for row in range(camera.height):
         rays[:, 1] = (row - camera.cy) / camera.fy
         maps[:, row] = camera.project(rays).T
-    return maps[0], maps[1]
+    # Blending takes half the time in steps of 1/32 pixel, which are those of OpenCV 4 in any case.
+    return cv2.convertMaps(maps[0], maps[1], cv2.CV_16SC2) if blend else (maps[0], maps[1])
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,10 @@ def undistort(
         cause = f"the image is {pixels.shape[1]}x{pixels.shape[0]}, but its camera is {camera.width}x{camera.height}"
         raise DataError(cause, "Correct the camera, or restore the image.")
     interpolation = cv2.INTER_LINEAR if blend else cv2.INTER_NEAREST
-    x, y = (axis[(window or camera.window).slices] for axis in _source_pixels(camera, distortion))
-    if not x.size:
-        return np.empty((*x.shape, *pixels.shape[2:]), pixels.dtype)
-    return cv2.remap(np.ascontiguousarray(pixels), x, y, interpolation)
+    first, second = (part[(window or camera.window).slices] for part in _source_pixels(camera, distortion, blend))
+    if not second.size:
+        return np.empty((*second.shape, *pixels.shape[2:]), pixels.dtype)
+    return cv2.remap(np.ascontiguousarray(pixels), first, second, interpolation)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,10 @@ SHARD_OPTIONS = {
     ("sweep", "grouped"): {"grouped": True},
     ("ego", "shards"): {},
 }
+ADDED_TO_SHARDS = {
+    "statistics.json",
+    *(f"figures/{name}.svg" for name in ("viewpoints", "distance", "visibility", "conditions")),
+}
 STATES = [
     pytest.param(rig, state, id=f"{rig}-{state['folder']}-{number}")
     for rig, record in RECORDS.items()
@@ -157,7 +161,7 @@ def test_shard_takes_over_its_old_output(rig, folder, tmp_path):
         card.write("\nA line by the author.\n")
     before = output_files(shards).keys()
     assert not bopkit.shard(root / "dataset", shards, workers=1, **SHARD_OPTIONS[rig, folder]).warnings
-    assert output_files(shards).keys() == before
+    assert output_files(shards).keys() == before | ADDED_TO_SHARDS
     assert "A line by the author." in (shards / "README.md").read_text(encoding="utf-8")
     assert not bopkit.validate(shards, workers=1).findings
     assert_whole(shards, rig, folder)
@@ -211,5 +215,5 @@ def test_an_interrupted_shard_is_refused_by_readers_and_finished_by_a_repeat(fra
     with pytest.raises(bopkit.BopkitError, match="has not finished"):
         bopkit.load(shards, "train")
     assert not bopkit.shard(frames / "dataset", shards, workers=1, **SHARD_OPTIONS["frames", "shards"]).warnings
-    assert output_files(shards).keys() == output_files(frames / "shards").keys()
+    assert output_files(shards).keys() == output_files(frames / "shards").keys() | ADDED_TO_SHARDS
     assert_whole(shards, "frames", "shards")

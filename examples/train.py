@@ -64,16 +64,17 @@ def train(data, epochs):
 
 @torch.no_grad()
 def estimate(network, crop):
+    """Return the crop's pose, or None if no pose fits the predicted points."""
     xyz, logits = (output[0].numpy() for output in network(torch.from_numpy(crop["rgb"][None])))
     mask = logits >= min(1, np.quantile(logits, 0.98))  # the surest pixels, and never too few
     pixels = np.argwhere(mask)[:, ::-1] + 0.5
-    _, rotation, cam_t_m2c = cv2.solvePnP(xyz[mask], pixels, crop["cam_K"], None, flags=cv2.SOLVEPNP_SQPNP)
-    return {"cam_R_m2c": cv2.Rodrigues(rotation)[0], "cam_t_m2c": cam_t_m2c}
+    is_found, rotation, cam_t_m2c = cv2.solvePnP(xyz[mask], pixels, crop["cam_K"], None, flags=cv2.SOLVEPNP_SQPNP)
+    return {"cam_R_m2c": cv2.Rodrigues(rotation)[0], "cam_t_m2c": cam_t_m2c} if is_found else None
 
 
 def score(dataset, predict):
     crops = bopkit.load(dataset, "test", fields="rgb", objects=OBJECT, crop=CROP_PX)
-    estimates = [{**crop, **predict(crop), "score": 1} for crop in crops]
+    estimates = [{**crop, **pose, "score": 1} for crop in crops if (pose := predict(crop))]
     rows = bopkit.evaluate(dataset, estimates, by="object", workers=1)["by"]
     return next(row["scores"]["ar"] for row in rows if row["conditions"]["object"] == OBJECT)
 

@@ -29,7 +29,7 @@ def test_every_package_is_listed_for_the_wheel():
 def test_help_imports_nothing_heavy():
     loaded = modules_after("sys.argv = ['bopkit', '--help']; import bopkit.__main__")
     assert "typer" in loaded
-    assert not loaded & {"numpy", "numba", "scipy", "cv2", "trimesh", "torch", "PIL"}
+    assert not loaded & {"numpy", "numba", "scipy", "cv2", "trimesh", "torch", "PIL", "rich"}
 
 
 @pytest.mark.slow

@@ -9,16 +9,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from bopkit.cli.capturing import sweep_capture
-from bopkit.cli.compare import compare
-from bopkit.cli.demo import demo
-from bopkit.cli.eval import eval
-from bopkit.cli.inspecting import info, validate, view
-from bopkit.cli.label import label
-from bopkit.cli.making import annotate, convert, init, merge, refine, undistort
-from bopkit.cli.segment import segment
-from bopkit.cli.sharing import card, diff, export, publish, pull, shard
-from bopkit.cli.spot_check import spot_check
+from bopkit.cli.commands import STAGES
+from bopkit.cli.help import CommandWithExamples, StagedGroup
 from bopkit.errors import BopkitError
 from bopkit.version import VERSION
 
@@ -30,10 +22,12 @@ _OS_HINTS = {
     errno.ENOENT: "Check the path.",
 }
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-_MAKING = (demo, init, sweep_capture, label, refine, segment, convert, merge, annotate, undistort)
-for command in (*_MAKING, validate, info, view, spot_check, shard, card, diff, publish, pull, eval, compare, export):
-    app.command()(command)
+app = typer.Typer(cls=StagedGroup, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for stage, commands in STAGES.items():
+    for function, (summary, examples) in commands.items():
+        name = function.__name__.replace("_", "-")
+        epilog = "\n".join(f"bopkit {name} {example}".rstrip() for example in examples)
+        app.command(name, cls=CommandWithExamples, rich_help_panel=stage, short_help=summary, epilog=epilog)(function)
 
 
 def _show_version(wanted: bool) -> None:
@@ -48,7 +42,9 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Turn raw 6D object pose captures into BOP datasets, check them and shard them.
+    """Make, check and share 6D object pose datasets in the BOP format, and score methods on them.
+
+    `bopkit COMMAND --help` shows a command's options, with examples.
 
     Exit status: 0 fine, 1 the data has errors, 2 could not run.
     """

@@ -177,7 +177,9 @@ def _show_official(out: Path, summary: "bopkit.PullSummary") -> None:
 
 def export(
     dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A BOP dataset.")],
-    target: Annotated[str, typer.Option("--for", metavar="NAME", help=f"One of {', '.join(TARGETS)}.")],
+    target: Annotated[
+        str, typer.Option("--for", metavar="NAME", help=f"One of {', '.join(TARGETS)}.", autocompletion=lambda: TARGETS)
+    ],
     out: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="The folder to write.", show_default="DATASET-NAME")
     ] = None,

@@ -36,7 +36,7 @@ from bopkit.converters.trajectories.board import NoBoardError
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER, SUPPLIED
 from bopkit.converters.trajectories.saved import PATH_FILE
-from bopkit.converters.trajectories.sources import has_camera_path, path_files
+from bopkit.converters.trajectories.sources import follows_board, has_camera_path, path_files
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Floats
 from bopkit.model import Instance, ObjectModel
@@ -62,8 +62,7 @@ def stem_extras(stem: str, im_id: int) -> dict[str, Any]:
 
 def board_for(config: Config, sequence: RawSequence) -> Board | None:
     """Return the board that a sequence's poses are measured from."""
-    is_otherwise_posed = supplied_poses(sequence.folder) or path_files(sequence.folder)
-    return read_board(config) if "board" in config.values and not is_otherwise_posed else None
+    return read_board(config) if not supplied_poses(sequence.folder) and follows_board(config, sequence) else None
 
 
 def require_poses(config: Config, sequence: RawSequence) -> None:

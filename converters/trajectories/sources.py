@@ -63,6 +63,11 @@ def has_camera_path(config: Config, sequence: RawSequence) -> bool:
     return "board" in config.values or bool(path_files(sequence.folder) or bag_files(sequence.folder))
 
 
+def follows_board(config: Config, sequence: RawSequence) -> bool:
+    """Say whether the camera's path is measured from the board."""
+    return "board" in config.values and _chosen(config, sequence.folder, path_files(sequence.folder)) is None
+
+
 def read_camera_path(config: Config, sequence: RawSequence, footage: Footage, survey: Survey) -> CameraPath | None:
     """Read where the camera was for each frame, or return None if the sequence has nothing that says so."""
     found = path_files(sequence.folder)
@@ -99,4 +104,7 @@ def _chosen(config: Config, folder: Path, files: Collection[Path]) -> Path | Non
             "[trajectory] file", cause, f"It has {names}. The key may list a name for each kind of sequence."
         )
     own = [file for file in files if file.name.lower() == CAMERA_POSES_FOLDER]
+    if any("board_T_model" in values for values in config.section("objects").values()) and "board" in config.values:
+        tools = {file for kind in _TOOLS for file in kind.find(folder)}  # whose world is not the board
+        files = [file for file in files if file not in tools]
     return chosen_file(config, folder, own or files)

@@ -65,6 +65,18 @@ def test_a_turntable_gives_true_poses_and_names_a_frame_without_a_board(tmp_path
 
 
 @pytest.mark.slow
+def test_an_object_on_the_board_ignores_another_tools_path(tmp_path):
+    raw, truth = tmp_path / "raw", upright(50, 175)
+    take = next(write_capture(raw, BRACKET, truth).glob("*/rgb")).parent
+    standing = "".join(f"{frame} {frame} 6\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n" for frame in range(6))
+    (take / "trajectory.log").write_text(standing)
+    result = bopkit.convert(raw, tmp_path / "out", workers=1)
+    errors = converted_errors(tmp_path / "out", BRACKET, truth)
+    assert len(errors) == 6 and max(mm for mm, _ in errors.values()) < 1
+    assert any("left out trajectory.log" in warning for warning in result.warnings)
+
+
+@pytest.mark.slow
 def test_init_asks_for_the_board_where_there_are_no_poses(tmp_path):
     raw, truth = tmp_path / "raw", upright(50, 175)
     answers = tomli.loads((write_capture(raw, BRACKET, truth, "sweep") / "capture.toml").read_text())

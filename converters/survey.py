@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from bopkit.codecs.derived_images import AsJpeg
 from bopkit.model import Image
 from bopkit.storage.digest import digest
-from bopkit.storage.executor import Executor
+from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import write_bytes
 from bopkit.storage.journal import Journal, Step
 
@@ -50,6 +50,24 @@ class ImageCache:
         image = AsJpeg(colour) if self.jpeg and colour.suffix != ".jpg" else colour
         if image.copied_bytes is None:
             write_bytes(self.folder / digest(image), image.encoded())
+
+
+@dataclass(frozen=True, slots=True)
+class DirectSurvey:
+    """A `Survey` that remembers nothing, for the commands that have no output folder."""
+
+    progress: Progress | None = None
+    workers: int | None = None
+
+    def __call__(
+        self, stage: str, measure: Callable[[Item], Any], items: Sequence[Item], frames_each: int = 1
+    ) -> list[Any]:
+        with Executor(self.workers, self.progress) as executor:
+            return list(executor.map(stage, measure, items))
+
+    @staticmethod
+    def keep(image: Image) -> None:
+        """There is no writer to keep an image for."""
 
 
 class JournalledSurvey:

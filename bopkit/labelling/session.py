@@ -18,6 +18,7 @@ from bopkit.converters.capture.poses import board_for
 from bopkit.converters.capture.supplied.placements import IN_WORLD, ON_BOARD, read_placements
 from bopkit.converters.listing import fold
 from bopkit.converters.registry import load_rig
+from bopkit.converters.survey import DirectSurvey
 from bopkit.converters.trajectories.sources import has_camera_path
 from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.arrays import Floats
@@ -27,7 +28,7 @@ from bopkit.labelling.editing import TakeEditor
 from bopkit.labelling.identity import is_hit, same_instance
 from bopkit.labelling.saving import with_edit, with_instance
 from bopkit.labelling.state import InstanceState, SequenceState, TakeWatch
-from bopkit.labelling.take import DirectSurvey, OpenTake, Subjects
+from bopkit.labelling.take import OpenTake, Subjects
 from bopkit.registration.flips import flips
 from bopkit.registration.icp import made_rigid, snap_to_depth
 from bopkit.registration.point_pairs import pose_from_pairs

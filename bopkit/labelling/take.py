@@ -1,12 +1,10 @@
 """One sequence as `label` works on it: its images, its camera's path, and the poses that came with it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from threading import RLock
-from typing import Any, TypeVar
 
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage
@@ -25,6 +23,7 @@ from bopkit.converters.capture.rgbd import read_rgbd
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.capture.supplied.placements import placement_key, read_placements
 from bopkit.converters.capture.supplied.reading import by_copy, placed_in_frames, read_supplied, supplied_poses
+from bopkit.converters.survey import DirectSurvey
 from bopkit.converters.trajectories.board import NoBoardError
 from bopkit.converters.trajectories.estimate import estimate_camera_path, has_depth
 from bopkit.converters.trajectories.path import CameraPath
@@ -35,31 +34,13 @@ from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert
 from bopkit.labelling.decoding import read_ahead
 from bopkit.labelling.saving import LabelFile, lock_for
-from bopkit.model import Image, ObjectModel
+from bopkit.model import ObjectModel
 from bopkit.registration.model import PreparedModel
 from bopkit.registration.rgbd import RgbdImage
-from bopkit.storage.executor import Executor, Progress
+from bopkit.storage.executor import Progress
 from bopkit.storage.files import InputFile, list_names
 
-Item = TypeVar("Item")
 Copy = tuple[int, int]  # of a supplied instance: its object's id, and which of that object's rows in a frame it is
-
-
-@dataclass(frozen=True, slots=True)
-class DirectSurvey:
-    """A `Survey` that remembers nothing, since a capture has no place for that."""
-
-    progress: Progress | None
-
-    def __call__(
-        self, stage: str, measure: Callable[[Item], Any], items: Sequence[Item], frames_each: int = 1
-    ) -> list[Any]:
-        with Executor(None, self.progress) as executor:
-            return list(executor.map(stage, measure, items))
-
-    @staticmethod
-    def keep(image: Image) -> None:
-        """There is no writer to keep an image for."""
 
 
 class Subjects:

@@ -31,12 +31,12 @@ from bopkit.converters.capture.model_masks import (
     rejections,
 )
 from bopkit.converters.registry import known_layout, load_rig
+from bopkit.converters.survey import DirectSurvey
 from bopkit.errors import BopkitError
 from bopkit.geometry.mesh import Mesh
 from bopkit.labelling.segmenting import DEFAULT_MODEL
 from bopkit.labelling.segmenting.prompting import SamAnswer, rendered_masks, visible_parts
 from bopkit.labelling.segmenting.sam import Sam, public_name
-from bopkit.labelling.take import DirectSurvey
 from bopkit.model import Options
 from bopkit.storage.executor import Progress
 from bopkit.storage.files import StrPath, list_names, remove, write_bytes

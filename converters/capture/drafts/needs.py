@@ -1,9 +1,9 @@
 """What a sequence leaves for capture.toml to say. A fault in its files is left for `convert` to name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bopkit.codecs.text import read_table
 from bopkit.converters.capture.config import CAPTURE_FILE, Config
@@ -18,11 +18,11 @@ from bopkit.converters.rigs.realsense.footage import find_recording
 from bopkit.converters.ros.footage import bag_files
 from bopkit.converters.ros.questions import bag_questions
 from bopkit.converters.ros.topics import OpenChoiceError
+from bopkit.converters.survey import DirectSurvey
 from bopkit.converters.trajectories.pose_files import CAMERA_POSES_FOLDER
 from bopkit.converters.trajectories.robot import find_flange_poses
 from bopkit.converters.trajectories.sources import path_files
 from bopkit.errors import BopkitError
-from bopkit.model import Image
 
 _APPS = (stray.LAYOUT, record3d.LAYOUT)  # which state everything, so their videos need not be opened
 _UNSCALED = (colmap.LAYOUT, nerfstudio.LAYOUT)
@@ -43,22 +43,9 @@ class SequenceNeeds(NamedTuple):
     ros_choices: Sequence[OpenChoiceError] = ()
 
 
-class _SerialSurvey:
-    def __call__(
-        self, stage: str, measure: Callable[[Any], Any], items: Sequence[Any], frames_each: int = 1
-    ) -> list[Any]:
-        return list(map(measure, items))
-
-    @staticmethod
-    def keep(image: Image) -> None:
-        """There is no writer to keep an image for."""
-
-
 def needs_of(folder: Path) -> SequenceNeeds:
-    is_supplied, paths = (
-        bool(supplied_poses(folder)),
-        [file.relative_to(folder).as_posix() for file in path_files(folder)],
-    )
+    is_supplied = bool(supplied_poses(folder))
+    paths = [file.relative_to(folder).as_posix() for file in path_files(folder)]
     has_camera_poses, flange = bool(child(folder, CAMERA_POSES_FOLDER)), list(filter(None, find_flange_poses(folder)))
     needs = SequenceNeeds(
         folder,
@@ -75,7 +62,7 @@ def needs_of(folder: Path) -> SequenceNeeds:
         return needs if layout in _APPS else _of_recording(needs, layout)
     if files := bag_files(folder):
         with suppress(BopkitError):
-            asked = bag_questions(files, _SerialSurvey(), wants_path=not (is_supplied or paths))
+            asked = bag_questions(files, DirectSurvey(workers=1), wants_path=not (is_supplied or paths))
             has_path = needs.has_path or asked.has_path
             return needs._replace(has_path=has_path, asks_camera=asked.lacks_camera, ros_choices=asked.choices)
         return needs
@@ -92,7 +79,9 @@ def _has_angles(file: Path) -> bool:
 def _of_recording(needs: SequenceNeeds, layout: RecordingLayout) -> SequenceNeeds:
     folder = needs.folder
     try:
-        stored = layout.read(Config(folder / CAPTURE_FILE, {}), RawSequence(folder.name, folder), _SerialSurvey())
+        stored = layout.read(
+            Config(folder / CAPTURE_FILE, {}), RawSequence(folder.name, folder), DirectSurvey(workers=1)
+        )
     except BopkitError:
         return needs
     has_depth = any(frame.depth for frame in stored.frames) if stored.frames else bool(find_camera_files(folder).depth)

@@ -26,6 +26,10 @@ class DataError(BopkitError):
     exit_code = 1
 
 
+def missing_extra(doing: str, extra: str, path: str | PathLike[str] | None = None) -> BopkitError:
+    return BopkitError(f"{doing} needs an extra", f'Run: pip install "bopkit[{extra}]"', path)
+
+
 @contextmanager
 def located(path: str | PathLike[str], place: str = "") -> Iterator[None]:
     """Give errors that do not know which file they are about this one."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from bopkit.converters.rigs.sweep.grids import ColourSetting
 from bopkit.converters.rigs.sweep.recorded import RecordedCamera
-from bopkit.errors import BopkitError
+from bopkit.errors import BopkitError, missing_extra
 from bopkit.geometry.arrays import Array
 
 FPS = 30
@@ -35,7 +35,7 @@ def open_camera(serial: str | None, size: tuple[int, int]) -> Iterator["RealSens
     try:
         import pyrealsense2 as rs
     except ModuleNotFoundError:
-        raise BopkitError("driving a RealSense needs an extra", 'Run: pip install "bopkit[capture]"') from None
+        raise missing_extra("driving a RealSense", "capture") from None
     except ImportError as error:
         raise BopkitError(f"pyrealsense2 cannot be loaded ({error})", "Install that library, such as libusb.") from None
     try:

@@ -146,9 +146,7 @@ def _checked(session: LabelSession, line: int, row: ClickRow, path: Path | None)
     except BopkitError as error:
         raise DataError(error.cause, error.hint, path, place) from None
     if (obj_id := objects.find(str(name))) is None and (obj_id := objects.find(str(name).removesuffix(".0"))) is None:
-        raise DataError(
-            f"{name!r} is not an object", f"capture.toml has {some(objects.names.values(), 20)}.", path, place
-        )
+        raise objects.unknown(name, path, place)
     lens = take.footage.lens_of(take.footage.frames[take.rows[stem]])
     camera = lens.camera
     if not (-0.5 < x < camera.width - 0.5 and -0.5 < y < camera.height - 0.5):

@@ -36,7 +36,6 @@ from bopkit.registration.rgbd import RgbdImage
 from bopkit.registration.search import Proposal, propose
 from bopkit.storage.executor import Progress
 from bopkit.storage.files import StrPath
-from bopkit.storage.output import require_folder
 
 Pixel = tuple[float, float]
 
@@ -50,7 +49,6 @@ class LabelSession:
 
     def __init__(self, raw: StrPath, progress: Progress | None = None) -> None:
         self.root = Path(raw)
-        require_folder(self.root, "Give the folder that holds capture.toml.")
         config, survey = require_config(self.root), DirectSurvey(progress)
         if config.values["rig"] == "ego":
             raise config.error("rig", "the ego rig takes its poses from motion capture", "Label frames or a sweep.")

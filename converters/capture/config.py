@@ -17,6 +17,7 @@ from bopkit.converters.listing import child, require_exact_name
 from bopkit.errors import BopkitError
 from bopkit.geometry.poses import MM_PER_UNIT
 from bopkit.storage.documents import Document
+from bopkit.storage.output import require_folder
 
 CAPTURE_FILE = "capture.toml"
 _MAX_BYTES = 1 << 22
@@ -101,6 +102,7 @@ def column_name(text: str) -> str:
 
 
 def require_config(raw: Path) -> Config:
+    require_folder(raw, f"Give the folder that holds {CAPTURE_FILE}.")
     if config := find_config(raw):
         return config
     hint = f"`bopkit init {raw}` writes one for you to complete."

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,11 @@ class ObjectIndex:
 
     def id_of(self, name: str) -> int:
         return self.ids[fold(name)]
+
+    def unknown(self, name: object, path: Path | None, place: str = "") -> DataError:
+        return DataError(
+            f"{name!r} is not an object", f"capture.toml has {some(self.names.values(), 20)}.", path, place
+        )
 
 
 def read_objects(config: Config) -> tuple[list[ObjectModel], list[str]]:

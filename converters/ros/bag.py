@@ -18,7 +18,7 @@ import zstandard
 
 from bopkit.codecs.text import read_text
 from bopkit.converters.ros.files import METADATA_FILE, PACKED_SUFFIX, UNFINISHED, reading_recording, require_whole_db3
-from bopkit.errors import BopkitError, DataError, some
+from bopkit.errors import DataError, missing_extra, some
 from bopkit.storage.files import InputFile
 
 MAX_MESSAGE_BYTES = 1 << 27  # a 4K RGBA frame has 33 MB
@@ -122,7 +122,7 @@ class _OpenStorage:
         try:
             from rosbags.rosbag2 import Reader
         except ImportError:
-            raise BopkitError("reading a ROS 2 bag needs an extra", 'Run: pip install "bopkit[ros]"', path) from None
+            raise missing_extra("reading a ROS 2 bag", "ros", path) from None
         if path.endswith(".db3"):
             require_whole_db3(path)
         self.reader = Reader(_UriPath(path))

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from bopkit.codecs import png
-from bopkit.errors import BopkitError
+from bopkit.errors import missing_extra
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert
 from bopkit.registration.rgbd import RgbdImage
@@ -23,8 +23,7 @@ def reconstruct_path(images: Sequence[RgbdImage], progress: Callable[[int, int],
     try:
         import pycolmap
     except ModuleNotFoundError:
-        cause = "finding a camera's path without depth needs an extra"
-        raise BopkitError(cause, 'Run: pip install "bopkit[colmap]"') from None
+        raise missing_extra("finding a camera's path without depth", "colmap") from None
 
     pycolmap.logging.minloglevel = pycolmap.logging.FATAL.value
     names = [f"{number:07}.png" for number in range(len(images))]  # COLMAP takes neighbours by name

@@ -26,7 +26,7 @@ from bopkit.registration.model import PreparedModel
 from bopkit.registration.resting import MOST_VIEWS, Freedom, box_around, cropped, refine_resting
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath
-from bopkit.storage.output import Output, require_folder
+from bopkit.storage.output import Output
 
 _MOST_MOVE_MM, _MOST_TURN_DEG = 30.0, 15.0
 _TOLERANCE_MM, _TOLERANCE_PER_MM = 3.0, 0.01  # depth sensors err in proportion to the distance
@@ -90,7 +90,6 @@ def refine(raw: StrPath, *, workers: int | None = None, progress: Progress | Non
     how far the work has come. Raises `DataError` if a fit is too poor, or ends too far away, to be trusted.
     """
     raw = Path(raw)
-    require_folder(raw, "Give the folder that holds capture.toml.")
     config = require_config(raw)
     with TemporaryDirectory(prefix="bopkit-") as folder, Executor(workers, progress) as executor:
         survey = JournalledSurvey(executor, Output(Path(folder)).journal, Path(folder))

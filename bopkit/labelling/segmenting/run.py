@@ -40,7 +40,7 @@ from bopkit.labelling.segmenting.sam import Sam, public_name
 from bopkit.model import Options
 from bopkit.storage.executor import Progress
 from bopkit.storage.files import StrPath, list_names, remove, write_bytes
-from bopkit.storage.output import locked, require_folder
+from bopkit.storage.output import locked
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,6 @@ def segment(
     what is missing or outdated, and never changes a mask that you supplied or edited.
     """
     raw = Path(raw)
-    require_folder(raw, "Give the folder that holds capture.toml.")
     if stride < 1:
         raise BopkitError(f"the stride is {stride}", "Give 1 or more.")
     config = require_config(raw)

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from bopkit.errors import BopkitError
+from bopkit.errors import BopkitError, missing_extra
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.geometry.masks import Window
 from bopkit.labelling.segmenting import DEFAULT_MODEL
@@ -29,7 +29,7 @@ class Sam:
             import torch
             from transformers import Sam2Model, logging
         except ImportError:
-            raise BopkitError("segmenting needs an extra", 'Run: pip install "bopkit[segment]"') from None
+            raise missing_extra("segmenting", "segment") from None
 
         verbosity = logging.get_verbosity()
         logging.set_verbosity(ERROR)  # or it warns that the checkpoint also holds the parts for video

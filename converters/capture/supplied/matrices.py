@@ -12,7 +12,7 @@ from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.matrices import MATRIX_SUFFIXES
 from bopkit.converters.listing import files_by_stem
 from bopkit.converters.trajectories.pose_files import read_pose_folder
-from bopkit.errors import DataError, some
+from bopkit.errors import DataError
 from bopkit.model import Instance
 from bopkit.storage.files import list_folders
 
@@ -55,6 +55,6 @@ def _object_folders(
     folders = []
     for name in names:
         if (obj_id := objects.find(name)) is None:
-            raise DataError(f"{name!r} is not an object", f"capture.toml has {some(objects.names.values())}.", folder)
+            raise objects.unknown(name, folder)
         folders.append((obj_id, folder / name))
     return sorted(folders)

@@ -104,9 +104,7 @@ def _read_pose_rows(
     for row, (frame, name) in enumerate(zip(table.columns["frame"], table.columns["object"], strict=True)):
         stem, obj_id = _row_stem(table, row, frames), objects.find(name.removesuffix(".0"))
         if obj_id is None:
-            raise table.error(
-                row, f"{name!r} is not an object", f"capture.toml has {some(objects.names.values(), 20)}."
-            )
+            raise objects.unknown(name, table.path, f"line {table.lines[row]}")
         instance = Instance(obj_id, cam_T_sources[row] @ objects.source_T_model[obj_id])
         if any(
             other.obj_id == obj_id and np.array_equal(other.cam_T_model, instance.cam_T_model)

@@ -17,7 +17,7 @@ import numpy as np
 from bopkit.codecs.images import require_sane_size
 from bopkit.converters.ros.bag import MAX_MESSAGE_BYTES, uncompressed
 from bopkit.converters.ros.files import UNFINISHED, open_db3, reading_recording, require_whole_db3
-from bopkit.errors import BopkitError, DataError
+from bopkit.errors import DataError, missing_extra
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.poses import is_rotation, rotation_from_quat_xyzw
@@ -104,7 +104,7 @@ def _rosbag1(path: str) -> Any:
     try:
         from rosbags.rosbag1 import reader
     except ImportError:
-        raise BopkitError("reading a .bag file needs an extra", 'Run: pip install "bopkit[realsense]"', path) from None
+        raise missing_extra("reading a .bag file", "realsense", path) from None
     return reader
 
 

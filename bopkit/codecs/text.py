@@ -5,7 +5,7 @@ import io
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +54,12 @@ class CsvTable:
 
     def has(self, names: Collection[str]) -> bool:
         return all(name in self.columns for name in names)
+
+    def unused_columns(self, used: Collection[str]) -> list[str]:
+        """Return a warning that names the other columns, if there are any."""
+        names = [name for name in self.columns if name not in used]
+        cause = f"left out the column{'s' * (len(names) > 1)} {some(names, 12)}, which bopkit does not read"
+        return [f"{self.path}: {cause}"] if names else []
 
     def only(self, rows: Sequence[int]) -> "CsvTable":
         columns: dict[str, Sequence[str]] = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
@@ -144,3 +150,19 @@ def read_table(path: Path, required: Collection[str], implied: Sequence[str] = (
         lines.append(line)
         kept.append(row + [""] * (len(names) - len(row)))
     return CsvTable(path, separator, {names[index]: [row[index] for row in kept] for index in named}, lines, names)
+
+
+def encode_rows(rows: Iterable[Iterable[object]], separator: str = ",", newline: str = "\n") -> bytes:
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator=newline).writerows(rows)
+    return text.getvalue().encode()
+
+
+def name_as_cell(name: str) -> str:
+    """Put ./ before a file's name such as "=1+1", which a spreadsheet would otherwise run."""
+    return f"./{name}" if name[0] in "=+-@#" else name
+
+
+def name_in_cell(cell: str) -> str:
+    """Undo `name_as_cell`, and drop the slash that people type after a folder's name."""
+    return cell.removeprefix("./").rstrip("/\\")

@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bopkit.codecs.text import read_table
+from bopkit.codecs.text import name_in_cell, read_table
 from bopkit.converters.capture.instances.records import InstanceRecord
-from bopkit.errors import BopkitError, DataError, some
+from bopkit.errors import BopkitError, DataError
 from bopkit.labelling.identity import is_hit
 from bopkit.labelling.review import better_object, second_look, size_mm
 from bopkit.labelling.session import LabelSession, Pixel
@@ -126,8 +126,7 @@ def _file_rows(path: Path, warnings: list[str]) -> Iterator[tuple[int, ClickRow]
     if not path.is_file():
         raise BopkitError("there is no such file of clicks", "Check the path.", path)
     table = read_table(path, _COLUMNS)
-    if unused := [name for name in table.columns if name not in _COLUMNS]:
-        warnings.append(f"{path}: left out the column {some(unused)}; those that are read are {', '.join(_COLUMNS)}")
+    warnings += table.unused_columns(_COLUMNS)
     names = (table.columns[name] for name in _COLUMNS[:3])
     for line, *cells, (x, y) in zip(table.lines, *names, table.numbers(_COLUMNS[3:]).tolist(), strict=True):
         yield line, (*cells, x, y)
@@ -141,7 +140,7 @@ def _checked(session: LabelSession, line: int, row: ClickRow, path: Path | None)
     except (KeyError, TypeError, ValueError):
         raise DataError(f"{row!r} is not a click", f"Give its {', '.join(_COLUMNS)}.", path, place) from None
     try:
-        take = session.take(str(sequence).removeprefix("./").rstrip("/\\"))
+        take = session.take(name_in_cell(str(sequence)))
         stem, objects = take.stem(frame), take.subjects.index
     except BopkitError as error:
         raise DataError(error.cause, error.hint, path, place) from None

@@ -14,7 +14,7 @@ from msgspec import structs
 from natsort import natsorted
 
 from bopkit.bop.layout import find_license
-from bopkit.codecs.text import CsvTable, parse_number, read_table
+from bopkit.codecs.text import CsvTable, name_in_cell, parse_number, read_table
 from bopkit.converters.capture.config import Config, column_name
 from bopkit.converters.capture.dealing import deal, deal_in_turn
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE, read_excluded
@@ -285,7 +285,7 @@ def capture_entries(config: Config) -> list[Path]:
 
 def row_name(cell: str) -> str:
     """Return the folded name of the folder that a cell of the column `sequence` means."""
-    return fold(cell.removeprefix("./").rstrip("/\\"))
+    return fold(name_in_cell(cell))
 
 
 def _listed(table: CsvTable, folders: list[Path], expected: str, has_ratios: bool) -> list[RawSequence]:

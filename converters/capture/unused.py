@@ -6,7 +6,6 @@ from pathlib import Path
 
 from natsort import natsorted
 
-from bopkit.codecs.text import CsvTable
 from bopkit.errors import some
 from bopkit.storage.files import StrPath, list_names
 
@@ -39,9 +38,3 @@ def _unused(folder: str, prefix: str, whole: Collection[str], partly: Collection
 
 def _without_digits(name: str) -> str:
     return "".join(character for character in name if not character.isdigit())
-
-
-def unused_columns(table: CsvTable, used: Collection[str]) -> list[str]:
-    names = [name for name in table.columns if name not in used]
-    cause = f"left out the column{'s' * (len(names) > 1)} {some(names, _MOST_NAMED)}, which bopkit does not read"
-    return [f"{table.path}: {cause}"] if names else []

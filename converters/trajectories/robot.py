@@ -69,8 +69,7 @@ def _read_flange_table(config: Config, file: Path, stems: frozenset[str]) -> tup
         return {}, []
     rotations = _rotations_from_angles(config, table) if forms[0] == _ANGLES else read_rotations(table)
     poses = rigid(rotations, table.numbers(TRANSLATION) * config.mm_per_unit("pose"))
-    unused = [name for name in table.columns if name not in ("frame", *TRANSLATION, *forms[0])]
-    return dict(zip(rows, poses, strict=True)), [f"{file}: left out the columns {some(unused)}"] * bool(unused)
+    return dict(zip(rows, poses, strict=True)), table.unused_columns(("frame", *TRANSLATION, *forms[0]))
 
 
 def _rotations_from_angles(config: Config, table: CsvTable) -> Floats:

@@ -1,7 +1,5 @@
 """camera_path.csv, in which `label` keeps the path that it estimated, with a row for each frame that it saw."""
 
-import csv
-import io
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
@@ -9,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.codecs.text import read_table
+from bopkit.codecs.text import encode_rows, name_as_cell, name_in_cell, read_table
 from bopkit.converters.capture.footage import Footage, RawFrame
 from bopkit.converters.listing import child, fold
 from bopkit.converters.trajectories.path import CameraPath
@@ -41,12 +39,9 @@ def save_path(folder: Path, footage: Footage, cam_T_world: Mapping[str, Floats |
             world_T_cam = invert(pose)
             cells = [f"{value:.4f}" for value in world_T_cam[:3, 3]]
             cells += [f"{value:.9f}" for value in Rotation.from_matrix(world_T_cam[:3, :3]).as_quat()]
-        # The slash keeps a spreadsheet from running a name such as "=1+1", and is dropped when read.
-        rows.append(["./" * (frame.stem[0] in "=+-@#") + frame.stem, _checksum(footage, frame), *cells])
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([_COLUMNS, *rows])
+        rows.append([name_as_cell(frame.stem), _checksum(footage, frame), *cells])
     file = child(folder, PATH_FILE) or folder / PATH_FILE
-    write_bytes(file, (_TITLE + text.getvalue()).encode())
+    write_bytes(file, _TITLE.encode() + encode_rows([_COLUMNS, *rows]))
     return read_saved(file, footage)
 
 
@@ -55,7 +50,7 @@ def read_saved(file: Path, footage: Footage) -> CameraPath:
     table = read_table(file, _COLUMNS)
     rows: dict[str, int] = {}
     for row, name in enumerate(table.columns["frame"]):
-        if rows.setdefault(fold(name.removeprefix("./")), row) != row:
+        if rows.setdefault(fold(name_in_cell(name)), row) != row:
             raise table.error(row, f"frame {name} is listed twice", "Remove one of its rows.")
     checksums = table.numbers(["checksum"])[:, 0]
     current = {

@@ -1,12 +1,10 @@
 """Drafting sequences.csv, and adding the rows of new sequences to one that exists."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from bopkit.codecs.text import read_table
+from bopkit.codecs.text import encode_rows, name_as_cell, name_in_cell, read_table
 from bopkit.converters.capture.drafts.objects import FoundObject
 from bopkit.converters.capture.identities import Identities, number_sequences
 from bopkit.converters.capture.sequences import SCENE_ID, SKIP, pinned_ids
@@ -20,20 +18,20 @@ def draft_sequences(
     names = [folder.name for folder in folders]
     scene_ids = number_sequences(names, [False] * len(names), [None] * len(names), identities, path)
     columns: dict[str, Iterable[object]] = {
-        "sequence": map(_as_text, names),
-        "split": ["" if has_ratios else _likely_split(name, "train") for name in names],
+        "sequence": map(name_as_cell, names),
+        "split": ["" if has_ratios else _likely_split(name) for name in names],
         SCENE_ID: scene_ids.values(),
     }
     shown = [[each.name for each in objects if folder in each.sequences] for folder in folders]
-    if len(objects) > 1 and all(len(own) == 1 and _as_text(own[0]) == own[0] for own in shown):
+    if len(objects) > 1 and all(len(own) == 1 and name_as_cell(own[0]) == own[0] for own in shown):
         columns["object"] = [name for (name,) in shown]
-    return _spelt([list(columns), *zip(*columns.values(), strict=True)], ",", "\n")
+    return encode_rows([list(columns), *zip(*columns.values(), strict=True)])
 
 
 def with_new_sequences(folders: Sequence[Path], has_ratios: bool, identities: Identities, path: Path) -> bytes | None:
     """Return the file's own bytes with rows after them, or None if every sequence has one."""
     table = read_table(path, ["sequence"])
-    listed = [name.removeprefix("./").rstrip("/\\") for name in table.columns["sequence"]]
+    listed = list(map(name_in_cell, table.columns["sequence"]))
     keys, present = set(map(fold, listed)), {fold(folder.name) for folder in folders}
     if not (new := [folder.name for folder in folders if fold(folder.name) not in keys]):
         return None
@@ -54,25 +52,14 @@ def with_new_sequences(folders: Sequence[Path], has_ratios: bool, identities: Id
             pass
     # A split that the table does not have yet is the user's to name.
     usual = set(splits) - {SKIP} or {"train"}
-    likely = [split if (split := _likely_split(name, "train")) in usual and not has_ratios else "" for name in new]
-    cells = {"sequence": list(map(_as_text, new)), "split": likely, SCENE_ID: new_ids}
+    likely = [split if (split := _likely_split(name)) in usual and not has_ratios else "" for name in new]
+    cells = {"sequence": list(map(name_as_cell, new)), "split": likely, SCENE_ID: new_ids}
     rows = zip(*(cells.get(name, [""] * len(new)) for name in table.header), strict=True)
     data = path.read_bytes()
     newline = match[0] if (match := re.search(rb"\r\n|\n|\r", data)) else b"\n"
-    return data + newline * (not data.endswith((b"\n", b"\r"))) + _spelt(rows, table.separator, newline.decode())
+    return data + newline * (not data.endswith((b"\n", b"\r"))) + encode_rows(rows, table.separator, newline.decode())
 
 
-def _spelt(rows: Iterable[Iterable[object]], separator: str, newline: str) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator=newline).writerows(rows)
-    return text.getvalue().encode()
-
-
-def _as_text(name: str) -> str:
-    """The slash keeps a spreadsheet from running a name such as "=1+1", and is dropped when read."""
-    return f"./{name}" if name[0] in "=+-@#" else name
-
-
-def _likely_split(name: str, otherwise: str) -> str:
+def _likely_split(name: str) -> str:
     match = re.search(r"(?<![a-z])(test|val)(?:idation|ing)?(?![a-z])", name.lower())
-    return match[1] if match else otherwise
+    return match[1] if match else "train"

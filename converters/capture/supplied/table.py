@@ -14,7 +14,6 @@ from bopkit.converters.capture.frame_names import FrameFinder
 from bopkit.converters.capture.gaps import EVERY_FRAME, Absences
 from bopkit.converters.capture.objects import ObjectIndex
 from bopkit.converters.capture.sequences import RawSequence
-from bopkit.converters.capture.unused import unused_columns
 from bopkit.converters.listing import child
 from bopkit.converters.trajectories.pose_files import in_opencv_axes
 from bopkit.errors import DataError, some
@@ -36,7 +35,7 @@ def read_own_rows(path: Path, config: Config, sequence: RawSequence) -> tuple[Cs
     table, sensors = read_table(path, _REQUIRED), config.sensors(sequence.name)
     used = {*_REQUIRED, *(QUATERNION if table.has(QUATERNION) else MATRIX), *[_CAMERA] * bool(sensors)}
     if _CAMERA not in table.columns:
-        return table, unused_columns(table, used)
+        return table, table.unused_columns(used)
     cameras, main = [cell.lower() for cell in table.columns[_CAMERA]], main_sensor(config, sequence.folder)
     if sequence.sensor != main:
         return table.only([row for row, name in enumerate(cameras) if name == sequence.sensor]), []
@@ -51,7 +50,7 @@ def read_own_rows(path: Path, config: Config, sequence: RawSequence) -> tuple[Cs
         name = max(strangers, key=lambda name: (name in others, strangers[name]))
         hint = f"A further camera needs its images in rgb_{name}/, and a section [sensors.{name}] in capture.toml."
         raise table.error(strangers[name], f"there is no camera {name!r} ({some(sorted(strangers))} are named)", hint)
-    return table.only(rows), unused_columns(table, used)
+    return table.only(rows), table.unused_columns(used)
 
 
 def cameras_with_rows(folder: Path) -> set[str]:

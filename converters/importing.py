@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from bopkit.codecs.images import read_header
 from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
 from bopkit.converters.capture.footage import require_shape
@@ -62,7 +60,7 @@ class Settings:
         """Refuse a mesh whose size suggests another unit, unless the user has stated the unit."""
         for model in models:
             is_stated = "model" in self.stated_units or "unit" in self.config.section("objects").get(model.name, ())
-            size_mm = float(np.ptp(model.mesh.vertices_mm, axis=0).max())
+            size_mm = model.mesh.length_mm
             if not is_stated and not _USUAL_SIZES_MM[0] <= size_mm < _USUAL_SIZES_MM[1]:
                 cause = f"in the layout's unit, {model.name} would be {size_mm:,.6g} mm long"
                 hint = 'bopkit does not guess units. Set model to "mm", "cm" or "m", and pose too if it differs.'

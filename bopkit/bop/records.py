@@ -8,6 +8,7 @@ import numpy as np
 
 from bopkit.codecs.images import MAX_PIXELS
 from bopkit.errors import DataError
+from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Camera, Fisheye, Pinhole
 from bopkit.geometry.poses import rigid
 from bopkit.model import Frame, Instance
@@ -37,9 +38,12 @@ def camera_entry(frame: Frame) -> Document:
     entry = _intrinsics(frame.camera)
     entry["depth_scale"] = frame.depth_scale  # also without depth: trainers read it regardless
     if frame.cam_T_world is not None:
-        entry["cam_R_w2c"] = frame.cam_T_world[:3, :3].ravel().tolist()
-        entry["cam_t_w2c"] = frame.cam_T_world[:3, 3].tolist()
+        entry |= world_entries(frame.cam_T_world)
     return {**entry, **frame.extras}
+
+
+def world_entries(cam_T_world: Floats) -> dict[str, Any]:
+    return {"cam_R_w2c": cam_T_world[:3, :3].ravel().tolist(), "cam_t_w2c": cam_T_world[:3, 3].tolist()}
 
 
 def gt_entry(instance: Instance) -> Document:

@@ -57,6 +57,13 @@ class Pinhole(_Sensor):
         """fx, fy, cx and cy, as compiled loops take them."""
         return float(self.fx), float(self.fy), float(self.cx), float(self.cy)
 
+    def resized(self, shape: tuple[int, int]) -> "Pinhole":
+        """Return the same view at another height and width, for images whose pixel centres are at whole numbers."""
+        height, width = shape
+        x, y = width / self.width, height / self.height
+        centre = (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5
+        return Pinhole(width, height, self.fx * x, self.fy * y, *centre, self.skew * x)
+
     def project(self, points_cam: Floats) -> Floats:
         homogeneous = points_cam @ self.matrix.T
         return homogeneous[..., :2] / homogeneous[..., 2:]

@@ -1,6 +1,7 @@
 """Triangle meshes: their normals, and how they are put together from what files hold."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,11 @@ class Mesh:
     texture_uv: NDArray[np.float32] | None = None  # (V, 2)
     texture_png: bytes | None = None
 
+    @property
+    def length_mm(self) -> float:
+        """The longest side of its bounding box."""
+        return float(np.ptp(self.vertices_mm, axis=0).max())
+
 
 class Appearance(NamedTuple):
     """The colours of a mesh: `values[corners[face]]` belong to the three corners of a face."""
@@ -37,6 +43,11 @@ def unit(vectors: Floats) -> Floats:
     usable = np.isfinite(lengths) & (lengths > 0)
     scaled: Floats = np.divide(vectors, lengths, out=np.zeros_like(vectors), where=usable)
     return scaled
+
+
+def box_corners(points: Floats, margin: float = 0.0) -> Floats:
+    """Return the (8, 3) corners of the box around (N, 3) points."""
+    return np.array(list(product(*zip(points.min(axis=0) - margin, points.max(axis=0) + margin, strict=True))), float)
 
 
 def sound_normals(normals: Floats) -> NDArray[np.float32] | None:

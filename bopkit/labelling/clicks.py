@@ -13,7 +13,7 @@ from bopkit.codecs.text import name_in_cell, read_table
 from bopkit.converters.capture.instances.records import InstanceRecord
 from bopkit.errors import BopkitError, DataError
 from bopkit.labelling.identity import is_hit
-from bopkit.labelling.review import better_object, second_look, size_mm
+from bopkit.labelling.review import better_object, second_look
 from bopkit.labelling.session import LabelSession, Pixel
 from bopkit.labelling.state import SequenceState
 from bopkit.registration.search import Proposal
@@ -192,7 +192,7 @@ def _apply(session: LabelSession, click: _Click, progress: Progress | None) -> t
 
 
 def _misfit(session: LabelSession, click: _Click, how: str) -> str:
-    name, length_mm = session.objects[click.obj_id].name, size_mm(session, click.obj_id)
+    name, length_mm = session.objects[click.obj_id].name, session.objects[click.obj_id].mesh.length_mm
     return (
         f"{name} {how}. Click near the middle of it, in a frame that shows most of it. "
         f"Its mesh is {length_mm:,.1f} mm long; if the object is not, correct the mesh's unit in capture.toml."

@@ -39,7 +39,7 @@ def better_object(
     """Name another object whose mesh explains more at a click, and fits it more closely too."""
     if found.explained_share >= _WHOLE:
         return None
-    sizes = {other: size_mm(session, other) for other, model in session.objects.items() if not model.is_transparent}
+    sizes = {other: model.mesh.length_mm for other, model in session.objects.items() if not model.is_transparent}
     own_mm = sizes.pop(obj_id)
     for other in sorted(sizes, key=lambda other: abs(sizes[other] - own_mm))[:_MOST_RIVALS]:
         for rival in session.propose(sequence, stem, other, click_px, 1):
@@ -47,10 +47,6 @@ def better_object(
             if is_closer and rival.evidence_mm2 > _MORE_EVIDENCE * found.evidence_mm2:
                 return session.objects[other].name
     return None
-
-
-def size_mm(session: LabelSession, obj_id: int) -> float:
-    return float(np.ptp(session.objects[obj_id].mesh.vertices_mm, axis=0).max())
 
 
 def second_look(take: OpenTake, instance: InstanceState, stem: str, proposals: Sequence[Proposal]) -> SecondLook:

@@ -1,6 +1,5 @@
 """Fitting the one pose of a resting object to many views."""
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.masks import Window
-from bopkit.geometry.mesh import unit
+from bopkit.geometry.mesh import box_corners, unit
 from bopkit.geometry.poses import transform_points
 from bopkit.registration.anchors import outline_anchors
 from bopkit.registration.fit import PosedImage, compare_with_depth, deviation, mean_scores, tolerance_for
@@ -43,8 +42,7 @@ class RestingPose(NamedTuple):
 
 def box_around(model: PreparedModel, world_T_model: Floats, margin_mm: float) -> Floats:
     """Return the (8, 3) corners of a box that holds a model with a margin."""
-    box_mm = model.extremes_mm.min(axis=0) - margin_mm, model.extremes_mm.max(axis=0) + margin_mm
-    return transform_points(world_T_model, np.array(list(itertools.product(*np.transpose(box_mm)))))
+    return transform_points(world_T_model, box_corners(model.extremes_mm, margin_mm))
 
 
 def cropped(image: RgbdImage, corners: Floats) -> RgbdImage | None:

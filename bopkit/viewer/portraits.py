@@ -15,7 +15,7 @@ from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.masks import Window
-from bopkit.geometry.mesh import Mesh, unit
+from bopkit.geometry.mesh import Mesh, box_corners, unit
 from bopkit.geometry.poses import rigid, transform_points
 from bopkit.geometry.render import Rendering, render_depth
 from bopkit.storage.documents import Document
@@ -33,9 +33,8 @@ class Portrait:
 
     def __init__(self, mesh: Mesh) -> None:
         self._mesh, self._appearance = mesh, cache(partial(appearance_of, mesh))
-        ends_mm = np.array([mesh.vertices_mm.min(axis=0), mesh.vertices_mm.max(axis=0)], float)
-        self._corners_mm = np.array(list(product(*ends_mm.T)))
-        self.centre_mm = ends_mm.mean(axis=0)
+        self._corners_mm = box_corners(mesh.vertices_mm)
+        self.centre_mm = self._corners_mm.mean(axis=0)
         self.radius_mm = float(np.linalg.norm(mesh.vertices_mm - self.centre_mm, axis=1).max())
 
     def answer(self, name: str, query: Query) -> Reply:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bopkit.bop.records import world_entries
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage, folders
 from bopkit.converters.capture.footage.entries import camera_names, find_camera_files
@@ -15,7 +16,6 @@ from bopkit.converters.capture.poses import PoseSources, add_masks, pose_frames
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.capture.supplied.reading import SequencePoses
 from bopkit.converters.capture.supplied.table import POSES_FILE, cameras_with_rows
-from bopkit.converters.trajectories.path import world_entries
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Floats
 from bopkit.model import Instance, Survey

@@ -1,6 +1,5 @@
 """Giving a capture the masks that `bopkit segment` made, as long as they hold for its poses."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,6 +23,7 @@ from bopkit.converters.capture.masks import MASK_SIZE_HINT, Foreground, masks_fo
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Camera, Fisheye
+from bopkit.geometry.mesh import box_corners
 from bopkit.geometry.poses import transform_points
 from bopkit.labels.pinhole_version import marked_if_segmented
 from bopkit.model import Capture, Frame, Instance, MaskSlot, MaskSource, ObjectModel, Scene, Take
@@ -48,11 +48,9 @@ class MaskFolder(NamedTuple):
     pictures: list[PosedPicture]
 
 
-def box_corners(models: Sequence[ObjectModel]) -> dict[int, Floats]:
+def object_boxes(models: Sequence[ObjectModel]) -> dict[int, Floats]:
     """Return the (8, 3) corners of each object's box. Their places in an image follow pose, mesh and camera alike."""
-    vertices = {model.obj_id: model.mesh.vertices_mm for model in models}
-    ranges = {obj_id: np.stack([points.min(axis=0), points.max(axis=0)], axis=1) for obj_id, points in vertices.items()}
-    return {obj_id: np.array(list(itertools.product(*limits)), float) for obj_id, limits in ranges.items()}
+    return {model.obj_id: box_corners(model.mesh.vertices_mm) for model in models}
 
 
 def mask_folders(scenes: Sequence[Scene], boxes_mm: Mapping[int, Floats]) -> Iterator[MaskFolder]:
@@ -104,7 +102,7 @@ def with_model_masks(capture: Capture, raw: Path, sequences: Sequence[Path]) -> 
         "the mask is rendered from the pose."
     )
     about = {**capture.about, "labels": {**capture.about["labels"], "masks": words}}
-    read = partial(_read_take, raw, box_corners(capture.objects))
+    read = partial(_read_take, raw, object_boxes(capture.objects))
     return replace(capture, about=about, takes=[partial(read, take) for take in capture.takes])
 
 

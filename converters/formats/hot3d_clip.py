@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 
 from bopkit import schemas
 from bopkit.bop import layout
+from bopkit.bop.records import world_entries
 from bopkit.codecs.images import require_sane_size
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
@@ -187,8 +188,7 @@ class Clip:
                     "cam_model": camera.calibration,
                     "device": info.device,
                     "image_timestamps_ns": info.image_timestamps_ns[stream],
-                    "cam_R_w2c": cam_T_world[:3, :3].ravel().tolist(),
-                    "cam_t_w2c": cam_T_world[:3, 3].tolist(),
+                    **world_entries(cam_T_world),
                 }
                 schemas.require("scene_camera", {str(im_id): entry}, self.path, _HINT)
                 views.append(ClipView(self, stream, im_id, entry, cam_T_world, instances))

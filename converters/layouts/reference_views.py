@@ -68,9 +68,7 @@ def _seen_points_mm(settings: Settings, files: SequenceFiles, stem: str) -> Floa
     camera = checked_camera(files.camera_matrix, depth.shape, files.camera_path)
     steps = depth.pixels() * Foreground(mask_file(files.masks[stem], depth.shape)).mask().pixels()
     ys, xs = np.nonzero(steps)
-    rays = np.column_stack([xs + 0.5, ys + 0.5, np.ones(len(xs))]) @ np.linalg.inv(camera.matrix).T
-    points_mm: Floats = rays * steps[ys, xs, None] * settings.config.mm_per_unit("depth")
-    return points_mm
+    return camera.back_project(xs + 0.5, ys + 0.5, steps[ys, xs] * float(settings.config.mm_per_unit("depth")))
 
 
 def _object_id(folder: Path) -> int | None:

@@ -58,4 +58,4 @@ def _write_with_one_camera(
         grey = cv2.warpAffine(grey, first_H_this[:2], whole.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
         path.write_bytes(png.encode(cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)))
         progress(number + 1, len(images))
-    return first.fx / shrink, first.fy / shrink, (first.cx + 0.5) / shrink - 0.5, (first.cy + 0.5) / shrink - 0.5
+    return whole.resized((height, width)).intrinsics

@@ -5,12 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bopkit.bop.records import world_entries
 from bopkit.converters.trajectories.convention import Convention
 from bopkit.geometry.arrays import Floats
-
-
-def world_entries(cam_T_world: Floats) -> dict[str, Any]:
-    return {"cam_R_w2c": cam_T_world[:3, :3].ravel().tolist(), "cam_t_w2c": cam_T_world[:3, 3].tolist()}
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,9 +25,9 @@ from bopkit.converters.capture.masks import require_place_for_masks
 from bopkit.converters.capture.model_masks import (
     MaskFolder,
     PosedPicture,
-    box_corners,
     is_incomplete,
     mask_folders,
+    object_boxes,
     rejections,
 )
 from bopkit.converters.registry import known_layout, load_rig
@@ -81,7 +81,7 @@ def segment(
     with locked(raw):
         options = Options(settling_check=False, stride=stride)
         capture = load_rig(config.values["rig"]).read(raw, DirectSurvey(progress), options)
-        meshes, boxes_mm = {one.obj_id: one.mesh for one in capture.objects}, box_corners(capture.objects)
+        meshes, boxes_mm = {one.obj_id: one.mesh for one in capture.objects}, object_boxes(capture.objects)
         maker, warnings = _MaskMaker(str(model), meshes, progress or (lambda stage, done, total: None)), []
         for take in capture.takes:
             for folder in mask_folders(take(), boxes_mm):

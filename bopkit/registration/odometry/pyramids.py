@@ -46,10 +46,9 @@ def pyramid_of(image: RgbdImage) -> Pyramid | None:
     planes: list[Array] = [grey.astype(np.float32), per_mm, is_measured.astype(np.float32)]
     shrink, levels = max(1, round((depth_mm.size / _FINEST_PIXELS) ** 0.5)), []
     for level in range(len(_CELLS_PX)):
-        size = width, height = max(camera.width // (shrink << level), 2), max(camera.height // (shrink << level), 2)
+        size = max(camera.width // (shrink << level), 2), max(camera.height // (shrink << level), 2)
         planes = [cv2.resize(plane, size, interpolation=cv2.INTER_AREA) for plane in planes]
-        x, y = width / camera.width, height / camera.height
-        small = Pinhole(*size, camera.fx * x, camera.fy * y, (camera.cx + 0.5) * x - 0.5, (camera.cy + 0.5) * y - 0.5)
+        small = camera.resized(size[::-1])
         levels.append(PyramidLevel(small, cv2.GaussianBlur(planes[0], (5, 5), 0.8), _mean_where_measured(*planes[1:])))
     return levels
 

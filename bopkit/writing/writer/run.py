@@ -95,7 +95,7 @@ class Writer:
         self._config = as_config({**stated, "name": name or self._out.name, "private_splits": as_list(private_splits)})
         stated_card(self._config.section("card"), self._config.path)  # now, and not after the last frame
         self._models, self._warnings = read_models(models, model_unit)
-        self._sizes_mm = {model.obj_id: float(np.ptp(model.mesh.vertices_mm, axis=0).max()) for model in self._models}
+        self._sizes_mm = {model.obj_id: model.mesh.length_mm for model in self._models}
         store = find_source(source, models)
         self._sources = [store.root] if store and not is_remote(store.location) else []
         self._scenes = AddedScenes(store)

@@ -8,7 +8,6 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from natsort import natsorted
 
 from bopkit.bop.layout import is_number
@@ -112,7 +111,7 @@ def objects_for_classes(raw: Path, classes: Sequence[str]) -> list[FoundObject]:
 def model_unit_line(objects: Sequence[FoundObject]) -> str:
     try:
         path = next(each.mesh for each in objects if each.mesh)
-        extent = np.ptp(read_mesh(path, 1.0)[0].vertices_mm, axis=0).max()
+        extent = read_mesh(path, 1.0)[0].length_mm
     except (BopkitError, StopIteration):
         return question('model = "mm"', "of the meshes")
     return question('model = "mm"', f"{quoted(path.name)} is {extent:.4g} long, in what unit")

@@ -29,10 +29,7 @@ class Lens:
 
     def resized(self, shape: tuple[int, int]) -> "Lens":
         """Return the lens of the same view at another height and width."""
-        old, (height, width) = self.camera, shape
-        x, y = width / old.width, height / old.height
-        camera = Pinhole(width, height, old.fx * x, old.fy * y, (old.cx + 0.5) * x - 0.5, (old.cy + 0.5) * y - 0.5)
-        return replace(self, camera=camera)
+        return replace(self, camera=self.camera.resized(shape))
 
     def rays(self, columns: Array, rows: Array) -> Floats:
         """Return x and y at z = 1 for a grid of distorted pixels, as (rows, columns, 2)."""

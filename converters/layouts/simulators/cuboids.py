@@ -17,12 +17,12 @@ from bopkit.errors import DataError
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.masks import Mask
+from bopkit.geometry.mesh import box_corners
 from bopkit.geometry.poses import OPENCV_T_OPENGL, is_rotation, rigid, transform_points
 from bopkit.model import Instance, ObjectModel
 from bopkit.storage.files import InputFile
 
 _ROUNDING_PX, _SIZE_SHARE = 1.5, 0.03  # Isaac rounds the corners, and a simplified mesh has a slightly other box
-_CORNERS = np.array(list(product((0, 1), repeat=3)))
 _UNIT_FACTORS = (1e-3, 1e-2, 0.1, 10, 100, 1000)
 
 
@@ -101,18 +101,12 @@ class Bodies:
 
     def _corners(self, body: _DeclaredBody, body_T_model: Floats) -> Floats:
         if (key := (body.obj_id, body_T_model.tobytes())) not in self._corners_mm:
-            self._corners_mm[key] = _box_corners(body, body_T_model)
+            self._corners_mm[key] = box_corners(transform_points(body_T_model, body.vertices_mm))
         return self._corners_mm[key]
 
 
 def _placement(body: _DeclaredBody, shot: Shot, index: int) -> Floats:
     return shot.body_T_models.get(shot.classes[index], np.eye(4)) if body.body_T_model is None else body.body_T_model
-
-
-def _box_corners(body: _DeclaredBody, body_T_model: Floats) -> Floats:
-    points_mm = transform_points(body_T_model, body.vertices_mm)
-    corners_mm: Floats = np.where(_CORNERS, points_mm.max(axis=0), points_mm.min(axis=0))
-    return corners_mm
 
 
 def _misfits(camera: Pinhole, cam_T_bodies: Floats, corners_mm: Floats, cuboids_px: Floats) -> Floats:
@@ -134,7 +128,7 @@ def _cures(
     """Name the settings with which the mesh was tried and does fit."""
 
     def fits(cam_T_other: Floats, other_T_model: Floats) -> bool:
-        corners_mm = _box_corners(body, other_T_model)
+        corners_mm = box_corners(transform_points(other_T_model, body.vertices_mm))
         is_in_front = (transform_points(cam_T_other, corners_mm)[:, 2] > 0).all()
         return bool(is_in_front and _misfits(camera, cam_T_other[None], corners_mm[None], cuboid_px[None])[0] <= 1)
 

@@ -106,8 +106,8 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
-            show_if_no_docstring: true
+            show_labels: false
+            show_overloads: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
-            extensions: [.ci/field_comments.py]

@@ -6,7 +6,14 @@ from os import PathLike
 
 
 class BopkitError(Exception):
-    """bopkit could not do what was asked. Says where, why, and what to do about it."""
+    """bopkit could not do what was asked. The message says where, why, and what to do about it.
+
+    Attributes:
+        cause: What is wrong.
+        hint: What to do about it, or "".
+        path: The file or folder at fault, if there is one.
+        place: The line, key or frame in it, or "".
+    """
 
     exit_code = 2
 

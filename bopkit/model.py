@@ -68,16 +68,27 @@ class MaskSource(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """One object in one frame. `cam_T_model` is its (4, 4) pose in millimetres, from the frame of its mesh."""
+    """One object in one frame.
+
+    Masks and `info` are labels that come with the data. Each is kept in place of the one that bopkit would derive.
+
+    Attributes:
+        obj_id: The id of its `ObjectModel`.
+        cam_T_model: Its (4, 4) pose in millimetres, from the frame of its mesh.
+        mask_visib: The part of it that can be seen.
+        mask: All of it, hidden or not.
+        info: Its entry in scene_gt_info.json.
+        extras: Further keys for scene_gt.json.
+        mask_follows_pose: Whether `mask_visib` was made with the pose's help, and so is no evidence for the pose.
+    """
 
     obj_id: int
     cam_T_model: Floats
-    # Labels that come with the data. Each is kept in place of the one that bopkit would derive.
     mask_visib: MaskSource | None = None
     mask: MaskSource | None = None
-    info: Mapping[str, Any] | None = None  # the entry in scene_gt_info.json
-    extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_gt.json
-    mask_follows_pose: bool = False  # `mask_visib` was made with the pose's help, so it is no evidence for the pose
+    info: Mapping[str, Any] | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    mask_follows_pose: bool = False
 
     def __post_init__(self) -> None:
         if (shape := getattr(self.cam_T_model, "shape", None)) != (4, 4):
@@ -99,32 +110,56 @@ class MaskSlot:
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """What one camera saw at one moment. Its images and masks all have the camera's (H, W)."""
+    """What one camera saw at one moment. Its images and masks all have the camera's (H, W).
+
+    Attributes:
+        im_id: The image's id in its scene.
+        camera: The camera's size and intrinsics.
+        images: The images by modality: "rgb", "gray" or "depth".
+        instances: The objects in view, or None if the frame has no ground truth.
+        depth_scale: The millimetres in each step of the depth image.
+        sensor: BOP's camera suffix, without the underscore.
+        cam_T_world: The (4, 4) extrinsics, in millimetres.
+        depth_mode: The depth mode of a sweep. Label accuracy is measured for each.
+        extras: Further keys for scene_camera.json.
+        brightness: The light of a sweep, in percent.
+        mask_slot: Where `segment` puts the frame's masks. Only the built-in rigs set it.
+    """
 
     im_id: int
     camera: Camera
-    images: Mapping[str, Image]  # by modality: "rgb", "gray", "depth"
-    instances: tuple[Instance, ...] | None  # None: the frame has no ground truth
-    depth_scale: float = 1.0  # millimetres for each step of the depth image
-    sensor: str = ""  # BOP's camera suffix, without the underscore
-    cam_T_world: Floats | None = None  # (4, 4), in millimetres
-    depth_mode: int | None = None  # of a sweep; label accuracy is measured for each
-    extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for scene_camera.json
-    brightness: int | None = None  # of a sweep, in percent
-    mask_slot: MaskSlot | None = None  # for `segment`, from the built-in rigs
+    images: Mapping[str, Image]
+    instances: tuple[Instance, ...] | None
+    depth_scale: float = 1.0
+    sensor: str = ""
+    cam_T_world: Floats | None = None
+    depth_mode: int | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    brightness: int | None = None
+    mask_slot: MaskSlot | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Scene:
-    """The frames of one scene folder, `split/scene_id`, and the conditions under which they were captured."""
+    """The frames of one scene folder, `split/scene_id`, and the conditions under which they were captured.
+
+    Attributes:
+        split: The name of its split, such as "train".
+        scene_id: Its id in that split.
+        sequence: The name of the raw sequence that it comes from.
+        frames: A frame for each camera at each moment.
+        conditions: What it can be selected and scored by, such as {"light": "dim"}.
+        warnings: Sentences for the user, such as which files were not read.
+        extras: Further keys for its entry in the manifest.
+    """
 
     split: str
     scene_id: int
-    sequence: str  # the name of the raw sequence it comes from
+    sequence: str
     frames: Sequence[Frame]
     conditions: Conditions = field(default_factory=dict)
     warnings: Sequence[str] = ()
-    extras: Mapping[str, Any] = field(default_factory=dict)  # further keys for its entry in the manifest
+    extras: Mapping[str, Any] = field(default_factory=dict)
 
 
 # Reads the scenes of one recording, in a worker process. Scenes of one take may share images.
@@ -141,16 +176,27 @@ class ContinuousSymmetry:
 
 @dataclass(frozen=True, slots=True)
 class ObjectModel:
-    """An object's mesh and symmetries, in millimetres and in the frame that its `cam_T_model` starts from."""
+    """An object's mesh and symmetries, in millimetres and in the frame that its `cam_T_model` starts from.
+
+    Attributes:
+        obj_id: Its id in the dataset.
+        name: Its name in dataset_info.json.
+        mesh: The mesh that labels are rendered from.
+        symmetries_discrete: The (4, 4) transforms that leave it looking the same.
+        symmetries_continuous: The axes about which any turn does.
+        shift_mm: What centring added to the source's vertices.
+        eval_mesh: The mesh for scoring. Without one, `mesh` is resampled.
+        is_transparent: Whether the depth sensor sees through it, so that depth is no evidence of its pose.
+    """
 
     obj_id: int
     name: str
     mesh: Mesh
-    symmetries_discrete: tuple[Floats, ...] = ()  # each (4, 4)
+    symmetries_discrete: tuple[Floats, ...] = ()
     symmetries_continuous: tuple[ContinuousSymmetry, ...] = ()
-    shift_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)  # what centring added to the source's vertices
-    eval_mesh: Mesh | None = None  # for scoring; resampled from `mesh` if there is none
-    is_transparent: bool = False  # so that depth is no evidence of its pose
+    shift_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    eval_mesh: Mesh | None = None
+    is_transparent: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,41 +210,69 @@ class ListedTargets:
 
 @dataclass(frozen=True, slots=True)
 class Split:
-    """What a split's manifest says about it besides its scenes."""
+    """What a split's manifest says about it besides its scenes.
+
+    Attributes:
+        title: Its name as people read it.
+        grid: The grid of a sweep.
+        is_private: Whether its ground truth is never sharded.
+        targets: The targets that are listed, by scene. Other scenes have every image listed.
+        has_bop_targets: Whether its targets had BOP's own file names in the source.
+    """
 
     title: str = ""
-    grid: Mapping[str, Any] | None = None  # of a sweep
-    is_private: bool = False  # its ground truth is never sharded
-    targets: Mapping[int, ListedTargets] = field(default_factory=dict)  # by scene; other scenes have every image listed
-    has_bop_targets: bool = False  # its targets had BOP's own file names in the source
+    grid: Mapping[str, Any] | None = None
+    is_private: bool = False
+    targets: Mapping[int, ListedTargets] = field(default_factory=dict)
+    has_bop_targets: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Capture:
-    """All that a converter found. Each of the `takes` is called in a worker process, and returns its scenes."""
+    """All that a converter found. Each of the `takes` is called in a worker process, and returns its scenes.
+
+    Attributes:
+        name: The dataset's name.
+        about: The entries of dataset_info.json, such as the license, rig, labels and description.
+        objects: The meshes that instances refer to.
+        takes: A function for each recording, which takes no arguments and can be pickled.
+        splits: The splits that need more than a name.
+        warnings: Sentences for the user, such as which files were not read.
+        required_splits: The splits that the user named, so that a misspelt one is noticed.
+        identities: The content of scene_ids.json, which the next conversion reads.
+        bop_sources: The BOP datasets that it is read from, each with the scene folders used. They are checked first.
+        is_strided: Whether the converter has followed `Options.stride` itself, to save work.
+    """
 
     name: str
-    about: Mapping[str, Any]  # for dataset_info.json: license, rig, labels, description and the like
+    about: Mapping[str, Any]
     objects: Sequence[ObjectModel]
     takes: Sequence[Take]
-    splits: Mapping[str, Split] = field(default_factory=dict)  # only those that need more than a name
+    splits: Mapping[str, Split] = field(default_factory=dict)
     warnings: Sequence[str] = ()
-    required_splits: frozenset[str] = frozenset()  # named by the user, so that a misspelt one is noticed
-    identities: Mapping[str, Any] | None = None  # the content of scene_ids.json, which the next conversion reads
-    # The BOP datasets that it is read from, each with its scene folders that are used. They are checked first.
+    required_splits: frozenset[str] = frozenset()
+    identities: Mapping[str, Any] | None = None
     bop_sources: Mapping[Path, Sequence[Path]] = field(default_factory=dict)
-    is_strided: bool = False  # the converter has followed `Options.stride` itself, to save work
+    is_strided: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """What the user asks of one conversion."""
+    """What the user asks of one conversion.
 
-    settling_check: bool = True  # of a sweep
-    undistort: bool = False  # write the pinhole version of fisheye frames too
-    jpeg: bool = False  # colour images are written as JPEG, whatever the converter gives
-    dataset: Path | None = None  # the output, whose sequences keep the ids and splits that they have in it
-    stride: int = 1  # every so many frames are kept; see `Capture.is_strided`
+    Attributes:
+        settling_check: Whether to check that a sweep's camera had settled.
+        undistort: Whether the pinhole version of fisheye frames is written too.
+        jpeg: Whether colour images are written as JPEG, whatever the converter gives.
+        dataset: The output, whose sequences keep the ids and splits that they have in it.
+        stride: Every so many frames are kept; see `Capture.is_strided`.
+    """
+
+    settling_check: bool = True
+    undistort: bool = False
+    jpeg: bool = False
+    dataset: Path | None = None
+    stride: int = 1
 
 
 class Survey(Protocol):

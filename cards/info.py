@@ -102,11 +102,21 @@ class ObjectSummary(TypedDict):
 
 
 class DatasetSummary(TypedDict):
-    """What a dataset holds, as plain JSON values."""
+    """What a dataset holds, as plain JSON values.
+
+    Attributes:
+        name: The dataset's name.
+        license: Its licence, if it states one.
+        kind: "dataset", "shards" or "tars".
+        distances_are_sampled: Whether the objects' distances come from a sample of the poses.
+        splits: What each split holds, by its name.
+        objects: An entry for each object.
+        statistics: The statistics that the card shows.
+    """
 
     name: str
     license: str | None
-    kind: str  # "dataset", "shards" or "tars"
+    kind: str
     distances_are_sampled: bool
     splits: dict[str, SplitSummary]
     objects: list[ObjectSummary]

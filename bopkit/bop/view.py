@@ -25,19 +25,35 @@ _REDO_MASKS = "Run `bopkit annotate --overwrite`."
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """Its labels are BOP's entries as they are stored, unknown keys included. Images are read only on request."""
+    """One camera's view of a frame, as it is stored.
+
+    Its labels are BOP's entries, unknown keys included. Images are read only on request.
+
+    Attributes:
+        scene_id: The scene's id.
+        im_id: The image's id.
+        sensor: The camera's suffix, or "".
+        camera: The entry in scene_camera.json.
+        gt: The entries in scene_gt.json, or None without ground truth.
+        gt_info: The entries in scene_gt_info.json, or None without them.
+        images: By modality, the file's path, or the names of the tar and its member.
+        masks: By kind, each pose's file, or None where that is missing. A view from a tar has none.
+        origin: The scene folder or the tar.
+        members: The contents of a tar's members, by modality and kind of mask.
+        foreign_key: Its key in another tool's tar.
+    """
 
     scene_id: int
     im_id: int
-    sensor: str  # the camera's suffix, or ""
-    camera: Document  # the entry in scene_camera.json
-    gt: list[Document] | None  # None without ground truth
+    sensor: str
+    camera: Document
+    gt: list[Document] | None
     gt_info: list[Document] | None
-    images: Mapping[str, str]  # by modality: the file's path, or the tar's and the member's name
-    masks: Mapping[str, Sequence[str | None]]  # by kind: each pose's file, None if that is missing; in a tar, none
-    origin: str  # the scene folder or the tar
-    members: Mapping[str, memoryview] = field(default_factory=dict)  # of a tar, by modality and mask kind
-    foreign_key: str = ""  # in another tool's tar
+    images: Mapping[str, str]
+    masks: Mapping[str, Sequence[str | None]]
+    origin: str
+    members: Mapping[str, memoryview] = field(default_factory=dict)
+    foreign_key: str = ""
 
     @classmethod
     def of_members(cls, scene_id: int, im_id: int, sensor: str, members: Mapping[str, Any], tar: str) -> "View":

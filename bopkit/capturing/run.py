@@ -27,10 +27,17 @@ _PRESET_FRAMES = FPS  # no metadata shows a preset, and the depth sensor has an 
 
 @dataclass(frozen=True, slots=True)
 class CapturedSweep:
-    """What `sweep_capture` took."""
+    """What `sweep_capture` took.
 
-    folder: Path  # of the sequence
-    poses: list[int]  # the others were there already
+    Attributes:
+        folder: The sequence's folder.
+        poses: The poses that this run photographed. The others were there already.
+        images_each: The number of images of each pose.
+        warnings: Sentences about anything that deserves a look.
+    """
+
+    folder: Path
+    poses: list[int]
     images_each: int
     warnings: list[str]
 

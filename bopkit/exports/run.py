@@ -31,13 +31,22 @@ _SPOOLED_TOGETHER = 1024  # files
 
 @dataclass(frozen=True, slots=True)
 class ExportSummary:
-    """What `export` wrote."""
+    """What `export` wrote.
+
+    Attributes:
+        folder: The folder that holds the export.
+        splits: The splits that were exported.
+        files: The number of its files.
+        written: How many of them were missing or out of date.
+        usage: What is still to be done, with a step in each line.
+        warnings: Sentences about anything that deserves a look.
+    """
 
     folder: Path
     splits: list[str]
     files: int
-    written: int  # the files that were missing or out of date
-    usage: str  # what is still to be done, a step in each line
+    written: int
+    usage: str
     warnings: list[str]
 
 

@@ -29,19 +29,33 @@ _TAG = re.compile(r"(?!main$|.*\.\.|.*\.lock$)\w([\w.+-]*\w)?", re.ASCII)
 
 @dataclass(frozen=True, slots=True)
 class PublishSummary:
-    """What `publish` sent, or would send."""
+    """What `publish` sent, or would send.
+
+    Attributes:
+        url: The repo's address.
+        commit: The commit that holds the release, or None after a dry run.
+        sent: The files that main lacked.
+        sent_bytes: Their size together.
+        removed: The files of the earlier release that this one no longer has.
+        unchanged: The number of files that were there already.
+        warnings: Sentences about anything that deserves a look.
+        diff: The changes since the release that this one replaces, if there is one that can be read.
+        conditions: The values that go out, by condition.
+        sequences: The names of the sequences that go out.
+        empty_sections: The card's empty sections, by the keys of capture.toml that would fill them.
+    """
 
     url: str
-    commit: str | None  # that holds the release; None after a dry run
-    sent: list[str]  # the files that main lacked
+    commit: str | None
+    sent: list[str]
     sent_bytes: int
     removed: list[str]
     unchanged: int
     warnings: list[str]
-    diff: Diff | None  # against the release that this one replaces, if there is one that can be read
-    conditions: dict[str, list[Any]]  # the values that go out, by condition
-    sequences: list[str]  # the names that go out
-    empty_sections: list[str]  # of the card, by the keys of capture.toml that would fill them
+    diff: Diff | None
+    conditions: dict[str, list[Any]]
+    sequences: list[str]
+    empty_sections: list[str]
 
 
 def publish(

@@ -21,18 +21,32 @@ from bopkit.store.base import Store
 
 
 class Evaluation(TypedDict):
-    """The scores of a set of results, as plain JSON values."""
+    """The scores of a set of results, as plain JSON values.
+
+    Attributes:
+        split: The split that was scored.
+        camera: The camera's suffix, or several between commas if it differs from scene to scene.
+        settings: What the scores depend on, such as the models and the targets.
+        estimates: The number of estimates.
+        targets: The number of targets.
+        overall: The scores of the whole split, by metric.
+        time_per_image_s: The mean time over the images, if every result states it.
+        by: A row of scores for each value of the conditions in `by`.
+        regimes: The rows that compare auto-exposure with manual settings, in a sweep that has both.
+        errors: A row for each estimate, if you asked for them.
+        warnings: Sentences about anything that deserves a look.
+    """
 
     split: str
-    camera: str  # between commas, if it differs from scene to scene
+    camera: str
     settings: ScoringSettings
     estimates: int
     targets: int
-    overall: dict[str, float]  # by metric
-    time_per_image_s: float | None  # the mean over the images, if every result states it
+    overall: dict[str, float]
+    time_per_image_s: float | None
     by: list[ScoreRow]
-    regimes: NotRequired[list[RegimeRow]]  # of a sweep with auto-exposure and manual settings
-    errors: NotRequired[list[dict[str, Any]]]  # a row for each estimate, if asked for
+    regimes: NotRequired[list[RegimeRow]]
+    errors: NotRequired[list[dict[str, Any]]]
     warnings: list[str]
 
 

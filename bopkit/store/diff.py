@@ -20,13 +20,21 @@ from bopkit.store.shards import ShardFolder
 
 @dataclass(frozen=True, slots=True)
 class SceneChange:
-    """Some samples of one scene. `old` and `new` are its (split, scene id), or None where it is absent."""
+    """Some samples of one scene, which were added, vanished or moved.
+
+    Attributes:
+        sequence: The name of the scene's sequence, if it is known.
+        old: Its split and scene id in the old version, or None if it is absent there.
+        new: The same for the new version.
+        im_ids: The images that the change concerns.
+        samples: The number of samples, one for each camera's view of each image.
+    """
 
     sequence: str | None
     old: tuple[str, int] | None
     new: tuple[str, int] | None
     im_ids: list[int]
-    samples: int  # one for each camera's view of each image
+    samples: int
 
     def __str__(self) -> str:
         places = " -> ".join(layout.scene_path(*place) for place in dict.fromkeys((self.old, self.new)) if place)
@@ -35,7 +43,13 @@ class SceneChange:
 
 @dataclass(frozen=True, slots=True)
 class ObjectChange:
-    """One way in which an object differs. `obj_id` is its old id, unless it was added."""
+    """One way in which an object differs.
+
+    Attributes:
+        obj_id: Its old id, unless it was added.
+        name: The object's name.
+        change: What happened to it.
+    """
 
     obj_id: int
     name: str
@@ -44,14 +58,24 @@ class ObjectChange:
 
 @dataclass(frozen=True, slots=True)
 class Diff:
-    """What `diff` found. It is false if nothing differs."""
+    """What `diff` found. It is false if nothing differs.
+
+    Attributes:
+        added_splits: The splits that only the new version has.
+        vanished_splits: The splits that only the old version has.
+        added: The samples that only the new version has, scene by scene.
+        vanished: The samples that only the old version has.
+        moved: The samples that went to another split.
+        renumbered: The samples whose scene got another id within its split.
+        objects: The ways in which objects differ.
+    """
 
     added_splits: list[str] = field(default_factory=list)
     vanished_splits: list[str] = field(default_factory=list)
     added: list[SceneChange] = field(default_factory=list)
     vanished: list[SceneChange] = field(default_factory=list)
-    moved: list[SceneChange] = field(default_factory=list)  # to another split
-    renumbered: list[SceneChange] = field(default_factory=list)  # within their split
+    moved: list[SceneChange] = field(default_factory=list)
+    renumbered: list[SceneChange] = field(default_factory=list)
     objects: list[ObjectChange] = field(default_factory=list)
 
     def __bool__(self) -> bool:

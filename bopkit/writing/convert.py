@@ -30,12 +30,19 @@ from bopkit.writing.pull.archives.sources import offer_of
 
 @dataclass(frozen=True, slots=True)
 class Conversion:
-    """What `convert` or `merge` wrote."""
+    """What `convert` or `merge` wrote.
 
-    samples: Mapping[str, int]  # by split
-    frames_written: int  # the others were up to date
-    warnings: list[str]  # about the capture
-    report: Report  # of the quick checks, and of the poses in a sample
+    Attributes:
+        samples: The number of samples in each split.
+        frames_written: How many of them this run worked on. The others were up to date.
+        warnings: Sentences about the capture, such as the files that were not read.
+        report: The outcome of the quick checks, and of holding a sample of the poses against the images.
+    """
+
+    samples: Mapping[str, int]
+    frames_written: int
+    warnings: list[str]
+    report: Report
 
 
 def convert(

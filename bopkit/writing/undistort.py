@@ -30,10 +30,16 @@ _BATCH_FRAMES = 8
 
 @dataclass(frozen=True, slots=True)
 class Undistortion:
-    """What `undistort` added."""
+    """What `undistort` added.
+
+    Attributes:
+        scenes: The number of fisheye scenes.
+        images: The number of images that this run made. The others were there already.
+        warnings: Sentences about anything that deserves a look.
+    """
 
     scenes: int
-    images: int  # that were made; the others were there
+    images: int
     warnings: list[str]
 
 

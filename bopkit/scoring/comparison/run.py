@@ -57,7 +57,18 @@ class MethodDetails(TypedDict):
 
 
 class MethodComparison(TypedDict):
-    """Several methods' scores on one split, as plain JSON values."""
+    """Several methods' scores on one split, as plain JSON values.
+
+    Attributes:
+        split: The split that was scored.
+        camera: The camera's suffix.
+        settings: What the scores depend on, such as the models and the targets.
+        overall: Every method's scores on the whole split.
+        by: The same for each value of the conditions in `by`.
+        methods: Details of each method, by its name.
+        curves: The recall curves.
+        warnings: Sentences about anything that deserves a look.
+    """
 
     split: str
     camera: str

@@ -60,14 +60,23 @@ _WORTH_WORKERS = 150  # samples
 
 @dataclass(frozen=True, slots=True)
 class ShardSummary:
-    """What `shard` wrote."""
+    """What `shard` wrote.
 
-    samples: dict[str, int]  # by split
+    Attributes:
+        samples: The number of samples in each split.
+        shards: The number of tars.
+        written: How many of them were missing or out of date.
+        size_bytes: Their size together.
+        warnings: Sentences about anything that deserves a look.
+        dataset_errors: The codes of the errors that the quick checks and a sample of the poses found in the dataset.
+    """
+
+    samples: dict[str, int]
     shards: int
-    written: int  # the shards that were missing or out of date
+    written: int
     size_bytes: int
     warnings: list[str]
-    dataset_errors: list[str]  # the codes that the quick checks and a sample of the poses give the dataset
+    dataset_errors: list[str]
 
 
 class _TarOptions(NamedTuple):

@@ -1,8 +1,7 @@
 """Decoding many frames in a row, in bounded memory, while the last one is being fitted."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from bopkit.converters.capture.footage import Footage, RawFrame
 from bopkit.converters.capture.rgbd import read_rgbd
 from bopkit.converters.formats.video import VideoFrame
 from bopkit.registration.rgbd import RgbdImage
+from bopkit.storage.ahead import map_ahead
 
 _AHEAD = 4
 
@@ -32,12 +32,7 @@ def read_ahead(footage: Footage, frames: Sequence[RawFrame], with_colour: bool) 
         else nullcontext(partial(read_rgbd, footage, with_colour=with_colour))
     )
     with reader as read, ThreadPoolExecutor(1) as thread:
-        coming: deque[Future[RgbdImage]] = deque()
-        for frame in frames:
-            coming.append(thread.submit(read, frame))
-            if len(coming) > _AHEAD:
-                yield coming.popleft().result()
-        yield from (future.result() for future in coming)
+        yield from map_ahead(thread, read, frames, _AHEAD)
 
 
 @contextmanager

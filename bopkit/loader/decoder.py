@@ -1,9 +1,8 @@
 """Turning references into items. This is all that a worker process gets, so it needs no index."""
 
 import hashlib
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
@@ -19,6 +18,7 @@ from bopkit.loader.training.crops import Subject, build_crop
 from bopkit.loader.training.placement import Crop
 from bopkit.loader.training.recipe import TrainingRecipe
 from bopkit.model import Conditions
+from bopkit.storage.ahead import map_ahead
 from bopkit.store.refs import ViewRef
 
 if TYPE_CHECKING:
@@ -105,19 +105,8 @@ def guard_shared(group: list[Any]) -> list[Any]:
 
 
 def _in_threads(function: Callable[[Any], Any], tasks: Iterator[Any], threads: int) -> Iterator[Any]:
-    """Work like `map`, a few results ahead. If the tasks end in an error, the results before it still come."""
-    running: deque[Future[Any]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
-        while True:
-            try:
-                running.append(pool.submit(function, next(tasks)))
-            except Exception as end:
-                yield from (future.result() for future in running)
-                if isinstance(end, StopIteration):
-                    return
-                raise
-            if len(running) > threads + 1:
-                yield running.popleft().result()
+        yield from map_ahead(pool, function, tasks, threads + 1)
     finally:
         pool.shutdown(wait=False)

@@ -16,6 +16,7 @@ from bopkit.registration.odometry.features import ImageFeatures, guess_motion
 from bopkit.registration.odometry.graph import GraphEdge, reconcile
 from bopkit.registration.odometry.pyramids import FEWEST_POINTS, Pyramid, pyramid_of, surface_points
 from bopkit.registration.rgbd import RgbdImage
+from bopkit.storage.ahead import map_ahead
 
 _MOST_REMEMBERED = 100  # key frames, of about 1.3 MB each
 _LEAST_AGREEING = 0.55  # of a key frame's points; with fewer, it is time for the next
@@ -32,11 +33,10 @@ def estimate_path(
     The world is the first placed frame's camera. Each image is read once and in order, so `images` may be lazy.
     `progress` is told how many frames are done, and how many there are.
     """
-    mapper, pyramids = _Mapper(), map(pyramid_of, images)
+    mapper = _Mapper()
     with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, pyramids, None)
-        for number in range(len(images)):
-            pyramid, coming = coming.result(), reader.submit(next, pyramids, None)
+        pyramids = map_ahead(reader, lambda number: pyramid_of(images[number]), range(len(images)), 1)
+        for number, pyramid in enumerate(pyramids):
             if pyramid:
                 mapper.add(number, pyramid)
             if progress:

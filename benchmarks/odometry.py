@@ -17,7 +17,7 @@ _OURS = """
 import sys, pathlib, dataclasses, numpy as np
 from bopkit.converters.capture.config import require_config
 from bopkit.converters.rigs.frames import reference_footage
-from bopkit.converters.trajectories.estimate import LazyImages
+from bopkit.converters.capture.rgbd import LazyImages
 from bopkit.registration.odometry import estimate_path
 ((_, footage),) = reference_footage(require_config(pathlib.Path(sys.argv[1]).parent), None)
 path = estimate_path(LazyImages(dataclasses.replace(footage, frames=footage.frames[: int(sys.argv[2])])))

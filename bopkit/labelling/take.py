@@ -25,7 +25,7 @@ from bopkit.converters.capture.supplied.placements import placement_key, read_pl
 from bopkit.converters.capture.supplied.reading import by_copy, placed_in_frames, read_supplied, supplied_poses
 from bopkit.converters.survey import DirectSurvey
 from bopkit.converters.trajectories.board import NoBoardError
-from bopkit.converters.trajectories.estimate import estimate_camera_path, has_depth
+from bopkit.converters.trajectories.estimate import estimate_camera_path
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.saved import PATH_FILE
 from bopkit.converters.trajectories.sources import path_files, read_camera_path
@@ -84,7 +84,7 @@ class OpenTake:
         )
         self.stems = [frame.stem for frame in footage.frames]
         self.rows = {stem: row for row, stem in enumerate(self.stems)}
-        self.has_depth = has_depth(footage)
+        self.has_depth = footage.has_depth
         self.table = supplied_poses(sequence.folder)
         self._models, self._finder = list(subjects.models.values()), FrameFinder(self.stems)
         self.file = LabelFile(sequence.folder, self._models, [*self.stems, *footage.left_out])

@@ -81,6 +81,9 @@ class Config:
             return cast(Document, self.sensors(sequence)[sensor])
         return cast(Document, self.section("cameras").get(sequence, self.section("camera")))
 
+    def has_intrinsics(self, sequence: str) -> bool:
+        return bool(self.camera_section(sequence).keys() & {"fx", "fy", "cx", "cy", "distortion"})
+
     def sensors(self, sequence: str) -> Document:
         """Return the sections of a sequence's cameras that have a name, by that name in lower case."""
         sections = self.camera_section(sequence).get("sensors", self.section("sensors"))

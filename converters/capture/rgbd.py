@@ -1,5 +1,9 @@
 """A raw frame as the image that poses are fitted to."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from bopkit.converters.capture.footage import Footage, RawFrame
@@ -16,3 +20,16 @@ def read_rgbd(footage: Footage, frame: RawFrame, with_colour: bool = True) -> Rg
             pixels = pixels * np.float32(255 / max(int(pixels.max()), 1))
         rgb = np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), np.uint8)
     return RgbdImage(lens.camera, depth_mm, rgb)
+
+
+@dataclass(frozen=True)
+class LazyImages(Sequence[RgbdImage]):
+    """A footage's frames, each of which is decoded when it is asked for."""
+
+    footage: Footage
+
+    def __len__(self) -> int:
+        return len(self.footage.frames)
+
+    def __getitem__(self, index: Any) -> Any:
+        return read_rgbd(self.footage, self.footage.frames[index])

@@ -136,8 +136,13 @@ def _distortion(entries: Mapping[str, Any], file: Path) -> tuple[float, ...]:
     _require_pinhole(entries, bool(distinct), file)
     if len(distinct) > 1 or any(len(numbers) > 12 for numbers in distinct):
         raise DataError("it has several distortions, or that of a tilted sensor", _OWN_HINT, file)
-    distortion = next(iter(distinct), ())
-    return distortion + (0.0,) * (next(count for count in (0, 5, 8, 12) if count >= len(distortion)) - len(distortion))
+    return padded_distortion(next(iter(distinct), ()))
+
+
+def padded_distortion(coefficients: tuple[float, ...]) -> tuple[float, ...]:
+    """Fill up to 12 coefficients with zeros, to the next length that OpenCV takes."""
+    count = next(count for count in (0, 5, 8, 12) if count >= len(coefficients))
+    return coefficients + (0.0,) * (count - len(coefficients))
 
 
 def _require_pinhole(entries: Mapping[str, Any], is_distorted: bool, file: Path) -> None:

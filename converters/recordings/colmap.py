@@ -15,14 +15,7 @@ from bopkit.converters.capture.frame_names import bare_name
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.listing import child
 from bopkit.converters.recordings.number_rows import TextRow, numbers_of, text_rows
-from bopkit.converters.recordings.stored import (
-    PathFormat,
-    RecordingLayout,
-    StoredCamera,
-    StoredFootage,
-    StoredPath,
-    has_own_camera,
-)
+from bopkit.converters.recordings.stored import PathFormat, RecordingLayout, StoredCamera, StoredFootage, StoredPath
 from bopkit.converters.trajectories.choice import chosen_file
 from bopkit.converters.trajectories.rows import poses_from_rows
 from bopkit.errors import DataError
@@ -80,7 +73,9 @@ def _entries(folder: Path) -> list[Path]:
 
 def _read_footage(config: Config, sequence: RawSequence, survey: Survey) -> StoredFootage:
     file = (
-        None if has_own_camera(config, sequence) else chosen_file(config, sequence.folder, find_models(sequence.folder))
+        None
+        if config.has_intrinsics(sequence.name)
+        else chosen_file(config, sequence.folder, find_models(sequence.folder))
     )
     return StoredFootage(None, read_cameras(file) if file else None)
 

@@ -12,7 +12,7 @@ from bopkit.converters.capture.footage.files import read_files, survey_listed
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.recordings import colmap, nerfstudio, open3d, record3d, scans, stray, tum
 from bopkit.converters.recordings.packed import DEPTH_SCALE, PackedJpeg
-from bopkit.converters.recordings.stored import RecordingLayout, StoredCamera, StoredFootage, has_own_camera
+from bopkit.converters.recordings.stored import RecordingLayout, StoredCamera, StoredFootage
 from bopkit.errors import DataError
 from bopkit.model import Survey
 from bopkit.storage.files import InputFile
@@ -43,7 +43,7 @@ def footage_reader(config: Config, sequence: RawSequence, survey: Survey) -> Cal
     if layout is None or sequence.sensor:
         return folders.footage_reader(config, sequence, survey)
     stored = layout.read(config, sequence, survey)
-    if stored.cameras and has_own_camera(config, sequence):
+    if stored.cameras and config.has_intrinsics(sequence.name):
         if stored.is_from_app and sequence.name not in config.section("cameras"):
             cause = f"it keeps its own intrinsics, which only [cameras.{sequence.name}] would replace, not [camera]"
         else:

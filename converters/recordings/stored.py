@@ -11,7 +11,7 @@ import msgspec
 from natsort import natsorted
 
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.footage import Lens, RawFrame
+from bopkit.converters.capture.footage import OWN_CAMERA_HINT, Lens, RawFrame
 from bopkit.converters.capture.footage.files import ListedFrame
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.matrices import checked_camera
@@ -25,7 +25,6 @@ from bopkit.storage.documents import parse_json
 Typed = TypeVar("Typed")
 Direction = Literal["camera_to_world", "world_to_camera"]
 Axes = Literal["opencv", "opengl"]
-OWN_CAMERA_HINT = "Give the intrinsics of these images under [camera] in capture.toml."
 _OFF_CENTRE = 0.2  # of the image's size; no lens is mounted this far off
 
 
@@ -100,10 +99,6 @@ class PathFormat:
     direction: Direction = "camera_to_world"
     axes: Axes = "opencv"
     mm_per_unit: float | None = 1000.0  # None if the scale is arbitrary
-
-
-def has_own_camera(config: Config, sequence: RawSequence) -> bool:
-    return bool(config.camera_section(sequence.name).keys() & {"fx", "fy", "cx", "cy", "distortion"})
 
 
 def file_within(folder: Path, name: str) -> str | None:

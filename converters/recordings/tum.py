@@ -7,7 +7,7 @@ from pathlib import Path
 from bopkit.codecs.text import read_text
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage.files import ListedFrame
-from bopkit.converters.capture.footage.timing import pair_times, tolerance_for, unpaired_warnings
+from bopkit.converters.capture.footage.timing import pair_times, pairing_tolerance_ns, unpaired_warnings
 from bopkit.converters.capture.frame_names import bare_name
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.listing import child
@@ -64,8 +64,9 @@ def _read_footage(config: Config, sequence: RawSequence, survey: Survey) -> Stor
     colour_list, depth_list = filter(None, _entries(folder)[:2])
     (colours, warnings), (depths, more_warnings) = read_list(colour_list), read_list(depth_list)
     colour_ns, depth_ns, depth_paths = list(colours.values()), list(depths.values()), list(depths)
-    declared_ms = config.camera_section(sequence.name).get("depth", {}).get("tolerance_ms")
-    tolerance_ns = tolerance_for(colour_ns, depth_ns) if declared_ms is None else round(declared_ms * 1e6)
+    tolerance_ns = pairing_tolerance_ns(
+        config.camera_section(sequence.name).get("depth", {}).get("tolerance_ms"), colour_ns, depth_ns
+    )
     pairs, stems = pair_times(colour_ns, depth_ns, tolerance_ns), list(map(bare_name, colours))
     frames = [
         ListedFrame(stems[index], path, depth_paths[pairs[index]], colour_ns[index])

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.footage import Footage, Lens, RawFrame, read_lens
+from bopkit.converters.capture.footage import OWN_CAMERA_HINT, Footage, Lens, RawFrame, read_lens
 from bopkit.converters.capture.footage.depth import DepthCamera, registered
 from bopkit.converters.capture.footage.entries import find_camera_files
-from bopkit.converters.capture.footage.timing import pair_times, tolerance_for, unpaired_warnings
+from bopkit.converters.capture.footage.timing import pair_times, pairing_tolerance_ns, unpaired_warnings
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import depth_scale_for
-from bopkit.converters.recordings.stored import OWN_CAMERA_HINT, has_own_camera
 from bopkit.converters.ros.bag import Bag, open_bag
 from bopkit.converters.ros.camera_info import CameraInfo
 from bopkit.converters.ros.files import METADATA_FILE, storage_files
@@ -121,7 +120,7 @@ def _read(config: Config, sequence: RawSequence, contents: BagContents, colour_T
     colours = listed_images(contents.request, contents.listed, colour.image, 1.0)
     hint = "[ros.rgb] and [ros.depth] in capture.toml choose the topics"
     warnings = [f"{path}: left out {counted(len(unused), 'image topic')} ({some(unused, 12)}); {hint}"] * bool(unused)
-    if has_own_camera(config, sequence):
+    if config.has_intrinsics(sequence.name):
         lenses = [read_lens(config, sequence.name, contents.shape(colour))] * len(colours)
         warnings += [f"{path}: {colour.info} gives way to the intrinsics in capture.toml"] * bool(colour.info)
     elif colour.info:
@@ -156,8 +155,7 @@ def _with_depth(
         hint = "Have the camera's node fill in header.stamp."
         raise DataError("the images have no stamps by which to pair colour with depth", hint, path)
     colour_ns, depth_ns = ([image.stamp_ns for image in images] for images in (colours, depths))
-    stated_ms = depth.section.values.get("tolerance_ms")
-    tolerance_ns = tolerance_for(colour_ns, depth_ns) if stated_ms is None else round(stated_ms * 1e6)
+    tolerance_ns = pairing_tolerance_ns(depth.section.values.get("tolerance_ms"), colour_ns, depth_ns)
     if not (pairs := pair_times(colour_ns, depth_ns, tolerance_ns)):
         cause = f"no image of {depth.image} is within {tolerance_ns / 1e6:.3g} ms of one of {colour.image}"
         raise DataError(cause, 'Under [ros.depth] in capture.toml, set tolerance_ms, or topic = "none".', path)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from bopkit.converters.capture.footage import Lens
+from bopkit.converters.formats.intrinsics import padded_distortion
 from bopkit.converters.ros.camera_info import CameraInfo
 from bopkit.converters.ros.topics import CameraTopics
 from bopkit.errors import DataError
@@ -51,9 +52,8 @@ def lens_of(info: CameraInfo, topics: CameraTopics, shape: tuple[int, int], path
     if (height // down, width // across) != shape:
         cause = f"{topics.info} is for {width // across}x{height // down}, but {topics.image} has {shape[1]}x{shape[0]}"
         raise DataError(cause, _HINT, path)
-    count = next(count for count in (0, 5, 8, 12) if count >= len(distortion))
     camera = Pinhole(shape[1] * across, shape[0] * down, fx, fy, cx - x, cy - y)
-    lens = Lens(camera, (*distortion, *[0.0] * (count - len(distortion))))
+    lens = Lens(camera, padded_distortion(distortion))
     return lens if camera.shape == shape else lens.resized(shape)
 
 

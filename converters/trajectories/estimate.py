@@ -1,21 +1,18 @@
 """Estimating the path of a camera that recorded none, and saving it in the sequence's folder."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from bopkit.converters.capture.footage import Footage
-from bopkit.converters.capture.rgbd import read_rgbd
+from bopkit.converters.capture.rgbd import LazyImages
 from bopkit.converters.listing import child
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.saved import PATH_FILE, read_saved, save_path
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert, scaled
-from bopkit.registration.rgbd import RgbdImage
 
 NEEDS_SCALE = (
     "Without depth, the size of the scene is unknown. "
@@ -24,23 +21,6 @@ NEEDS_SCALE = (
 Sightings = Sequence[Mapping[str, Floats]]  # of each resting instance, cam_T_model by folded stem
 _LEAST_BASELINE = 0.15  # between two sightings, as a share of the object's distance
 _SAME_DIRECTION_DEG = 10.0
-
-
-@dataclass(frozen=True)
-class LazyImages(Sequence[RgbdImage]):
-    """A footage's frames, each of which is decoded when it is asked for."""
-
-    footage: Footage
-
-    def __len__(self) -> int:
-        return len(self.footage.frames)
-
-    def __getitem__(self, index: Any) -> Any:
-        return read_rgbd(self.footage, self.footage.frames[index])
-
-
-def has_depth(footage: Footage) -> bool:
-    return any(frame.depth is not None for frame in footage.frames)
 
 
 def estimate_camera_path(
@@ -54,7 +34,7 @@ def estimate_camera_path(
     from bopkit.registration.odometry import estimate_path  # OpenCV, SciPy and Numba take a second to start
 
     stems = [frame.stem for frame in footage.frames]
-    if has_depth(footage):
+    if footage.has_depth:
         return save_path(folder, footage, dict(zip(stems, estimate_path(LazyImages(footage), progress), strict=True)))
     if not (motions := _telling_motions(sightings)):
         return None

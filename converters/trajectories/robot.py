@@ -10,11 +10,11 @@ from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.frame_names import FrameFinder, files_by_frame
 from bopkit.converters.capture.objects import read_transform
+from bopkit.converters.capture.rgbd import LazyImages
 from bopkit.converters.capture.supplied.table import MATRIX, QUATERNION, TRANSLATION, read_rotations
 from bopkit.converters.formats.matrices import MATRIX_SUFFIXES, read_pose
 from bopkit.converters.listing import child
 from bopkit.converters.trajectories.board import follow_board
-from bopkit.converters.trajectories.estimate import LazyImages, has_depth
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.pose_files import unposed_warning
 from bopkit.errors import DataError, located, some
@@ -98,7 +98,7 @@ def _calibrate(
         require_telling(np.array(list(base_T_flange.values())))
     if "board" in config.values:
         way, cam_T_world = "the board", follow_board(config, file.parent, footage, survey).cam_T_world
-    elif has_depth(footage):
+    elif footage.has_depth:
         way, (found,) = "odometry", survey("Following the camera", _follow_camera, [footage], len(footage.frames))
         cam_T_world = {stem: np.array(pose) for stem, pose in found.items()}
     else:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from bopkit.converters.capture.calibrations import Calibrations, find_calibrations
 from bopkit.converters.capture.drafts.lines import comment, question, toml_key
 from bopkit.converters.capture.drafts.needs import SequenceNeeds
+from bopkit.converters.capture.footage.depth import has_same_aspect
 from bopkit.converters.capture.footage.entries import ImageFiles, camera_names, find_camera_files
 from bopkit.converters.capture.supplied.table import cameras_with_rows
 from bopkit.converters.formats.images import COLOUR_SUFFIXES, RawImage
@@ -77,8 +78,7 @@ def _first_image(files: ImageFiles | None, suffixes: tuple[str, ...]) -> RawImag
 
 
 def _depth_lines(colour: tuple[int, int], depth: tuple[int, int]) -> str:
-    has_its_aspect = abs(depth[0] * colour[1] - depth[1] * colour[0]) < max(colour)
-    return "" if depth == colour else _SAME_VIEW if has_its_aspect else _DEPTH_CAMERA
+    return "" if depth == colour else _SAME_VIEW if has_same_aspect(depth, colour) else _DEPTH_CAMERA
 
 
 def _intrinsics_lines(

@@ -15,6 +15,8 @@ from bopkit.model import Image, MaskSource
 from bopkit.storage.documents import Document
 from bopkit.storage.files import StrPath
 
+OWN_CAMERA_HINT = "Give the intrinsics of these images under [camera] in capture.toml."
+
 
 @dataclass(frozen=True, slots=True)
 class Lens:
@@ -83,6 +85,10 @@ class Footage:
     def stems(self) -> frozenset[str]:
         """The stems of all frames that exist, whether they are left out or not."""
         return self.left_out.union(frame.stem for frame in self.frames)
+
+    @property
+    def has_depth(self) -> bool:
+        return any(frame.depth is not None for frame in self.frames)
 
     def lens_of(self, frame: RawFrame) -> Lens:
         return frame.lens or self.lens

@@ -123,6 +123,11 @@ def _depth_per_distance(lens: Lens) -> Floats:
     return ratios
 
 
+def has_same_aspect(first: tuple[int, int], colour: tuple[int, int]) -> bool:
+    """Tell whether an image of the first height and width is the colour image scaled, but for rounding."""
+    return abs(first[0] * colour[1] - first[1] * colour[0]) < max(colour)
+
+
 def registered(
     path: str,
     steps: Image,
@@ -141,7 +146,7 @@ def registered(
         z = _RayDepth(steps, camera.lens) if is_along_ray else steps
         return AlignedDepth(z, depth_scale, camera, colour, depth_scale)
     height, width = colour.camera.shape
-    if abs(shape[0] * width - shape[1] * height) >= max(width, height):  # by more than rounding to whole pixels
+    if not has_same_aspect(shape, (height, width)):
         cause = f"it is {shape[1]}x{shape[0]}, but its sequence is {width}x{height}, which has another aspect ratio"
         hint = "Give the depth camera's intrinsics and place under [camera.depth] in capture.toml (docs/images.md)."
         raise DataError(cause, hint, path)

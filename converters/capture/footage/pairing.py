@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from natsort import natsorted
 
-from bopkit.converters.capture.footage.timing import pair_times, tolerance_for
+from bopkit.converters.capture.footage.timing import pair_times, pairing_tolerance_ns
 from bopkit.converters.capture.frame_names import FrameKey, frame_key
 from bopkit.converters.listing import OrderedNames
 from bopkit.errors import DataError, some
@@ -143,8 +143,7 @@ class Pairing:
     def _by_time(self, first: Mapping[str, int], second: Mapping[str, int]) -> StreamPairs:
         ours, theirs = (sorted(times, key=times.__getitem__) for times in (first, second))
         our_ns, their_ns = sorted(first.values()), sorted(second.values())
-        stated = self.tolerance_ms
-        tolerance_ns = tolerance_for(our_ns, their_ns) if stated is None else round(stated * 1e6)
+        tolerance_ns = pairing_tolerance_ns(self.tolerance_ms, our_ns, their_ns)
         pairs = pair_times(our_ns, their_ns, tolerance_ns)
         if not pairs:
             within = f"within {tolerance_ns / 1e6:.3g} ms"

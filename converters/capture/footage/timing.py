@@ -31,8 +31,10 @@ def pair_times(first_ns: Sequence[int], second_ns: Sequence[int], tolerance_ns: 
     return pairs
 
 
-def tolerance_for(*streams_ns: Sequence[int]) -> int:
-    """Return how far apart the two images of a frame may be, in nanoseconds, if nobody has said."""
+def pairing_tolerance_ns(stated_ms: float | None, *streams_ns: Sequence[int]) -> int:
+    """Return how far apart the two images of a frame may be: as capture.toml states it, or else by the frame rates."""
+    if stated_ms is not None:
+        return round(stated_ms * 1e6)
     periods = [float(np.median(np.diff(sorted(times)))) for times in streams_ns if len(times) > 1]
     # Streams are not always in phase, but a whole period away is the partner of a dropped frame.
     return int(min([_USUAL_TOLERANCE_NS, *(0.75 * period for period in periods)]))

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bopkit.codecs import png
-from bopkit.converters.capture.supplied.table import MATRIX, TRANSLATION
+from bopkit.converters.formats.pose_rows import MATRIX, TRANSLATION
 from bopkit.demo.scenery import BRACKET, CAN, TABLE, WEDGE, describe_capture, looking_at, photograph, turned
 from bopkit.geometry.cameras import Pinhole
 from bopkit.storage.files import write_bytes

@@ -13,11 +13,11 @@ from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import folders
 from bopkit.converters.capture.frame_names import bare_name
 from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.formats.number_rows import TextRow, numbers_of, text_rows
+from bopkit.converters.formats.pose_rows import poses_from_rows
 from bopkit.converters.listing import child
-from bopkit.converters.recordings.number_rows import TextRow, numbers_of, text_rows
 from bopkit.converters.recordings.stored import PathFormat, RecordingLayout, StoredCamera, StoredFootage, StoredPath
 from bopkit.converters.trajectories.choice import chosen_file
-from bopkit.converters.trajectories.rows import poses_from_rows
 from bopkit.errors import DataError
 from bopkit.model import Survey
 from bopkit.storage.files import list_folders

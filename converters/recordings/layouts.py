@@ -11,7 +11,7 @@ from bopkit.converters.capture.footage.depth import DepthCamera, DepthEncoding
 from bopkit.converters.capture.footage.files import read_files, survey_listed
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.recordings import colmap, nerfstudio, open3d, record3d, scans, stray, tum
-from bopkit.converters.recordings.packed import DEPTH_SCALE, PackedJpeg
+from bopkit.converters.recordings.record3d_images import DEPTH_SCALE, PackedJpeg
 from bopkit.converters.recordings.stored import RecordingLayout, StoredCamera, StoredFootage
 from bopkit.errors import DataError
 from bopkit.model import Survey

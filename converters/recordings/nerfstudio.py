@@ -14,7 +14,7 @@ from bopkit.converters.capture.frame_names import bare_name
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.formats.matrices import checked_pose
-from bopkit.converters.recordings.number_rows import glance
+from bopkit.converters.formats.number_rows import glance
 from bopkit.converters.recordings.stored import (
     PathFormat,
     RecordingLayout,

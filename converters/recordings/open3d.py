@@ -10,7 +10,7 @@ from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import folders
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.matrices import checked_pose
-from bopkit.converters.recordings.number_rows import first_widths, glance, numbers_of, text_rows
+from bopkit.converters.formats.number_rows import first_widths, glance, numbers_of, text_rows
 from bopkit.converters.recordings.stored import (
     PathFormat,
     RecordingLayout,

@@ -15,8 +15,9 @@ from bopkit.converters.capture.footage import Lens, RawFrame
 from bopkit.converters.capture.footage.depth import registered
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES
+from bopkit.converters.formats.pose_rows import poses_from_rows
 from bopkit.converters.listing import child, files_by_stem, fold
-from bopkit.converters.recordings.packed import (
+from bopkit.converters.recordings.record3d_images import (
     DEPTH_SCALE,
     MAX_MEMBER_MB,
     PackedDepth,
@@ -35,7 +36,6 @@ from bopkit.converters.recordings.stored import (
     whole_frames,
     without_halves,
 )
-from bopkit.converters.trajectories.rows import poses_from_rows
 from bopkit.errors import DataError, some
 from bopkit.model import Survey
 from bopkit.storage.files import InputFile, list_names

@@ -8,6 +8,7 @@ from bopkit.converters.capture.footage.entries import find_camera_files
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import DEPTH_SUFFIXES
 from bopkit.converters.formats.matrices import read_numbers
+from bopkit.converters.formats.pose_rows import poses_from_rows
 from bopkit.converters.formats.video import Video, VideoFrame, measure_video
 from bopkit.converters.listing import child, files_by_stem, fold
 from bopkit.converters.recordings.stored import (
@@ -18,7 +19,6 @@ from bopkit.converters.recordings.stored import (
     StoredPath,
     whole_frames,
 )
-from bopkit.converters.trajectories.rows import poses_from_rows
 from bopkit.errors import DataError, counted
 from bopkit.model import Survey
 from bopkit.storage.files import InputFile

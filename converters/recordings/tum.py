@@ -10,8 +10,9 @@ from bopkit.converters.capture.footage.files import ListedFrame
 from bopkit.converters.capture.footage.timing import pair_times, pairing_tolerance_ns, unpaired_warnings
 from bopkit.converters.capture.frame_names import bare_name
 from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.formats.number_rows import first_widths, glance, is_numeric, numbers_of, text_rows
+from bopkit.converters.formats.pose_rows import poses_from_rows
 from bopkit.converters.listing import child
-from bopkit.converters.recordings.number_rows import first_widths, glance, is_numeric, numbers_of, text_rows
 from bopkit.converters.recordings.stored import (
     PathFormat,
     RecordingLayout,
@@ -20,7 +21,6 @@ from bopkit.converters.recordings.stored import (
     StoredPath,
     file_within,
 )
-from bopkit.converters.trajectories.rows import poses_from_rows
 from bopkit.errors import DataError, counted, some
 from bopkit.model import Survey
 from bopkit.storage.files import list_names

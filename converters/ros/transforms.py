@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bopkit.converters.formats.pose_rows import poses_from_rows
 from bopkit.converters.ros.bag import Bag, stamp_ns
 from bopkit.converters.ros.files import reading_recording
 from bopkit.converters.ros.topics import CameraTopics, RosSection, topic_kinds
-from bopkit.converters.trajectories.rows import poses_from_rows
 from bopkit.converters.trajectories.timed import Trajectory
 from bopkit.converters.trajectories.tool_files import interpolated
 from bopkit.errors import DataError, some

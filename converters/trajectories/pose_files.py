@@ -22,16 +22,24 @@ def in_opencv_axes(config: Config, declared: Floats, is_inverse: bool) -> Floats
     return poses.OPENCV_T_OPENGL @ cam_T_source if config.section("poses").get("axes") == "opengl" else cam_T_source
 
 
-def read_pose_folder(
-    config: Config, folder: Path, stems: Collection[str], excluded: Collection[str], is_inverse: bool
+def read_matrix_files(
+    config: Config, folder: Path, stems: Collection[str], excluded: Collection[str] = ()
 ) -> dict[str, Floats]:
-    """Read cam_T_source in millimetres and OpenCV's axes, by folded stem."""
+    """Read each frame's (4, 4) pose in millimetres, with the direction and axes of its file, by folded stem."""
     found = files_by_frame(folder, MATRIX_SUFFIXES, {*stems, *excluded})
     paths = {stem: path for stem, path in found.items() if stem not in excluded}
     if strays := sorted(paths.keys() - set(stems)):
         raise DataError(f"there is no image for frame {some(strays)}", "Name each file as its image is named.", folder)
     mm_per_unit = config.mm_per_unit("pose")
-    return {stem: in_opencv_axes(config, read_pose(path, mm_per_unit), is_inverse) for stem, path in paths.items()}
+    return {stem: read_pose(path, mm_per_unit) for stem, path in paths.items()}
+
+
+def read_pose_folder(
+    config: Config, folder: Path, stems: Collection[str], excluded: Collection[str], is_inverse: bool
+) -> dict[str, Floats]:
+    """Read cam_T_source in millimetres and OpenCV's axes, by folded stem."""
+    declared = read_matrix_files(config, folder, stems, excluded)
+    return {stem: in_opencv_axes(config, pose, is_inverse) for stem, pose in declared.items()}
 
 
 def unposed_warning(folder: Path, stems: Iterable[str], posed: Collection[str]) -> list[str]:

@@ -8,16 +8,15 @@ import numpy as np
 from bopkit.codecs.text import CsvTable, read_table
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage
-from bopkit.converters.capture.frame_names import FrameFinder, files_by_frame
+from bopkit.converters.capture.frame_names import FrameFinder
 from bopkit.converters.capture.objects import read_transform
 from bopkit.converters.capture.rgbd import LazyImages
-from bopkit.converters.capture.supplied.table import MATRIX, QUATERNION, TRANSLATION, read_rotations
-from bopkit.converters.formats.matrices import MATRIX_SUFFIXES, read_pose
+from bopkit.converters.formats.pose_rows import MATRIX, QUATERNION, TRANSLATION, read_rotations
 from bopkit.converters.listing import child
 from bopkit.converters.trajectories.board import follow_board
 from bopkit.converters.trajectories.path import CameraPath
-from bopkit.converters.trajectories.pose_files import unposed_warning
-from bopkit.errors import DataError, located, some
+from bopkit.converters.trajectories.pose_files import read_matrix_files, unposed_warning
+from bopkit.errors import DataError, located
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert, rigid
 from bopkit.model import Survey
@@ -33,8 +32,10 @@ def find_flange_poses(folder: Path) -> list[Path | None]:
 
 def read_robot_path(config: Config, file: Path, footage: Footage, survey: Survey) -> CameraPath:
     stems = [frame.stem for frame in footage.frames]
-    read = _read_matrix_files if file.is_dir() else _read_flange_table
-    listed, warnings = read(config, file, footage.left_out.union(stems))
+    if file.is_dir():
+        listed, warnings = read_matrix_files(config, file, footage.stems), list[str]()
+    else:
+        listed, warnings = _read_flange_table(config, file, footage.stems)
     base_T_flange = {stem: listed[stem] for stem in stems if stem in listed}
     if not base_T_flange:
         raise DataError("no frame has a pose", "Give the flange's pose for each image.", file)
@@ -45,13 +46,6 @@ def read_robot_path(config: Config, file: Path, footage: Footage, survey: Survey
         warnings.append(notice)
     cam_T_world = {stem: invert(pose @ flange_T_camera) for stem, pose in base_T_flange.items()}
     return CameraPath(cam_T_world, FROM_ROBOT, file, warnings=warnings + unposed_warning(file, stems, cam_T_world))
-
-
-def _read_matrix_files(config: Config, folder: Path, stems: frozenset[str]) -> tuple[dict[str, Floats], list[str]]:
-    paths = files_by_frame(folder, MATRIX_SUFFIXES, stems)
-    if strays := sorted(paths.keys() - stems):
-        raise DataError(f"there is no image for frame {some(strays)}", "Name each file as its image is named.", folder)
-    return {stem: read_pose(path, config.mm_per_unit("pose")) for stem, path in paths.items()}, []
 
 
 def _read_flange_table(config: Config, file: Path, stems: frozenset[str]) -> tuple[dict[str, Floats], list[str]]:

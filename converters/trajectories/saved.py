@@ -9,10 +9,10 @@ import numpy as np
 
 from bopkit.codecs.text import encode_rows, name_as_cell, name_in_cell, read_table
 from bopkit.converters.capture.footage import Footage, RawFrame
+from bopkit.converters.formats.pose_rows import poses_from_rows
 from bopkit.converters.listing import child, fold
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.pose_files import unposed_warning
-from bopkit.converters.trajectories.rows import poses_from_rows
 from bopkit.errors import counted, some
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert

@@ -10,12 +10,12 @@ from bopkit.codecs.text import parse_number
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.footage.pairing import in_capture_order
+from bopkit.converters.formats.pose_rows import FARTHEST
 from bopkit.converters.listing import number_names
 from bopkit.converters.recordings.stored import PathFormat
 from bopkit.converters.trajectories.convention import Convention
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.pose_files import unposed_warning
-from bopkit.converters.trajectories.rows import FARTHEST
 from bopkit.converters.trajectories.timed import SegmentedTrack, Trajectory
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Bools, Floats

@@ -16,7 +16,8 @@ from bopkit.converters.capture.drafts.cameras import draft_cameras
 from bopkit.converters.capture.drafts.lines import choice, question, quoted
 from bopkit.converters.capture.drafts.needs import SequenceNeeds, needs_of
 from bopkit.converters.capture.drafts.objects import FoundObject, model_unit_line, object_sections
-from bopkit.converters.capture.supplied.table import POSES_FILE, TRANSLATION
+from bopkit.converters.capture.supplied.table import POSES_FILE
+from bopkit.converters.formats.pose_rows import TRANSLATION
 from bopkit.converters.listing import child
 from bopkit.errors import BopkitError, some
 

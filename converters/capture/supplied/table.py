@@ -14,19 +14,16 @@ from bopkit.converters.capture.frame_names import FrameFinder
 from bopkit.converters.capture.gaps import EVERY_FRAME, Absences
 from bopkit.converters.capture.objects import ObjectIndex
 from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.formats.pose_rows import MATRIX, QUATERNION, TRANSLATION, read_rotations
 from bopkit.converters.listing import child
 from bopkit.converters.trajectories.pose_files import in_opencv_axes
-from bopkit.errors import DataError, some
+from bopkit.errors import some
 from bopkit.geometry import poses
-from bopkit.geometry.arrays import Floats
 from bopkit.model import Instance
 
 POSES_FILE = "poses.csv"
 _NO_OBJECT = "none"
 NO_OBJECT_HINT = "A row such as 17,none says that a frame shows no object, and *,none says it of all other frames."
-TRANSLATION = ("tx", "ty", "tz")
-QUATERNION = ("qx", "qy", "qz", "qw")
-MATRIX = tuple(f"r{row}{column}" for row in "123" for column in "123")
 _REQUIRED, _CAMERA = ("frame", "object", *TRANSLATION), "camera"
 
 
@@ -112,24 +109,3 @@ def _read_pose_rows(
             raise table.error(row, f"frame {frame} already has {name} in this very pose", "Remove the repeated row.")
         instances[stem].append(instance)
     return dict(instances)
-
-
-def read_rotations(table: CsvTable) -> Floats:
-    if table.has(QUATERNION) == table.has(MATRIX):
-        hint = f"Give either the columns {', '.join(QUATERNION)} or r11 to r33."
-        raise DataError(
-            f"there {'are two rotations' if table.has(MATRIX) else 'is no whole rotation'}", hint, table.path
-        )
-    if table.has(QUATERNION):
-        quats_xyzw = table.numbers(QUATERNION)
-        norms = np.linalg.norm(quats_xyzw, axis=1)
-        for row in np.flatnonzero(np.abs(norms - 1) > poses.ROTATION_TOLERANCE)[:1]:
-            raise table.error(
-                row, f"the quaternion's length is {norms[row]:.3g}, not 1", "Check the columns, or remove the row."
-            )
-        return poses.rotation_from_quat_xyzw(quats_xyzw)
-    rotations = table.numbers(MATRIX).reshape(-1, 3, 3)
-    for row in np.flatnonzero(~poses.is_rotation(rotations))[:1]:
-        cause = f"r11 to r33 are not a rotation (determinant {np.linalg.det(rotations[row]):.3g})"
-        raise table.error(row, cause, "Take out any scale or reflection; OpenGL axes are declared under [poses].")
-    return rotations

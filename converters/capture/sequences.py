@@ -1,10 +1,9 @@
 """The sequence folders of a capture, with their ids, and their splits and conditions from sequences.csv."""
 
 import math
-import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -13,14 +12,12 @@ from typing import NamedTuple
 from msgspec import structs
 from natsort import natsorted
 
-from bopkit.bop.layout import find_license
 from bopkit.codecs.text import CsvTable, name_in_cell, parse_number, read_table
 from bopkit.converters.capture.config import Config, column_name
 from bopkit.converters.capture.dealing import deal, deal_in_turn
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE, read_excluded
 from bopkit.converters.capture.footage.entries import find_camera_files, has_only_colour, is_scattered, mere_pictures
 from bopkit.converters.capture.identities import (
-    IDS_FILE,
     NEW_FOLDER_HINT,
     Identities,
     Identity,
@@ -31,13 +28,12 @@ from bopkit.converters.capture.identities import (
     read_identities,
 )
 from bopkit.converters.capture.personal import Row, made_public
-from bopkit.converters.capture.unused import unused_entries
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.listing import child, files_by_stem, fold, near_misses, require_exact_name
 from bopkit.converters.ros.files import nested_files
 from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.model import Conditions
-from bopkit.storage.files import StrPath, list_folders
+from bopkit.storage.files import list_folders
 
 SEQUENCES_FILE = "sequences.csv"
 SCENE_ID = "scene_id"
@@ -242,45 +238,6 @@ def _require_exclusions_in_place(raw: Path, folders: list[Path]) -> None:
         if path.is_file() and path.suffix.lower() in ("", *_LIST_ENDINGS):
             hint = f"List frames to leave out in SEQUENCE/{EXCLUDE_FILE}. File managers may hide a name's last ending."
             raise DataError("this file would not be read, so its frames would stay in", hint, path)
-
-
-def overlooked_folders(
-    config: Config, is_sequence: Callable[[Path], bool], hint: str = "", read: Collection[Path] = ()
-) -> list[str]:
-    """Return warnings about what lies beside the sequences, and is neither a model nor describes the capture."""
-    sequences = find_folders(config.folder, is_sequence)
-    if config.folder.resolve() in sequences:
-        return []
-    used = [*sequences, *capture_entries(config), *read]
-    tops = {os.path.relpath(path, config.folder).partition(os.sep)[0] for path in used}
-    names = [name for name in list_folders(config.folder) if name not in tops]
-    cause = f"left out {some(names)}, which the {config.values['rig']} rig does not take for a sequence{hint}"
-    warnings = [f"{config.folder}: {cause}"] if names else []
-    return warnings + unused_entries(config.folder, [*used, *(config.folder / name for name in names)])
-
-
-def unused_in_sequence(
-    config: Config, folder: Path, used: Iterable[StrPath | None], is_sequence: Callable[[Path], bool], hint: str = ""
-) -> list[str]:
-    """Return a warning about what a sequence holds that is not `used`. At the capture's top, more belongs there."""
-    top = config.folder
-    others = [*capture_entries(config), *find_folders(top, is_sequence)[1:]] if folder == top.resolve() else []
-    known = [*used, child(folder, EXCLUDE_FILE), *(folder / os.path.relpath(path, top) for path in others)]
-    return unused_entries(folder, known, hint)
-
-
-def capture_entries(config: Config) -> list[Path]:
-    """List the files that belong to the whole capture: its descriptions, and the meshes with their materials."""
-    own = [
-        config.path,
-        find_license(config.folder),
-        *(child(config.folder, name) for name in (SEQUENCES_FILE, IDS_FILE)),
-    ]
-    meshes = [config.folder / values["model"].replace("\\", "/") for values in config.section("objects").values()]
-    for folder in {mesh.parent for mesh in meshes if mesh.suffix.lower() in (".obj", ".ply")}:
-        beside = folder.glob("*" if folder == config.folder else "**/*")
-        own += (path for path in beside if path.suffix.lower() in (".mtl", *COLOUR_SUFFIXES))
-    return [*filter(None, own), *meshes]
 
 
 def row_name(cell: str) -> str:

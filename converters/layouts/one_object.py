@@ -14,13 +14,8 @@ from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.masks import Foreground
 from bopkit.converters.capture.objects import declared_objects
 from bopkit.converters.capture.poses import stem_extras
-from bopkit.converters.capture.sequences import (
-    RawSequence,
-    find_folders,
-    overlooked_folders,
-    read_sequences,
-    unused_in_sequence,
-)
+from bopkit.converters.capture.sequences import RawSequence, find_folders, read_sequences
+from bopkit.converters.capture.unused import overlooked_folders, unused_in_sequence
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.intrinsics import StatedIntrinsics
 from bopkit.converters.formats.matrices import checked_camera, read_numbers, read_pose

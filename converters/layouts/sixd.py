@@ -11,8 +11,8 @@ import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_text
-from bopkit.converters.capture.sequences import SPLIT_NAME, capture_entries
-from bopkit.converters.capture.unused import unused_entries
+from bopkit.converters.capture.sequences import SPLIT_NAME
+from bopkit.converters.capture.unused import capture_entries, unused_entries
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.formats.matrices import checked_camera, checked_pose
 from bopkit.converters.formats.meshes import read_mesh

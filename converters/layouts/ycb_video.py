@@ -11,8 +11,7 @@ from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_text
 from bopkit.converters.capture.masks import label_masks
 from bopkit.converters.capture.objects import declared_objects
-from bopkit.converters.capture.sequences import capture_entries
-from bopkit.converters.capture.unused import unused_entries
+from bopkit.converters.capture.unused import capture_entries, unused_entries
 from bopkit.converters.formats.matrices import checked_camera, checked_pose
 from bopkit.converters.formats.meshes import read_mesh
 from bopkit.converters.importing import Settings, first_child, mask_file, read_images, split_by_lists

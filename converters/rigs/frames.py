@@ -28,13 +28,12 @@ from bopkit.converters.capture.sequences import (
     Roster,
     find_folders,
     named_sequences,
-    overlooked_folders,
     read_sequences,
-    unused_in_sequence,
 )
 from bopkit.converters.capture.shared_placements import SourcedTake, check_shared_placements
 from bopkit.converters.capture.supplied.reading import supplied_poses
 from bopkit.converters.capture.supplied.table import POSES_FILE
+from bopkit.converters.capture.unused import overlooked_folders, unused_in_sequence
 from bopkit.converters.listing import child, fold
 from bopkit.converters.recordings.layouts import recording_at
 from bopkit.converters.rigs.realsense.footage import find_recording

@@ -13,13 +13,8 @@ from bopkit.converters.capture.footage import Lens, require_shape
 from bopkit.converters.capture.footage.depth import DepthEncoding, registered, survey_depth
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.objects import declared_objects
-from bopkit.converters.capture.sequences import (
-    RawSequence,
-    find_folders,
-    overlooked_folders,
-    read_sequences,
-    unused_in_sequence,
-)
+from bopkit.converters.capture.sequences import RawSequence, find_folders, read_sequences
+from bopkit.converters.capture.unused import overlooked_folders, unused_in_sequence
 from bopkit.converters.importing import SEQUENCE_KEYS, Settings, read_images
 from bopkit.converters.layouts.simulators.cuboids import Bodies
 from bopkit.converters.layouts.simulators.shots import Shot, ShotReader

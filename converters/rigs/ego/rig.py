@@ -16,14 +16,8 @@ from bopkit.converters.capture.footage.entries import find_camera_files
 from bopkit.converters.capture.identities import identities_document
 from bopkit.converters.capture.masks import attach_masks
 from bopkit.converters.capture.objects import ObjectIndex, read_objects, read_transform
-from bopkit.converters.capture.sequences import (
-    SEQUENCES_FILE,
-    RawSequence,
-    find_folders,
-    overlooked_folders,
-    read_sequences,
-    unused_in_sequence,
-)
+from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence, find_folders, read_sequences
+from bopkit.converters.capture.unused import overlooked_folders, unused_in_sequence
 from bopkit.converters.listing import child, fold
 from bopkit.converters.rigs.ego import scenarios
 from bopkit.converters.rigs.ego.align import align

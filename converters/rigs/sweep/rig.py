@@ -26,16 +26,9 @@ from bopkit.converters.capture.poses import (
     require_poses,
     stem_extras,
 )
-from bopkit.converters.capture.sequences import (
-    SEQUENCES_FILE,
-    RawSequence,
-    Roster,
-    find_folders,
-    overlooked_folders,
-    read_sequences,
-    unused_in_sequence,
-)
+from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence, Roster, find_folders, read_sequences
 from bopkit.converters.capture.shared_placements import SourcedTake, check_shared_placements
+from bopkit.converters.capture.unused import overlooked_folders, unused_in_sequence
 from bopkit.converters.formats.images import RawImage
 from bopkit.converters.listing import fold
 from bopkit.converters.rigs.board.detection import locate_board

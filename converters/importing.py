@@ -8,7 +8,7 @@ from pathlib import Path
 from bopkit.codecs.images import read_header
 from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
 from bopkit.converters.capture.footage import require_shape
-from bopkit.converters.capture.masks import MASK_SIZE_HINT
+from bopkit.converters.capture.masks.own import MASK_SIZE_HINT
 from bopkit.converters.formats.images import RawImage, png_depth
 from bopkit.converters.formats.matrices import checked_camera, checked_pose
 from bopkit.converters.formats.meshes import read_mesh

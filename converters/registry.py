@@ -10,7 +10,7 @@ from bopkit.converters.capture.config import CAPTURE_FILE, Config, find_config
 from bopkit.converters.capture.drafts import RigDraft
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE
 from bopkit.converters.capture.footage import Footage
-from bopkit.converters.capture.model_masks import with_model_masks
+from bopkit.converters.capture.masks.model_made import with_model_masks
 from bopkit.converters.capture.sequences import RawSequence, find_folders
 from bopkit.converters.capture.supplied.reading import supplied_poses
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets

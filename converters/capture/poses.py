@@ -16,7 +16,7 @@ from bopkit.converters.capture.instances.checks import PresentTake
 from bopkit.converters.capture.instances.file import INSTANCES_FILE, labels_file, read_labels
 from bopkit.converters.capture.instances.posing import LabelAccount, describe_labels, poses_of, unfit_frames
 from bopkit.converters.capture.instances.records import SequenceLabels, as_transform
-from bopkit.converters.capture.masks import attach_masks
+from bopkit.converters.capture.masks.own import attach_masks
 from bopkit.converters.capture.objects import ObjectIndex, named_objects
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence
 from bopkit.converters.capture.supplied import placements

@@ -11,7 +11,7 @@ from natsort import natsorted
 from bopkit.converters.capture.exclusions import idle_exclusions, read_excluded, require_strided, stepped_over
 from bopkit.converters.capture.footage import require_shape
 from bopkit.converters.capture.identities import identities_document
-from bopkit.converters.capture.masks import Foreground
+from bopkit.converters.capture.masks.own import Foreground
 from bopkit.converters.capture.objects import declared_objects
 from bopkit.converters.capture.poses import stem_extras
 from bopkit.converters.capture.sequences import RawSequence, find_folders, read_sequences

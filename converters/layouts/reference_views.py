@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bopkit.converters.capture.masks import Foreground
+from bopkit.converters.capture.masks.own import Foreground
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.formats.images import COLOUR_SUFFIXES, png_depth
 from bopkit.converters.formats.matrices import checked_camera, read_numbers

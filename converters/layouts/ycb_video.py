@@ -9,7 +9,7 @@ import numpy as np
 
 from bopkit.bop.layout import is_number
 from bopkit.codecs.text import read_text
-from bopkit.converters.capture.masks import label_masks
+from bopkit.converters.capture.masks.own import label_masks
 from bopkit.converters.capture.objects import declared_objects
 from bopkit.converters.capture.unused import capture_entries, unused_entries
 from bopkit.converters.formats.matrices import checked_camera, checked_pose

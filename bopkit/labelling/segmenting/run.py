@@ -13,22 +13,22 @@ from msgspec import structs
 from bopkit.codecs import png
 from bopkit.codecs.images import displayable
 from bopkit.converters.capture.config import require_config
-from bopkit.converters.capture.mask_records import (
-    MaskEntry,
-    MaskMatch,
-    SegmentedFrame,
-    append_record,
-    recorded_files,
-    write_records,
-)
-from bopkit.converters.capture.masks import require_place_for_masks
-from bopkit.converters.capture.model_masks import (
+from bopkit.converters.capture.masks.model_made import (
     MaskFolder,
     PosedPicture,
     is_incomplete,
     mask_folders,
     object_boxes,
     rejections,
+)
+from bopkit.converters.capture.masks.own import require_place_for_masks
+from bopkit.converters.capture.masks.records import (
+    MaskEntry,
+    MaskMatch,
+    SegmentedFrame,
+    append_record,
+    recorded_files,
+    write_records,
 )
 from bopkit.converters.registry import known_layout, load_rig
 from bopkit.converters.survey import DirectSurvey

@@ -14,7 +14,7 @@ from bopkit.converters.capture.exclusions import idle_exclusions, read_excluded,
 from bopkit.converters.capture.footage import Footage, Lens
 from bopkit.converters.capture.footage.entries import find_camera_files
 from bopkit.converters.capture.identities import identities_document
-from bopkit.converters.capture.masks import attach_masks
+from bopkit.converters.capture.masks.own import attach_masks
 from bopkit.converters.capture.objects import ObjectIndex, read_objects, read_transform
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, RawSequence, find_folders, read_sequences
 from bopkit.converters.capture.unused import overlooked_folders, unused_in_sequence

@@ -11,7 +11,8 @@ import numpy as np
 from bopkit.codecs.derived_images import UndistortedMask
 from bopkit.codecs.images import read_header
 from bopkit.converters.capture.footage import require_shape
-from bopkit.converters.capture.mask_records import (
+from bopkit.converters.capture.masks.own import MASK_SIZE_HINT, Foreground, masks_folder
+from bopkit.converters.capture.masks.records import (
     RECORD_FILE,
     MaskEntry,
     MaskMatch,
@@ -19,7 +20,6 @@ from bopkit.converters.capture.mask_records import (
     match_masks,
     read_records,
 )
-from bopkit.converters.capture.masks import MASK_SIZE_HINT, Foreground, masks_folder
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Camera, Fisheye

@@ -11,7 +11,7 @@ from bopkit.codecs.images import StoredImage, read_header, reading_image, withou
 from bopkit.converters.capture.footage import Lens, require_shape
 from bopkit.converters.capture.footage.entries import ImageFiles, find_camera_files
 from bopkit.converters.capture.frame_names import FrameFinder
-from bopkit.converters.capture.mask_records import RECORD_FILE, read_records, recorded_files
+from bopkit.converters.capture.masks.records import RECORD_FILE, read_records, recorded_files
 from bopkit.converters.formats.images import COLOUR_SUFFIXES
 from bopkit.converters.listing import child
 from bopkit.errors import BopkitError, DataError, some

@@ -1,0 +1,1 @@
+"""The visible masks in a capture: the user's own, and those that `bopkit segment` made."""

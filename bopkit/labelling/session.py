@@ -31,7 +31,6 @@ from bopkit.labelling.state import InstanceState, SequenceState, TakeWatch
 from bopkit.labelling.take import OpenTake, Subjects
 from bopkit.registration.flips import flips
 from bopkit.registration.icp import made_rigid, snap_to_depth
-from bopkit.registration.point_pairs import pose_from_pairs
 from bopkit.registration.rgbd import RgbdImage
 from bopkit.registration.search import Proposal, propose
 from bopkit.storage.executor import Progress
@@ -106,13 +105,6 @@ class LabelSession:
             if pose is not None and is_trusted and not is_hit(model, image, pose, click_px):
                 others.append((model, pose))
         return propose(self._subjects.prepared(name), image, click_px, count, others)
-
-    def propose_from_pairs(
-        self, sequence: str, frame: str, obj_id: int, points_mm: ArrayLike, pixels: ArrayLike
-    ) -> Floats:
-        """Find the pose that puts (N, 3) points of an object on (N, 2) pixels."""
-        self._name(obj_id)
-        return pose_from_pairs(points_mm, pixels, self.image(sequence, frame).camera).cam_T_model
 
     def copies(self, sequence: str, obj_id: int) -> list[InstanceState]:
         return [instance for instance in self.state(sequence).instances if instance.obj_id == obj_id]

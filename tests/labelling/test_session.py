@@ -11,6 +11,7 @@ from bopkit.codecs import png
 from bopkit.demo.unlabelled import TableTake, write_capture
 from bopkit.geometry.poses import rigid, transform_points, turn_about
 from bopkit.labelling.session import LabelSession
+from bopkit.registration.point_pairs import pose_from_pairs
 from tests.support import read_json, tree_hashes
 from tests.support.labelling import SMALL, centred_pose, converted, place, rewrite, with_bracket_moved, worst_error
 from tests.support.truth import edit_text, write_poses
@@ -186,7 +187,7 @@ def test_point_pairs_need_no_depth(bare):
     session = LabelSession(bare)
     points_mm = np.unique(session.objects[1].mesh.vertices_mm, axis=0)
     pixels = SMALL.camera.project(points_mm @ TRUE[2][:3, :3].T + TRUE[2][:3, 3])
-    session.accept("table", "2", 1, session.propose_from_pairs("table", "2", 1, points_mm, pixels))
+    session.accept("table", "2", 1, pose_from_pairs(points_mm, pixels, SMALL.camera).cam_T_model)
     session.carry("table")
     poses = converted(bare)
     assert len(poses) == 12
@@ -208,7 +209,7 @@ def test_point_pairs_in_two_frames_label_a_take_of_colour_alone(tmp_path):
     points_mm = session.take("table").subjects.prepared("bracket").extremes_mm.astype(float)
     for frame in (0, 7):
         pixels = session.image("table", "0").camera.project(transform_points(centred_pose(take, 0, frame), points_mm))
-        pose = session.propose_from_pairs("table", str(frame), 1, points_mm, pixels.round())
+        pose = pose_from_pairs(points_mm, pixels.round(), take.camera).cam_T_model
         session.accept("table", str(frame), 1, pose, instance=1 if frame else None)
         session.carry("table")
     poses = converted(tmp_path / "raw")

@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 
 from bopkit.geometry.arrays import Array, Floats
+from bopkit.geometry.compiled import kernel
 
 Lens4 = tuple[float, float, float, float]
 # What a point costs at most. Depth in front of it may be an occluder's, while nothing explains depth behind it.
@@ -22,19 +23,19 @@ _LEAST_BIAS = 0.25  # under which it cannot be told from a slight turn
 _LEAST_GAIN = 0.01  # for each tolerance moved, so that noise does not slide a surface along itself
 
 
-@njit(cache=True)
+@kernel
 def tolerance_mm(z_mm: float) -> float:
     """Return the difference in depth that no sensor's error explains: 12 mm at half a metre, 18 at one, 36 at two."""
     return 8 + z_mm * min(0.006 + 4e-6 * z_mm, 0.04)
 
 
-@njit(cache=True)
+@kernel
 def most_bias_mm(z_mm: float) -> float:
     """Return by how much a sensor may read a whole object too near or too far."""
     return max(14.5, 0.9 * tolerance_mm(z_mm))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def bias_mm(behind: Floats, z_mm: float) -> float:
     """Find the constant in some `differences`, or return 0 if they have none that a sensor's bias would explain."""
     best, least = 0.0, math.inf
@@ -79,7 +80,7 @@ def _pixel(x_mm: float, y_mm: float, z_mm: float, lens: Lens4) -> tuple[int, int
     return int(x_mm * per_mm * lens[0] + lens[2] + 1) - 1, int(y_mm * per_mm * lens[1] + lens[3] + 1) - 1
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def sample(
     rendered_mm: Floats,
     front_mm: Floats,
@@ -117,7 +118,7 @@ def sample(
     return surface[:points], rim[:edges]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def differences(points: Floats, depth: Array, depth_scale: float, lens: Lens4) -> Floats:
     """Return measured less rendered depth at each point, in tolerances.
 
@@ -189,7 +190,7 @@ def _nudge(motion: Floats, axis: int, step_mm: float, centre: Floats, radius_mm:
             nudged[b, column] = sin * u + cos * v + (column == 3) * pivot[b]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def snap(
     surface: Floats, rim: Floats, depth: Array, depth_scale: float, lens: Lens4, shifts_mm: Floats
 ) -> tuple[Floats, float]:

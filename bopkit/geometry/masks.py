@@ -9,6 +9,8 @@ from typing_extensions import Self
 
 from bopkit.geometry.arrays import Array, Bools, Ints
 
+_MASKS_AT_ONCE = 64  # whose boxes are held against all the others
+
 
 class Window(NamedTuple):
     """The pixels with left <= x < right and top <= y < bottom. It may reach outside the image."""
@@ -35,16 +37,15 @@ class Window(NamedTuple):
 
     def slices_in(self, outer: "Window") -> tuple[slice, slice]:
         """Return where this window lies in an array that covers `outer`."""
-        return NO_PIXELS.slices if self.is_empty else self.shifted(-outer.left, -outer.top).slices
+        (left, top, right, bottom), (x, y, _, _) = self, outer
+        if right <= left or bottom <= top:
+            return NO_PIXELS.slices
+        return slice(top - y, bottom - y), slice(left - x, right - x)
 
     def intersection(self, other: "Window") -> "Window":
-        shared = Window(
-            max(self.left, other.left),
-            max(self.top, other.top),
-            min(self.right, other.right),
-            min(self.bottom, other.bottom),
-        )
-        return NO_PIXELS if shared.is_empty else shared
+        left, right = max(self.left, other.left), min(self.right, other.right)
+        top, bottom = max(self.top, other.top), min(self.bottom, other.bottom)
+        return Window(left, top, right, bottom) if left < right and top < bottom else NO_PIXELS
 
     def holds(self, other: "Window") -> bool:
         return other.is_empty or self.intersection(other) == other
@@ -65,11 +66,11 @@ NO_PIXELS = Window(0, 0, 0, 0)
 
 def tight_window(pixels: Bools) -> Window:
     """Return the smallest window that holds every set pixel."""
-    rows = np.flatnonzero(pixels.any(axis=1))
+    (rows,) = pixels.any(axis=1).nonzero()
     if not len(rows):
         return NO_PIXELS
     top, bottom = int(rows[0]), int(rows[-1]) + 1
-    columns = np.flatnonzero(pixels[top:bottom].any(axis=0))
+    (columns,) = pixels[top:bottom].any(axis=0).nonzero()
     return Window(int(columns[0]), top, int(columns[-1]) + 1, bottom)
 
 
@@ -117,7 +118,7 @@ class Mask:
         rows, columns = self.crop.shape
         padded = np.zeros((columns, rows + 2), bool)
         padded[:, 1:-1] = self.crop.T
-        x, y = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), rows + 1)
+        x, y = np.divmod((padded[:, 1:] != padded[:, :-1]).ravel().nonzero()[0], rows + 1)
         edges = (x + self.window.left) * height + y + self.window.top
         if rows == height:  # a run that leaves at the bottom and comes back at the top is one run
             joined = np.flatnonzero(edges[1:] == edges[:-1])
@@ -133,15 +134,16 @@ def large_overlaps(
 
     With a depth image, only pixels that have a measurement count.
     """
-    boxes = np.array([mask.window for mask in masks], np.int64).reshape(-1, 4)
-    for first, one in enumerate(masks[:-1]):
-        later, limits = boxes[first + 1 :], share * np.minimum(areas[first], areas[first + 1 :])
-        sides = np.minimum(later[:, 2:], boxes[first, 2:]) - np.maximum(later[:, :2], boxes[first, :2])
-        for step in np.flatnonzero(np.maximum(sides, 0).prod(axis=1) > limits).tolist():
-            other = masks[first + 1 + step]
+    boxes, limits = np.array([mask.window for mask in masks], np.int64).reshape(-1, 4), share * np.asarray(areas)
+    for start in range(0, len(masks), _MASKS_AT_ONCE):
+        some = np.s_[start : start + _MASKS_AT_ONCE, None]
+        sides = np.minimum(boxes[:, 2:], boxes[some][..., 2:]) - np.maximum(boxes[:, :2], boxes[some][..., :2])
+        may_overlap = np.maximum(sides, 0).prod(axis=2) > np.minimum(limits, limits[some])
+        for first, second in (np.argwhere(np.triu(may_overlap, start + 1)) + np.array([start, 0])).tolist():
+            one, other = masks[first], masks[second]
             window = one.window.intersection(other.window)
             shared = one.crop[window.slices_in(one.window)] & other.crop[window.slices_in(other.window)]
             if depth is not None:
                 shared &= depth[window.slices] > 0
-            if np.count_nonzero(shared) > limits[step]:
-                yield first, first + 1 + step, window, shared
+            if np.count_nonzero(shared) > min(limits[first], limits[second]):
+                yield first, second, window, shared

@@ -11,6 +11,7 @@ import numpy as np
 from numba import njit
 
 from bopkit.geometry.arrays import Array, Floats, Ints
+from bopkit.geometry.compiled import kernel
 
 NEAR_MM = 0.01
 _FAR_PX = 1 << 29
@@ -77,7 +78,7 @@ def _clipped_box(points: Floats, pixels: Ints, faces: Ints, face: int) -> Box:
     return left, top, right, bottom
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def project(vertices: Floats, faces: Ints, image_P_model: Floats, points: Floats, pixels: Ints) -> Box:
     """Fill in each vertex's homogeneous image point and its pixel, and return the box of the mesh."""
     left, top, right, bottom = _FAR_PX, _FAR_PX, -_FAR_PX, -_FAR_PX
@@ -123,16 +124,35 @@ def _row_span(y: float, normals: tuple[Vector, Vector, Vector], side: float, lef
 
 
 @njit(inline="always")
+def _rank(z: float) -> np.uint32:
+    """Order depths without a branch. Their bits sort as they do, and taking 1 from those puts 0, for nothing, last."""
+    return np.uint32(np.float32(z).view(np.uint32) - np.uint32(1))
+
+
+@njit(inline="always")
+def _faces_around_pixels(pixels: Ints, faces: Ints) -> Ints:
+    """List the faces whose box holds a pixel's centre, without a branch. On a fine mesh that is about every other."""
+    found, count = np.empty(len(faces), np.uint32), np.uint64(0)
+    keys = pixels.reshape(-1).view(np.uint64)  # x and y in one number
+    for face in range(len(faces)):
+        first = keys[np.uint32(faces[face, 0])]
+        differing = (first ^ keys[np.uint32(faces[face, 1])]) | (first ^ keys[np.uint32(faces[face, 2])])
+        found[count] = face
+        count += np.uint64((np.uint32(differing) != 0) & (differing >> np.uint64(32) != 0))
+    return found[:count]
+
+
+@njit(inline="always")
 def _draw(z: float, face: int, row: int, column: int, depth: Floats, face_map: Ints | None) -> None:
     place = np.uint32(row), np.uint32(column)
     drawn_z = depth[place]
-    is_shown = (z > 0) & is_nearer(z, drawn_z)
-    depth[place] = np.float32(z) if is_shown else drawn_z
-    if face_map is not None and is_shown:  # decided when Numba compiles, so depth alone pays nothing for it
+    if face_map is not None and z > 0 and is_nearer(z, drawn_z):  # Numba leaves this out where there is no map
         face_map[place] = face
+    nearest = np.uint32(min(_rank(z), _rank(drawn_z)) + np.uint32(1))
+    depth[place] = nearest.view(np.float32)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def rasterise(
     points: Floats, pixels: Ints, faces: Ints, depth_left: int, depth_top: int, depth: Floats, face_map: Ints | None
 ) -> None:
@@ -141,7 +161,7 @@ def rasterise(
     `face_map` has the shape of `depth`, and gets the index of the face that each drawn pixel shows.
     """
     depth_right, depth_bottom = depth_left + depth.shape[1], depth_top + depth.shape[0]
-    for face in range(len(faces)):
+    for face in _faces_around_pixels(pixels, faces):
         # Unsigned, so that Numba does not test each index for being negative.
         a, b, c = np.uint32(faces[face, 0]), np.uint32(faces[face, 1]), np.uint32(faces[face, 2])
         left = int(min(pixels[a, 0], pixels[b, 0], pixels[c, 0]))
@@ -156,6 +176,10 @@ def rasterise(
             continue
         normals = edge_normal(points, b, c), edge_normal(points, c, a), edge_normal(points, a, b)
         corner_z = points[a, 2], points[b, 2], points[c, 2]
+        if (right - left) * (bottom - top) == 1:  # as most are, and then it costs more to set up a loop
+            z = hit_depth(left + 0.5, top + 0.5, normals, corner_z)
+            _draw(z, face, top - depth_top, left - depth_left, depth, face_map)
+            continue
         if right - left <= _NARROW_PX:
             x, y = left, top
             for _ in range((right - left) * (bottom - top)):  # one loop, since the end of each is mispredicted
@@ -190,7 +214,7 @@ def _texel(texture: Array, u: float, v: float) -> Vector:
     return channel(0), channel(1), channel(2)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def interpolate(
     points: Floats,
     faces: Ints,

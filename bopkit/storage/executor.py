@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]
 
 _WORKER_START_S = 0.25
+_RENDERER_START_S = 1.0  # with Numba and the meshes
 _RECOUNT_S = 2.0  # a cluster's workers come and go
 _TASKS_AHEAD = 4  # for each worker; bounds the memory that waiting tasks and results take
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
@@ -66,12 +67,13 @@ class Executor:
         size: Callable[[Task], int] = lambda task: 1,
         heavy: bool = False,
         brief: bool = False,
+        renders: bool = False,
     ) -> Iterator[Result]:
         """Yield the results in the tasks' order, taking tasks only as workers come free.
 
         Progress counts each task's `size` towards `total`. Tasks run in this process until they have
         cost more than starting workers would; `heavy` says that this is known in advance. `brief` says
-        that they never will, and that they may run `in_threads`.
+        that they never will, and that they may run `in_threads`. If a task `renders`, workers cost more to start.
         """
         if total is None:
             assert isinstance(tasks, Sized), "a lazy stream of tasks needs a total"
@@ -82,7 +84,8 @@ class Executor:
         if brief and self._pool is None:
             results = self.in_threads(lambda task: (task, function(task)), tasks)
         else:
-            results = self._run(function, iter(tasks), 0.0 if heavy else _WORKER_START_S)
+            start_s = _RENDERER_START_S if renders else _WORKER_START_S
+            results = self._run(function, iter(tasks), 0.0 if heavy else start_s)
         with closing(results):  # so that no task goes on after an error in this loop
             for task, result in results:
                 done += size(task)

@@ -46,6 +46,8 @@ from bopkit.writing.outdated import StoredLabels
 from bopkit.writing.root_files import add_models_info, resample_eval_meshes
 from bopkit.writing.targets import add_targets, listing_splits
 
+_MANY_IMAGES = 150  # which take longer to label than workers take to start
+
 
 @dataclass(frozen=True, slots=True)
 class LabelSettings:
@@ -311,7 +313,8 @@ def _label(settings: LabelSettings, dataset_name: str, streams: list[_Stream], e
     accuracy, total = Accuracy(), sum(remaining.values())
     batches = (batch for group in _groups(streams) for batch in _batches(group, settings.overwrite))
     complete = partial(complete_batch, settings)
-    for batch, state in executor.map("Labels", complete, batches, total=total, size=len, heavy=total > BATCH_FRAMES):
+    results = executor.map("Labels", complete, batches, total=total, size=len, heavy=total > _MANY_IMAGES, renders=True)
+    for batch, state in results:
         accuracy.add_state(state)
         for entries in batch:
             place = entries.scene_path, entries.sensor

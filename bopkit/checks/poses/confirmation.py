@@ -119,7 +119,9 @@ def _attempt(
         for measured, im_ids in images.items()
         for batch in in_batches(im_ids)
     ]
-    results = executor.map("Trying a correction", partial(compare_corrected, correction), [task for _, task in batches])
+    results = executor.map(
+        "Trying a correction", partial(compare_corrected, correction), [task for _, task in batches], renders=True
+    )
     tables = {measured: (np.zeros(len(measured.table), bool), blank_table(len(measured.table))) for measured in images}
     for (measured, _), result in zip(batches, results, strict=True):
         failures += result.findings

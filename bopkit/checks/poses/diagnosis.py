@@ -29,7 +29,7 @@ def diagnose(streams: Sequence[MeasuredStream], executor: Executor, failures: li
     def search(
         stage: str, function: Callable[[Trial], Iterable[Correction]], tasks: list[list[RenderTask]]
     ) -> list[list[Correction]]:
-        results = list(executor.map(stage, partial(_search, function), tasks))
+        results = list(executor.map(stage, partial(_search, function), tasks, renders=True))
         failures.extend(failure for _, failed in results for failure in failed)
         return [found for found, _ in results]
 

@@ -80,15 +80,18 @@ class Evidence:
     depth: Array | None  # as stored
     decoded: int  # how many masks and depth images could be decoded
     _neighbours: dict[int, list[Instance]] = field(default_factory=dict)
+    _meshes: dict[int, Mesh | None] = field(default_factory=dict)
 
     @property
     def depth_scale(self) -> float:
         return float(self.stored.camera.get("depth_scale", 1.0))
 
     def mesh(self, obj_id: int) -> Mesh | None:
-        with suppress(DataError, KeyError):
-            return cached_mesh(self.objects[obj_id].path)
-        return None
+        if obj_id not in self._meshes:  # a search asks thousands of times, and `cached_mesh` asks the disk
+            self._meshes[obj_id] = None
+            with suppress(DataError, KeyError):
+                self._meshes[obj_id] = cached_mesh(self.objects[obj_id].path)
+        return self._meshes[obj_id]
 
     @cached_property
     def posed(self) -> list[Sighting]:

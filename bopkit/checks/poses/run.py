@@ -55,7 +55,9 @@ def check_poses(
     decoded: Counter[CameraStream] = Counter()
     compared = []
     is_heavy = extent != "poses" and (len(tasks) > 3 or sum(summary.file_count for summary in summaries) > _MANY_FILES)
-    results = executor.map("Rendering", compare, tasks, size=lambda task: len(task.im_ids), heavy=is_heavy)
+    results = executor.map(
+        "Rendering", compare, tasks, size=lambda task: len(task.im_ids), heavy=is_heavy, renders=True
+    )
     for stream, group in groupby(zip(tasks, results, strict=True), key=lambda pair: pair[0].stream):
         (task, *_), parts = zip(*group, strict=True)
         findings = merged([*findings, *(found for part in parts for found in part.findings)], attrgetter("code"))

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import psutil
 
+import bopkit
+
 Command = Sequence[object]
 BOPKIT = (sys.executable, "-m", "bopkit")
 
@@ -79,6 +81,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def table(scratch: Path | None, columns: str = "job | bopkit | peer | ratio") -> Iterator[Path]:
     """Start the table, and give a folder that is removed afterwards."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        run((sys.executable, "-m", "compileall", "-q", Path(bopkit.__file__).parent))  # as installing a wheel does
         run((*BOPKIT, "demo", Path(folder, "warm-up")))  # compiles the renderer, once for each installation
         print(f"| {columns} |\n|{'---|' * len(columns.split('|'))}")
         yield Path(folder)

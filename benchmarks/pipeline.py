@@ -1,6 +1,7 @@
 """annotate, convert, validate and shard as whole commands, beside bop_toolkit, whose results they must match."""
 
 import json
+import os
 import shutil
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import cv2
 import numpy as np
 
 from benchmarks import sets
-from benchmarks.measure import BOPKIT, median_of, parser, python_call, show, table
+from benchmarks.measure import BOPKIT, Timing, median_of, parser, python_call, show, table
 from benchmarks.toolkit import Toolkit
 
 # How to build each, its image size, and whether the peer runs too.
@@ -71,14 +72,44 @@ def time_set(name: str, data: Path, folder: Path, toolkit: Toolkit) -> str | Non
     return f"{name}: {compare(ours / sets.SCENE, theirs / sets.SCENE)}" if with_peer else None
 
 
+def time_long_scene(frames: int, peer_frames: int, data: Path, folder: Path, toolkit: Toolkit) -> str:
+    """Time `annotate` on more frames than there is time to give the peer, whose rate comes from the first of them."""
+    peer_s = []
+    for count in (1, peer_frames):  # so that its start-up is counted once
+        sets.lmo(data, root := folder / f"peer-{count}/lmo", count)
+        peer_s.append(toolkit.annotate(root, (640, 480)).seconds)
+    per_frame_s = (peer_s[1] - peer_s[0]) / (peer_frames - 1)
+    peer, ours = Timing(peer_s[0] + per_frame_s * (frames - 1)), folder / "ours"
+
+    def fresh_set() -> None:
+        shutil.rmtree(ours, ignore_errors=True)
+        sets.lmo(data, ours, frames)
+        os.sync()  # or the disk would be busy with the set while it is timed
+
+    for job, command in (
+        ("", (*BOPKIT, "annotate", ours)),
+        (", Python", python_call(f"bopkit.annotate({str(ours)!r})")),
+    ):
+        show(f"lmo-{frames}: annotate{job}", median_of(1, fresh_set, command), peer)
+    return (
+        f"lmo-{frames}: the peer's time is worked out from {per_frame_s * 1000:.0f} ms a frame on {peer_frames} frames"
+    )
+
+
 def main() -> None:
     arguments = parser(__doc__)
     Toolkit.add_arguments(arguments)
-    arguments.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS)[:4])
+    arguments.add_argument("--sets", nargs="*", choices=SETS, default=list(SETS)[:4])
+    arguments.add_argument("--long", type=int, metavar="FRAMES", help="also annotate this many LM-O frames")
+    arguments.add_argument("--peer-frames", type=int, default=100, help="how many of those give the peer's rate")
     options = arguments.parse_args()
     toolkit = Toolkit(options.toolkit.resolve(), options.toolkit_python)
     with table(options.scratch) as scratch:
         agreements = [time_set(name, options.data, scratch / name, toolkit) for name in options.sets]
+        if options.long:
+            agreements.append(
+                time_long_scene(options.long, options.peer_frames, options.data, scratch / "long", toolkit)
+            )
     print("", *filter(None, agreements), sep="\n")
 
 

@@ -63,3 +63,14 @@ def test_real_frames_go_all_the_way_to_a_sample(shared, tmp_path):
         f"import bopkit; assert next(iter(bopkit.load({str(shards)!r}, 'test')))['mask_visib'].shape == (8, 480, 640)"
     )
     assert not modules_after(check) & {"numba", "torch", "bopkit.geometry.render"}
+
+
+@pytest.mark.slow
+def test_convert_imports_only_what_its_capture_needs(shared, tmp_path):
+    def modules_of_convert(out):
+        return modules_after(f"import bopkit; bopkit.convert({str(shared / 'raw/lmo')!r}, {str(tmp_path / out)!r})")
+
+    modules_of_convert("first")  # which may have to compile the renderer
+    unneeded = {"scipy.linalg", "scipy.spatial", "cv2", "trimesh", "torch", "av"}
+    assert not modules_of_convert("second") & unneeded
+    assert not modules_of_convert("second") & {"numba", *unneeded}

@@ -25,6 +25,13 @@ MAX_PIXELS = 1 << 27  # 134 million; an 8K frame has 33
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")
 _EXIF_ORIENTATION = 0x0112
+_START_BYTES = 1024
+# What libjpeg writes by default: JFIF, quantisation tables, and a baseline frame's height, width and channels.
+_BARE_JPEG = re.compile(
+    rb"\xff\xd8\xff\xe0\0\x10JFIF\0.{9}(?:\xff\xdb\0\x43[\0-\3].{64})+"
+    rb"\xff\xc0\0(?:\x0b|\x11)\x08(..)(..)(\x01.{3}|\x03.{9})",
+    re.DOTALL,
+)
 logging.getLogger("PIL").addHandler(logging.NullHandler())  # or it prints what the error says anyway
 
 
@@ -56,10 +63,13 @@ def require_sane_size(width: int, height: int) -> None:
 def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
     """Read what an image file says about itself. Give `data` if the file has been read already."""
     with reading_image(path), open(path, "rb", buffering=0) if data is None else io.BytesIO(data) as file:
-        start = file.read(png.START_BYTES)
+        start = file.read(_START_BYTES)
         if mode := png.bare_mode(start):  # a sixth of Pillow's time, and a sweep has 200,000 of them
             require_sane_size(*png.declared_size(start))
             return ImageHeader("PNG", mode, *png.declared_size(start), 1)
+        if header := _bare_jpeg_header(start):
+            require_sane_size(header.width, header.height)
+            return header
     import PIL.Image
 
     with (
@@ -72,6 +82,17 @@ def read_header(path: StrPath, data: bytes | None = None) -> ImageHeader:
         orientation = image.getexif().get(_EXIF_ORIENTATION, 1) if "exif" in image.info else 1
         image_format = "JPEG" if image.format == "MPO" else str(image.format)
         return ImageHeader(image_format, image.mode, *image.size, orientation)
+
+
+def _bare_jpeg_header(start: bytes) -> ImageHeader | None:
+    """Read the header of a usual JPEG, which has only Huffman tables between that and its pixels, and so no EXIF."""
+    if not (match := _BARE_JPEG.match(start)):
+        return None
+    height, width, position = int.from_bytes(match[1], "big"), int.from_bytes(match[2], "big"), match.end()
+    while start.startswith(b"\xff\xc4", position):
+        position += 2 + int.from_bytes(start[position + 2 : position + 4], "big")
+    is_whole = width and height and start.startswith(b"\xff\xda", position) and len(start) > position + 14
+    return ImageHeader("JPEG", "L" if match[3][0] == 1 else "RGB", width, height, 1) if is_whole else None
 
 
 @contextmanager

@@ -14,7 +14,8 @@ ROTATION_TOLERANCE = 0.02
 def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0, 0.0)) -> Floats:
     """Join rotations (..., 3, 3) and translations (..., 3) into transforms (..., 4, 4)."""
     rotation = np.eye(3) if rotation is None else np.asarray(rotation)
-    transform = np.zeros((*np.broadcast_shapes(rotation.shape[:-2], np.shape(translation)[:-1]), 4, 4))
+    turns, shifts = rotation.shape[:-2], np.shape(translation)[:-1]
+    transform = np.zeros((*(turns if turns == shifts else np.broadcast_shapes(turns, shifts)), 4, 4))
     transform[..., :3, :3] = rotation
     transform[..., :3, 3] = translation
     transform[..., 3, 3] = 1.0

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from bopkit.geometry.arrays import Array, Floats
@@ -45,6 +44,8 @@ def is_same_view(image_a: RgbdImage, image_b: RgbdImage) -> bool:
 
     Depth alone would not tell, since a table has the same depth from all round.
     """
+    import cv2  # which `convert` otherwise does without
+
     assert image_a.rgb is not None and image_b.rgb is not None
     warp = _Warp(image_a, image_b)
     differences_mm = warp.differences(np.eye(4))[0]

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from bopkit.geometry.arrays import Bools, Floats, Ints
-from bopkit.geometry.poses import rigid
+from bopkit.geometry.poses import rigid, rotation_from_quat_xyzw
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +28,8 @@ class SegmentedTrack:
 
     def __init__(self, track: Trajectory, max_gap_s: float) -> None:
         """Cut a track, which needs at least two samples."""
+        from scipy.spatial.transform import Rotation  # which most captures never need
+
         self.times_s, self.positions_mm = track.times_s, track.world_T_body[:, :3, 3]
         rotations = Rotation.from_matrix(track.world_T_body[:, :3, :3])
         self.quats_xyzw = rotations.as_quat()
@@ -63,7 +64,7 @@ class SegmentedTrack:
             values[steps] + share[:, None] * (values[steps + 1] - values[steps])
             for values in (self.quats_xyzw, self.positions_mm)
         )
-        return rigid(Rotation.from_quat(quats).as_matrix(), positions), is_tracked
+        return rigid(rotation_from_quat_xyzw(quats), positions), is_tracked
 
     def smooth(self, times_s: Floats) -> tuple[Floats, Bools]:
         """Fit cubics through as many samples as the motion allows. Return the poses, and which are tracked."""
@@ -78,7 +79,7 @@ class SegmentedTrack:
                 _widest_that_agrees(part, noise * np.array(gains))
                 for part, noise in zip(np.split(np.array(fits), [3], axis=2), noises, strict=True)
             )
-            poses[batch] = rigid(Rotation.from_quat(quats).as_matrix(), positions)
+            poses[batch] = rigid(rotation_from_quat_xyzw(quats), positions)
         return poses, is_tracked
 
     def _cubic(self, values: Floats, times_s: Floats, count: int) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from pycocotools import mask as coco_mask
 
 from bopkit import DataError
 from bopkit.codecs import png, tiff
-from bopkit.codecs.images import decode_image, decode_mask
+from bopkit.codecs.images import decode_image, decode_mask, read_header
 from bopkit.geometry.masks import Mask
 
 
@@ -145,3 +145,13 @@ def test_a_tiff_that_lacks_pixels_is_never_filled_up(tag, value, dtype):
     start = data.index(struct.pack("<HHI", tag, 4, 1)) + 8
     with pytest.raises(DataError, match="cannot read this image"):
         decode_image(data[:start] + struct.pack("<I", value) + data[start + 4 :], "a.tif")
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"progressive": True}])
+def test_jpeg_headers_equal_pillows(mode, options):
+    PIL.Image.new(mode, (266, 10)).save(file := io.BytesIO(), "JPEG", **options)
+    assert read_header("a.jpg", data := file.getvalue()) == ("JPEG", mode, 266, 10, 1)
+    (exif := PIL.Image.Exif())[0x0112] = 6
+    segment = b"\xff\xe1" + struct.pack(">H", 2 + len(exif.tobytes())) + exif.tobytes()
+    assert read_header("a.jpg", data.replace(b"\xff\xda", segment + b"\xff\xda", 1)).orientation == 6

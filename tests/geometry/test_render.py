@@ -5,6 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from bopkit.geometry import render
 from bopkit.geometry.cameras import Pinhole
+from bopkit.geometry.masks import Mask, large_overlaps
 from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.render import render_depth, render_silhouette
 from tests.support.truth import BOXES, HEIGHT, WIDTH, K, box_depth, box_mesh, pinhole_rays, pose
@@ -71,3 +72,13 @@ def test_skew_is_honoured():
     cam_T_model = pose(Rotation.from_rotvec([0.5, 0.1, 1]).as_matrix(), (0, 40, 400))
     expected = box_depth(BRICK, cam_T_model, pinhole_rays(skewed, range(WIDTH), range(HEIGHT)))
     np.testing.assert_allclose(render_depth(box_mesh(BRICK), cam_T_model, camera).within(camera.window), expected, 1e-6)
+
+
+def test_large_overlaps_are_those_of_the_whole_images():
+    rng, images = np.random.default_rng(0), np.zeros((150, 60, 60), bool)
+    for image, (y, x) in zip(images, rng.integers(0, 55, (len(images), 2)), strict=True):
+        image[y : y + 8, x : x + 8] = True
+    areas, flat = images.sum(axis=(1, 2)), images.reshape(len(images), -1).astype(int)
+    expected = np.argwhere(np.triu(flat @ flat.T > 0.3 * np.minimum.outer(areas, areas), 1))
+    found = large_overlaps(list(map(Mask.from_pixels, images)), areas.tolist(), 0.3, None)
+    assert [[first, second] for first, second, *_ in found] == expected.tolist()

@@ -66,11 +66,11 @@ NO_PIXELS = Window(0, 0, 0, 0)
 
 def tight_window(pixels: Bools) -> Window:
     """Return the smallest window that holds every set pixel."""
-    (rows,) = pixels.any(axis=1).nonzero()
+    (rows,) = np.logical_or.reduce(pixels, axis=1).nonzero()
     if not len(rows):
         return NO_PIXELS
     top, bottom = int(rows[0]), int(rows[-1]) + 1
-    (columns,) = pixels[top:bottom].any(axis=0).nonzero()
+    (columns,) = np.logical_or.reduce(pixels[top:bottom], axis=0).nonzero()
     return Window(int(columns[0]), top, int(columns[-1]) + 1, bottom)
 
 

@@ -42,6 +42,7 @@ nav:
       - docs/annotate.md
   - Convert:
       - docs/convert.md
+      - docs/splits.md
       - docs/importing.md
       - docs/writer.md
       - docs/datasets.md

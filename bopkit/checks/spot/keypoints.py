@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from bopkit.bop.layout import is_number
 from bopkit.bop.models import cached_mesh, symmetry_transforms
+from bopkit.bop.values import finite_numbers
 from bopkit.checks.spot.record import Point, StoredKeypoint
 from bopkit.codecs.text import read_table
-from bopkit.errors import BopkitError, DataError, located
+from bopkit.errors import DataError, located
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.mesh import unit
 from bopkit.geometry.surface import SurfacePoints
@@ -76,7 +77,7 @@ class MarkedObject:
     def _checked(self, name: str, point: ArrayLike) -> StoredKeypoint:
         if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= LONGEST_NAME):
             raise DataError(f"{name!r} cannot name a keypoint", f"Give one line of up to {LONGEST_NAME} characters.")
-        point_mm = finite_numbers(point, 3, f"the keypoint {name!r}")
+        point_mm = finite_numbers(f"the keypoint {name!r}", point, (3,), hint="Give its x, y and z.")
         if (gap_mm := self._gap_mm(point_mm)) > self._near_mm:
             raise DataError(
                 f"the keypoint {name!r} is {gap_mm:.3g} mm from the surface of {self.stored.name}",
@@ -112,13 +113,6 @@ class MarkedObject:
         return float(np.linalg.norm(self._surface_mm - point_mm, axis=1).min())
 
 
-def finite_numbers(values: ArrayLike, count: int, what: str) -> Floats:
-    try:
-        return np.asarray_chkfinite(values, float).reshape(count)
-    except (TypeError, ValueError):
-        raise BopkitError(f"{what} is {values!r}", f"Give {count} numbers.") from None
-
-
 def read_keypoints(path: Path, objects: StoredObjects) -> tuple[dict[int, list[StoredKeypoint]], list[str]]:
     """Read a table of keypoints by object id, and name the columns that are not used."""
     table = read_table(path, _COLUMNS)
@@ -134,6 +128,6 @@ def read_keypoints(path: Path, objects: StoredObjects) -> tuple[dict[int, list[S
         if name in named.setdefault(stored.obj_id, {}):
             raise table.error(row, f"{stored.name} has two keypoints called {name!r}", "Rename or remove one.")
         named[stored.obj_id][name] = point_mm
-    unused = [f"{path}: the column {name} is not used" for name in table.columns if name not in _COLUMNS]
+    unused = table.unused_columns(_COLUMNS)
     with located(path):
         return {obj_id: MarkedObject(objects[obj_id]).checked(points) for obj_id, points in named.items()}, unused

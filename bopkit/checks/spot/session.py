@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bopkit.bop.layout import SPOT_CHECK
-from bopkit.checks.spot.keypoints import MarkedObject, finite_numbers, read_keypoints
+from bopkit.bop.values import finite_numbers
+from bopkit.checks.spot.keypoints import MarkedObject, read_keypoints
 from bopkit.checks.spot.record import KeypointClick, Point, SpotRecord, StoredKeypoint
 from bopkit.checks.spot.sample import draw_frames, find_frames, picture_of
 from bopkit.checks.spot.upkeep import current_figures, put_figures
@@ -210,7 +211,8 @@ class SpotCheck:
 def _inside(pixel: ArrayLike | None, shape: tuple[int, int]) -> tuple[float, float] | None:
     if pixel is None:
         return None
-    (x, y), (height, width) = finite_numbers(pixel, 2, "a pixel").round(2).tolist(), shape
+    given = finite_numbers("a pixel", pixel, (2,), hint="Give its x and y.")
+    (x, y), (height, width) = given.round(2).tolist(), shape
     if not (-0.5 <= x <= width - 0.5 and -0.5 <= y <= height - 0.5):
         raise BopkitError(f"({x:g}, {y:g}) is outside the picture of {width} x {height}", "Give None to skip a point.")
     return x, y

@@ -12,8 +12,7 @@ from bopkit.converters.formats.pose_rows import poses_from_rows
 from bopkit.converters.ros.bag import Bag, stamp_ns
 from bopkit.converters.ros.files import reading_recording
 from bopkit.converters.ros.topics import CameraTopics, RosSection, topic_kinds
-from bopkit.converters.trajectories.timed import Trajectory
-from bopkit.converters.trajectories.tool_files import interpolated
+from bopkit.converters.trajectories.timed import Trajectory, interpolated
 from bopkit.errors import DataError, some
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import MM_PER_UNIT, invert

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bopkit.geometry.arrays import Bools, Floats, Ints
-from bopkit.geometry.poses import rigid, rotation_from_quat_xyzw
+from bopkit.geometry.poses import invert, rigid, rotation_from_quat_xyzw
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +21,7 @@ _TOP_SPEED_MM_S = 100_000
 _GLITCH_S = 0.5  # a body that jumps twice within this time was misidentified in between
 _WINDOWS = (4, 8, 14, 24, 40, 64)  # samples in each cubic fit
 _BATCH = 4096
+_SAME_TIME_S = 5e-4  # files round their times
 
 
 class SegmentedTrack:
@@ -136,3 +137,16 @@ def _widest_that_agrees(fits: Floats, noises: Floats) -> Floats:
         agrees &= (np.linalg.norm(fits[:index] - fits[index], axis=2) <= 3.3 * explained + 1e-9).all(axis=0)
         best[agrees] = fits[index][agrees]
     return np.asarray(best)
+
+
+def interpolated(track: Trajectory, times_s: Floats, max_gap_s: float) -> tuple[Floats, Bools]:
+    """Return cam_T_world at each time, and whether it was measured then, or shortly before and after."""
+    after = np.searchsorted(track.times_s, times_s - _SAME_TIME_S).clip(max=len(track.times_s) - 1)
+    is_measured = np.abs(track.times_s[after] - times_s) <= _SAME_TIME_S
+    world_T_cam = track.world_T_body[after]
+    if is_measured.all() or len(track.times_s) < 2:
+        return invert(world_T_cam), is_measured
+    between, is_bridged = SegmentedTrack(track, max_gap_s).linear(times_s)
+    # A track of key frames is sparse throughout, which does not make it safe to interpolate.
+    is_bridged &= track.times_s[after] - track.times_s[after - 1] <= max_gap_s + _SAME_TIME_S
+    return invert(np.where(is_bridged[:, None, None], between, world_T_cam)), is_measured | is_bridged

@@ -16,14 +16,13 @@ from bopkit.converters.recordings.stored import PathFormat
 from bopkit.converters.trajectories.convention import Convention
 from bopkit.converters.trajectories.path import CameraPath
 from bopkit.converters.trajectories.pose_files import unposed_warning
-from bopkit.converters.trajectories.timed import SegmentedTrack, Trajectory
+from bopkit.converters.trajectories.timed import Trajectory, interpolated
 from bopkit.errors import DataError, counted, some
-from bopkit.geometry.arrays import Bools, Floats
+from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import MM_PER_UNIT, invert
 from bopkit.model import Survey
 
 _MAX_GAP_MS = 100
-_SAME_TIME_S = 5e-4  # files round their times
 _LEAST_TIMESTAMP = 1e9  # a smaller whole number in a name counts frames
 
 
@@ -103,16 +102,3 @@ def _are_counts(numbers: Floats) -> bool:
 def _in_seconds(times: Floats) -> Floats:
     """Times since 1970 are also written in thousandths of a second, and finer. Their size tells which."""
     return times / 1000.0 ** int(np.log10(max(np.abs(times).max() / _LEAST_TIMESTAMP, 1)) // 3)
-
-
-def interpolated(track: Trajectory, times_s: Floats, max_gap_s: float) -> tuple[Floats, Bools]:
-    """Return cam_T_world at each time, and whether it was measured then, or shortly before and after."""
-    after = np.searchsorted(track.times_s, times_s - _SAME_TIME_S).clip(max=len(track.times_s) - 1)
-    is_measured = np.abs(track.times_s[after] - times_s) <= _SAME_TIME_S
-    world_T_cam = track.world_T_body[after]
-    if is_measured.all() or len(track.times_s) < 2:
-        return invert(world_T_cam), is_measured
-    between, is_bridged = SegmentedTrack(track, max_gap_s).linear(times_s)
-    # A track of key frames is sparse throughout, which does not make it safe to interpolate.
-    is_bridged &= track.times_s[after] - track.times_s[after - 1] <= max_gap_s + _SAME_TIME_S
-    return invert(np.where(is_bridged[:, None, None], between, world_T_cam)), is_measured | is_bridged

@@ -75,11 +75,11 @@ def refitted_keys(
     take: OpenTake, record: InstanceRecord | SuppliedEdit, clicks: Sequence[SavedClick] = ()
 ) -> dict[str, KeyFrame]:
     """Fit key frames to a changed mesh, camera or image: from their old poses, or else from their clicks."""
-    model, key_frames = take.subjects.prepared(record.object), {}
+    model, key_frames = take.objects.prepared(record.object), {}
     for stem, key in record.key_frames.items():
         if stem in take.rows and take.is_measurable(record.object):
             image = take.image(stem)
-            poses = [snap_to_depth(model, image, take.subjects.from_file(record.object, key.cam_T_model))]
+            poses = [snap_to_depth(model, image, take.objects.from_file(record.object, key.cam_T_model))]
             if fit_of(model, image, poses[0]).verdict != "good":
                 pixels = [(click.x, click.y) for click in clicks if click.frame == stem]
                 proposals = propose(model, image, pixels[-1], 1) if pixels else []
@@ -117,9 +117,9 @@ def _is_better_tracked(take: OpenTake, tracked: InstanceRecord, rested: Instance
     """Tell whether the track shows the object away from its place, or labels more where that place fits poorly."""
     assert rested.world_T_model
     name, cam_T_world = rested.object, take.present().cam_T_world
-    model, world_T_model = take.subjects.prepared(name), take.subjects.from_file(name, rested.world_T_model)
+    model, world_T_model = take.objects.prepared(name), take.objects.from_file(name, rested.world_T_model)
     away = sum(
-        not model.is_same_pose(take.subjects.from_file(name, label.cam_T_model), cam_T_world[stem] @ world_T_model)
+        not model.is_same_pose(take.objects.from_file(name, label.cam_T_model), cam_T_world[stem] @ world_T_model)
         for stem, label in tracked.frames.items()
         if label.cam_T_model and label.fit == "good" and stem in cam_T_world and rested.frames[stem].fit == "unseen"
     )

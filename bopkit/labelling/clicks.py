@@ -141,7 +141,7 @@ def _checked(session: LabelSession, line: int, row: ClickRow, path: Path | None)
         raise DataError(f"{row!r} is not a click", f"Give its {', '.join(_COLUMNS)}.", path, place) from None
     try:
         take = session.take(name_in_cell(str(sequence)))
-        stem, objects = take.stem(frame), take.subjects.index
+        stem, objects = take.stem(frame), take.objects.index
     except BopkitError as error:
         raise DataError(error.cause, error.hint, path, place) from None
     if (obj_id := objects.find(str(name))) is None and (obj_id := objects.find(str(name).removesuffix(".0"))) is None:
@@ -231,7 +231,7 @@ def _on_known_instance(session: LabelSession, click: _Click, progress: Progress 
         if (
             pose is not None
             and verdict in ("good", "unmeasured")
-            and is_hit(take.subjects.prepared(name), image, pose, pixel)
+            and is_hit(take.objects.prepared(name), image, pose, pixel)
         ):
             if copy.is_supplied:
                 return ClickResult(line, "unchanged", copy.id)

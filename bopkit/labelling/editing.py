@@ -41,7 +41,7 @@ class TakeEditor:
         return cam_T_model
 
     def name_of(self, instance: int) -> str:
-        return self.take.subjects.index.names[self.instance(instance).obj_id]
+        return self.take.objects.index.names[self.instance(instance).obj_id]
 
     def add(self, name: str, stem: str, cam_T_model: Floats, clicks: tuple[SavedClick, ...]) -> int:
         with self._file.locked():
@@ -72,7 +72,7 @@ class TakeEditor:
         def turned(at: str, cam_T_model: Floats) -> Floats:
             pose = cam_T_model @ model_T_turned
             return (
-                snap_to_depth(take.subjects.prepared(name), take.image(at), pose) if take.is_measurable(name) else pose
+                snap_to_depth(take.objects.prepared(name), take.image(at), pose) if take.is_measurable(name) else pose
             )
 
         def change(record: InstanceRecord) -> InstanceRecord:
@@ -162,7 +162,7 @@ class TakeEditor:
         if stem in present.cam_T_world:
             world_T_model = invert(present.cam_T_world[stem]) @ cam_T_model
             keys = {} if is_exact else self._uncorrected(record, keys, world_T_model)
-        matrix = None if world_T_model is None else take.subjects.for_file(name, world_T_model)
+        matrix = None if world_T_model is None else take.objects.for_file(name, world_T_model)
         return replace(record, key_frames=keys | {stem: key}, world_T_model=matrix, checks=checks, frames={})
 
     def _uncorrected(
@@ -171,7 +171,7 @@ class TakeEditor:
         """Keep the earlier key frames if the new pose agrees with them, or if it shows that the object was moved."""
         assert record.world_T_model
         model, old = (
-            self.take.subjects.prepared(record.object),
-            self.take.subjects.from_file(record.object, record.world_T_model),
+            self.take.objects.prepared(record.object),
+            self.take.objects.from_file(record.object, record.world_T_model),
         )
         return {} if share_a_place(model, old, world_T_model) and not model.is_same_pose(old, world_T_model) else keys

@@ -36,7 +36,7 @@ def same_instance(
     take: OpenTake, copies: Sequence[InstanceState], name: str, stem: str, cam_T_model: Floats
 ) -> int | None:
     """Return the id of the one among an object's copies that a new pose belongs to."""
-    model, astray = take.subjects.prepared(name), []
+    model, astray = take.objects.prepared(name), []
     for instance in copies:
         pose, verdict, _ = instance.frames[stem]
         if pose is not None and share_a_place(model, pose, cam_T_model):
@@ -71,7 +71,7 @@ def _is_elsewhere(take: OpenTake, instance: InstanceState, name: str, stem: str,
     """Track the new pose to the nearest frame where a lost instance is known, and see whether they are two there."""
     if (known := _nearest_known(take, instance, stem)) is None or not take.is_measurable(name):
         return False
-    (row, known_pose), start, model = known, take.rows[stem], take.subjects.prepared(name)
+    (row, known_pose), start, model = known, take.rows[stem], take.objects.prepared(name)
     step = 1 if row > start else -1
     stems = [take.stems[between] for between in range(start + step, row + step, step)]
     pose: Floats | None = cam_T_model

@@ -72,23 +72,23 @@ def _due_stretches(take: OpenTake, record: InstanceRecord) -> Iterator[_Stretch]
 
 
 def _tracker(take: OpenTake, record: InstanceRecord, stem: str) -> ObjectTracker:
-    cam_T_model = take.subjects.from_file(record.object, record.key_frames[stem].cam_T_model)
-    return ObjectTracker(take.subjects.prepared(record.object), take.image(stem), cam_T_model)
+    cam_T_model = take.objects.from_file(record.object, record.key_frames[stem].cam_T_model)
+    return ObjectTracker(take.objects.prepared(record.object), take.image(stem), cam_T_model)
 
 
 def _key_label(take: OpenTake, record: InstanceRecord, stem: str) -> FrameLabel:
     """The user has seen the pose on the image, so it stands unless the depth contradicts it."""
     matrix, label = record.key_frames[stem].cam_T_model, FrameLabel()
     if take.is_measurable(record.object):
-        cam_T_model = take.subjects.from_file(record.object, matrix)
-        label = frame_label(fit_of(take.subjects.prepared(record.object), take.image(stem, False), cam_T_model))
+        cam_T_model = take.objects.from_file(record.object, matrix)
+        label = frame_label(fit_of(take.objects.prepared(record.object), take.image(stem, False), cam_T_model))
     return replace(label, cam_T_model=matrix)
 
 
 def _joined(take: OpenTake, stretch: _Stretch) -> dict[str, FrameLabel]:
     """Take each frame from the nearer key frame. If the two tracks ever disagree, trust only what both confirm."""
     name = stretch.record.object
-    model, rows = take.subjects.prepared(name), stretch.rows
+    model, rows = take.objects.prepared(name), stretch.rows
     found = {}
     for row in rows:
         nearer_first = sorted(stretch.tracks, key=lambda direction: abs(stretch.key_row(direction) - row))
@@ -99,6 +99,6 @@ def _joined(take: OpenTake, stretch: _Stretch) -> dict[str, FrameLabel]:
     labels = dict.fromkeys((take.stems[row] for row in rows), _LOST)
     for row in filter(found.__getitem__, rows):
         pose, fit = found[row][0]
-        label = replace(frame_label(fit), cam_T_model=take.subjects.for_file(name, pose))
+        label = replace(frame_label(fit), cam_T_model=take.objects.for_file(name, pose))
         labels[take.stems[row]] = replace(label, fit="doubtful") if is_disputed and not agreement.get(row) else label
     return labels

@@ -52,7 +52,7 @@ def leaves_before_still_camera(take: OpenTake, record: InstanceRecord) -> bool:
     """Tell from a few frames that an object moves, which spares a camera on a tripod the odometry."""
     if not (poses := take.key_poses(record)):
         return False
-    model, (stem, cam_T_model) = take.subjects.prepared(record.object), poses.popitem()
+    model, (stem, cam_T_model) = take.objects.prepared(record.object), poses.popitem()
 
     def is_away(other: str) -> bool:
         image = take.image(other, False)
@@ -66,12 +66,12 @@ def leaves_before_still_camera(take: OpenTake, record: InstanceRecord) -> bool:
 
 def resting_pose(take: OpenTake, record: InstanceRecord) -> Floats | None:
     """Make one world_T_model of an instance's key frames, or return None if they show that it does not rest."""
-    cam_T_world, model = take.present().cam_T_world, take.subjects.prepared(record.object)
+    cam_T_world, model = take.present().cam_T_world, take.objects.prepared(record.object)
     placed = {
         stem: invert(cam_T_world[stem]) @ pose for stem, pose in take.key_poses(record).items() if stem in cam_T_world
     }
     if not placed:
-        return take.subjects.from_file(record.object, record.world_T_model) if record.world_T_model else None
+        return take.objects.from_file(record.object, record.world_T_model) if record.world_T_model else None
     stem, pose = placed.popitem()  # the latest
     if not record.motion and not all(model.is_same_pose(other, pose) for other in placed.values()):
         return None
@@ -93,7 +93,7 @@ def resting_pose(take: OpenTake, record: InstanceRecord) -> Floats | None:
 
 def rest(take: OpenTake, placed: Sequence[tuple[InstanceRecord, Floats]], progress: Progress) -> list[InstanceRecord]:
     """Give each instance its world_T_model, and the fit of that in every frame. Each image is decoded once."""
-    present, subjects = take.present(), take.subjects
+    present, objects = take.present(), take.objects
     stems = [stem for stem in take.stems if stem in present.cam_T_world]
     measurable = [(record, pose) for record, pose in placed if take.is_measurable(record.object)]
     fits: dict[int, dict[str, PoseFit]] = {record.id: {} for record, _ in placed}
@@ -101,7 +101,7 @@ def rest(take: OpenTake, placed: Sequence[tuple[InstanceRecord, Floats]], progre
         progress("Measuring the fit", done, len(stems))
         for record, pose in measurable:
             fits[record.id][stem] = _resting_fit(
-                subjects.prepared(record.object), image, present.cam_T_world[stem] @ pose
+                objects.prepared(record.object), image, present.cam_T_world[stem] @ pose
             )
     rested = []
     for record, pose in placed:
@@ -110,7 +110,7 @@ def rest(take: OpenTake, placed: Sequence[tuple[InstanceRecord, Floats]], progre
         frames |= {
             stem: replace(labels.get(stem, FrameLabel()), path_check=present.path_checks[stem]) for stem in stems
         }
-        matrix = subjects.for_file(record.object, pose)
+        matrix = objects.for_file(record.object, pose)
         checks = replace(
             present.carried_basis(record.object),
             key_frames=keys_check(record.key_frames),

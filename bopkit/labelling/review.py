@@ -51,7 +51,7 @@ def better_object(
 
 def second_look(take: OpenTake, instance: InstanceState, stem: str, proposals: Sequence[Proposal]) -> SecondLook:
     """Hold the proposals of a click against other frames, through which the first of them has been carried."""
-    model, (first, *others) = take.subjects.prepared(take.subjects.index.names[instance.obj_id]), proposals
+    model, (first, *others) = take.objects.prepared(take.objects.index.names[instance.obj_id]), proposals
     rivals = [
         other.cam_T_model
         for other in others

@@ -26,9 +26,10 @@ from bopkit.geometry.poses import invert, is_rotation
 from bopkit.labelling.carrying import carried, refitted_keys
 from bopkit.labelling.editing import TakeEditor
 from bopkit.labelling.identity import is_hit, same_instance
+from bopkit.labelling.objects import PreparedObjects
 from bopkit.labelling.saving import with_edit, with_instance
 from bopkit.labelling.state import InstanceState, SequenceState, TakeWatch
-from bopkit.labelling.take import OpenTake, Subjects
+from bopkit.labelling.take import OpenTake
 from bopkit.registration.flips import flips
 from bopkit.registration.icp import made_rigid, snap_to_depth
 from bopkit.registration.rgbd import RgbdImage
@@ -52,10 +53,10 @@ class LabelSession:
         if config.values["rig"] == "ego":
             raise config.error("rig", "the ego rig takes its poses from motion capture", "Label frames or a sweep.")
         models, self.warnings = read_objects(config)
-        self._subjects = Subjects(models)
-        self.objects = self._subjects.models
+        self._prepared = PreparedObjects(models)
+        self.objects = self._prepared.models
         self._editors = {
-            sequence.name: TakeEditor(TakeWatch(OpenTake(config, self._subjects, sequence, footage, survey)))
+            sequence.name: TakeEditor(TakeWatch(OpenTake(config, self._prepared, sequence, footage, survey)))
             for sequence, footage in load_rig(config.values["rig"]).reference_footage(config, survey)
         }
         self.sequences = list(self._editors)
@@ -80,14 +81,14 @@ class LabelSession:
         take = self.take(sequence)
         key = ON_BOARD if board_for(take.config, take.sequence) else IN_WORLD
         is_placed = has_camera_path(take.config, take.sequence) and read_placements(
-            take.config, self._subjects.index, take.sequence, key
+            take.config, self._prepared.index, take.sequence, key
         )
         return bool(take.table or is_placed or take.file.read().instances)
 
     def warm_up(self) -> None:
         """Prepare the meshes and compile the loops, so that the first click is as quick as any."""
         for model in self.objects.values():
-            prepared = self._subjects.prepared(model.name)
+            prepared = self._prepared.prepared(model.name)
         for take in [take for take in map(self.take, self.sequences) if take.has_depth][:1]:
             image = take.image(take.stems[0])
             propose(prepared, image, (image.camera.width // 2, image.camera.height // 2), 1)
@@ -100,11 +101,11 @@ class LabelSession:
             raise BopkitError(f"there is no depth of {name} to fit a click to", "Place it by point pairs on the page.")
         image, others = take.image(stem), []
         for instance in self.state(sequence).instances:
-            model, (pose, verdict, _) = self._subjects.prepared(self._name(instance.obj_id)), instance.frames[stem]
+            model, (pose, verdict, _) = self._prepared.prepared(self._name(instance.obj_id)), instance.frames[stem]
             is_trusted = verdict == "good" or (verdict == "unmeasured" and not instance.is_supplied)
             if pose is not None and is_trusted and not is_hit(model, image, pose, click_px):
                 others.append((model, pose))
-        return propose(self._subjects.prepared(name), image, click_px, count, others)
+        return propose(self._prepared.prepared(name), image, click_px, count, others)
 
     def copies(self, sequence: str, obj_id: int) -> list[InstanceState]:
         return [instance for instance in self.state(sequence).instances if instance.obj_id == obj_id]
@@ -141,7 +142,7 @@ class LabelSession:
         stem, name = editor.take.stem(frame), editor.name_of(instance)
         if not editor.take.is_measurable(name):
             raise BopkitError(f"there is no depth of {name} to snap to", "Nudge it, or place it by point pairs.")
-        pose = snap_to_depth(self._subjects.prepared(name), editor.take.image(stem), editor.pose(instance, stem))
+        pose = snap_to_depth(self._prepared.prepared(name), editor.take.image(stem), editor.pose(instance, stem))
         return editor.set_key(instance, stem, pose, is_exact=False)
 
     def flip(self, sequence: str, instance: int, frame: str) -> int:
@@ -150,7 +151,7 @@ class LabelSession:
         stem = editor.take.stem(frame)
         if not (turns := self._turns.pop((sequence, instance), None)):
             pose = editor.pose(instance, stem)
-            poses = [pose, *flips(self._subjects.prepared(editor.name_of(instance)), pose), pose]
+            poses = [pose, *flips(self._prepared.prepared(editor.name_of(instance)), pose), pose]
             turns = deque(invert(before) @ after for before, after in pairwise(poses))
         instance = editor.turn(instance, stem, turns.popleft())
         self._turns[sequence, instance] = turns

@@ -69,12 +69,12 @@ class TakeWatch:
         return [edit for edit in labels.supplied if edit not in self.stuck and self.take.present().changed_input(edit)]
 
     def supplied(self, labels: SequenceLabels) -> Iterator[SuppliedInstance]:
-        subjects = self.take.subjects
+        objects = self.take.objects
         edits: dict[Copy, SuppliedEdit] = {
-            (subjects.index.id_of(edit.object), edit.copy): edit for edit in labels.supplied
+            (objects.index.id_of(edit.object), edit.copy): edit for edit in labels.supplied
         }
         for (obj_id, copy), poses in self.take.supplied().items():
-            edit = edits.get((obj_id, copy), SuppliedEdit(subjects.index.names[obj_id], copy))
+            edit = edits.get((obj_id, copy), SuppliedEdit(objects.index.names[obj_id], copy))
             if not edit.is_removed:
                 yield SuppliedInstance(
                     -1 - obj_id * _MOST_COPIES - copy, obj_id, edit, poses | self.take.key_poses(edit)
@@ -93,7 +93,7 @@ class TakeWatch:
             progress("Measuring the supplied poses", done, len(stems))
             for _, obj_id, edit, poses in instances:
                 if stem in poses and take.is_measurable(edit.object):
-                    label = frame_label(fit_of(take.subjects.prepared(edit.object), image, poses[stem]))
+                    label = frame_label(fit_of(take.objects.prepared(edit.object), image, poses[stem]))
                     self._fits[obj_id, stem, poses[stem].tobytes()] = FramePose(
                         poses[stem], label.fit, label.residual_mm
                     )
@@ -120,7 +120,7 @@ class TakeWatch:
         sources = PoseSources(path, take.placed(), labels)
         posed = combine_poses(
             take.config,
-            take.subjects.index,
+            take.objects.index,
             take.sequence,
             take.footage.lens,
             take.stems,
@@ -152,8 +152,8 @@ class TakeWatch:
 
     def _own_state(self, record: InstanceRecord, is_pending: bool) -> InstanceState:
         take, present = self.take, self.take.present()
-        obj_id = take.subjects.index.id_of(record.object)
-        frames = poses_of(record, take.stems, present.cam_T_world, take.subjects.index.source_T_model[obj_id])
+        obj_id = take.objects.index.id_of(record.object)
+        frames = poses_of(record, take.stems, present.cam_T_world, take.objects.index.source_T_model[obj_id])
         keys = self.take.key_poses(record)
         if present.changed_input(record):
             frames = dict.fromkeys(take.stems, LOST) | {

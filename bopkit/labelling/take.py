@@ -13,12 +13,8 @@ from bopkit.converters.capture.instances.checks import PresentTake
 from bopkit.converters.capture.instances.records import (
     InstanceRecord,
     KeyFrame,
-    Matrix,
     SuppliedEdit,
-    as_matrix,
-    as_transform,
 )
-from bopkit.converters.capture.objects import ObjectIndex
 from bopkit.converters.capture.rgbd import read_rgbd
 from bopkit.converters.capture.sequences import RawSequence
 from bopkit.converters.capture.supplied.placements import placement_key, read_placements
@@ -31,11 +27,9 @@ from bopkit.converters.trajectories.saved import PATH_FILE
 from bopkit.converters.trajectories.sources import path_files, read_camera_path
 from bopkit.errors import BopkitError
 from bopkit.geometry.arrays import Floats
-from bopkit.geometry.poses import invert
 from bopkit.labelling.decoding import read_ahead
+from bopkit.labelling.objects import PreparedObjects
 from bopkit.labelling.saving import LabelFile, lock_for
-from bopkit.model import ObjectModel
-from bopkit.registration.model import PreparedModel
 from bopkit.registration.rgbd import RgbdImage
 from bopkit.storage.executor import Progress
 from bopkit.storage.files import InputFile, list_names
@@ -43,50 +37,19 @@ from bopkit.storage.files import InputFile, list_names
 Copy = tuple[int, int]  # of a supplied instance: its object's id, and which of that object's rows in a frame it is
 
 
-class Subjects:
-    """The capture's objects, each prepared for fitting when that is first needed."""
-
-    def __init__(self, models: Sequence[ObjectModel]) -> None:
-        self.models, self.index = {model.obj_id: model for model in models}, ObjectIndex.of(models)
-        self._prepared: dict[int, PreparedModel] = {}
-        self._lock = RLock()
-
-    def named(self, name: str) -> ObjectModel:
-        return self.models[self.index.id_of(name)]
-
-    def prepared(self, name: str) -> PreparedModel:
-        model = self.named(name)
-        with self._lock:
-            if model.obj_id not in self._prepared:
-                self._prepared[model.obj_id] = PreparedModel.of(model)
-            return self._prepared[model.obj_id]
-
-    def from_file(self, name: str, matrix: Matrix) -> Floats:
-        """Turn a saved pose, which starts from the mesh file's frame, into that of the centred model."""
-        return as_transform(matrix) @ self.index.source_T_model[self.index.id_of(name)]
-
-    def for_file(self, name: str, pose: Floats) -> Matrix:
-        return as_matrix(pose @ invert(self.index.source_T_model[self.index.id_of(name)]))
-
-
 class OpenTake:
     """A sequence that is being labelled. Its frames are known by their folded stems."""
 
     def __init__(
-        self, config: Config, subjects: Subjects, sequence: RawSequence, footage: Footage, survey: DirectSurvey
+        self, config: Config, objects: PreparedObjects, sequence: RawSequence, footage: Footage, survey: DirectSurvey
     ) -> None:
-        self.config, self.subjects, self.sequence, self.footage, self._survey = (
-            config,
-            subjects,
-            sequence,
-            footage,
-            survey,
-        )
+        self.config, self.objects, self.sequence = config, objects, sequence
+        self.footage, self._survey = footage, survey
         self.stems = [frame.stem for frame in footage.frames]
         self.rows = {stem: row for row, stem in enumerate(self.stems)}
         self.has_depth = footage.has_depth
         self.table = supplied_poses(sequence.folder)
-        self._models, self._finder = list(subjects.models.values()), FrameFinder(self.stems)
+        self._models, self._finder = list(objects.models.values()), FrameFinder(self.stems)
         self.file = LabelFile(sequence.folder, self._models, [*self.stems, *footage.left_out])
         self._lock = RLock()
         self.warnings = list(footage.warnings)
@@ -102,7 +65,7 @@ class OpenTake:
 
     def is_measurable(self, name: str) -> bool:
         """Tell whether the depth is evidence of an object's pose."""
-        return self.has_depth and not self.subjects.named(name).is_transparent
+        return self.has_depth and not self.objects.named(name).is_transparent
 
     def image(self, stem: str, with_colour: bool = True) -> RgbdImage:
         return read_rgbd(self.footage, self.footage.frames[self.rows[stem]], with_colour)
@@ -111,7 +74,7 @@ class OpenTake:
         return read_ahead(self.footage, [self.footage.frames[self.rows[stem]] for stem in stems], with_colour)
 
     def key_frame(self, name: str, stem: str, cam_T_model: Floats, is_exact: bool = False) -> KeyFrame:
-        return KeyFrame(self.subjects.for_file(name, cam_T_model), is_exact, self.present().image_check(stem))
+        return KeyFrame(self.objects.for_file(name, cam_T_model), is_exact, self.present().image_check(stem))
 
     def present(self) -> PresentTake:
         """Return the sequence with its camera's path, which is read again if another `label` has saved one."""
@@ -153,19 +116,19 @@ class OpenTake:
     def key_poses(self, record: InstanceRecord | SuppliedEdit) -> dict[str, Floats]:
         """Return cam_T_model in those key frames that the sequence still has."""
         keys = ((stem, key) for stem, key in record.key_frames.items() if stem in self.rows)
-        return {stem: self.subjects.from_file(record.object, key.cam_T_model) for stem, key in keys}
+        return {stem: self.objects.from_file(record.object, key.cam_T_model) for stem, key in keys}
 
     def placed(self) -> dict[int, Floats]:
         """Return the placements of capture.toml that hold here."""
         path = None if self.table else self.present().path
-        return read_placements(self.config, self.subjects.index, self.sequence, placement_key(path)) if path else {}
+        return read_placements(self.config, self.objects.index, self.sequence, placement_key(path)) if path else {}
 
     def supplied(self) -> dict[Copy, dict[str, Floats]]:
         """Return the poses that the user's own files give, in the frames where they give any."""
         with self._lock:
             version = InputFile.at(self.table) if self.table else self.present()
             if self._supplied is None or self._supplied[0] != version:
-                index, tracks = self.subjects.index, defaultdict[Copy, dict[str, Floats]](dict)
+                index, tracks = self.objects.index, defaultdict[Copy, dict[str, Floats]](dict)
                 if self.table:
                     frames = read_supplied(
                         self.config, index, self.sequence, self.table, self.stems, self.footage.left_out

@@ -48,7 +48,7 @@ def test_five_clicks_make_a_valid_dataset(tmp_path, has_path, most):
 @pytest.mark.parametrize(("stride", "row"), [(1, 0), (3, 0), (3, 81)])  # alone, that last frame favours the half turn
 def test_a_real_video_from_one_click(shared, tmp_path, stride, row):
     reference = LabelSession(shared / "raw/mustard").take("take")
-    truth, model = reference.supplied()[1, 0], reference.subjects.prepared("mustard")
+    truth, model = reference.supplied()[1, 0], reference.objects.prepared("mustard")
     raw = shutil.copytree(shared / "raw/mustard", tmp_path / "raw", ignore=shutil.ignore_patterns("poses.csv"))
     (raw / "take").chmod(0o755)
     (raw / "take/exclude.txt").write_text("\n".join(set(truth) - set(reference.stems[::stride])))
@@ -116,7 +116,7 @@ def test_a_smaller_mesh_is_not_saved_on_a_real_object(shared, tmp_path):
 def test_an_object_that_leaves_a_hole_in_the_depth_does_not_rest_there(labelled):
     """That is what a sensor shows if all that was behind the object is out of its range."""
     session = LabelSession(labelled)
-    model = session.take("table").subjects.prepared("bracket")
+    model = session.take("table").objects.prepared("bracket")
     for frame in range(8, 12):
         image = session.image("table", str(frame))
         is_free = model.rendered(centred_pose(SMALL, 0, frame), image.camera).within(image.camera.window) == 0
@@ -139,7 +139,7 @@ def test_a_run_that_was_cut_short_is_made_up_for(bare):
 
 def test_a_fit_in_the_clicked_frame_alone_is_contradicted(bare):
     take = LabelSession(bare).take("table")
-    model, truth = take.subjects.prepared("bracket"), centred_pose(SMALL, 0, 0)
+    model, truth = take.objects.prepared("bracket"), centred_pose(SMALL, 0, 0)
     found = Proposal(truth, fit_of(model, take.image("0"), truth), explained_share=0.7, evidence_mm2=1)
     for shift_mm, is_contradicted in ((0, False), (5, True)):
         poses = (rigid(translation=(0, -shift_mm, -shift_mm)) @ centred_pose(SMALL, 0, frame) for frame in range(12))

@@ -206,7 +206,7 @@ def test_point_pairs_in_two_frames_label_a_take_of_colour_alone(tmp_path):
     take = write_capture(tmp_path / "raw", TableTake.of(8, arc_deg=50), False)
     shutil.rmtree(tmp_path / "raw/table/depth")
     session = LabelSession(tmp_path / "raw")
-    points_mm = session.take("table").subjects.prepared("bracket").extremes_mm.astype(float)
+    points_mm = session.take("table").objects.prepared("bracket").extremes_mm.astype(float)
     for frame in (0, 7):
         pixels = session.image("table", "0").camera.project(transform_points(centred_pose(take, 0, frame), points_mm))
         pose = pose_from_pairs(points_mm, pixels.round(), take.camera).cam_T_model

@@ -23,9 +23,9 @@ from bopkit.storage.output import claim_output, require_folder
 from bopkit.store.opening import holds_tars, open_dataset
 from bopkit.writing.dataset import write_dataset
 from bopkit.writing.last_check import check_and_note
-from bopkit.writing.lighter import lightened
 from bopkit.writing.pull.archives.catalogue import find_archives
 from bopkit.writing.pull.archives.sources import offer_of
+from bopkit.writing.stride_and_jpeg import with_stride_and_jpeg
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +83,7 @@ def convert(
     require_live_links(raw, set(list_folders(raw)) - {"models", *subset.splits} if subset.splits else ())
 
     def read(survey: Survey) -> Capture:
-        capture = lightened(read_capture(raw, survey, options, subset, as_list(fixes)), options)
+        capture = with_stride_and_jpeg(read_capture(raw, survey, options, subset, as_list(fixes)), options)
         return without_board(capture, survey, raw) if remove_board else capture
 
     return _write_checked(read, [raw], Path(out), Executor(workers, progress, scheduler), jpeg)

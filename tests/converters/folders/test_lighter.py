@@ -11,7 +11,7 @@ from bopkit.converters.survey import ImageCache
 from bopkit.labels.pinhole_version import with_jpeg
 from bopkit.model import Options
 from bopkit.storage.digest import digest
-from bopkit.writing.lighter import lightened
+from bopkit.writing.stride_and_jpeg import with_stride_and_jpeg
 from tests.converters.folders.reading import read
 from tests.converters.test_import import LAYOUTS, write
 from tests.support import read_json, run_cli, tree_hashes
@@ -55,7 +55,7 @@ def test_stride_and_jpeg_then_the_whole_and_a_named_merge(tmp_path):
 def test_every_layout(layout, tmp_path):
     write(layout, tmp_path)
     options = Options(jpeg=True, stride=2, settling_check=False)
-    capture = lightened(read_capture(tmp_path, PlainSurvey(), options, Subset(stride=2), ()), options)
+    capture = with_stride_and_jpeg(read_capture(tmp_path, PlainSurvey(), options, Subset(stride=2), ()), options)
     frames = [frame for take in capture.takes for scene in take() for frame in scene.frames]
     first, last = sorted({frame.im_id for frame in frames})
     assert last - first == 2 and {frame.images["rgb"].suffix for frame in frames} == {".jpg"}

@@ -7,7 +7,7 @@ from bopkit.labels.pinhole_version import with_jpeg
 from bopkit.model import Capture, Options, Scene, Take
 
 
-def lightened(capture: Capture, options: Options) -> Capture:
+def with_stride_and_jpeg(capture: Capture, options: Options) -> Capture:
     stride = 1 if capture.is_strided else options.stride
     if stride == 1 and not options.jpeg:
         return capture

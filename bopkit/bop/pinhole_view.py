@@ -15,7 +15,7 @@ from bopkit.geometry.masks import Mask, Window
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PinholeView(View):
-    """It has no files, so `images` only names them, as in a tar."""
+    """A fisheye view's pinhole version. It has no files, so `images` only names them, as in a tar."""
 
     fisheye: View
     lens: Fisheye

@@ -129,7 +129,10 @@ class RealSense:
         return np.array(self._align.process(frames).get_depth_frame().get_data())
 
     def _next(self, kind: str, pick: Callable[[Any], Any]) -> tuple[Any, Any]:
-        """The pipeline repeats the image of a stream that is slower than the other."""
+        """Wait for a new image of one stream.
+
+        The pipeline repeats the image of a stream that is slower than the other.
+        """
         for _ in range(_MOST_STALE):
             frames = self._pipeline.wait_for_frames(_SILENCE_MS)
             if (frame := pick(frames)) and frame.get_frame_number() != self._numbers.get(kind):

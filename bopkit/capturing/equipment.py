@@ -99,7 +99,10 @@ class TurntableNote(msgspec.Struct, frozen=True):
 
 
 class Turntable:
-    """A command with {degrees} goes to that angle. Any other turns by one step, so its turns have to be counted."""
+    """Brings the table to each pose.
+
+    A command with {degrees} goes to that angle. Any other turns by one step, so its turns have to be counted.
+    """
 
     def __init__(
         self, command: DeviceCommand | None, start_deg: float, step_deg: float, note: Path, has_poses: bool

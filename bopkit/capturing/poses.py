@@ -17,7 +17,10 @@ STATE = ".sweep-capture"
 
 
 class PoseFolder:
-    """A pose's images gather in a hidden folder. One rename declares it whole, and then they move to their places."""
+    """Adds whole poses to a sequence's folder.
+
+    A pose's images gather in a hidden folder. One rename declares it whole, and then they move to their places.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._growing, self._whole = path, path / STATE / "growing", path / STATE / "whole"

@@ -27,7 +27,10 @@ def manual_shot(camera: RealSense, exposure: int, gain: int) -> Array:
 
 
 def auto_shot(camera: RealSense, start_exposure: int, start_gain: int) -> Array:
-    """The colour sensor does not report what auto-exposure has chosen, so only the picture tells when it has ended."""
+    """Take an image under auto-exposure, which starts from this setting.
+
+    The colour sensor does not report what auto-exposure has chosen, so only the picture tells when it has ended.
+    """
     manual_shot(camera, start_exposure, start_gain)
     camera.set_auto()
     _confirmed(camera, "auto-exposure", lambda frame: bool(frame.is_auto))

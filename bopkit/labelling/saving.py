@@ -30,7 +30,10 @@ def lock_for(folder: Path, name: str) -> BaseFileLock:
 
 
 class LabelFile:
-    """Each change is made under a lock to what the file holds at that moment, and replaces the file whole."""
+    """A sequence's instances.json.
+
+    Each change is made under a lock to what the file holds at that moment, and replaces the file whole.
+    """
 
     def __init__(self, folder: Path, models: Sequence[ObjectModel], stems: Sequence[str]) -> None:
         self._folder, self._models, self._stems = folder, models, stems

@@ -66,7 +66,7 @@ class _Described(NamedTuple):
 
 
 def sum_up(store: Store, measures: Iterable[StreamMeasure]) -> DatasetStatistics:
-    """The `store` tells each scene's sequence and conditions."""
+    """Add up a dataset's statistics. The `store` tells each scene's sequence and conditions."""
     measures = sorted(measures, key=lambda measure: (measure.split, measure.scene_id, measure.sensor))
     parts = []
     for (name, scene_id), of_scene in _grouped(measures, lambda measure: (measure.split, measure.scene_id)).items():

@@ -129,7 +129,7 @@ def _require_current(config: Config, sequence: RawSequence, labels: SequenceLabe
 def _require_named_objects(
     config: Config, objects: ObjectIndex, sequence: RawSequence, labels: SequenceLabels, placed: Collection[int]
 ) -> None:
-    """An object that is in the picture but has no pose would be learnt as background."""
+    """Refuse a sequence that shows an object without a pose, which would be learnt as background."""
     labelled = {record.object for record in labels.instances}.union(objects.names[obj_id] for obj_id in placed)
     named = (objects.names[obj_id] for obj_id in named_objects(config, objects, sequence))
     if lacking := [name for name in named if name not in labelled]:
@@ -261,7 +261,7 @@ def apply_edits(
 
 
 def _leave_out_gaps(posed: SequencePoses, source: Path, stems: Sequence[str], lens: Lens, objects: ObjectIndex) -> None:
-    """An object that is in the picture but has no pose would be learnt as background."""
+    """Drop the frames in which an object has no pose, since it would be learnt as background."""
     frames = {stem: posed.instances[stem] for stem in stems if stem in posed.instances}
     for obj_id, lost in unlabelled_frames(frames, lens.camera, posed.absences).items():
         name, is_table = objects.names[obj_id], source.name.lower() == POSES_FILE

@@ -61,7 +61,10 @@ def read_intrinsics(file: Path) -> list[StatedIntrinsics]:
 
 
 def _parse_yaml(text: str, file: Path) -> Any:
-    """OpenCV's first line is no YAML. The base loader passes over its tags, and leaves every value as text."""
+    """Parse YAML.
+
+    OpenCV's first line is no YAML. The base loader passes over its tags, and leaves every value as text.
+    """
     text = re.sub(r"\A\s*%YAML.*", "", text)
     try:
         if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
@@ -72,7 +75,10 @@ def _parse_yaml(text: str, file: Path) -> Any:
 
 
 def _cameras(node: Any, outer: Mapping[str, Any], place: tuple[str, ...], file: Path) -> Iterator[StatedIntrinsics]:
-    """`outer` has the entries beside those that lead here, where a camera's size and distortion may be."""
+    """Yield the cameras in a part of a document.
+
+    `outer` has the entries beside those that lead here, where a camera's size and distortion may be.
+    """
     if not isinstance(node, dict) or len(place) > _DEEPEST:
         return
     entries = {re.sub(r"^camera1?\.|[^a-z0-9]", "", key.lower()): value for key, value in node.items()}
@@ -123,7 +129,10 @@ def _pinhole(numbers: Floats, file: Path) -> tuple[float, float, float, float]:
 
 
 def _distortion(entries: Mapping[str, Any], file: Path) -> tuple[float, ...]:
-    """Whatever looks like a distortion has to be understood, since passing over it would shift every label."""
+    """Read a camera's distortion.
+
+    Whatever looks like a distortion has to be understood, since passing over it would shift every label.
+    """
     listed = {key: value for key, value in entries.items() if _DISTORTION.fullmatch(key) and not _MODEL.fullmatch(key)}
     named = [entries, *(value for value in listed.values() if isinstance(value, dict) and "data" not in value)]
     found = [np.array([_first(part, (key,)) or 0 for key in _COEFFICIENTS]) for part in named]

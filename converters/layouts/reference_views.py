@@ -37,7 +37,10 @@ def _files(folder: Path) -> SequenceFiles:
 
 
 def _check(settings: Settings, sequences: Sequence[RawSequence]) -> str:
-    """People fill cam_in_ob/ with the opposite matrices too. A mesh made from those cannot tell, but the views can."""
+    """Refuse matrices that run the other way.
+
+    People fill cam_in_ob/ with the opposite matrices too. A mesh made from those cannot tell, but the views can.
+    """
     for sequence in sequences:
         files = _files(sequence.folder)
         stems = sorted(files.poses.keys() & files.depths.keys() & files.masks.keys())

@@ -119,7 +119,10 @@ def _text_cameras(file: Path) -> Iterator[tuple[int, StoredCamera]]:
 
 
 def _text_images(file: Path) -> Iterator[_RegisteredImage]:
-    """Each image has a second line with its points. That may be empty, and scripts often leave it out."""
+    """Yield the images of images.txt.
+
+    Each image has a second line with its points. That may be empty, and scripts often leave it out.
+    """
     with open_text(file, MAX_WHOLE_GB) as text:
         may_be_points = False
         for number, line in enumerate(text, 1):

@@ -76,7 +76,7 @@ def _completed(config: Config, sequence: RawSequence, stored: StoredFootage) -> 
 
 
 def _camera_of(cameras: StoredCamera | Mapping[str, StoredCamera] | None, stem: str) -> StoredCamera | None:
-    """A frame that the tool could not place has no camera of its own, and gets the first."""
+    """Return a frame's camera. A frame that the tool could not place has no camera of its own, and gets the first."""
     return cameras.get(stem) or next(iter(cameras.values()), None) if isinstance(cameras, Mapping) else cameras
 
 

@@ -53,7 +53,7 @@ def read_camera(file: Path) -> StoredCamera:
 
 
 def find_logs(folder: Path) -> list[Path]:
-    """Open3D's reconstruction system leaves its result in scene/."""
+    """Find the trajectories. Open3D's reconstruction system leaves its result in scene/."""
     files = [folder / name for name in list_names(folder) if name.lower().endswith(".log")]
     files += [folder / "scene/trajectory.log"]
     return [file for file in files if first_widths(file, len(_ROW_WIDTHS)) == _ROW_WIDTHS]

@@ -77,7 +77,10 @@ def _read_metadata(holder: Path) -> _Metadata:
 
 
 def _find_path(folder: Path) -> list[Path]:
-    """The front camera is not tracked, and then every frame has the same pose."""
+    """Find the file with the path, if there is one.
+
+    The front camera is not tracked, and then every frame has the same pose.
+    """
     holder = _holder(folder)
     poses = _read_metadata(holder).poses if holder else []
     return [holder] if holder and (len(poses) == 1 or len(set(poses)) > 1) else []

@@ -87,7 +87,10 @@ def _metres(source: PackedFile) -> Array:
 
 
 def depth_shape(source: PackedFile, colour_shape: tuple[int, int]) -> tuple[int, int]:
-    """A depth file does not state its size, but has the aspect ratio of its colour image."""
+    """Work out a depth image's height and width.
+
+    A depth file does not state its size, but has the aspect ratio of its colour image.
+    """
     shrink = (len(_metres(source)) / (colour_shape[0] * colour_shape[1])) ** 0.5
     return max(1, round(colour_shape[0] * shrink)), max(1, round(colour_shape[1] * shrink))
 

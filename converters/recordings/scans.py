@@ -26,7 +26,7 @@ _INTRINSICS_FILE = "camera-intrinsics.txt"
 
 
 def _read_matrices(paths: Mapping[str, str]) -> StoredPath:
-    """A frame in which tracking was lost has a matrix of -inf."""
+    """Read the poses of the frames that have one. A frame in which tracking was lost has a matrix of -inf."""
     matrices = {stem: read_numbers(path, (16,)).reshape(4, 4) for stem, path in paths.items()}
     poses = {
         stem: checked_pose(pose, 1.0, paths[stem]) for stem, pose in matrices.items() if not np.isneginf(pose).any()

@@ -29,12 +29,15 @@ _INTRINSICS = ("fx", "fy", "cx", "cy")
 
 
 def find_odometry(folder: Path) -> list[Path | None]:
-    """Other programs write an odometry.csv too, in other axes."""
+    """Find odometry.csv beside the app's camera matrix. Other programs write that name too, in other axes."""
     return [child(folder, _ODOMETRY)] if child(folder, _MATRIX) else []
 
 
 def _entries(folder: Path) -> list[Path | None]:
-    """Frames that were taken out of the video are one's own images, which only get their path from here."""
+    """List the recording's files.
+
+    Frames that were taken out of the video are one's own images, which only get their path from here.
+    """
     odometry, matrix, movie = (child(folder, name) for name in (_ODOMETRY, _MATRIX, _VIDEO))
     is_recording = odometry and matrix and (movie or not find_camera_files(folder).has_colour)
     return [odometry, matrix, movie, child(folder, "depth")] if is_recording else []
@@ -52,7 +55,10 @@ def read_path(file: Path) -> StoredPath:
 
 
 def read_cameras(odometry: Path, matrix: Path) -> StoredCamera | dict[str, StoredCamera]:
-    """The focus moves, but older versions of the app keep only the last frame's intrinsics."""
+    """Read each frame's camera, or one for all.
+
+    The focus moves, but older versions of the app keep only the last frame's intrinsics.
+    """
     table, stems = _read_odometry(odometry)
     if not table.has(_INTRINSICS):
         return StoredCamera.of(matrix, read_numbers(matrix, (9,)))

@@ -86,7 +86,7 @@ def _read_footage(config: Config, sequence: RawSequence, survey: Survey) -> Stor
 
 
 def find_trajectories(folder: Path) -> list[Path]:
-    """Other tables have eight columns too, so the name has to fit as well."""
+    """Find the files in TUM's format. Other tables have eight columns too, so the name has to fit as well."""
     names = [name for name in list_names(folder) if name.lower().endswith((".txt", ".tum"))]
     files = [folder / name for name in names if any(word in name.lower() for word in _WORDS)]
     return [file for file in files if first_widths(file, 1) == [len(_COLUMNS.split())]]

@@ -97,7 +97,7 @@ def _listed_files(metadata: Path) -> list[str]:
 
 @cache
 def _unpack(file: InputFile) -> tuple[TemporaryDirectory[str], str]:
-    """zstd cannot be read at random. The copy lasts as long as this process."""
+    """Unpack a file to a temporary folder. zstd cannot be read at random. The copy lasts as long as this process."""
     folder = TemporaryDirectory(prefix="bopkit-bag-", ignore_cleanup_errors=True)
     path = os.path.join(folder.name, Path(file.path).stem)
     try:

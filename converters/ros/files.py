@@ -48,7 +48,10 @@ def _own_files(folder: Path) -> list[Path]:
 
 
 def is_realsense_db3(path: str) -> bool:
-    """The RealSense SDK writes ROS 2's container too, but with topics of its own, and never a metadata.yaml."""
+    """Tell whether the RealSense SDK wrote a file.
+
+    The RealSense SDK writes ROS 2's container too, but with topics of its own, and never a metadata.yaml.
+    """
     if not path.lower().endswith(".db3"):
         return False
     try:

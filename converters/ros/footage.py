@@ -31,7 +31,7 @@ _SAME_VIEW_PX = 0.51  # drivers scale the centre with and without the half pixel
 
 
 def bag_files(folder: Path) -> list[Path]:
-    """Images that were taken out of a bag go before it."""
+    """List the files of a sequence's bag, unless the folder also has images, which go first."""
     files = storage_files(folder)
     return [] if files and find_camera_files(folder).has_colour else files
 
@@ -115,7 +115,7 @@ def _find_extrinsics(request: tuple[Bag, RosSection, CameraTopics, CameraTopics]
 
 
 def _read(config: Config, sequence: RawSequence, contents: BagContents, colour_T_depth: Floats | None) -> Footage:
-    """A frame's stem and id are its position among all the colour images, from 0."""
+    """Make the footage. A frame's stem and id are its position among all the colour images, from 0."""
     (colour, depth, unused), path = contents.topics, contents.path
     colours = listed_images(contents.request, contents.listed, colour.image, 1.0)
     hint = "[ros.rgb] and [ros.depth] in capture.toml choose the topics"
@@ -137,7 +137,7 @@ def _read(config: Config, sequence: RawSequence, contents: BagContents, colour_T
 
 
 def _is_stamped(images: Sequence[ListedImage]) -> bool:
-    """A node that fills in no stamps leaves them all at zero."""
+    """Tell whether the images have times. A node that fills in no stamps leaves them all at zero."""
     return len(images) < 2 or images[0].stamp_ns != images[-1].stamp_ns
 
 
@@ -176,7 +176,10 @@ def _with_depth(
 
 
 def _is_same_view(contents: BagContents, depth: Lens) -> bool:
-    """Depth that the driver has aligned is kept as it is, even if capture.toml has a better calibration."""
+    """Tell whether depth has the colour camera's own lens.
+
+    Depth that the driver has aligned is kept as it is, even if capture.toml has a better calibration.
+    """
     colour = contents.topics.colour
     if colour.first_info is None:
         return True

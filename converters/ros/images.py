@@ -24,7 +24,10 @@ def is_compressed(message: Any) -> bool:
 
 
 def encoding_of(message: Any) -> str:
-    """A compressed image's format is like "16UC1; compressedDepth png", or only "jpeg", which names none."""
+    """Return a message's encoding, in lower case.
+
+    A compressed image's format is like "16UC1; compressedDepth png", or only "jpeg", which names none.
+    """
     if not is_compressed(message):
         return str(message.encoding).lower()
     encoding, separator, _ = message.format.lower().partition(";")

@@ -21,7 +21,10 @@ _HINT = "Calibrate the camera. For the colour camera, [camera] in capture.toml r
 
 
 def is_rectified(info: CameraInfo, topics: CameraTopics) -> bool:
-    """Raw images go with k and d, and rectified ones with r and p. Only the topic's name tells which they are."""
+    """Tell whether a topic is rectified.
+
+    Raw images go with k and d, and rectified ones with r and p. Only the topic's name tells which they are.
+    """
     name, section = topics.image.lower(), topics.section
     if not any(info.p):
         return False
@@ -58,7 +61,10 @@ def lens_of(info: CameraInfo, topics: CameraTopics, shape: tuple[int, int], path
 
 
 def image_T_optical(topics: CameraTopics) -> Floats:
-    """Rectifying turns the view away from the optical frame. A frame that the user names is the view's own."""
+    """Return the turn from a camera's optical frame to its images'.
+
+    Rectifying turns the view away from the optical frame. A frame that the user names is the view's own.
+    """
     if (info := topics.first_info) is None or "frame" in topics.section.values:
         return np.eye(4)
     if info.projection[:, 3].any():  # drivers differ in which camera's frame they put in the header

@@ -56,7 +56,10 @@ def read_tf_path(config: Config, folder: Path, footage: Footage, survey: Survey)
 
 
 def fixed_frame(tree: FrameTree, ros: RosSection, colour: CameraTopics) -> str | None:
-    """The root of the camera's tree stands still. So do map and odom, which differ by the localiser's corrections."""
+    """Choose the frame in which the objects rest.
+
+    The root of the camera's tree stands still. So do map and odom, which differ by the localiser's corrections.
+    """
     chain = tree.ancestors(colour.section.named("frame", tree.frames) or colour.frame)
     worlds: list[str] = []
     has_moved = False  # since the camera, or the last of the worlds

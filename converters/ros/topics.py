@@ -156,14 +156,17 @@ def _may_be(first: TopicOutline, encodings: Collection[str], unfit_method: str) 
 
 
 def _looks_like_depth(topic: str, first: TopicOutline) -> bool:
-    """Infrared images and maps of confidence come in depth's encodings too."""
+    """Tell by its name and encoding whether a topic is depth.
+
+    Infrared images and maps of confidence come in depth's encodings too.
+    """
     if _NOT_DEPTH.search(name := topic.lower()):
         return False
     return "depth" in name or first.encoding in ("16uc1", "32fc1")
 
 
 def _with_info(outline: Mapping[str, TopicOutline], image: str, section: RosSection) -> CameraTopics:
-    """By ROS's convention it lies beside the images. Otherwise it is known by its frame."""
+    """Find the CameraInfo of an image topic: beside it, as is usual in ROS, or else by its frame."""
     infos, frame = [topic for topic, first in outline.items() if first.encoding is None], outline[image].frame
     beside = posixpath.join(posixpath.dirname(_TRANSPORT.sub("", image)), "camera_info")
     likely = [topic for topic in infos if outline[topic].frame == frame]

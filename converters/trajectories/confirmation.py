@@ -57,7 +57,10 @@ def confirmed(config: Config, path: CameraPath, footage: Footage, survey: Survey
 
 
 def _far_better(evidence: PathEvidence) -> ConventionFit | None:
-    """Another reading has to explain a real motion, since a path that is shrunk to nothing fits any still camera."""
+    """Return the reading that fits far better than the declared one, if any does.
+
+    Another reading has to explain a real motion, since a path that is shrunk to nothing fits any still camera.
+    """
     declared = evidence.fits[0]
     best = min(evidence.fits, key=lambda fit: fit.misfit)
     wins = best.misfit < min(declared.misfit - _FAR_BETTER, evidence.still_misfit - CLEARLY_BETTER)

@@ -83,7 +83,10 @@ def _around(box: Window, shape: tuple[int, int]) -> Window:
 
 
 def _judged(found: Bools, rendered: Mask, crop: Window) -> SamAnswer:
-    """Only what lies outside the render counts against a mask, since a hand may hide any part of the inside."""
+    """Cut the model's mask to the render, or reject it.
+
+    Only what lies outside the render counts against a mask, since a hand may hide any part of the inside.
+    """
     import cv2
 
     inside = rendered.pixels()[crop.slices]

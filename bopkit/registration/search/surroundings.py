@@ -29,7 +29,7 @@ _BACKDROP_WEIGHT, _STRANGER_WEIGHT = 0.1, 0.4
 
 @dataclass(frozen=True, slots=True)
 class Surroundings:
-    """Its arrays have the shape of `image`, whose pixels are square."""
+    """The place of a click. Its arrays have the shape of `image`, whose pixels are square."""
 
     image: RgbdImage
     points_mm: Floats  # (H, W, 3), and zero where nothing was measured

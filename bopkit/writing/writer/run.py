@@ -180,7 +180,10 @@ class Writer:
         return FrameSpool(self._output.scratch, self._jpeg)
 
     def _store_encoded(self, most_waiting: int) -> None:
-        """A frame that fails stays first in the queue, so that no dataset is completed without it."""
+        """Move encoded frames to the spool until only so many wait.
+
+        A frame that fails stays first in the queue, so that no dataset is completed without it.
+        """
         while len(self._waiting) > most_waiting:
             split, scene_id, encoding = self._waiting[0]
             self._spool().append(split, scene_id, encoding.result())

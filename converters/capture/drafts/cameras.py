@@ -37,7 +37,10 @@ class _CameraLines(NamedTuple):
 
 
 def draft_cameras(raw: Path, sequences: Sequence[SequenceNeeds]) -> str:
-    """One section serves all sequences only if they agree. It would overrule a recording's own camera too."""
+    """Draft the sections of all cameras.
+
+    One section serves all sequences only if they agree. It would overrule a recording's own camera too.
+    """
     drafts = {each.folder.name: _of_sequence(raw, each) for each in sequences if each.asks_camera}
     shared = {sensor: lines for cameras in drafts.values() for sensor, lines in cameras.items()}
     is_alike = all(cameras.items() <= shared.items() for cameras in drafts.values())
@@ -84,7 +87,10 @@ def _depth_lines(colour: tuple[int, int], depth: tuple[int, int]) -> str:
 def _intrinsics_lines(
     nearest_first: Sequence[Calibrations], sensor: str, sensors: Sequence[str], shape: tuple[int, int] | None
 ) -> str:
-    """A sequence's own file goes before the capture's, even if it cannot be read."""
+    """Copy the intrinsics from the nearest file, or ask for them.
+
+    A sequence's own file goes before the capture's, even if it cannot be read.
+    """
     for found in nearest_first:
         stated = found.of_camera(sensor, sensors)
         pinholes, distortions = {each.pinhole for each in stated}, {each.distortion for each in stated} - {()}

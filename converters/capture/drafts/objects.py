@@ -52,7 +52,7 @@ def find_objects(raw: Path, sequences: Collection[Path]) -> list[FoundObject]:
 
 
 def _content(mesh: Path) -> bytes:
-    """Boxes may differ only in their print."""
+    """Digest a mesh with its texture, since two boxes may differ only in their print."""
     textures = sorted(path for path in mesh.parent.iterdir() if path.suffix.lower() in (".png", ".jpg"))
     return b"".join(sha256(path.read_bytes()).digest() for path in (mesh, *textures[:1]))
 
@@ -83,7 +83,10 @@ def _is_scenery(path: Path) -> bool:
 
 
 def _names(raw: Path, meshes: Sequence[Path], homes: Sequence[Path]) -> list[str]:
-    """Scanners call every mesh "textured.obj", in a folder that is named after the object."""
+    """Name each mesh uniquely, after its file or a folder.
+
+    Scanners call every mesh "textured.obj", in a folder that is named after the object.
+    """
     options = [[path.stem for path in meshes], [path.parent.name for path in meshes], [path.name for path in homes]]
     counts = [Counter(map(fold, names)) for names in options]
     return [

@@ -73,7 +73,10 @@ def _open_sequence(settings: Settings, folder: Path) -> ShotReader:
 def _read_shot(
     cameras: Mapping[str, Pinhole], body_T_models: Mapping[str, Floats], mm_per_unit: float, path: str, sensor: str
 ) -> Shot:
-    """Its quaternion and location have OpenCV's axes already. pose_transform has Unreal's, which mirror."""
+    """Read one frame's file.
+
+    Its quaternion and location have OpenCV's axes already. pose_transform has Unreal's, which mirror.
+    """
     if sensor not in cameras and len(cameras) != 1:
         raise DataError(f"{_CAMERAS} has no camera of this file's name", "Name it like 000000.left.json.", path)
     objects = read_typed(path, _NddsFrame, _HINT).objects

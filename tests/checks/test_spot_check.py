@@ -107,7 +107,9 @@ def test_work_resumes_and_two_people_lose_no_click(tmp_path):
     assert {each.keypoint: pixel for each, pixel in one.answers.items()} == {"renamed": (1, 2)}
 
 
-@pytest.mark.parametrize("pixel, cause", [((320, 5), "outside"), ((1, np.nan), "2 numbers"), ("12", "2 numbers")])
+@pytest.mark.parametrize(
+    "pixel, cause", [((320, 5), "outside"), ((1, np.nan), "finite numbers"), ("12", "numbers of the shape")]
+)
 def test_a_bad_click_saves_nothing(tmp_path, pixel, cause):
     check = bopkit.SpotCheck(write_boxes(tmp_path, frames=1))
     with pytest.raises(bopkit.BopkitError, match=cause):

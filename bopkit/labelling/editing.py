@@ -22,7 +22,10 @@ from bopkit.registration.icp import snap_to_depth
 
 
 class TakeEditor:
-    """The methods that change an instance return its id, which is new if a supplied placement was taken over."""
+    """Changes one take.
+
+    The methods that change an instance return its id, which is new if a supplied placement was taken over.
+    """
 
     def __init__(self, watch: TakeWatch) -> None:
         self.watch, self.take, self._file = watch, watch.take, watch.take.file

@@ -27,7 +27,10 @@ def is_hit(model: PreparedModel, image: RgbdImage, cam_T_model: Floats, click_px
 
 
 def share_a_place(model: PreparedModel, first: Floats, second: Floats) -> bool:
-    """Two solid copies cannot come nearer to each other than they are thick, however they are turned."""
+    """Tell whether two poses must be of one instance.
+
+    Two solid copies cannot come nearer to each other than they are thick, however they are turned.
+    """
     thickness_mm = np.ptp(model.samples.points_mm @ model.samples.directions.T, axis=0).min()
     return bool(np.linalg.norm(model.centre_in(first) - model.centre_in(second)) < thickness_mm / 2)
 

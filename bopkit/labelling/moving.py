@@ -77,7 +77,7 @@ def _tracker(take: OpenTake, record: InstanceRecord, stem: str) -> ObjectTracker
 
 
 def _key_label(take: OpenTake, record: InstanceRecord, stem: str) -> FrameLabel:
-    """The user has seen the pose on the image, so it stands unless the depth contradicts it."""
+    """Label a key frame. The user has seen the pose on the image, so it stands unless the depth contradicts it."""
     matrix, label = record.key_frames[stem].cam_T_model, FrameLabel()
     if take.is_measurable(record.object):
         cam_T_model = take.objects.from_file(record.object, matrix)

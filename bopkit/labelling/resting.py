@@ -138,7 +138,10 @@ def _resting_fit(model: PreparedModel, image: RgbdImage, cam_T_model: Floats) ->
 
 
 def _labels(fits: Mapping[str, PoseFit]) -> dict[str, FrameLabel]:
-    """Once its place was seen empty, an object may be anywhere until it is seen there again, and since it last was."""
+    """Label the frames of a resting instance.
+
+    Once its place was seen empty, an object may be anywhere until it is seen there again, and since it last was.
+    """
     labels = {}
     for _, run in groupby(fits, lambda stem: fits[stem].verdict == "good"):
         stems = list(run)

@@ -81,7 +81,10 @@ class FrameTree:
         return self.ancestors(first)[-1] == self.ancestors(second)[-1]
 
     def optical_frame(self, topics: CameraTopics) -> str:
-        """A header should name the optical frame, but simulators often give the body's, which has x forward."""
+        """Choose a camera's optical frame.
+
+        A header should name the optical frame, but simulators often give the body's, which has x forward.
+        """
         if named := topics.section.named("frame", self.frames):
             return named
         frame = topics.frame

@@ -100,5 +100,8 @@ def _are_counts(numbers: Floats) -> bool:
 
 
 def _in_seconds(times: Floats) -> Floats:
-    """Times since 1970 are also written in thousandths of a second, and finer. Their size tells which."""
+    """Bring times to seconds.
+
+    Times since 1970 are also written in thousandths of a second, and finer. Their size tells which.
+    """
     return times / 1000.0 ** int(np.log10(max(np.abs(times).max() / _LEAST_TIMESTAMP, 1)) // 3)

@@ -18,9 +18,14 @@ class StagedGroup(TyperGroup):
 
 
 class CommandWithExamples(TyperCommand):
-    """Ends its help with the lines of its epilog, which are not wrapped, so that they can be pasted."""
+    """Ends its help with the examples in its epilog, which are not wrapped, so that they can be pasted."""
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        lines = (self.epilog or "").splitlines()
+        lines = (self.epilog or "").splitlines()[1:-1]  # without the fences
         with formatter.section("Examples" if len(lines) > 1 else "Example"):
             formatter.write("".join(f"  {line}\n" for line in lines))
+
+
+def examples_epilog(name: str, examples: list[str]) -> str:
+    """Write a command's examples as a Markdown code block, which the manual's page of commands shows as it is."""
+    return "\n".join(["```sh", *(f"bopkit {name} {example}".rstrip() for example in examples), "```"])

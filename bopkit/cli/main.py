@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from bopkit.cli.commands import STAGES
-from bopkit.cli.help import CommandWithExamples, StagedGroup
+from bopkit.cli.help import CommandWithExamples, StagedGroup, examples_epilog
 from bopkit.errors import BopkitError
 from bopkit.version import VERSION
 
@@ -26,7 +26,7 @@ app = typer.Typer(cls=StagedGroup, no_args_is_help=True, rich_markup_mode=None, 
 for stage, commands in STAGES.items():
     for function, (summary, examples) in commands.items():
         name = function.__name__.replace("_", "-")
-        epilog = "\n".join(f"bopkit {name} {example}".rstrip() for example in examples)
+        epilog = examples_epilog(name, examples)
         app.command(name, cls=CommandWithExamples, rich_help_panel=stage, short_help=summary, epilog=epilog)(function)
 
 

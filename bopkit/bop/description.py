@@ -43,6 +43,11 @@ class ObjectEntry(Struct, frozen=True):
     shift_mm: tuple[int | float, int | float, int | float] | None = None
 
 
+def reference_brightness(levels: Iterable[int]) -> int:
+    """Choose the light that is nearest to `REFERENCE_BRIGHTNESS`, and of two the dimmer."""
+    return min(levels, key=lambda level: (abs(level - REFERENCE_BRIGHTNESS), level))
+
+
 class CardTexts(Struct, frozen=True):
     """What only a dataset's authors can say on its card. An empty value has not been stated."""
 

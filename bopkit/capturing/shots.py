@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bopkit.bop.description import REFERENCE_BRIGHTNESS
+from bopkit.bop.description import reference_brightness
 from bopkit.codecs.text import read_table
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.sequences import SEQUENCES_FILE, row_name
@@ -46,7 +46,7 @@ def plan_shots(config: Config, sequence: str) -> list[LightShots]:
     # `convert` averages whichever shots it finds, so every light gets the same ones.
     automatic = in_order([*auto_shots(grids), *named]) or (AUTO,)
     levels = sorted({level for grid in grids for level in grid.brightness})
-    reference = min(levels, key=lambda level: abs(level - REFERENCE_BRIGHTNESS))  # where the board is sought, in AE
+    reference = reference_brightness(levels)  # where the board is sought, in AE
     plan = []
     for level in levels:
         lit = [grid for grid in grids if level in grid.brightness]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from bopkit.bop.description import REFERENCE_BRIGHTNESS
+from bopkit.bop.description import reference_brightness
 from bopkit.converters.formats.images import COLOUR_SUFFIXES, DEPTH_SUFFIXES
 from bopkit.converters.listing import files_by_stem
 from bopkit.converters.rigs.sweep.grids import DEPTH_MODES, Combination, Grid, auto_shots, in_order, scene_numbers
@@ -65,7 +65,7 @@ def _largest_block(
     levels: Sequence[int], values: Sequence[Value], is_whole: Callable[[int, Value], bool]
 ) -> tuple[tuple[int, ...], tuple[Value, ...]]:
     """Keep the values that are whole under the usual light, and the lights under which all of those are."""
-    usual = min(levels, key=lambda level: abs(level - REFERENCE_BRIGHTNESS))
+    usual = reference_brightness(levels)
     kept = tuple(value for value in values if is_whole(usual, value))
     return tuple(level for level in levels if all(is_whole(level, value) for value in kept)), kept
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from bopkit.bop.description import REFERENCE_BRIGHTNESS
+from bopkit.bop.description import REFERENCE_BRIGHTNESS, reference_brightness
 from bopkit.converters.capture.config import Config, require_config
 from bopkit.converters.capture.drafts import RigDraft, draft_camera_rig
 from bopkit.converters.capture.exclusions import EXCLUDE_FILE, read_excluded, stepped_over
@@ -202,7 +202,7 @@ def _found_grids(sequences: Sequence[RawSequence], folders: Sequence[SweepFolder
 
 def _reference(sweep: SweepSequence, depth_mode: int | None) -> Combination:
     levels = sorted({brightness for brightness, _ in sweep.folders.colours}) or [REFERENCE_BRIGHTNESS]
-    return Combination(min(levels, key=lambda level: abs(level - REFERENCE_BRIGHTNESS)), AUTO, depth_mode)
+    return Combination(reference_brightness(levels), AUTO, depth_mode)
 
 
 def _sensor(config: Config, sweep: SweepSequence, poses: Sequence[PoseFiles], survey: Survey) -> SweepCamera:
@@ -249,7 +249,7 @@ def _read_scenes(
 def _mask_slot(sweep: SweepSequence, sensor: SweepCamera, pose: PoseFiles) -> MaskSlot:
     """A pose has one mask for all its settings, which is drawn on the image that is likeliest to be well exposed."""
     files, lens = dict(pose.colours), sensor.lens
-    level = min((level for level, _ in files), key=lambda level: (abs(level - REFERENCE_BRIGHTNESS), level))
+    level = reference_brightness(level for level, _ in files)
     settings = in_order(setting for brightness, setting in files if brightness == level)
     key = level, AUTO if AUTO in settings else settings[len(settings) // 2]
     images = replace(pose, colours=((key, files[key]),)).colour_images(lens.camera.shape, sensor.exif_orientation)

@@ -21,7 +21,7 @@ from bopkit.storage.output import STATE
 
 IDS_FILE = "scene_ids.json"  # in an output's state folder, and in a capture that takes it along
 NEW_FOLDER_HINT = f"To start afresh, convert into a new folder, without {IDS_FILE} in the capture."
-_FOOTAGE_SUFFIXES = (*COLOUR_SUFFIXES, *VIDEO_SUFFIXES, ".vrs", ".bag", ".db3", ".mcap", ".zstd")
+_FOOTAGE_SUFFIXES = (*COLOUR_SUFFIXES, *VIDEO_SUFFIXES, ".vrs", ".bag", ".db3", ".mcap", ".zstd", ".r3d")
 _FINGERPRINT_BYTES = 1 << 20
 
 

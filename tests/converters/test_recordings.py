@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import bopkit
+from bopkit.converters.capture.identities import fingerprint
 from bopkit.converters.capture.rgbd import read_rgbd
 from bopkit.converters.recordings import colmap, nerfstudio, record3d, stray
 from bopkit.converters.recordings.layouts import LAYOUTS, recording_at
@@ -235,3 +236,10 @@ def test_a_damaged_file_gives_a_result_or_a_message(name, file, take):
         assert path is None or np.isfinite(list(path.cam_T_world.values())).all()
 
     assert count_refusals(attempt)
+
+
+def test_a_renamed_r3d_is_known_by_its_fingerprint(tmp_path):
+    for name, content in (("first", b"one take"), ("renamed", b"one take"), ("other", b"another")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "scan.r3d").write_bytes(content)
+    assert fingerprint(tmp_path / "first") == fingerprint(tmp_path / "renamed") != fingerprint(tmp_path / "other")

@@ -120,10 +120,16 @@ def _require_models(settings: LabelSettings, view: View) -> None:
 
 @dataclass(slots=True)
 class Annotation:
-    """What `annotate` added."""
+    """What `annotate` added.
 
-    images: int = 0  # that were labelled
-    root_files: list[str] = field(default_factory=list)  # the models_info and targets that were written
+    Attributes:
+        images: The number of images that were labelled.
+        root_files: The models_info and targets files that were written.
+        warnings: Sentences about anything that deserves a look.
+    """
+
+    images: int = 0
+    root_files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 

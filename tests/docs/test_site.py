@@ -2,7 +2,10 @@
 
 import re
 
+from typer.main import get_command
+
 import bopkit
+from bopkit.cli.main import app
 from tests.docs.pages import ROOT
 
 PAGES = {path.relative_to(ROOT).as_posix() for path in (ROOT / "docs").rglob("*.md")}
@@ -22,3 +25,10 @@ def test_the_readme_leads_to_every_page():
 
 def test_the_api_reference_has_every_public_name():
     assert found(r"^::: bopkit\.(\w+)$", "docs/api.md") == set(dir(bopkit)) - {"__version__"}
+
+
+def test_the_command_reference_has_every_command(capsys):
+    (program,) = found(r'exec="on"\n((?:.*\n)+?)````$', "docs/commands.md")
+    exec(program, {})
+    shown = re.findall(r"^Usage: bopkit (\S+)", capsys.readouterr().out, re.MULTILINE)
+    assert sorted(shown) == sorted(get_command(app).commands)

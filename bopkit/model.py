@@ -228,6 +228,14 @@ class Split:
 
 
 @dataclass(frozen=True, slots=True)
+class NewIds:
+    """The ids that a dataset's scenes and objects have in a dataset that is made from it."""
+
+    scenes: dict[tuple[str, int], int]  # of those that are kept, by split and scene id
+    objects: Mapping[int, int]  # of those whose mesh is unchanged
+
+
+@dataclass(frozen=True, slots=True)
 class Capture:
     """All that a converter found. Each of the `takes` is called in a worker process, and returns its scenes.
 
@@ -242,6 +250,7 @@ class Capture:
         identities: The content of scene_ids.json, which the next conversion reads.
         bop_sources: The BOP datasets that it is read from, each with the scene folders used. They are checked first.
         is_strided: Whether the converter has followed `Options.stride` itself, to save work.
+        new_ids: For each dataset that it copies, the ids that its scenes and objects get.
     """
 
     name: str
@@ -254,6 +263,7 @@ class Capture:
     identities: Mapping[str, Any] | None = None
     bop_sources: Mapping[Path, Sequence[Path]] = field(default_factory=dict)
     is_strided: bool = False
+    new_ids: Mapping[Path, NewIds] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

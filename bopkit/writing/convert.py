@@ -8,14 +8,14 @@ from typing import Any
 from bopkit.bop.conditions import as_list
 from bopkit.checks.findings import Report
 from bopkit.checks.inputs import check_before_converting
-from bopkit.checks.spot.upkeep import following_poses
+from bopkit.checks.spot.upkeep import carry_clicks, following_poses
 from bopkit.converters.capture.config import find_config
 from bopkit.converters.layouts.bop.capture import Subset, read_datasets
 from bopkit.converters.listing import require_live_links
 from bopkit.converters.registry import known_layout, read_capture
 from bopkit.converters.rigs.board.removal.run import without_board
 from bopkit.converters.survey import JournalledSurvey
-from bopkit.errors import BopkitError
+from bopkit.errors import BopkitError, noting
 from bopkit.model import Capture, Options, Survey
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath, list_folders
@@ -98,6 +98,9 @@ def _write_checked(
         hidden = [line for part in capture.bop_sources.items() for line in check_before_converting(*part, executor)]
         with following_poses(output.folder) as uncounted:
             written = write_dataset(capture, output, executor, survey.step_names, sources)
+            for root, new_ids in capture.new_ids.items():
+                with noting(uncounted):  # the dataset is whole without them
+                    uncounted += carry_clicks(root, output.folder, new_ids)
         report = check_and_note(open_dataset(out), executor)
     samples = {split: manifest["samples"] for split, manifest in written.manifests.items()}
     warnings = [*written.warnings, *hidden, *uncounted, *output.warnings()]

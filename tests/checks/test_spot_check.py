@@ -151,11 +151,24 @@ def test_annotate_still_measures_and_then_follows_edited_poses(tmp_path):
 def test_clicks_serve_a_subset_in_another_folder(tmp_path):
     click_all(bopkit.SpotCheck(write_boxes(tmp_path / "data", frames=4)), true_box_pixel)
     convert = partial(bopkit.convert, tmp_path / "data", tmp_path / "out", stride=2, workers=1)
-    assert "left out spot_check.json; copy it" in " ".join(convert().warnings)
-    shutil.copy(tmp_path / "data/spot_check.json", tmp_path / "out")
-    assert "leaves out 6 clicks" in " ".join(convert().warnings)
+    assert not convert().warnings
     overall = read(tmp_path / "out/label_accuracy.json")["spot_check"]["overall"]
     assert overall["frames"] == 2 and overall["mean_px"] < 0.01
+    check = bopkit.SpotCheck(tmp_path / "out", frames=2)
+    check.answer({check.questions[0]: None})
+    assert not convert().warnings
+    figures = read(tmp_path / "out/label_accuracy.json")["spot_check"]
+    assert (figures["overall"]["clicks"], figures["skipped"]) == (5, 1)
+
+
+@pytest.mark.slow
+def test_clicks_follow_their_scenes_and_objects_into_a_merged_dataset(tmp_path):
+    roots = [write_boxes(tmp_path / name, frames=2) for name in ("first", "second")]
+    for root in roots:
+        click_all(bopkit.SpotCheck(root), true_box_pixel)
+    bopkit.merge(roots, tmp_path / "out", workers=1)
+    overall = read(tmp_path / "out/label_accuracy.json")["spot_check"]["overall"]
+    assert (overall["frames"], overall["clicks"]) == (4, 12) and overall["mean_px"] < 0.01
 
 
 @pytest.mark.slow

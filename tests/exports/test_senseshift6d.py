@@ -88,6 +88,14 @@ def test_each_object_gets_one_folder_in_which_sam6d_finds_every_camera(tmp_path)
         assert np.count_nonzero(read_image(scene / "mask_visib/000001_000000.png")) == area
 
 
+def test_the_tree_says_that_the_images_were_changed(tmp_path):
+    write_sweep(tmp_path / "raw")
+    convert(tmp_path / "raw", tmp_path / "set")
+    edit_text(tmp_path / "set/dataset_info.json", '"labels": {', '"labels": {"images": "The board was painted out.",')
+    tree = bopkit.export(tmp_path / "set", "senseshift6d", splits="test_def", workers=1).folder
+    assert "the capture. The board was painted out." in (tree / "capture.toml").read_text()
+
+
 def test_a_dataset_without_a_sweep_is_refused(dataset):
     with pytest.raises(bopkit.BopkitError, match="there is no sweep to export"):
         bopkit.export(dataset, "senseshift6d", workers=1)

@@ -97,6 +97,8 @@ def test_convert_takes_visibility_from_the_masks_and_names_the_model(raw, stand_
     assert found == [[1, 0.3, 1]] * 3  # 12 of the block's 40 columns show
     assert result.report.ok and not result.warnings
     assert "model-made, by SAM (some/model)" in read_json(raw.parent / "out/dataset_info.json")["labels"]["masks"]
+    copied = bopkit.convert(raw.parent / "out", raw.parent / "again", workers=1)
+    assert not copied.warnings and "supplied_masks" not in read_json(raw.parent / "again/label_accuracy.json")
     bopkit.shard(raw.parent / "out", raw.parent / "shards", workers=1)
     bopkit.card(raw.parent / "shards")
     assert "some/model" in (raw.parent / "shards/README.md").read_text(encoding="utf-8")

@@ -43,6 +43,10 @@ class MarkedObject:
         point_mm: Floats = self._shift_mm + source_mm
         return point_mm
 
+    def source_mm(self, point_mm: Floats) -> Point:
+        x, y, z = (point_mm - self._shift_mm).round(3).tolist()
+        return x, y, z
+
     def lookalikes_mm(self, source_mm: Point) -> Floats:
         """Return the (S, 3) places of the model that nobody can tell from a keypoint."""
         return self._symmetries[:, :3, :3] @ self.point_mm(source_mm) + self._symmetries[:, :3, 3]
@@ -86,7 +90,7 @@ class MarkedObject:
         return self._stored(name, point_mm)
 
     def _stored(self, name: str, point_mm: Floats) -> StoredKeypoint:
-        return StoredKeypoint(name, tuple((point_mm - self._shift_mm).round(3).tolist()))
+        return StoredKeypoint(name, self.source_mm(point_mm))
 
     def _sharpness(self, point_mm: Floats) -> float:
         """Measure how far the surface about a point lies to one side of it, which is most at a spike."""

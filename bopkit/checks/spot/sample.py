@@ -76,7 +76,7 @@ def draw_frames(
     random = _random(seed)
     turns = [_in_turn([of_scene(*stream) for stream in streams], random) for streams in strata.values()]
     return [
-        SampledFrame(split, view.scene_id, view.sensor, view.im_id, obj_ids, _look(view))
+        SampledFrame(split, view.scene_id, view.sensor, view.im_id, obj_ids, look_of(view))
         for split, view, obj_ids in islice(_in_turn(turns, random), count)
     ]
 
@@ -104,7 +104,7 @@ def _visible(view: View, with_meshes: Collection[int]) -> list[int]:
     ]
 
 
-def _look(view: View) -> PictureLook:
+def look_of(view: View) -> PictureLook:
     pixels = picture_of(view)
     greys = cv2.resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), _TINY, interpolation=cv2.INTER_AREA)
     return PictureLook(checksum_if_there(view.picture_path) or "", pixels.shape[:2], greys.tobytes().hex())
@@ -113,7 +113,7 @@ def _look(view: View) -> PictureLook:
 def _shows(view: View, look: PictureLook) -> bool:
     if not view.images or checksum_if_there(view.picture_path) == look.checksum:
         return bool(view.images)
-    now = _look(view)
+    now = look_of(view)
     before, after = (np.array(list(bytes.fromhex(each.greys))) for each in (look, now))
     return now.shape == look.shape and bool(np.abs(after - before).max() <= _SAME_GREY)
 

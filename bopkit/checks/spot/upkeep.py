@@ -8,6 +8,7 @@ from typing import Any
 from bopkit.bop.layout import LABEL_ACCURACY
 from bopkit.checks.spot.record import SpotRecord
 from bopkit.errors import noting
+from bopkit.model import NewIds
 from bopkit.storage.documents import Document, read_json, write_json
 from bopkit.storage.files import remove
 from bopkit.store.opening import open_dataset
@@ -21,6 +22,15 @@ def current_figures(root: Path) -> tuple[Document | None, list[str]]:
     from bopkit.checks.spot.figures import measure  # with SciPy
 
     return measure(open_dataset(root), record)
+
+
+def carry_clicks(source: Path, out: Path, new_ids: NewIds) -> list[str]:
+    """Give a dataset the spot check of one that it was made from. Returns warnings."""
+    if not (record := SpotRecord.read(source)).keypoints:
+        return []
+    from bopkit.checks.spot.carrying import carry  # with OpenCV
+
+    return carry(record, open_dataset(source), open_dataset(out), new_ids)
 
 
 def with_figures(accuracy: Document, figures: Document | None) -> dict[str, Any]:

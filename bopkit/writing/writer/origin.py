@@ -15,6 +15,7 @@ from bopkit.converters.layouts.bop.capture import carried_split
 from bopkit.converters.layouts.bop.targets import carried_targets
 from bopkit.errors import BopkitError
 from bopkit.geometry.masks import Mask
+from bopkit.labels.pinhole_version import FISHEYE_ONLY, SEGMENTED
 from bopkit.loader.sample import as_given
 from bopkit.model import Frame, ListedTargets, Scene, Split
 from bopkit.storage.files import StrPath
@@ -77,6 +78,7 @@ def with_stored_labels(origin: StoredSplit, scene_id: int, frame: Frame, spool: 
     view, instances = _view(origin, scene_id, frame), frame.instances or ()
     if not (view and view.gt_info and _has_same_poses(view, frame) and _has_same_camera(view, frame)):
         return frame
+    frame = _with_mark(frame, view, FISHEYE_ONLY)
     kinds = [kind for kind in view.masks if view.members or kind in view.mask_paths]
     stored = {kind: list(view.read_masks(kind)) for kind in kinds}
     for kind in (kind for kind in layout.MASK_KINDS if getattr(instances[0], kind)):
@@ -84,11 +86,21 @@ def with_stored_labels(origin: StoredSplit, scene_id: int, frame: Frame, spool: 
             return frame
     if "depth" in frame.images and not _has_same_depth(view, frame):
         return frame
+    instances = _with_mark(frame, view, SEGMENTED).instances or ()  # only the source knows if its masks are renders
     labelled = (replace(instance, info=info) for instance, info in zip(instances, view.gt_info, strict=True))
     frame = replace(frame, instances=tuple(labelled))
     for kind, masks in stored.items():
         frame = spool.with_masks(frame, kind, masks)
     return frame
+
+
+def _with_mark(frame: Frame, view: View, mark: str) -> Frame:
+    """Give a mark to just those instances that have it in the source."""
+    instances = []
+    for instance, entry in zip(frame.instances or (), view.gt or (), strict=True):
+        others = {key: value for key, value in instance.extras.items() if key != mark}
+        instances.append(replace(instance, extras=others | {mark: True} if entry.get(mark) else others))
+    return replace(frame, instances=tuple(instances))
 
 
 def _has_same_camera(view: View, frame: Frame) -> bool:

@@ -10,7 +10,9 @@ from bopkit.bop.description import SceneEntry
 from bopkit.converters.capture.config import Config
 from bopkit.converters.layouts.bop.capture import carried_about
 from bopkit.errors import BopkitError, some
-from bopkit.model import Capture, ObjectModel, Scene, Split
+from bopkit.geometry.cameras import Fisheye
+from bopkit.labels.pinhole_version import marked_if_segmented
+from bopkit.model import Capture, Frame, ObjectModel, Scene, Split
 from bopkit.storage.documents import Document
 from bopkit.store.base import Store, StoredSplit
 from bopkit.writing.writer.origin import copied_split, holds_private_poses, split_of_origin, with_stored_labels
@@ -133,12 +135,19 @@ def _entry(scene: Scene) -> SceneEntry:
     return SceneEntry(scene.scene_id, 0, dict(scene.conditions))
 
 
+def _with_marked_masks(frame: Frame) -> Frame:
+    """Let a fisheye's pinhole version keep the visible masks that were given."""
+    if frame.instances and isinstance(frame.camera, Fisheye):
+        return replace(frame, instances=tuple(map(marked_if_segmented, frame.instances)))
+    return frame
+
+
 def _read_take(spool: FrameSpool, group: Sequence[tuple[Scene, StoredSplit | None]]) -> list[Scene]:
     scenes = []
     for scene, origin in group:
         entry = _entry(scene)
         frames = [
-            replace(frame, depth_mode=entry.depth_mode, brightness=entry.brightness)
+            replace(_with_marked_masks(frame), depth_mode=entry.depth_mode, brightness=entry.brightness)
             for frame in spool.frames(scene.split, scene.scene_id)
         ]
         if origin:

@@ -18,7 +18,7 @@ from bopkit.converters.layouts.bop.objects import join_objects, read_objects
 from bopkit.converters.layouts.bop.repairs import parse_fixes
 from bopkit.converters.layouts.bop.targets import carried_targets, targets_warnings
 from bopkit.errors import BopkitError, some
-from bopkit.model import Capture, Conditions, ListedTargets, ObjectModel, Options, Scene, Split, Survey, Take
+from bopkit.model import Capture, Conditions, ListedTargets, NewIds, ObjectModel, Options, Scene, Split, Survey, Take
 from bopkit.storage.documents import Document
 from bopkit.store.base import Store, StoredSplit
 from bopkit.store.opening import open_dataset
@@ -69,13 +69,15 @@ def read_datasets(
     takes: list[Take] = []
     scenes: list[Scene] = []
     targets: dict[str, dict[int, ListedTargets]] = defaultdict(dict)
+    new_ids: dict[Path, NewIds] = {}
     warnings = [*_warnings(sources), *drop_warnings]
     for source, name in zip(sources, names, strict=True):
         models, meshes, model_warnings = read_objects(source, repairs)
         warnings += model_warnings
-        changes = SourceChanges(
-            join_objects(objects, models, source, renumber_objects), meshes, subset.stride, delta_mm
-        )
+        obj_ids = join_objects(objects, models, source, renumber_objects)
+        changes = SourceChanges(obj_ids, meshes, subset.stride, delta_mm, bool(source.info.labels.masks))
+        unchanged = {obj_id: new_id for obj_id, new_id in obj_ids.items() if obj_id not in meshes.new_T_olds}
+        new_ids[source.root] = NewIds({}, unchanged)
         first_id = max(
             (scene.scene_id + 1 for scene in scenes if layout.onboarded_object(scene.split, scene.scene_id) is None),
             default=0,
@@ -93,6 +95,7 @@ def read_datasets(
                         folder, entry, _new_id(folder, first_id, changes.obj_ids), name if len(sources) > 1 else None
                     )
                 )
+                new_ids[source.root].scenes[folder.split, folder.scene_id] = scenes[-1].scene_id
                 # The scenes of a sweep's sequence share files.
                 group = groups[scenes[-1].sequence if entry.is_of_sweep else folder]
                 its_fixes = {place: repairs[place] for place in fixed.of(folder.split, folder.scene_id)}
@@ -106,7 +109,7 @@ def read_datasets(
     }
     used = {source.root: [folder.path for folder in source.folders if folder in chosen] for source in sources}
     ordered = [objects[obj_id] for obj_id in sorted(objects)]
-    return Capture("+".join(names), about, ordered, takes, splits, warnings, bop_sources=used)
+    return Capture("+".join(names), about, ordered, takes, splits, warnings, bop_sources=used, new_ids=new_ids)
 
 
 def _distinct_names(sources: Sequence[Store]) -> list[str]:
@@ -197,8 +200,6 @@ def _warnings(sources: Sequence[SceneFolders]) -> Iterator[str]:
     for source in sources:
         if strays := sorted(path.relative_to(source.root).as_posix() for path in source.root.glob("*/*/gt.yml")):
             yield f"{source.root}: read BOP's JSON files, and left out {some(strays, 3)} and any info.yml"
-        if source.has(layout.SPOT_CHECK):
-            yield f"{source.root}: left out {layout.SPOT_CHECK}; copy it into the output to keep using its clicks"
     if len(licenses := _distinct(info.license for info in _infos(sources))) > 1:
         stated = some(name or "none stated" for name in licenses)
         yield f"the licences differ ({stated}), so the result has none until you set one in {layout.DATASET_INFO}"

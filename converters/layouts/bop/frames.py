@@ -41,6 +41,7 @@ class SourceChanges:
     meshes: MeshChanges
     stride: int
     delta_mm: float  # of the output's labels
+    has_model_masks: bool  # which a dataset does not tell from its authors' own, so none is evidence for a pose
 
 
 class SceneToRead(NamedTuple):
@@ -181,6 +182,8 @@ class _SceneRewriter:
         old_T_centred = self._changes.meshes.old_T_centred.get(instance.obj_id)
         if old_T_centred is not None and not is_out_of_view(instance.cam_T_model):
             instance = replace(instance, cam_T_model=instance.cam_T_model @ old_T_centred)
+        if self._changes.has_model_masks:
+            instance = replace(instance, mask_follows_pose=True)
         obj_id = self._changes.obj_ids[instance.obj_id]
         return instance if obj_id == instance.obj_id else replace(instance, obj_id=obj_id)
 

@@ -38,7 +38,10 @@ def describe_tree(store: SceneFolders, splits: Sequence[str], names: Mapping[int
     info, manifests = store.info, {split: store.splits[split].manifest for split in splits}
     built_in = SENSESHIFT6D if info.protocol == "senseshift6d" else {}
     top = {key: getattr(info, key) for key in ("name", "license", "description", "citation", "credits")}
-    top |= {"labels": info.labels.poses, "visibility_delta_mm": info.labels.delta_mm}
+    labels = info.labels.poses or ""
+    for change in filter(None, (info.labels.masks, info.labels.images)):  # capture.toml has no keys for these
+        labels = f"{labels.rstrip('.')}. {change}".lstrip(". ")
+    top |= {"labels": labels, "visibility_delta_mm": info.labels.delta_mm}
     top |= {"protocol": built_in and info.protocol, "card": info.document.get("card")}
     sections = {"": top | {"private_splits": [split for split in splits if store.splits[split].is_private]}}
     if info.credits != _CREDITS or not names.items() <= OBJECTS.items():

@@ -28,7 +28,7 @@ from bopkit.converters.trajectories.timed import Trajectory, poses_at
 from bopkit.errors import DataError, counted, located, some
 from bopkit.geometry.arrays import Bools, Floats
 from bopkit.geometry.poses import MM_PER_UNIT, invert
-from bopkit.labels.pinhole_version import marked_if_segmented, pinhole_version
+from bopkit.labels.pinhole_version import marked_if_segmented
 from bopkit.model import Capture, Frame, Instance, MaskSlot, Options, Scene, Survey
 from bopkit.storage.documents import Document
 from bopkit.storage.files import list_names
@@ -235,8 +235,7 @@ def _read_scene(config: Config, sequence: RawSequence, bodies: Sequence[_Body], 
             extras["unlabelled_obj_ids"] = [body.obj_id for body, _ in cam_T_models if lost[body.name][index]]
         images = {"rgb": recording.images[index]}
         frame = Frame(index, recording.camera, images, instances, cam_T_world=cam_T_world[index], extras=extras)
-        frame = replace(frame, mask_slot=MaskSlot(folder, "", stem, images["rgb"], recording.camera))
-        frames += [frame, pinhole_version(frame)] if options.undistort else [frame]
+        frames.append(replace(frame, mask_slot=MaskSlot(folder, "", stem, images["rgb"], recording.camera)))
     if reason := recording.why_not_jpeg:
         warnings.append(f"{folder}: the frames are stored as PNG, at several times their size, since {reason}")
     require_strided(frames, folder)

@@ -11,9 +11,11 @@ from bopkit.bop import layout
 from bopkit.bop.origin import mask_fingerprint
 from bopkit.codecs import png
 from bopkit.errors import located
+from bopkit.geometry.cameras import Fisheye
 from bopkit.geometry.render import Silhouette
 from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.derive import Label, kept_labels, label_frame, render_instances
+from bopkit.labels.pinhole_version import with_pinhole_visibility
 from bopkit.labels.scene_files import ImageEntries, coco_annotations, coco_image
 from bopkit.model import Frame
 from bopkit.storage.digest import digest
@@ -170,6 +172,8 @@ class FrameWriter:
         if job.recipes.labels not in known:
             with located(job.scene_path, f"image {job.frame.im_id}"):
                 labels = self._derive(job)
+                if isinstance(job.frame.camera, Fisheye):
+                    labels = with_pinhole_visibility(job.frame, labels, self.models, self.delta_mm)
             annotations = coco_annotations((instance.obj_id for instance in job.frame.instances or ()), labels)
             gt_info = dumps([label.info for label in labels]).decode()
             coco = [dumps(entry).decode() for entry in annotations]

@@ -1,23 +1,32 @@
 """The undistorted version of a fisheye frame, which sits beside it under a camera suffix."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from bopkit.bop import layout
 from bopkit.codecs.derived_images import AsJpeg, Undistorted, UndistortedMask
 from bopkit.geometry.cameras import Fisheye
+from bopkit.geometry.masks import Mask
+from bopkit.labels.derive import Label, label_frame, render_instances
 from bopkit.model import Frame, Instance
 
-# Marks on an instance in scene_gt.json, by which the pinhole version can be made from any copy of a dataset.
-FISHEYE_ONLY = "fisheye_only"  # it is left out
-SEGMENTED = "segmented"  # its visible mask was not rendered
+SEGMENTED = "segmented"  # marks a pose in scene_gt.json whose visible mask was not rendered
+
+
+@dataclass(frozen=True, slots=True)
+class _DecodedMask:
+    decoded: Mask
+
+    def mask(self) -> Mask:
+        return self.decoded
 
 
 def pinhole_version(frame: Frame) -> Frame:
     """Undistort a frame. It keeps its instances in their order, and their labels are rendered anew."""
     camera = frame.camera
     assert isinstance(camera, Fisheye)
-    kept = (instance for instance in frame.instances or () if not instance.extras.get(FISHEYE_ONLY))
+    kept = (instance for instance in frame.instances or () if not instance.extras.get(layout.FISHEYE_ONLY))
     instances = frame.instances and tuple(_undistorted(instance, camera) for instance in kept)
     return replace(
         frame,
@@ -33,6 +42,31 @@ def _undistorted(instance: Instance, camera: Fisheye) -> Instance:
     supplied = instance.mask_visib if instance.extras.get(SEGMENTED) else None
     mask_visib = supplied and UndistortedMask(supplied, camera)
     return replace(instance, mask=None, mask_visib=mask_visib, info=None)
+
+
+def with_visible_masks(frame: Frame, masks: Iterable[Mask]) -> Frame:
+    pairs = zip(frame.instances or (), map(_DecodedMask, masks), strict=True)
+    return replace(frame, instances=tuple(replace(instance, mask_visib=mask) for instance, mask in pairs))
+
+
+def rendered_labels(frame: Frame, models: Mapping[int, Path], delta_mm: float) -> list[Label] | None:
+    """Label a pinhole version, or return None unless it has poses and a mesh for each."""
+    if frame.instances is None or any(instance.obj_id not in models for instance in frame.instances):
+        return None
+    return label_frame(frame, render_instances(frame.instances, frame.camera, models), delta_mm)
+
+
+def with_pinhole_visibility(
+    fisheye: Frame, labels: Sequence[Label], models: Mapping[int, Path], delta_mm: float
+) -> list[Label]:
+    """Note how much of each instance the pinhole version shows, so that `load` can choose without rendering."""
+    pinhole = pinhole_version(with_visible_masks(fisheye, (label.mask_visib for label in labels)))
+    noted, instances = list(labels), fisheye.instances or ()
+    kept = (index for index, instance in enumerate(instances) if not instance.extras.get(layout.FISHEYE_ONLY))
+    for index, twin in zip(kept, rendered_labels(pinhole, models, delta_mm) or (), strict=False):
+        info = {**labels[index].info, layout.PINHOLE_VISIBILITY: twin.info["visib_fract"]}
+        noted[index] = replace(labels[index], info=info)
+    return noted
 
 
 def marked_if_segmented(instance: Instance) -> Instance:

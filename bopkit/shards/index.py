@@ -1,8 +1,8 @@
-"""index.zst: a zstandard frame around .npy arrays: the samples, their instances, any parts and any large images."""
+"""index.zst: a zstandard frame around .npy arrays: the samples, their instances, and the optional tables."""
 
 import io
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from tokenize import TokenError
 from typing import IO, Any
 
@@ -11,7 +11,7 @@ import zstandard
 from isal import isal_zlib
 from numpy.lib import format as npy
 
-from bopkit.bop.layout import MODALITIES
+from bopkit.bop.layout import FISHEYE_ONLY, MODALITIES, PINHOLE_VISIBILITY
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, DataError
 from bopkit.geometry.arrays import Array
@@ -45,8 +45,8 @@ LARGE_IMAGE = np.dtype(
     ]
 )
 LARGE_BYTES = 1 << 18  # leaving out less would not pay for the further request
-TABLES = {"samples": SAMPLE, "instances": INSTANCE, "parts": PART, "large_images": LARGE_IMAGE}
-OPTIONAL_TABLES = ("parts", "large_images")
+TABLES = {"samples": SAMPLE, "instances": INSTANCE, "parts": PART, "large_images": LARGE_IMAGE, "pinholes": INSTANCE}
+LEFT_OUT = -1.0  # the visib_fract in `pinholes` of an instance that only the fisheye has
 NO_GROUND_TRUTH = -1  # in `instances`
 MAX_TABLE_BYTES = 1 << 30  # unpacked: 25 million samples, or 134 million instances
 _PIECE = 1 << 24
@@ -57,18 +57,35 @@ def instance_rows(view: View) -> list[tuple[float, ...]]:
     return [(pose["obj_id"], infos[i]["visib_fract"] if infos else math.nan) for i, pose in enumerate(view.gt or ())]
 
 
+def pinhole_rows(view: View) -> list[tuple[float, ...]]:
+    """Give the same instances as a fisheye's pinhole version shows them, with NaN where that is not noted."""
+    infos = view.gt_info or [{}] * len(view.gt or ())
+    return [
+        (pose["obj_id"], LEFT_OUT if pose.get(FISHEYE_ONLY) else infos[i].get(PINHOLE_VISIBILITY, math.nan))
+        for i, pose in enumerate(view.gt or ())
+    ]
+
+
+def without_visibility(instances: Array) -> Array:
+    unknown = instances.copy()
+    unknown["visib_fract"] = np.nan
+    return unknown
+
+
 def instance_count(view: View) -> int:
     return NO_GROUND_TRUTH if view.gt is None else len(view.gt)
 
 
-def instance_tables(views: Iterable[View]) -> tuple[Array, Array]:
+def instance_tables(
+    views: Iterable[View], rows_of: Callable[[View], list[tuple[float, ...]]] = instance_rows
+) -> tuple[Array, Array]:
     """Make what an index holds of these views: how many instances each has, and the rows of them all."""
     counts: list[int] = []
 
     def rows() -> Iterator[tuple[float, ...]]:
         for view in views:
             counts.append(instance_count(view))
-            yield from instance_rows(view)
+            yield from rows_of(view)
 
     instances = np.fromiter(rows(), INSTANCE)
     return np.array(counts, int), instances
@@ -104,7 +121,10 @@ def _over_limit(count: int) -> str:
 
 
 def read_index(data: bytes, entry: SplitEntry, path: StrPath) -> Iterator[Array]:
-    """Yield the samples, instances, any parts and large images. A reader that stops early never unpacks the rest."""
+    """Yield the samples, instances, any parts, large images and pinholes, of which the last two may be empty.
+
+    A reader that stops early never unpacks the rest.
+    """
     try:
         with zstandard.ZstdDecompressor().stream_reader(data) as stream:
             samples = _read_array(stream, SAMPLE, entry.samples)
@@ -113,11 +133,12 @@ def read_index(data: bytes, entry: SplitEntry, path: StrPath) -> Iterator[Array]
             if (samples["sensor"] >= len(entry.sensors)).any():
                 raise ValueError("it names a camera that the manifest does not")
             yield samples
-            yield _read_array(stream, INSTANCE, int(samples["instances"].clip(0).sum()))
+            yield _read_array(stream, INSTANCE, instances := int(samples["instances"].clip(0).sum()))
             if entry.grouped:
                 yield _read_array(stream, PART, 2 * len(samples)).reshape(-1, 2)
             rest = io.BufferedReader(stream)
             yield _read_array(rest, LARGE_IMAGE, None) if rest.peek(1) else np.empty(0, LARGE_IMAGE)
+            yield _read_array(rest, INSTANCE, instances) if rest.peek(1) else np.empty(0, INSTANCE)
     except (ValueError, zstandard.ZstdError) as error:
         raise DataError(f"cannot read this index: {error}", RESTORE, path) from None
 

@@ -21,6 +21,7 @@ from bopkit.bop.view import View
 from bopkit.errors import BopkitError, located, noting, require_known, some
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.model import Conditions
+from bopkit.shards.index import without_visibility
 from bopkit.storage.documents import Document, parse_json, require_sane_length
 from bopkit.storage.files import list_names, read_bytes
 from bopkit.store.refs import Mixing, ViewRef
@@ -68,6 +69,11 @@ class StoredSplit(ABC):
     @abstractmethod
     def instances(self) -> tuple[Array, Array]:
         """Return how many instances each row has (-1 without ground truth), and the obj_id and visib_fract of all."""
+
+    def pinhole_instances(self) -> tuple[Array, Array]:
+        """Return the same tables, with the visib_fract that is noted for a fisheye's pinhole version, or else NaN."""
+        counts, instances = self.instances()
+        return counts, without_visibility(instances)
 
     def instances_of(self, chosen: Bools) -> tuple[Array, Array]:
         """Return the same tables, in which the rows that are not chosen may seem to have no instances."""

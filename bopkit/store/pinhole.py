@@ -11,9 +11,7 @@ from bopkit.codecs.images import ComputedImage
 from bopkit.errors import DataError, located
 from bopkit.geometry.arrays import Array
 from bopkit.geometry.cameras import Fisheye
-from bopkit.geometry.masks import Mask
-from bopkit.labels.derive import label_frame, render_instances
-from bopkit.labels.pinhole_version import has_segmented, pinhole_version
+from bopkit.labels.pinhole_version import has_segmented, pinhole_version, rendered_labels, with_visible_masks
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,14 +20,6 @@ class _DepthOfView(ComputedImage):
 
     def decode(self) -> Array:
         return self.view.image("depth")
-
-
-@dataclass(frozen=True, slots=True)
-class _DecodedMask:
-    decoded: Mask
-
-    def mask(self) -> Mask:
-        return self.decoded
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,14 +36,12 @@ class PinholeMaker:
                 raise DataError("there is no cam_model", "Run `bopkit validate` to list every problem.")
             fisheye = replace(view, gt_info=None, masks={}).frame((0, 0))
             if has_segmented(view.gt) and "mask_visib" in view.mask_paths:
-                pairs = zip(fisheye.instances or (), map(_DecodedMask, view.read_masks("mask_visib")), strict=True)
-                fisheye = replace(fisheye, instances=tuple(replace(each, mask_visib=mask) for each, mask in pairs))
+                fisheye = with_visible_masks(fisheye, view.read_masks("mask_visib"))
             frame = pinhole_version(
                 replace(fisheye, images={"depth": _DepthOfView(view)} if "depth" in view.images else {})
             )
             instances, gt_info, rendered = frame.instances, None, {}
-            if instances is not None and all(instance.obj_id in self.models for instance in instances):
-                labels = label_frame(frame, render_instances(instances, frame.camera, self.models), self.delta_mm)
+            if (labels := rendered_labels(frame, self.models, self.delta_mm)) is not None:
                 gt_info = [label.info for label in labels]
                 rendered = {kind: [getattr(label, kind) for label in labels] for kind in layout.MASK_KINDS}
         assert isinstance(fisheye.camera, Fisheye)

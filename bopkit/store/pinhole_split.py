@@ -8,7 +8,7 @@ import numpy as np
 
 from bopkit.bop import layout
 from bopkit.geometry.arrays import Array, Bools
-from bopkit.shards.index import INSTANCE, instance_tables
+from bopkit.shards.index import INSTANCE, LEFT_OUT, instance_tables
 from bopkit.storage.executor import Executor
 from bopkit.store.base import StoredSplit
 from bopkit.store.refs import Mixing, PinholeRef, ViewRef, stored_ref, with_stored
@@ -32,9 +32,7 @@ class PinholeSplit(StoredSplit):
                 made.append(pinhole)
         self._cameras = list(dict.fromkeys([*stored.cameras, *made]))
         self._sources = np.flatnonzero(is_source)  # the stored row of each view that is made
-        self._known: tuple[Bools, tuple[Array, Array]] | None = (
-            None  # the last rows that were rendered, and their tables
-        )
+        self._known: tuple[Bools, tuple[Array, Array]] | None = None  # the last rows asked for, and their tables
 
     @property
     def cameras(self) -> list[str]:
@@ -91,15 +89,39 @@ class PinholeSplit(StoredSplit):
 
     def instances_of(self, chosen: Bools) -> tuple[Array, Array]:
         if self._known is None or (chosen & ~self._known[0]).any():
-            self._known = chosen, self._rendered(chosen)
+            self._known = chosen, self._tables_of(chosen)
         return self._known[1]
 
-    def _rendered(self, chosen: Bools) -> tuple[Array, Array]:
-        """Render the chosen views that are made, since nothing else tells how much of an object they show."""
-        first, counts, tables = len(self._stored.index), np.zeros(len(self.index), int), [np.empty(0, INSTANCE)]
+    def _tables_of(self, chosen: Bools) -> tuple[Array, Array]:
+        first, counts = len(self._stored.index), np.zeros(len(self.index), int)
+        stored = np.empty(0, INSTANCE)
         if chosen[:first].any():
-            counts[:first], tables[0] = self._stored.instances()
+            counts[:first], stored = self._stored.instances()
         rows = first + np.flatnonzero(chosen[first:])
+        is_noted, noted_counts, noted = self._noted(self._sources[rows - first])
+        counts[rows[is_noted]] = noted_counts
+        counts[rows[~is_noted]], rendered = self._rendered(rows[~is_noted])
+        from_notes = np.repeat(is_noted, counts[rows].clip(0))
+        made = np.empty(len(from_notes), INSTANCE)
+        made[from_notes], made[~from_notes] = noted, rendered
+        return counts, np.concatenate([stored, made])
+
+    def _noted(self, sources: Array) -> tuple[Bools, Array, Array]:
+        """Tell which of these stored rows have their pinhole version's visibility in gt_info, and give its tables."""
+        counts, instances = self._stored.pinhole_instances()
+        owners, fractions = np.repeat(np.arange(len(counts)), counts.clip(0)), instances["visib_fract"]
+        is_kept, is_noted = fractions != LEFT_OUT, np.zeros(len(counts), bool)
+        has_mesh = np.isin(instances["obj_id"], list(self.store.model_files))  # without one, no labels can be made
+        is_noted[sources] = True
+        is_noted[owners[is_kept & (np.isnan(fractions) | ~has_mesh)]] = False
+        counts = counts - np.bincount(owners[~is_kept], minlength=len(counts))
+        return is_noted[sources], counts[is_noted], instances[is_kept & is_noted[owners]]
+
+    def _rendered(self, rows: Array) -> tuple[Array, Array]:
+        """Render these views, whose gt_info is from another tool or an earlier version."""
+        counts, tables = np.zeros(len(rows), int), [np.empty(0, INSTANCE)]
+        if not len(rows):
+            return counts, tables[0]
         refs = (ref for (ref,) in self.prefetched((self.ref_for(row, (), False),) for row in map(int, rows)))
         batches, done = iter(lambda: list(islice(refs, _BATCH)), []), 0
         with Executor() as executor:
@@ -107,7 +129,7 @@ class PinholeSplit(StoredSplit):
             for sizes, table in executor.map(
                 "Labels", _tables, batches, total=total, size=len, heavy=total > _MANY_VIEWS
             ):
-                counts[rows[done : done + len(sizes)]] = sizes
+                counts[done : done + len(sizes)] = sizes
                 tables.append(table)
                 done += len(sizes)
         return counts, np.concatenate(tables)

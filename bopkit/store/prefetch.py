@@ -33,7 +33,7 @@ class _RemoteSplit(ShardSplit):
     @cached_property
     def _large_images(self) -> tuple[Array, Array]:
         """The table, and its rows' places as single numbers, which rise."""
-        *_, table = self.read_index()
+        *_, table, _ = self.read_index()
         return table, table["shard"].astype(np.int64) << _OFFSET_BITS | table["offset"].astype(np.int64)
 
     def ref_for(self, row: int, fields: Collection[str], needs_size: bool) -> ShardRef:

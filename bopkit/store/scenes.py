@@ -21,7 +21,7 @@ from bopkit.bop.scenes import SceneTable, SensorReader
 from bopkit.bop.view import View
 from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.geometry.arrays import Array
-from bopkit.shards.index import instance_tables
+from bopkit.shards.index import instance_tables, pinhole_rows
 from bopkit.storage.files import is_clutter
 from bopkit.store.base import Store, StoredSplit
 from bopkit.store.privacy import PoseSet, other_origins
@@ -134,7 +134,13 @@ class SceneSplit(StoredSplit):
         return _SceneRef(self._by_id[scene_id], self.cameras[sensor], im_id, self._opening)
 
     def instances(self) -> tuple[Array, Array]:
-        return instance_tables(view for stream in self._streams for view in SensorReader(*stream, with_files=False))
+        return instance_tables(self._labels())
+
+    def pinhole_instances(self) -> tuple[Array, Array]:
+        return instance_tables(self._labels(), pinhole_rows)
+
+    def _labels(self) -> Iterator[View]:
+        return (view for stream in self._streams for view in SensorReader(*stream, with_files=False))
 
     def scene_cameras(self) -> dict[int, list[str]]:
         return {scene_id: scene.cameras() or [""] for scene_id, scene in self._by_id.items()}

@@ -144,6 +144,10 @@ class ShardSplit(StoredSplit):
         self.index, instances = islice(self.read_index(), 2)  # so that the file is unpacked once for both
         return self.index["instances"], instances
 
+    def pinhole_instances(self) -> tuple[Array, Array]:
+        samples, *_, pinholes = self.read_index()
+        return (samples["instances"], pinholes) if len(pinholes) else super().pinhole_instances()
+
 
 class ShardFolder(Store[ShardSplit]):
     """What `bopkit shard` wrote. It has only the files that its manifest lists, and checks each as it is read."""

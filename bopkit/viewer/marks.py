@@ -10,10 +10,10 @@ from typing import NamedTuple
 import msgspec
 from platformdirs import user_state_path
 
+from bopkit.bop.layout import FISHEYE_ONLY
 from bopkit.bop.places import Place
 from bopkit.checks.findings import FrameId, command_line
 from bopkit.errors import BopkitError
-from bopkit.labels.pinhole_version import FISHEYE_ONLY
 from bopkit.remote.address import is_remote
 from bopkit.storage.documents import Document, read_note, write_note
 from bopkit.store.base import Store

@@ -20,7 +20,7 @@ from bopkit.converters.layouts import published
 from bopkit.converters.listing import child, fold
 from bopkit.converters.rigs.ego import scenarios
 from bopkit.errors import DataError, counted
-from bopkit.labels.pinhole_version import FISHEYE_ONLY, pinhole_version, with_jpeg
+from bopkit.labels.pinhole_version import pinhole_version, with_jpeg
 from bopkit.model import Capture, Conditions, Frame, Options, Scene, Survey
 from bopkit.storage.files import InputFile, list_folders
 from bopkit.store.scenes import SceneFolders
@@ -163,7 +163,7 @@ def _with_marks(fisheye: Frame, pinhole: Frame) -> Frame | None:
             del waiting[0]
             instances.append(instance)
         else:
-            instances.append(replace(instance, extras={**instance.extras, FISHEYE_ONLY: True}))
+            instances.append(replace(instance, extras={**instance.extras, layout.FISHEYE_ONLY: True}))
     return None if waiting else replace(fisheye, instances=fisheye.instances and tuple(instances))
 
 

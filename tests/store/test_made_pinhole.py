@@ -9,6 +9,7 @@ import pytest
 
 import bopkit
 from bopkit.checks.findings import FrameId
+from bopkit.store.pinhole import PinholeMaker
 from bopkit.viewer.frames import ShownFrame
 from bopkit.viewer.snapshot import Snapshot
 from tests.support import edit_json, output_files, read_json, tree_hashes
@@ -62,6 +63,34 @@ def test_it_is_made_from_a_stream(forms, hub, tmp_path, options):
     hub.put_folder(REPO, forms / "made-shards")
     for cache in (None, tmp_path, tmp_path):
         assert_same(samples(HF, cache=cache, **options), samples(forms / "stored", **options))
+
+
+def refuse(*arguments):
+    raise AssertionError("a view was rendered")
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_choosing_renders_nothing(forms, monkeypatch, source):
+    monkeypatch.setattr(PinholeMaker, "__call__", refuse)
+    split, stored = (bopkit.open(forms / name).split("val").with_cameras(["undist"]) for name in (source, "stored"))
+    assert sorted(split.instances()[1].tolist()) == sorted(stored.instances()[1].tolist())
+    assert len(bopkit.load(forms / source, "val", camera="undist", crop=32)) == len(samples(forms / "stored", crop=32))
+
+
+@pytest.mark.parametrize("im_id", ["0", "7"])
+def test_a_view_without_the_noted_visibility_is_rendered(forms, tmp_path, im_id):
+    made = shutil.copytree(forms / "made", tmp_path / "made")
+    edit_json(made / "val/000041/scene_gt_info.json", lambda table: table[im_id][-1].pop("visib_fract_undist"))
+    bopkit.shard(made, tmp_path / "shards", shard_size_mb=1e-6, workers=1)
+    for source in (made, tmp_path / "shards"):
+        assert_same(samples(source, crop=32), samples(forms / "stored", crop=32))
+
+
+def test_the_noted_visibility_follows_an_edited_pose(forms, tmp_path):
+    made = shutil.copytree(forms / "made", tmp_path / "made")
+    edit_json(made / "val/000041/scene_gt.json", lambda gt: gt["7"][1].update(cam_t_m2c=[900, 0, 300]))
+    bopkit.annotate(made, overwrite=True, workers=1)
+    assert list(samples(made, crop=32)) == ["000041_000000_undist/0"]
 
 
 def test_a_split_without_labels_has_its_pictures(forms):

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -65,6 +66,7 @@ def _write_tar(shard: ShardPlan, spools: Path, path: str, running: RunningStep) 
                 identity = record.scene_id, record.im_id, shard.sensor_number
                 rows["samples"].append((shard.number, *spans[shared], *identity, index.instance_count(record)))
                 rows["instances"] += index.instance_rows(record)
+                rows["pinholes"] += index.pinhole_rows(record)
                 rows["parts"] += (
                     spans.get(label, (0, 0, 0)) if label else (0, 0, 0) for label in varying if shard.variants
                 )
@@ -72,6 +74,8 @@ def _write_tar(shard: ShardPlan, spools: Path, path: str, running: RunningStep) 
 
     files = _write_hashed(running.root, path, pieces())
     running.checksums[path] = files[path]["sha256"]
+    if all(math.isnan(visibility) for _, visibility in rows["pinholes"]):
+        rows["pinholes"].clear()
     tables = {name: np.array(rows[name], dtype).tobytes() for name, dtype in index.TABLES.items()}
     packed = {name: base64.b64encode(table).decode() for name, table in tables.items()}
     return {"files": files, "members": sorted(names), **packed}
@@ -102,12 +106,19 @@ def index_job(planner: Planner, split: str, sensors: list[str], tars: list[Job])
 
 
 def _write_index(split: str, sensors: list[str], tars: list[str], running: RunningStep) -> Document:
+    def part(name: str, table: str) -> Array:
+        rows = np.frombuffer(base64.b64decode(running.result(name).get(table, "")), index.TABLES[table])
+        return index.without_visibility(part(name, "instances")) if table == "pinholes" and not len(rows) else rows
+
     def parts(table: str) -> Iterator[Array]:
-        for name in tars:
-            yield np.frombuffer(base64.b64decode(running.result(name).get(table, "")), index.TABLES[table])
+        return (part(name, table) for name in tars)
 
     counts = {table: sum(map(len, parts(table))) for table in index.TABLES}
-    tables = [table for table in index.TABLES if table not in index.OPTIONAL_TABLES or counts[table]]
+    tables = ["samples", "instances", *["parts"] * bool(counts["parts"])]
+    if any(running.result(name).get("pinholes") for name in tars):
+        tables += "large_images", "pinholes"  # a table is known by its place
+    elif counts["large_images"]:
+        tables.append("large_images")
     encoded = index.encode_index((index.TABLES[table], counts[table], parts(table)) for table in tables)
     keys = _key_to_shard(parts("samples"), sensors)
     files = _write_hashed(running.root, manifest.index_file(split), encoded)

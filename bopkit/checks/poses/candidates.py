@@ -42,7 +42,7 @@ def of_scenes(trial: Trial) -> Iterator[Candidate]:
         delays = (sign * frames for frames in range(1, _MOST_DELAY + 1) for sign in (1, -1))
         yield from (Candidate(Correction(delay=delay)) for delay in delays)
     yield from map(Candidate, _resizings(trial.cases[0][0]))
-    if len(trial.cases) >= _ENOUGH_INSTANCES:
+    if _can_fit_shifts(trial):
         yield from _offsets(trial)
     yield from _of_depth(trial)
     if len(trial.obj_ids) > 1:  # meshes mostly come from one program
@@ -112,7 +112,7 @@ def _scales(trial: Trial, centred: bool) -> Iterator[Candidate]:
         return min(factors, key=lambda factor: trial.cost(Correction(mesh=factor, centred=centred), count))
 
     size_mm = trial.size_mm
-    if not size_mm > 0 or (trial.is_mild and len(trial.cases) < _ENOUGH_INSTANCES):
+    if not (size_mm > 0 and trial.can_tell_scale) or (trial.is_mild and len(trial.cases) < _ENOUGH_INSTANCES):
         return
     largest_mm = np.clip(np.median(np.abs(trial.poses()[:, 2, 3])), 100, 3000)
     sizes_mm = np.exp(np.arange(np.log(20), np.log(largest_mm), 0.12))
@@ -151,7 +151,7 @@ def origins(trial: Trial) -> Iterator[Candidate]:
     found = [(by_mm, 0.0) for by_mm in usual]
     poses = trial.poses()
     # From one side alone, any error in position looks like another origin.
-    if len(poses) >= _ENOUGH_INSTANCES and max(angle_between_deg(poses[0], pose) for pose in poses) > 10:
+    if _can_fit_shifts(trial) and max(angle_between_deg(poses[0], pose) for pose in poses) > 10:
         corners = (shift_mm - centre_mm + half_mm * signs for signs in itertools.product((-1, 0, 1), repeat=3))
         start_mm = min([np.zeros(3), *usual, *corners], key=lambda by_mm: trial.cost(moved(by_mm), FIRST_LOOK))
         for first_mm in {0: np.zeros(3), float(np.abs(start_mm).sum()): start_mm}.values():
@@ -182,6 +182,12 @@ def _least_shift_mm(trial: Trial) -> float:
     if trial.has_outlines or (trial.has_masks and not trial.is_mild):
         return _LEAST_SHIFT_MM
     return most_bias_mm(float(np.median(np.abs(trial.poses()[:, 2, 3]))))
+
+
+def _can_fit_shifts(trial: Trial) -> bool:
+    return len(trial.cases) >= _ENOUGH_INSTANCES and (
+        trial.has_depth or any(_stated_box(*case) for case in trial.cases)
+    )
 
 
 def _fit_shifts(

@@ -1,6 +1,6 @@
 """Trying corrections on a few instances that do not fit."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
@@ -65,13 +65,24 @@ class Trial:
         """Whether whole masks or boxes are among those. They are exact, where visible masks may be a segmenter's."""
         return not np.isnan(without_echoes(self.before, self.before)["outline"]).all()
 
+    @cached_property
+    def has_depth(self) -> bool:
+        return any(view.depth is not None for view, _ in self.cases)
+
+    @property
+    def can_tell_scale(self) -> bool:
+        """Edges alone never convince that a mesh of a likely size has another."""
+        return self.has_depth or self.has_masks or not _is_likely_size(self.size_mm)
+
     def measure(
         self, correction: Correction, count: int | None = None, reach: int = 0, snap_above: float = SNAP_ABOVE
     ) -> Array:
         """Measure all the instances, or the first `count`."""
-        groups = (list(group) for _, group in groupby(self.cases[:count], key=lambda case: id(case[0])))
-        tables = [measure(group[0][0], [seen for _, seen in group], correction, reach, snap_above) for group in groups]
-        return np.concatenate(tables)
+        return np.concatenate(list(self._by_view(correction, count, reach, snap_above)))
+
+    def _by_view(self, correction: Correction, count: int | None, reach: int, snap_above: float) -> Iterator[Array]:
+        for group in (list(group) for _, group in groupby(self.cases[:count], key=lambda case: id(case[0]))):
+            yield measure(group[0][0], [seen for _, seen in group], correction, reach, snap_above)
 
     def after(self, correction: Correction, count: int | None = None) -> Array:
         return without_echoes(self.before[:count], self.measure(correction, count))
@@ -109,12 +120,9 @@ class Trial:
         size_mm = self.size_mm
         if _is_likely_size(size_mm) and not _is_likely_size(size_mm * correction.mesh) and not self.has_masks:
             return None
-        if len(self.cases) > FIRST_LOOK and costs(self.after(correction, FIRST_LOOK)).min() > _HOPELESS:
+        if (correction.mesh != 1 and not self.can_tell_scale) or (after := self._unless_refuted(correction)) is None:
             return None
-        after = self.after(correction)
         mended, cost = mended_rows(self.before, after, Limits()), costs(after)
-        if mended.mean() < 0.5 or Limits().at_fault(after).mean() > 0.2:
-            return None
         if np.median((costs(without_echoes(self.before, self.before)) - cost)[mended]) < _LEAST_GAIN:
             return None
         distance_mm = float(np.median(np.linalg.norm(self.poses(correction)[:, :3, 3], axis=1)))
@@ -123,6 +131,18 @@ class Trial:
         # Images cannot tell a small, near object from a large, far one. What people capture can.
         oddness = (not _is_likely_size(size_mm * correction.mesh)) + (not _is_likely_distance(distance_mm))
         return float(cost.mean()) + 0.1 * oddness
+
+    def _unless_refuted(self, correction: Correction) -> Array | None:
+        """Measure the instances a view at a time, and give up once too many fail for the rest to make up for it."""
+        after, count = self.before[:0], len(self.cases)
+        for table in self._by_view(correction, None, 0, SNAP_ABOVE):
+            before = self.before[: len(after) + len(table)]
+            after = np.concatenate([after, without_echoes(before[len(after) :], table)])
+            if len(after) >= FIRST_LOOK and count > FIRST_LOOK and costs(after[:FIRST_LOOK]).min() > _HOPELESS:
+                return None
+            if (~mended_rows(before, after, Limits())).sum() > count / 2 or Limits().at_fault(after).sum() > count / 5:
+                return None
+        return after
 
     def _is_convincing(self, candidate: Candidate, after: Array, before: Array, distance_mm: float) -> bool:
         """Tell a true fit from one by chance."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import BOPKIT, Command, Timing, median_of, parser, python_call, run, show, table
+from benchmarks.measure import BOPKIT, Command, Timing, parser, python_call, run, show, table
 from benchmarks.sets import write_ego_capture
 from bopkit.bop.records import camera_from_entry, instance_from_entry
 from bopkit.codecs import png
@@ -22,6 +22,7 @@ from bopkit.converters.rigs.ego.vrs import read_vrs
 from bopkit.geometry.render import render_silhouette
 
 _SCENE, _EGOXTREME_FRAMES = "train/000000", 1_300_000
+_TAKES = ("warm-up", "short", "long")  # the first compiles the fisheye renderer
 # The script's 32 workers are a setting in its source.
 _UNDISTORT = """
 import os, sys
@@ -44,14 +45,14 @@ np.save(sys.argv[1] + ".npy", np.array(masks) > 0)
 """
 
 
-def time_masks(out: Path, scene: Path, python: str, env: dict[str, str]) -> str:
+def time_masks(out: Path, scene: Path, python: str, env: dict[str, str], count: int) -> str:
     entry = next(iter(json.loads((scene / "scene_camera.json").read_text()).values()))
     camera = camera_from_entry(entry, (0, 0))
     instances = [
         instance_from_entry(gt) for own in json.loads((scene / "scene_gt.json").read_text()).values() for gt in own
     ]
     meshes = {each.obj_id: read_ply(out / f"models/obj_{each.obj_id:06d}.ply") for each in instances[:3]}
-    cases = [(meshes[each.obj_id], each.cam_T_model) for each in instances[:: len(instances) // 30]]
+    cases = [(meshes[each.obj_id], each.cam_T_model) for each in instances[:: len(instances) // count + 1]]
     render_silhouette(*cases[0], camera)  # loads the compiled code
     start = time.perf_counter()
     silhouettes = [render_silhouette(mesh, pose, camera) for mesh, pose in cases]
@@ -70,11 +71,22 @@ def time_masks(out: Path, scene: Path, python: str, env: dict[str, str]) -> str:
     return f"least IoU of {len(whole)} masks inside the image circle: {least:.4f}"
 
 
-def time_convert(bopkit: Command, raw: Path, short: Path, out: Path) -> tuple[Timing, Timing]:
-    """Time a take, and its frames alone: aligning the take and checking its poses cost the same at any length."""
-    run((*bopkit, "demo", f"{out}-demo", "--rig", "ego"))  # compiles the fisheye renderer
-    brief, whole = run((*bopkit, "convert", short, f"{out}-short")), run((*bopkit, "convert", raw, out))
-    return whole, Timing(whole.seconds - brief.seconds)
+def time_convert(bopkit: Command, takes: Path, out: Path) -> tuple[Timing, Timing]:
+    """Time the long take, and its further frames: aligning a take and checking poses cost the same at any length."""
+    _, short, long = (run((*bopkit, "convert", takes / name, out / name)) for name in _TAKES)
+    return long, Timing(long.seconds - short.seconds)
+
+
+def time_pinhole(dataset: Path, shards: Path, peer: Timing, frames: int) -> None:
+    copy = shutil.copytree(dataset, dataset.with_name("undistorted"))
+    show(f"undistort, {frames} frames", run((*BOPKIT, "undistort", copy)), peer)
+    for name, source in (("dataset", dataset), ("shards", shards)):
+        loading = python_call(f"sum(1 for _ in bopkit.load({str(source)!r}, 'train', camera='undist'))")
+        show(f"load the pinhole version from the {name}", run(loading), peer)
+    choosing = (
+        python_call(f"bopkit.load({str(shards)!r}, 'train', camera={name!r}, crop=256)") for name in ("undist", "")
+    )
+    show("choose its crops, beside the fisheye's", *map(run, choosing))
 
 
 def as_published(dataset: Path, scene: Path) -> None:
@@ -104,36 +116,27 @@ def main() -> None:
     arguments.add_argument("--hand-tracking-toolkit", type=Path, required=True, help="a checkout of it")
     arguments.add_argument("--peer-python", required=True, help="a Python that has their dependencies")
     arguments.add_argument("--earlier", type=Path, help="a checkout of an earlier bopkit, as the peer of convert")
-    arguments.add_argument("--frames", type=int, default=300)
+    arguments.add_argument("--frames", type=int, default=300, help="for convert; the other jobs get a fifth of them")
+    arguments.add_argument("--masks", type=int, default=3, help="how many to render beside the toolkit")
     options = arguments.parse_args()
-    env = {"PYTHONPATH": str(options.hand_tracking_toolkit)}
+    env, frames = {"PYTHONPATH": str(options.hand_tracking_toolkit)}, options.frames // 5
     with table(options.scratch) as scratch:
-        raw, out, copy, shards = (scratch / name for name in ("raw", "out", "copy", "shards"))
-        write_ego_capture(options.data, raw, options.frames)
-        write_ego_capture(options.data, scratch / "short", options.frames // 10)
-        converting, further = time_convert(BOPKIT, raw, scratch / "short", out)
+        raw, out, shards = (scratch / name for name in ("raw/short", "out/short", "shards"))
+        for name, count in zip(_TAKES, (2, frames, options.frames), strict=True):
+            write_ego_capture(options.data, scratch / "raw" / name, count)
+        converting, further = time_convert(BOPKIT, scratch / "raw", scratch / "out")
         earlier = None, None
         if options.earlier:
-            earlier = time_convert(
-                (sys.executable, "-c", _EARLIER, options.earlier), raw, scratch / "short", scratch / "earlier"
-            )
-        frames = len(json.loads((out / _SCENE / "scene_gt.json").read_text()))
-        show(f"convert from VRS, {frames} frames", converting, earlier[0])
-        show("the same, less the time for a tenth of the frames", further, earlier[1])
+            command = sys.executable, "-c", _EARLIER, options.earlier
+            earlier = time_convert(command, scratch / "raw", scratch / "earlier")
+        show(f"convert from VRS, {options.frames} frames", converting, earlier[0])
+        show(f"the same, less the time for {frames} frames", further, earlier[1])
         as_published(out, scene := scratch / "published")
         peer = run((options.peer_python, "-c", _UNDISTORT, options.egoxtreme / "tools", scene), env=env)
-
-        def fresh_copy() -> None:
-            shutil.rmtree(copy, ignore_errors=True)
-            shutil.copytree(out, copy)
-
-        show("undistort", median_of(1, fresh_copy, (*BOPKIT, "undistort", copy)), peer)
-        show("undistort, Python", median_of(1, fresh_copy, python_call(f"bopkit.undistort({str(copy)!r})")), peer)
         run((*BOPKIT, "shard", out, shards))
-        for name, source in (("dataset", out), ("shards", shards)):
-            loading = python_call(f"sum(1 for _ in bopkit.load({str(source)!r}, 'train', camera='undist'))")
-            show(f"load the pinhole version from the {name}", run(loading), peer)
-        agreement = f"{sizes(raw, out, shards, frames)}\n{time_masks(out, out / _SCENE, options.peer_python, env)}"
+        time_pinhole(out, shards, peer, frames)
+        masks = time_masks(out, out / _SCENE, options.peer_python, env, options.masks)
+        agreement = f"{sizes(raw, out, shards, frames)}\n{masks}"
         slam, headset = (
             read_mps(raw / "take/closed_loop_trajectory.csv"),
             read_motive(raw / "take/mocap.csv", None)["Aria"],

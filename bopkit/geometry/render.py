@@ -95,6 +95,11 @@ class Rendering:
         return image
 
 
+def projected_box(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> Window:
+    """Return a window that holds every pixel of a mesh, without drawing it."""
+    return _project(mesh, cam_T_model, camera).box
+
+
 def render_depth(mesh: Mesh, cam_T_model: Floats, camera: Camera) -> DepthPatch:
     """Render the part of a mesh that is inside the picture."""
     box, draw, _ = _project(mesh, cam_T_model, camera)

@@ -15,7 +15,7 @@ from bopkit.geometry.cameras import Fisheye
 from bopkit.geometry.render import Silhouette
 from bopkit.labels.accuracy import Accuracy
 from bopkit.labels.derive import Label, kept_labels, label_frame, render_instances
-from bopkit.labels.pinhole_version import with_pinhole_visibility
+from bopkit.labels.pinhole_visibility import with_pinhole_visibility
 from bopkit.labels.scene_files import ImageEntries, coco_annotations, coco_image
 from bopkit.model import Frame
 from bopkit.storage.digest import digest

@@ -1,6 +1,6 @@
 """The undistorted version of a fisheye frame, which sits beside it under a camera suffix."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ SEGMENTED = "segmented"  # marks a pose in scene_gt.json whose visible mask was 
 
 
 @dataclass(frozen=True, slots=True)
-class _DecodedMask:
+class _MaskInMemory:
     decoded: Mask
 
     def mask(self) -> Mask:
@@ -45,7 +45,7 @@ def _undistorted(instance: Instance, camera: Fisheye) -> Instance:
 
 
 def with_visible_masks(frame: Frame, masks: Iterable[Mask]) -> Frame:
-    pairs = zip(frame.instances or (), map(_DecodedMask, masks), strict=True)
+    pairs = zip(frame.instances or (), map(_MaskInMemory, masks), strict=True)
     return replace(frame, instances=tuple(replace(instance, mask_visib=mask) for instance, mask in pairs))
 
 
@@ -54,19 +54,6 @@ def rendered_labels(frame: Frame, models: Mapping[int, Path], delta_mm: float) -
     if frame.instances is None or any(instance.obj_id not in models for instance in frame.instances):
         return None
     return label_frame(frame, render_instances(frame.instances, frame.camera, models), delta_mm)
-
-
-def with_pinhole_visibility(
-    fisheye: Frame, labels: Sequence[Label], models: Mapping[int, Path], delta_mm: float
-) -> list[Label]:
-    """Note how much of each instance the pinhole version shows, so that `load` can choose without rendering."""
-    pinhole = pinhole_version(with_visible_masks(fisheye, (label.mask_visib for label in labels)))
-    noted, instances = list(labels), fisheye.instances or ()
-    kept = (index for index, instance in enumerate(instances) if not instance.extras.get(layout.FISHEYE_ONLY))
-    for index, twin in zip(kept, rendered_labels(pinhole, models, delta_mm) or (), strict=False):
-        info = {**labels[index].info, layout.PINHOLE_VISIBILITY: twin.info["visib_fract"]}
-        noted[index] = replace(labels[index], info=info)
-    return noted
 
 
 def marked_if_segmented(instance: Instance) -> Instance:

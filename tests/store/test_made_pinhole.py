@@ -86,6 +86,22 @@ def test_a_view_without_the_noted_visibility_is_rendered(forms, tmp_path, im_id)
         assert_same(samples(source, crop=32), samples(forms / "stored", crop=32))
 
 
+@pytest.mark.slow
+def test_the_noted_visibility_is_the_rendered_one_wherever_objects_are(forms, tmp_path):
+    made, rng = shutil.copytree(forms / "made", tmp_path / "made"), np.random.default_rng(0)
+    scene, fractions = made / "val/000041", []
+    pose = read_json(scene / "scene_gt.json")["7"][1]
+    for _ in range(8):
+        places = rng.uniform([-1.2, -1.2, 1], [1.2, 1.2, 1], (2, 6, 3)) * rng.choice([-500, 500, 900, 9000], (2, 6, 1))
+        gt = {im_id: [pose | {"cam_t_m2c": t} for t in own] for im_id, own in zip("07", places.tolist(), strict=True)}
+        edit_json(scene / "scene_gt.json", lambda table, gt=gt: table.update(gt))
+        bopkit.annotate(made, overwrite=True, workers=1)
+        for view in bopkit.open(made).split("val").views(camera="undist"):
+            fractions += (rendered := [info["visib_fract"] for info in view.gt_info])
+            assert [info["visib_fract_undist"] for info in view.stored.gt_info] == rendered
+    assert {0, 1} < set(fractions)
+
+
 def test_the_noted_visibility_follows_an_edited_pose(forms, tmp_path):
     made = shutil.copytree(forms / "made", tmp_path / "made")
     edit_json(made / "val/000041/scene_gt.json", lambda gt: gt["7"][1].update(cam_t_m2c=[900, 0, 300]))

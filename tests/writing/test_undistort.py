@@ -91,8 +91,11 @@ def test_the_published_layout_keeps_its_labels_and_ids(published, tmp_path):
     source, scene = root / "val/000041", out / "val/000041"
     left_out, kept = read_json(source / "scene_gt.json")["7"]
     assert read_json(scene / "scene_gt.json")["7"] == [{**left_out, "fisheye_only": True}, kept]
-    for kind in ("gt_info", "gt_undist"):
-        assert read_json(scene / f"scene_{kind}.json") == read_json(source / f"scene_{kind}.json")
+    assert read_json(scene / "scene_gt_undist.json") == read_json(source / "scene_gt_undist.json")
+    infos = read_json(source / "scene_gt_info.json")
+    for im_id, (twin,) in read_json(scene / "scene_gt_info_undist.json").items():
+        infos[im_id][1]["visib_fract_undist"] = twin["visib_fract"]
+    assert read_json(scene / "scene_gt_info.json") == infos
     np.testing.assert_array_equal(*(read_image(folder / "mask/000007_000001.png") for folder in (source, scene)))
     assert (scene / "rgb/000007.png").read_bytes() == (source / "rgb/000007.png").read_bytes()
     np.testing.assert_array_equal(read_image(scene / "mask_undist/000007_000000.png") > 0, pinhole_mask(poses[1]))

@@ -1,8 +1,8 @@
 """Raw colour and depth images. BOP stores depth as 16-bit steps, with a `depth_scale` in millimetres a step."""
 
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, is_dataclass
 
 import numpy as np
 from typing_extensions import Self
@@ -193,3 +193,12 @@ def depth_steps(depth_mm: Floats, depth_scale: float) -> Array:
     """Round depth to steps. A measurement never rounds to 0, which means that there is none."""
     steps: Array = np.maximum(np.rint(depth_mm / depth_scale), depth_mm > 0).astype(np.uint16)
     return steps
+
+
+def file_sizes(source: object) -> Iterator[int]:
+    """Yield the sizes of the files that an image is made from. Unlike their times, these survive a copy."""
+    if isinstance(source, InputFile):
+        yield source.size
+    elif is_dataclass(source):
+        for field in fields(source):
+            yield from file_sizes(getattr(source, field.name))

@@ -1,14 +1,14 @@
 """camera_path.csv, in which `label` keeps the path that it estimated, with a row for each frame that it saw."""
 
 import zlib
-from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from bopkit.codecs.text import encode_rows, name_as_cell, name_in_cell, read_table
 from bopkit.converters.capture.footage import Footage, RawFrame
+from bopkit.converters.formats.images import file_sizes
 from bopkit.converters.formats.pose_rows import poses_from_rows
 from bopkit.converters.listing import child, fold
 from bopkit.converters.trajectories.path import CameraPath
@@ -16,7 +16,7 @@ from bopkit.converters.trajectories.pose_files import unposed_warning
 from bopkit.errors import counted, some
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.poses import invert
-from bopkit.storage.files import InputFile, write_bytes
+from bopkit.storage.files import write_bytes
 
 PATH_FILE = "camera_path.csv"
 ESTIMATED = "estimated from the images"
@@ -71,16 +71,8 @@ def read_saved(file: Path, footage: Footage) -> CameraPath:
 
 
 def _checksum(footage: Footage, frame: RawFrame) -> int:
-    """Sum up the camera and the sizes of a frame's files, which, unlike their times, survive a copy of the capture."""
+    """Sum up the camera and the sizes of a frame's files."""
     camera = footage.lens.camera
     numbers = [camera.fx, camera.fy, camera.cx, camera.cy, *footage.lens.distortion, footage.depth_scale]
-    numbers += [*_file_sizes(frame.colour), *_file_sizes(frame.depth)]
+    numbers += [*file_sizes(frame.colour), *file_sizes(frame.depth)]
     return zlib.crc32(np.array(numbers, "<f4").tobytes())
-
-
-def _file_sizes(source: object) -> Iterator[int]:
-    if isinstance(source, InputFile):
-        yield source.size
-    elif is_dataclass(source):
-        for field in fields(source):
-            yield from _file_sizes(getattr(source, field.name))

@@ -124,6 +124,16 @@ def test_masks_follow_their_instances_and_never_go_stale(raw, stand_in):
         visibilities(raw)
 
 
+def test_a_replaced_image_is_noticed_in_a_format_that_is_not_copied(raw, stand_in):
+    for path in list(raw.glob("take/rgb/*.png")):
+        cv2.imwrite(str(path.with_suffix(".tif")), cv2.imread(str(path)))
+        path.unlink()
+    assert bopkit.segment(raw).written == 9 and bopkit.segment(raw).up_to_date == 9
+    cv2.imwrite(str(raw / "take/rgb/1.tif"), np.zeros((240, 320, 3), np.uint8))
+    with pytest.raises(bopkit.DataError, match=r"of 1 frame have changed"):
+        visibilities(raw)
+
+
 def test_own_and_edited_masks_stay_with_their_instances(raw, stand_in):
     masks, blank = raw / "take/masks", np.zeros((240, 320), np.uint8)
     masks.mkdir()

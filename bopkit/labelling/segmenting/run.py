@@ -16,6 +16,7 @@ from bopkit.converters.capture.config import require_config
 from bopkit.converters.capture.masks.model_made import (
     MaskFolder,
     PosedPicture,
+    image_bytes,
     is_incomplete,
     mask_folders,
     object_boxes,
@@ -148,7 +149,7 @@ class _MaskMaker:
                 files[name] = png.encode_mask(mask)
                 entry = structs.replace(entry, file=name, checksum=zlib.crc32(files[name]))
             entries.append(entry)
-        folder.records[slot.stem] = SegmentedFrame(slot.stem, self._name, slot.image.copied_bytes, entries)
+        folder.records[slot.stem] = SegmentedFrame(slot.stem, self._name, image_bytes(slot), entries)
         append_record(path, folder.records[slot.stem])
         for name, data in files.items():
             write_bytes(path / name, data)

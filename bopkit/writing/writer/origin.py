@@ -15,7 +15,7 @@ from bopkit.converters.layouts.bop.capture import carried_split
 from bopkit.converters.layouts.bop.targets import carried_targets
 from bopkit.errors import BopkitError
 from bopkit.geometry.masks import Mask
-from bopkit.labels.pinhole_version import FISHEYE_ONLY, SEGMENTED
+from bopkit.labels.pinhole_version import SEGMENTED
 from bopkit.loader.sample import as_given
 from bopkit.model import Frame, ListedTargets, Scene, Split
 from bopkit.storage.files import StrPath
@@ -78,7 +78,7 @@ def with_stored_labels(origin: StoredSplit, scene_id: int, frame: Frame, spool: 
     view, instances = _view(origin, scene_id, frame), frame.instances or ()
     if not (view and view.gt_info and _has_same_poses(view, frame) and _has_same_camera(view, frame)):
         return frame
-    frame = _with_mark(frame, view, FISHEYE_ONLY)
+    frame = _with_mark(frame, view, layout.FISHEYE_ONLY)
     kinds = [kind for kind in view.masks if view.members or kind in view.mask_paths]
     stored = {kind: list(view.read_masks(kind)) for kind in kinds}
     for kind in (kind for kind in layout.MASK_KINDS if getattr(instances[0], kind)):

@@ -19,13 +19,24 @@ _BEHIND = -(1 << 30)  # in place of the pixel of a vertex behind the near plane
 _NARROW_PX = 8  # up to here, testing every pixel is quicker than finding a row's span
 
 Vector = tuple[float, float, float]
+_Row = tuple[float, float, float, float]
 Box = tuple[int, int, int, int]
 
 
 @njit(inline="always")
 def _first_pixel_from(coordinate: float) -> int:
     """Return the first pixel whose centre is not below the coordinate."""
-    return math.ceil(min(max(coordinate - 0.5, -_FAR_PX), _FAR_PX))
+    return np.int32(np.ceil(min(max(coordinate - 0.5, -_FAR_PX), _FAR_PX)))  # type: ignore[return-value]
+
+
+@njit(inline="always")
+def _row(matrix: Floats, row: int) -> _Row:
+    return matrix[row, 0], matrix[row, 1], matrix[row, 2], matrix[row, 3]
+
+
+@njit(inline="always")
+def _times(row: _Row, point: Vector) -> float:
+    return row[0] * point[0] + row[1] * point[1] + row[2] * point[2] + row[3]
 
 
 @njit(inline="always")
@@ -81,23 +92,24 @@ def _clipped_box(points: Floats, pixels: Ints, faces: Ints, face: int) -> Box:
 @kernel
 def project(vertices: Floats, faces: Ints, image_P_model: Floats, points: Floats, pixels: Ints) -> Box:
     """Fill in each vertex's homogeneous image point and its pixel, and return the box of the mesh."""
+    # With known strides, the matrix in registers and no branch, this loop takes several vertices at once.
+    assert vertices.shape[1] == points.shape[1] == 3 and pixels.shape[1] == 2
+    to_x, to_y, to_z = _row(image_P_model, 0), _row(image_P_model, 1), _row(image_P_model, 2)
+    for vertex in range(len(vertices)):
+        point = vertices[vertex, 0], vertices[vertex, 1], vertices[vertex, 2]
+        x, y, z = _times(to_x, point), _times(to_y, point), _times(to_z, point)
+        points[vertex, 0], points[vertex, 1], points[vertex, 2] = x, y, z
+        column, row = _first_pixel_from(x / z), _first_pixel_from(y / z)
+        pixels[vertex, 0] = column if z >= NEAR_MM else _BEHIND
+        pixels[vertex, 1] = row if z >= NEAR_MM else _BEHIND
     left, top, right, bottom = _FAR_PX, _FAR_PX, -_FAR_PX, -_FAR_PX
     any_behind = False
-    for vertex in range(len(vertices)):
-        for axis in range(3):
-            points[vertex, axis] = (
-                image_P_model[axis, 0] * vertices[vertex, 0]
-                + image_P_model[axis, 1] * vertices[vertex, 1]
-                + image_P_model[axis, 2] * vertices[vertex, 2]
-                + image_P_model[axis, 3]
-            )
-        z = points[vertex, 2]
-        if z >= NEAR_MM:
-            x, y = _first_pixel_from(points[vertex, 0] / z), _first_pixel_from(points[vertex, 1] / z)
-            left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
+    for vertex in range(len(pixels)):
+        column, row = pixels[vertex, 0], pixels[vertex, 1]
+        if column == _BEHIND:
+            any_behind = True
         else:
-            x, y, any_behind = _BEHIND, _BEHIND, True
-        pixels[vertex, 0], pixels[vertex, 1] = x, y
+            left, top, right, bottom = min(left, column), min(top, row), max(right, column), max(bottom, row)
     if any_behind:
         for face in range(len(faces)):
             box = _clipped_box(points, pixels, faces, face)
@@ -160,6 +172,7 @@ def rasterise(
 
     `face_map` has the shape of `depth`, and gets the index of the face that each drawn pixel shows.
     """
+    assert points.shape[1] == faces.shape[1] == 3 and pixels.shape[1] == 2  # which spares multiplying by strides
     depth_right, depth_bottom = depth_left + depth.shape[1], depth_top + depth.shape[0]
     for face in _faces_around_pixels(pixels, faces):
         # Unsigned, so that Numba does not test each index for being negative.

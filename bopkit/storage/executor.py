@@ -71,21 +71,25 @@ class Executor:
     ) -> Iterator[Result]:
         """Yield the results in the tasks' order, taking tasks only as workers come free.
 
-        Progress counts each task's `size` towards `total`. Tasks run in this process until they have
-        cost more than starting workers would; `heavy` says that this is known in advance. `brief` says
-        that they never will, and that they may run `in_threads`. If a task `renders`, workers cost more to start.
+        Progress counts each task's `size` towards `total`. Tasks run in this process until their pace shows that
+        workers would save more than they cost to start, which is more if a task `renders`. `heavy` says that this
+        is known in advance. `brief` says that they never will, and that the tasks may run `in_threads`.
         """
         if total is None:
             assert isinstance(tasks, Sized), "a lazy stream of tasks needs a total"
             total = sum(map(size, tasks))
-        done = 0
+        done, began_s, start_s = 0, time.monotonic(), _RENDERER_START_S if renders else _WORKER_START_S
+
+        def is_worth_workers() -> bool:
+            spent_s = time.monotonic() - began_s
+            return heavy or (spent_s >= start_s and spent_s * (total - done) >= 2 * start_s * done)
+
         if total:
             self._progress(stage, done, total)
         if brief and self._pool is None:
             results = self.in_threads(lambda task: (task, function(task)), tasks)
         else:
-            start_s = _RENDERER_START_S if renders else _WORKER_START_S
-            results = self._run(function, iter(tasks), 0.0 if heavy else start_s)
+            results = self._run(function, iter(tasks), is_worth_workers)
         with closing(results):  # so that no task goes on after an error in this loop
             for task, result in results:
                 done += size(task)
@@ -111,14 +115,13 @@ class Executor:
                 yield from threads.map(function, tasks)
 
     def _run(
-        self, function: Callable[[Task], Result], tasks: Iterator[Task], patience_s: float
+        self, function: Callable[[Task], Result], tasks: Iterator[Task], is_worth_workers: Callable[[], bool]
     ) -> Generator[tuple[Task, Result], None, None]:
-        deadline = time.monotonic() + patience_s
         while self._pool is None:
             upcoming = list(islice(tasks, 1))
             if not upcoming:
                 return
-            if self._workers != 1 and time.monotonic() >= deadline:
+            if self._workers != 1 and is_worth_workers():
                 upcoming += islice(tasks, 1)
                 if len(upcoming) > 1 and self._start_workers():
                     tasks = chain(upcoming, tasks)

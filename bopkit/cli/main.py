@@ -24,7 +24,7 @@ _OS_HINTS = {
 
 app = typer.Typer(cls=StagedGroup, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for stage, commands in STAGES.items():
-    for function, (summary, examples) in commands.items():
+    for function, summary, examples in commands:
         name = function.__name__.replace("_", "-")
         epilog = examples_epilog(name, examples)
         app.command(name, cls=CommandWithExamples, rich_help_panel=stage, short_help=summary, epilog=epilog)(function)

@@ -59,7 +59,7 @@ def _run_command(line):
         return _visit_page(arguments)
     result, status = run_cli(*arguments), re.search(r"# exits with (\d)", line)
     assert result.returncode == (int(status[1]) if status else 0), result.stdout + result.stderr
-    return result.stderr + result.stdout
+    return result.stdout  # stderr has progress bars, but only on a slow machine
 
 
 def _visit_page(arguments):

@@ -1,5 +1,6 @@
 """The one retry policy, for reading and for publishing."""
 
+import logging
 import re
 import time
 from collections.abc import Mapping
@@ -8,7 +9,10 @@ from email.utils import parsedate_to_datetime
 
 TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _PAUSES_S = (0.25, 0.5, 1, 2, 4, 8, 16)
+_NOTICEABLE_WAIT_S = 4
 _LONGEST_WAIT_S = 600  # the Hub's quotas are for five minutes
+
+_logger = logging.getLogger(__name__)
 
 
 class Retry:
@@ -23,6 +27,8 @@ class Retry:
         if self._failures > len(_PAUSES_S):
             return False
         if pause_s := max(asked_s, _PAUSES_S[self._failures - 1] if self._failures else 0):
+            if pause_s >= _NOTICEABLE_WAIT_S:
+                _logger.warning("The server is busy or out of reach. Trying again in %.0f s.", pause_s)
             time.sleep(pause_s)
         return True
 

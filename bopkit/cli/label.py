@@ -24,6 +24,7 @@ def label(
     if clicks is None:
         _serve(raw, port, no_open)
         return
+    typer.echo("Fitting the clicks (the first run after an install also compiles the code for that).", err=True)
     with ProgressBar() as progress:
         result = bopkit.label(raw, clicks=clicks, progress=progress)
     show_warnings(result.warnings)

@@ -1,6 +1,7 @@
 """Raw colour and depth images. BOP stores depth as 16-bit steps, with a `depth_scale` in millimetres a step."""
 
 import itertools
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 
@@ -25,6 +26,7 @@ from bopkit.model import Image
 from bopkit.storage.files import InputFile
 
 COLOUR_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm")
+_UNCOMPRESSED_SUFFIXES = (".bmp", ".exr", ".npy", ".pgm", ".ppm", ".tif", ".tiff")  # or they may be
 # By EXIF orientation: whether to mirror first, and the quarter turns to the left that follow.
 _UPRIGHTING = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 
@@ -195,10 +197,17 @@ def depth_steps(depth_mm: Floats, depth_scale: float) -> Array:
     return steps
 
 
-def file_sizes(source: object) -> Iterator[int]:
-    """Yield the sizes of the files that an image is made from. Unlike their times, these survive a copy."""
-    if isinstance(source, InputFile):
+def file_checks(source: object) -> Iterator[int]:
+    """Yield a number for each file that an image is made from, which survives a copy and changes with the picture.
+
+    That is its size if it is compressed, and otherwise a checksum of its middle.
+    """
+    if isinstance(source, InputFile) and source.path.lower().endswith(_UNCOMPRESSED_SUFFIXES):
+        with open(source.path, "rb") as file:
+            file.seek(source.size // 2)
+            yield zlib.crc32(file.read(1 << 16))
+    elif isinstance(source, InputFile):
         yield source.size
     elif is_dataclass(source):
         for field in fields(source):
-            yield from file_sizes(getattr(source, field.name))
+            yield from file_checks(getattr(source, field.name))

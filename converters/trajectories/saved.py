@@ -8,7 +8,7 @@ import numpy as np
 
 from bopkit.codecs.text import encode_rows, name_as_cell, name_in_cell, read_table
 from bopkit.converters.capture.footage import Footage, RawFrame
-from bopkit.converters.formats.images import file_sizes
+from bopkit.converters.formats.images import file_checks
 from bopkit.converters.formats.pose_rows import poses_from_rows
 from bopkit.converters.listing import child, fold
 from bopkit.converters.trajectories.path import CameraPath
@@ -71,8 +71,8 @@ def read_saved(file: Path, footage: Footage) -> CameraPath:
 
 
 def _checksum(footage: Footage, frame: RawFrame) -> int:
-    """Sum up the camera and the sizes of a frame's files."""
+    """Sum up the camera and a frame's files."""
     camera = footage.lens.camera
     numbers = [camera.fx, camera.fy, camera.cx, camera.cy, *footage.lens.distortion, footage.depth_scale]
-    numbers += [*file_sizes(frame.colour), *file_sizes(frame.depth)]
+    numbers += [*file_checks(frame.colour), *file_checks(frame.depth)]
     return zlib.crc32(np.array(numbers, "<f4").tobytes())

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -156,6 +157,16 @@ def test_only_a_key_chooses_among_several(take):
     assert_follows(path, range(12))
     assert "left out sparse/0/images.txt" in path.warnings[0]
     assert "COLMAP" in read_take(take, settings + '[trajectory]\nfile = "./sparse/0/"\nunit = 137')[1].source
+
+
+def test_a_saved_estimate_notices_a_new_image_of_the_same_size(take):
+    recordings.save_images(take, WALK)
+    for path in (take / "depth").glob("*.png"):
+        np.save(path.with_suffix(".npy"), cv2.imread(str(path), cv2.IMREAD_UNCHANGED))
+        path.unlink()
+    save_path(take, read_take(take, OWN)[0], {})
+    shutil.copy(take / "depth/8.npy", take / "depth/3.npy")
+    assert read_take(take, OWN)[1].outdated == {"3"}
 
 
 def test_a_saved_estimate_survives_a_copy_and_notices_changes(take, tmp_path):

@@ -16,7 +16,7 @@ from bopkit.converters.capture.config import require_config
 from bopkit.converters.capture.masks.model_made import (
     MaskFolder,
     PosedPicture,
-    image_bytes,
+    image_check,
     is_incomplete,
     mask_folders,
     object_boxes,
@@ -149,7 +149,7 @@ class _MaskMaker:
                 files[name] = png.encode_mask(mask)
                 entry = structs.replace(entry, file=name, checksum=zlib.crc32(files[name]))
             entries.append(entry)
-        folder.records[slot.stem] = SegmentedFrame(slot.stem, self._name, image_bytes(slot), entries)
+        folder.records[slot.stem] = SegmentedFrame(slot.stem, self._name, image_check(slot), entries)
         append_record(path, folder.records[slot.stem])
         for name, data in files.items():
             write_bytes(path / name, data)

@@ -20,7 +20,7 @@ from bopkit.converters.capture.masks.records import (
     match_masks,
     read_records,
 )
-from bopkit.converters.formats.images import file_sizes
+from bopkit.converters.formats.images import file_checks
 from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Camera, Fisheye
@@ -68,14 +68,14 @@ def mask_folders(scenes: Sequence[Scene], boxes_mm: Mapping[int, Floats]) -> Ite
             match = MaskMatch([None] * len(instances), False)
             if record := records.get(stem):
                 placed = [(instance.obj_id, corners) for instance, corners in zip(instances, corners_px, strict=True)]
-                match = match_masks(folder, record, placed, image_bytes(slot))
+                match = match_masks(folder, record, placed, image_check(slot))
             pictures.append(PosedPicture(slot, instances, corners_px, record, match))
         yield MaskFolder(folder, records, pictures)
 
 
-def image_bytes(slot: MaskSlot) -> int:
-    """Return the size by which a replaced image is noticed: its own, or that of the video or file that it is from."""
-    return slot.image.copied_bytes or sum(file_sizes(slot.image))
+def image_check(slot: MaskSlot) -> int:
+    """Return the number by which a replaced image is noticed: its size, or the check of the file that it is from."""
+    return slot.image.copied_bytes or sum(file_checks(slot.image))
 
 
 def _corners_px(slot: MaskSlot, instance: Instance, box_mm: Floats) -> Floats:

@@ -43,7 +43,7 @@ class MaskEntry(Struct, frozen=True, omit_defaults=True):
 class SegmentedFrame(Struct, frozen=True):
     frame: str  # the folded stem
     model: str
-    image_bytes: int | None  # tells another image from this one, and survives a copy of the capture
+    image_check: int | None  # tells another image from this one, and survives a copy of the capture
     instances: list[MaskEntry]
 
 
@@ -83,7 +83,7 @@ def recorded_files(records: Mapping[str, SegmentedFrame]) -> set[str]:
 
 
 def match_masks(
-    folder: Path, record: SegmentedFrame, instances: Sequence[tuple[int, Floats]], image_bytes: int | None
+    folder: Path, record: SegmentedFrame, instances: Sequence[tuple[int, Floats]], image_check: int | None
 ) -> MaskMatch:
     """Give each entry to the nearest instance of its object. Instances are their object's id and their corners."""
     pairs = sorted(
@@ -102,4 +102,4 @@ def match_masks(
             cause = f"you have edited this mask of object {entry.obj_id}, but the frame no longer has that instance"
             raise DataError(cause, "Restore the pose, or remove the mask.", entry.path_in(folder))
     is_same = all(entries) and not waiting and moved_px <= _SAME_PLACE_PX
-    return MaskMatch(entries, is_same and image_bytes == record.image_bytes)
+    return MaskMatch(entries, is_same and image_check == record.image_check)

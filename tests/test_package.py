@@ -1,6 +1,7 @@
 """bopkit as it is installed and started."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -67,8 +68,12 @@ def test_real_frames_go_all_the_way_to_a_sample(shared, tmp_path):
 
 @pytest.mark.slow
 def test_convert_imports_only_what_its_capture_needs(shared, tmp_path):
+    raw = shutil.copytree(shared / "raw/mustard", tmp_path / "raw")  # without depth, the check would need OpenCV
+    (raw / "take").chmod(0o755)
+    (raw / "take/exclude.txt").write_text("30-399")
+
     def modules_of_convert(out):
-        return modules_after(f"import bopkit; bopkit.convert({str(shared / 'raw/lmo')!r}, {str(tmp_path / out)!r})")
+        return modules_after(f"import bopkit; bopkit.convert({str(raw)!r}, {str(tmp_path / out)!r})")
 
     modules_of_convert("first")  # which may have to compile the renderer
     unneeded = {"scipy.linalg", "scipy.spatial", "cv2", "trimesh", "torch", "av"}

@@ -94,7 +94,10 @@ def sample(
 
     `front_mm` is the nearest of all the rendered objects, which hides a point only if the depth bears it out.
     """
-    (height, width), (left, top), side = rendered_mm.shape, corner, math.sqrt(np.count_nonzero(rendered_mm))
+    covered = 0
+    for z_mm in rendered_mm.flat:  # np.count_nonzero would make Numba import SciPy
+        covered += z_mm != 0
+    (height, width), (left, top), side = rendered_mm.shape, corner, math.sqrt(covered)
     stride, reach = max(1, int(side / math.sqrt(count))), 2 * _margin_px(lens) + int(side / 12)
     rows, columns = range(min(stride, height) // 2, height, stride), range(min(stride, width) // 2, width, stride)
     surface, rim = np.empty((len(rows) * len(columns), 3)), np.empty((2 * (len(rows) + len(columns)), 3))

@@ -36,6 +36,20 @@ _SPLITS_LINES = """
 # by = "participant"  # a column of sequences.csv whose sequences stay together
 # seed = 0
 """
+_CARD_LINES = """
+[card]  # what only you can say on the dataset's card; none of it is needed to convert (docs/card.md)
+# version = ""  # such as "1.0.0"
+# date = ""  # of the release, as YEAR-MONTH-DAY
+# url = ""  # the project's page
+# authors = []  # each name in quotes
+# sensor = ""  # the camera's make and model
+# collection = ""  # where, when and how the data was recorded
+# splitting = ""  # how the splits were chosen
+# evaluation = ""  # any rules for those who report scores
+# intended_use = ""
+# limitations = ""
+# consent = ""  # who can be seen, and what they agreed to
+"""
 
 _DEPTH_LINE = question('depth = "mm"', "or the millimetres in one step, such as 0.1")
 _POSES_LINES = """
@@ -84,7 +98,7 @@ def draft_config(raw: Path, rig: str, objects: Sequence[FoundObject], lines: Rig
     head = _HEAD.format(
         command=command, name=quoted(raw.name), rig_lines=rig_lines, model_line=model_unit_line(objects)
     )
-    sections = lines.sections + draft_cameras(raw, lines.pinholes) + _SPLITS_LINES
+    sections = lines.sections + draft_cameras(raw, lines.pinholes) + _SPLITS_LINES + _CARD_LINES
     return head + sections + object_sections(raw, objects, lines.placing)
 
 

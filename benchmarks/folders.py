@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import OpenEXR
 import PIL.Image
-from measure import BOPKIT, median_of, parser, python_call, table
 
+from benchmarks.measure import BOPKIT, median_of, parser, python_call, table
 from bopkit.demo.unlabelled import TableTake
 
 WIDTH = 640

@@ -1,7 +1,6 @@
 """bopkit as it is installed and started."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -67,10 +66,9 @@ def test_real_frames_go_all_the_way_to_a_sample(shared, tmp_path):
 
 
 @pytest.mark.slow
-def test_convert_imports_only_what_its_capture_needs(shared, tmp_path):
-    raw = shutil.copytree(shared / "raw/mustard", tmp_path / "raw")  # without depth, the check would need OpenCV
-    (raw / "take").chmod(0o755)
-    (raw / "take/exclude.txt").write_text("30-399")
+def test_convert_imports_only_what_its_capture_needs(tmp_path):
+    raw = tmp_path / "demo/raw"  # has depth throughout, without which the check of poses needs OpenCV
+    run_cli("demo", raw.parent, check=True)
 
     def modules_of_convert(out):
         return modules_after(f"import bopkit; bopkit.convert({str(raw)!r}, {str(tmp_path / out)!r})")

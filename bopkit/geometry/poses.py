@@ -54,9 +54,17 @@ def transform_points(dst_T_src: Floats, points_src: Floats) -> Floats:
 
 
 def rotation_from_quat_xyzw(quat_xyzw: Floats) -> Floats:
-    from scipy.spatial.transform import Rotation  # a quarter of a second that matrices never need
-
-    return Rotation.from_quat(quat_xyzw).as_matrix()
+    """Turn quaternions (..., 4) of any length into rotations (..., 3, 3). SciPy's takes a quarter second to import."""
+    lengths = np.linalg.norm(quat_xyzw, axis=-1, keepdims=True)
+    if not (lengths > 0).all():
+        raise ValueError("a quaternion has no length")
+    x, y, z, w = np.moveaxis(quat_xyzw / lengths, -1, 0)
+    rows = (
+        (x * x - y * y - z * z + w * w, 2 * (x * y - z * w), 2 * (x * z + y * w)),
+        (2 * (x * y + z * w), -x * x + y * y - z * z + w * w, 2 * (y * z - x * w)),
+        (2 * (x * z - y * w), 2 * (y * z + x * w), -x * x - y * y + z * z + w * w),
+    )
+    return np.stack([np.stack(row, axis=-1) for row in rows], axis=-2)
 
 
 def orthonormality_error(rotations: Floats) -> Floats:

@@ -24,7 +24,7 @@ def poses_from_rows(positions: Floats, quats_xyzw: Floats, file: Path, lines: Se
         cause = "a number is out of range" if is_wild[row] else f"the quaternion's length is {norms[row]:.3g}, not 1"
         place = f"pose {row + 1}" if lines is None else f"line {lines[row]}"
         raise DataError(cause, "Check the columns, or remove the row.", file, place)
-    return rigid(rotation_from_quat_xyzw(quats_xyzw), positions) if len(norms) else np.empty((0, 4, 4))
+    return rigid(rotation_from_quat_xyzw(quats_xyzw), positions)
 
 
 def read_rotations(table: CsvTable) -> Floats:

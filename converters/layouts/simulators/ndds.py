@@ -83,7 +83,7 @@ def _read_shot(
     quaternions = np.reshape([seen.quaternion_xyzw for seen in objects], (-1, 4))
     if (np.abs(np.linalg.norm(quaternions, axis=1) - 1) > 0.01).any():
         raise DataError("a quaternion_xyzw does not have the length 1", _HINT, path)
-    rotations = rotation_from_quat_xyzw(quaternions) if objects else np.empty((0, 3, 3))
+    rotations = rotation_from_quat_xyzw(quaternions)
     return Shot(
         cameras.get(sensor) or next(iter(cameras.values())),
         [seen.name for seen in objects],

@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 
 from bopkit.geometry.arrays import Array, Ints
+from bopkit.geometry.compiled import kernel
 
 _QUOTE, _COMMA, _BACKSLASH, _BRACKET, _ZERO, _SPACE, _U = b'",\\[0 u'
 _MOST_BITS = 35
@@ -50,7 +51,7 @@ def _text_lengths(text: Array, lengths: Ints) -> int:
     return 0 if bits else count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def parse_counts(data: Array, text_ends: Ints, pixels: Ints) -> tuple[Ints, Ints, Ints]:
     """Parse valid JSON values that lie end to end into `starts`, `ends` and the areas, which are -1 for a bad mask."""
     starts, areas, ends = np.zeros(len(pixels) + 1, np.int64), np.full(len(pixels), -1), np.empty(len(data), np.int64)
@@ -72,7 +73,7 @@ def parse_counts(data: Array, text_ends: Ints, pixels: Ints) -> tuple[Ints, Ints
     return starts, ends[: starts[-1]], areas
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def count_overlaps(starts: Ints, ends: Ints, masks: Ints, other_starts: Ints, other_ends: Ints, others: Ints) -> Ints:
     """Count the pixels that each of `masks` shares with its partner in `others`."""
     shared = np.zeros(len(masks), np.int64)

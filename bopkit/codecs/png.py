@@ -6,6 +6,7 @@ Masks are nearly empty, and deflate dominates the cost of every image: ISA-L and
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -21,6 +22,8 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER = struct.Struct(">IIBBBBB")  # width, height, bits, colour type, compression, filter, interlace
 _GREY, _RGB, _RGBA = 0, 2, 6
 _FILTER_NONE, _FILTER_SUB, _FILTER_UP = range(3)
+_ZLIB_HEADER, _LAST_BLOCK, _ADLER_MODULUS = b"\x78\x01", b"\x03\x00", 65521  # RFC 1950 and 1951
+_BLANK_ROWS = 32
 START_BYTES = 41  # up to the type of the second chunk
 _MODES = {
     bytes((*kind, 0, 0, 0)): mode for kind, mode in {(8, _GREY): "L", (16, _GREY): "I;16", (8, _RGB): "RGB"}.items()
@@ -48,11 +51,26 @@ def _assemble(width: int, height: int, bits: int, colour_type: int, deflated: by
     return b"".join((SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", deflated), *_chunk(b"IEND", b"")))
 
 
-def _deflate(rows: Array) -> bytes:
+def _deflate(rows: Array, window_bits: int = isal_zlib.MAX_WBITS, ending: int = isal_zlib.Z_FINISH) -> bytes:
     """Compress repeatably: ISA-L's output depends on its address in memory, unless the first bytes are a block."""
-    data, stream = rows.reshape(-1).data, isal_zlib.compressobj(1)
+    data, stream = rows.reshape(-1).data, isal_zlib.compressobj(1, wbits=window_bits)
     start = stream.compress(data[:16]) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
-    return b"".join((start, stream.compress(data[16:]), stream.flush()))
+    return b"".join((start, stream.compress(data[16:]), stream.flush(ending)))
+
+
+def _deflate_piece(rows: Array) -> bytes:
+    """Compress into blocks that refer to nothing before them, so that pieces can be joined into a stream."""
+    return _deflate(rows, -isal_zlib.MAX_WBITS, isal_zlib.Z_SYNC_FLUSH)
+
+
+@lru_cache(maxsize=64)
+def _blank_piece(size: int) -> bytes:
+    return _deflate_piece(np.zeros(size, np.uint8))
+
+
+def _adler_after_zeros(checksum: int, count: int) -> int:
+    low = checksum & 0xFFFF
+    return ((checksum >> 16) + count * low) % _ADLER_MODULUS << 16 | low
 
 
 def encode(pixels: Array) -> bytes:
@@ -68,11 +86,16 @@ def encode(pixels: Array) -> bytes:
 
 
 def encode_mask(mask: Mask) -> bytes:
-    """Encode as BOP does: 8-bit grey, 0 or 255."""
-    height, width = mask.shape
-    rows = np.zeros((height, 1 + width), np.uint8)
-    np.negative(mask.crop.view(np.uint8), out=rows[:, 1:][mask.window.slices])
-    return _assemble(width, height, 8, _GREY, _deflate(rows))
+    """Encode as BOP does: 8-bit grey, 0 or 255. The blank rows above and below the mask are compressed only once."""
+    (height, width), window = mask.shape, mask.window
+    above, below = window.top // _BLANK_ROWS, (height - window.bottom) // _BLANK_ROWS
+    rows = np.zeros((height - (above + below) * _BLANK_ROWS, 1 + width), np.uint8)
+    np.negative(mask.crop.view(np.uint8), out=rows[:, 1:][window.shifted(0, -above * _BLANK_ROWS).slices])
+    size = _BLANK_ROWS * (1 + width)
+    checksum = isal_zlib.adler32(rows.reshape(-1).data, _adler_after_zeros(1, above * size))
+    ending = _LAST_BLOCK + _adler_after_zeros(checksum, below * size).to_bytes(4, "big")
+    pieces = _ZLIB_HEADER, _blank_piece(size) * above, _deflate_piece(rows), _blank_piece(size) * below, ending
+    return _assemble(width, height, 8, _GREY, b"".join(pieces))
 
 
 def plain_mode(data: bytes) -> str | None:

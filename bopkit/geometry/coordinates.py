@@ -10,6 +10,7 @@ from numba import njit
 from bopkit.geometry import rasteriser
 from bopkit.geometry.arrays import Array, Bools, Floats, Ints
 from bopkit.geometry.cameras import Pinhole
+from bopkit.geometry.compiled import kernel
 from bopkit.geometry.mesh import Mesh
 from bopkit.geometry.rasteriser import edge_normal
 
@@ -29,7 +30,7 @@ def render_xyz(mesh: Mesh, cam_T_model: Floats, camera: Pinhole) -> tuple[Array,
     return xyz, depth_mm > 0
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _by_side(points: Floats, faces: Ints) -> tuple[Ints, Ints]:
     """Return the faces that look towards the camera, and the others. Each is written to both, which takes no branch."""
     front, back, fronts = np.empty_like(faces), np.empty_like(faces), 0
@@ -42,7 +43,7 @@ def _by_side(points: Floats, faces: Ints) -> tuple[Ints, Ints]:
     return front[:fronts], back[: len(faces) - fronts]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _not_hidden(points: Floats, pixels: Ints, faces: Ints, depth: Floats) -> Ints:
     """Leave out the small faces that lie behind all that `depth` has in their tiles."""
     height, width = depth.shape
@@ -70,7 +71,7 @@ def _tiles(a: int, b: int, c: int, size: int) -> tuple[np.uint32, np.uint32]:
     return np.uint32(first >> _TILE_BITS), np.uint32(last >> _TILE_BITS)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _unproject(depth: Floats, model_T_image: Floats, xyz: Floats) -> None:
     for y in range(depth.shape[0]):
         for x in range(depth.shape[1]):

@@ -15,8 +15,9 @@ from numba import njit
 
 from bopkit.geometry.arrays import Floats, Ints
 from bopkit.geometry.cameras import Fisheye
+from bopkit.geometry.compiled import kernel
 from bopkit.geometry.masks import Window
-from bopkit.geometry.rasteriser import NEAR_MM, Box, Vector, edge_normal, hit_depth, is_nearer
+from bopkit.geometry.rasteriser import NEAR_MM, Box, Vector, draw_hit, edge_normal, hit_depth
 
 TILE_PX = 16
 WIDEST_RAD = math.radians(89)  # rays are stored as (x, y, 1)
@@ -55,7 +56,7 @@ def _pixel(lens: Floats, x: float, y: float, z: float) -> tuple[float, float]:
     return lens[0] * (x * scale + dx) + lens[2], lens[1] * (y * scale + dy) + lens[3]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def project_points(lens: Floats, points: Floats, pixels: Floats) -> None:
     for index in range(len(points)):
         pixels[index, 0], pixels[index, 1] = _pixel(lens, points[index, 0], points[index, 1], points[index, 2])
@@ -85,7 +86,7 @@ def _ray(lens: Floats, u: float, v: float, angle: float) -> tuple[float, float, 
     return x * scale, y * scale, angle
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def fill_tiles(lens: Floats, left: int, top: int, wanted: Ints, rays: Floats, tiles: Floats) -> None:
     """Work out the rays of the (row, column) tiles that are `wanted`, and the least and greatest x and y of each."""
     angle = 0.5
@@ -130,7 +131,7 @@ def _edge_bounds(
     return left, top, right, bottom, longest
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def bound_faces(lens: Floats, points: Floats, pixels: Floats, faces: Ints, boxes: Ints) -> Box:
     """Fill in a box that surely holds each triangle, and return the box of them all."""
     whole = _EVERYWHERE, _EVERYWHERE, -_EVERYWHERE, -_EVERYWHERE
@@ -164,6 +165,12 @@ def bound_faces(lens: Floats, points: Floats, pixels: Floats, faces: Ints, boxes
 
 
 @njit(inline="always")
+def _hit(rays: Floats, row: int, column: int, normals: tuple[Vector, Vector, Vector], corner_z: Vector) -> float:
+    y, x = np.uint32(row), np.uint32(column)  # unsigned, so that Numba does not test them for being negative
+    return hit_depth(rays[y, x, 0], rays[y, x, 1], normals, corner_z)
+
+
+@njit(inline="always")
 def _misses_tile(normals: tuple[Vector, Vector, Vector], side: float, tile: Floats) -> bool:
     for normal in normals:
         x, y, z = normal[0] * side, normal[1] * side, normal[2] * side
@@ -172,7 +179,7 @@ def _misses_tile(normals: tuple[Vector, Vector, Vector], side: float, tile: Floa
     return False
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def rasterise(
     points: Floats,
     faces: Ints,
@@ -184,6 +191,7 @@ def rasterise(
     face_map: Ints | None,
 ) -> None:
     """Draw the triangles into `depth`. `origins` is the pixel at which `rays` starts, then that of `depth`."""
+    assert points.shape[1] == faces.shape[1] == 3 and rays.shape[2] == 2  # which spares multiplying by strides
     depth_left, depth_top = origins[2] - origins[0], origins[3] - origins[1]
     for face in range(len(faces)):
         left, top = max(boxes[face, 0] - origins[0], depth_left), max(boxes[face, 1] - origins[1], depth_top)
@@ -194,21 +202,24 @@ def rasterise(
         a, b, c = np.uint32(faces[face, 0]), np.uint32(faces[face, 1]), np.uint32(faces[face, 2])
         normals = edge_normal(points, b, c), edge_normal(points, c, a), edge_normal(points, a, b)
         corner_z = points[a, 2], points[b, 2], points[c, 2]
+        if max(right - left, bottom - top) <= TILE_PX:
+            x, y = left, top
+            for _ in range((right - left) * (bottom - top)):  # one loop, since the end of each is mispredicted
+                draw_hit(_hit(rays, y, x, normals, corner_z), face, y - depth_top, x - depth_left, depth, face_map)
+                ends_row = x + 1 == right
+                x, y = x + 1 - ends_row * (right - left), y + ends_row
+            continue
         side = math.copysign(
             1.0, normals[0][0] * points[a, 0] + normals[0][1] * points[a, 1] + normals[0][2] * points[a, 2]
         )
-        is_large = max(right - left, bottom - top) > TILE_PX
         for tile_row in range(top // TILE_PX, (bottom - 1) // TILE_PX + 1):
             for tile_column in range(left // TILE_PX, (right - 1) // TILE_PX + 1):
-                if is_large and _misses_tile(normals, side, tiles[tile_row, tile_column]):
+                if _misses_tile(normals, side, tiles[tile_row, tile_column]):
                     continue
-                for row in range(max(top, tile_row * TILE_PX), min(bottom, (tile_row + 1) * TILE_PX)):
-                    for column in range(max(left, tile_column * TILE_PX), min(right, (tile_column + 1) * TILE_PX)):
-                        z = hit_depth(rays[row, column, 0], rays[row, column, 1], normals, corner_z)
-                        if z > 0 and is_nearer(z, depth[row - depth_top, column - depth_left]):
-                            depth[row - depth_top, column - depth_left] = z
-                            if face_map is not None:
-                                face_map[row - depth_top, column - depth_left] = face
+                for y in range(max(top, tile_row * TILE_PX), min(bottom, (tile_row + 1) * TILE_PX)):
+                    for x in range(max(left, tile_column * TILE_PX), min(right, (tile_column + 1) * TILE_PX)):
+                        z = _hit(rays, y, x, normals, corner_z)
+                        draw_hit(z, face, y - depth_top, x - depth_left, depth, face_map)
 
 
 class RayTable:

@@ -155,7 +155,7 @@ def _faces_around_pixels(pixels: Ints, faces: Ints) -> Ints:
 
 
 @njit(inline="always")
-def _draw(z: float, face: int, row: int, column: int, depth: Floats, face_map: Ints | None) -> None:
+def draw_hit(z: float, face: int, row: int, column: int, depth: Floats, face_map: Ints | None) -> None:
     place = np.uint32(row), np.uint32(column)
     drawn_z = depth[place]
     if face_map is not None and z > 0 and is_nearer(z, drawn_z):  # Numba leaves this out where there is no map
@@ -191,13 +191,13 @@ def rasterise(
         corner_z = points[a, 2], points[b, 2], points[c, 2]
         if (right - left) * (bottom - top) == 1:  # as most are, and then it costs more to set up a loop
             z = hit_depth(left + 0.5, top + 0.5, normals, corner_z)
-            _draw(z, face, top - depth_top, left - depth_left, depth, face_map)
+            draw_hit(z, face, top - depth_top, left - depth_left, depth, face_map)
             continue
         if right - left <= _NARROW_PX:
             x, y = left, top
             for _ in range((right - left) * (bottom - top)):  # one loop, since the end of each is mispredicted
                 z = hit_depth(x + 0.5, y + 0.5, normals, corner_z)
-                _draw(z, face, y - depth_top, x - depth_left, depth, face_map)
+                draw_hit(z, face, y - depth_top, x - depth_left, depth, face_map)
                 ends_row = x + 1 == right
                 x, y = x + 1 - ends_row * (right - left), y + ends_row
             continue
@@ -206,7 +206,7 @@ def rasterise(
             start, stop = _row_span(y + 0.5, normals, side, left, right)
             for x in range(start, stop):
                 z = hit_depth(x + 0.5, y + 0.5, normals, corner_z)
-                _draw(z, face, y - depth_top, x - depth_left, depth, face_map)
+                draw_hit(z, face, y - depth_top, x - depth_left, depth, face_map)
 
 
 @njit(inline="always")

@@ -53,22 +53,14 @@ class Accuracy:
         self._worst_masks: list[tuple[float, str]] = []
 
     def add_depth(self, frame: Frame, obj_id: int, patch: DepthPatch, depth: Array) -> None:
-        steps = depth[patch.window.slices]
-        both = (patch.depth_mm > 0) & (steps > 0)
-        differences_mm = steps[both] * np.float32(frame.depth_scale) - patch.depth_mm[both]
-        differences_mm = differences_mm[np.abs(differences_mm) <= LARGEST_DIFFERENCE_MM].astype(np.float64)
+        from bopkit.labels.depth_tally import tally_differences  # Numba takes half a second to start
+
         modes = ["" if frame.depth_mode is None else str(frame.depth_mode)]
         if modes == [HIGH_ACCURACY_MODE] and frame.brightness == REFERENCE_BRIGHTNESS:
             modes.append(_UNDER_REFERENCE_LIGHT)
-        for mode in modes if both.any() else ():
-            tally, sizes_mm = self._depth[mode, obj_id], np.abs(differences_mm)
-            tally.sums += (
-                differences_mm.sum(),
-                np.square(sizes_mm).sum(),
-                sizes_mm.sum(),
-                np.count_nonzero(both) - len(sizes_mm),
-            )
-            tally.histogram += np.bincount((sizes_mm * _BINS_PER_MM + 0.5).astype(int), minlength=len(tally.histogram))
+        measured_mm = np.multiply(depth[patch.window.slices], frame.depth_scale, dtype=np.float32)
+        for tally in (self._depth[mode, obj_id] for mode in modes):
+            tally_differences(measured_mm, patch.depth_mm, LARGEST_DIFFERENCE_MM, tally.sums, tally.histogram)
 
     def add_mask(self, obj_id: int, supplied: Mask, rendered: Mask, path: str) -> None:
         shared = supplied.overlap(rendered)
@@ -91,6 +83,7 @@ class Accuracy:
         depth = [
             [*key, tally.sums.tolist(), np.trim_zeros(tally.histogram, "b").tolist()]
             for key, tally in self._depth.items()
+            if tally.sums.any() or tally.histogram.any()
         ]
         masks = {obj_id: [count, self._iou_sums[obj_id]] for obj_id, count in self._masks.items()}
         return {

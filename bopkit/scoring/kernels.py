@@ -1,9 +1,12 @@
 """The inner loops of scoring. `first` and `second` are 3x4 maps of the model's points."""
 
+from functools import partial
+
 import numpy as np
 from numba import njit
 
 from bopkit.geometry.arrays import Floats, Ints
+from bopkit.geometry.compiled import kernel
 
 
 @njit(inline="always")
@@ -13,7 +16,7 @@ def _mapped(matrix: Floats, row: int, points_mm: Floats, index: int) -> float:
     return value
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@partial(kernel, fastmath={"reassoc", "contract"})
 def squared_gaps(points_mm: Floats, first: Floats, second: Floats, in_image: bool) -> Floats:
     """Between the two places of each of the 3xN points; `in_image` divides them by z first."""
     squares, shift = np.empty(points_mm.shape[1]), first - second
@@ -30,7 +33,7 @@ def squared_gaps(points_mm: Floats, first: Floats, second: Floats, in_image: boo
     return squares
 
 
-@njit(cache=True)
+@kernel
 def match(errors: Floats, thresholds: Floats) -> Ints:
     """Return, for each threshold and true instance, the estimate that claims it, or -1.
 
@@ -49,7 +52,7 @@ def match(errors: Floats, thresholds: Floats) -> Ints:
     return claims
 
 
-@njit(cache=True)
+@kernel
 def found_shares(errors: Floats, thresholds: Floats) -> Floats:
     """Return, for each threshold and true instance, the share of the tables `errors[:, :, i]` that find it."""
     counts = np.zeros((len(thresholds), errors.shape[1]))

@@ -1,5 +1,6 @@
 import io
 import struct
+import zlib
 
 import cv2
 import imagecodecs
@@ -38,6 +39,17 @@ def test_pillow_reads_our_masks():
         image = PIL.Image.open(io.BytesIO(png.encode_mask(Mask.from_pixels(pixels))))
         assert image.mode == "L"
         np.testing.assert_array_equal(image, pixels * 255)
+
+
+@pytest.mark.parametrize("height", [1, 31, 32, 64, 97, 1408])
+def test_zlib_accepts_a_mask_that_is_joined_from_blank_rows_and_its_own(height):
+    rng = np.random.default_rng(height)
+    for top, bottom in [(0, 0), (0, height), (height - 1, height), *np.sort(rng.integers(0, height + 1, (12, 2)))]:
+        pixels = np.zeros((height, rng.integers(1, 700)), bool)
+        pixels[top:bottom] = rng.random(pixels[top:bottom].shape) < 0.9
+        data = png.encode_mask(Mask.from_pixels(pixels))
+        rows = zlib.decompress(data[png.START_BYTES : -16])  # which also checks the stream's own checksum
+        assert rows == np.pad(pixels * np.uint8(255), ((0, 0), (1, 0))).tobytes()
 
 
 @pytest.mark.parametrize("row_filter", ["NONE", "SUB", "UP", "AVG", "PAETH", "ALL"])

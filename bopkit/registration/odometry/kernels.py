@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 
 from bopkit.geometry.arrays import Floats
+from bopkit.geometry.compiled import kernel
 from bopkit.registration.projective.lookup import Triple, turned_row
 
 # The columns of a comparison. The last three each begin a vector in the target's frame.
@@ -21,7 +22,7 @@ def _interpolated(image: Floats, u: float, v: float) -> Triple:
     return upper + down * (lower - upper), upper_slope + down * (lower_slope - upper_slope), lower - upper
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def compare(
     points_mm: Floats, normals: Floats, uphill_mm: Floats, b_T_a: Floats, matrix: Floats, grey: Floats, per_mm: Floats
 ) -> Floats:
@@ -51,7 +52,7 @@ def compare(
     return found
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def normal_equations(found: Floats, errors: Floats, spreads: Floats, weights: Floats, cutoff: float) -> Floats:
     """Return the (7, 7) robustly weighted products of each error's six slopes and the error itself.
 

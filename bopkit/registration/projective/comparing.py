@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 
 from bopkit.geometry.arrays import Array, Floats, Ints
+from bopkit.geometry.compiled import kernel
 from bopkit.registration.model import ModelSamples
 from bopkit.registration.projective.lookup import (
     COMPASS,
@@ -98,7 +99,7 @@ def _flush_share(
     return level / max(lines, _SECTORS / 4)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def compare(
     samples: ModelSamples, poses: Floats, depth_mm: Array, lens: Floats, tolerance_mm: float, count: int, rim_mm: float
 ) -> tuple[Ints, Ints, Floats, Floats, Floats]:

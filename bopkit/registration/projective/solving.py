@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 
 from bopkit.geometry.arrays import Array, Floats
+from bopkit.geometry.compiled import kernel
 from bopkit.registration.model import ModelSamples
 from bopkit.registration.projective.lookup import (
     COMPASS,
@@ -126,7 +127,7 @@ def _view_system(
     return system, total
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def solve(
     samples: ModelSamples,
     world_T_model: Floats,
@@ -163,7 +164,7 @@ def solve(
     return _product(samples.unit_motions, mixes.copy()), sensitivities, amounts_mm
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def moved(world_T_model: Floats, motion: Floats, centre_mm: Floats) -> Floats:
     """Follow a pose by a motion."""
     # Cayley's formula gives an exact rotation, and no step can turn by more than half a turn.
@@ -178,7 +179,7 @@ def moved(world_T_model: Floats, motion: Floats, centre_mm: Floats) -> Floats:
     return _product(world_T_model, step)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def iterate(
     samples: ModelSamples,
     poses: Floats,

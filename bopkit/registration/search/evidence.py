@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from bopkit.geometry.arrays import Array, Floats, Ints
+from bopkit.geometry.compiled import kernel
 from bopkit.geometry.depth_fit import Lens4
 from bopkit.geometry.mesh import area_vectors
 from bopkit.registration.model import PreparedModel
@@ -70,7 +70,7 @@ def _spacing_mm(model: PreparedModel) -> float:
     return math.sqrt(area_mm2 / len(model.samples.points_mm))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _draw(
     points: Array,
     normals: Array,
@@ -104,7 +104,7 @@ def _draw(
     return sunk / len(points), (top, bottom, left, right)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _compare(
     points: Array,
     normals: Array,
@@ -146,7 +146,7 @@ def _compare(
     return score, area
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _outline(
     normals: Array,
     move: Floats,

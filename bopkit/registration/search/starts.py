@@ -6,12 +6,13 @@ So every anchor of the model is tried at every spin, in a grid that says what a 
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from numba import njit
 from scipy.spatial.distance import cdist
 
 from bopkit.geometry.arrays import Array, Floats
+from bopkit.geometry.compiled import kernel
 from bopkit.geometry.depth_fit import Lens4
 from bopkit.geometry.mesh import unit
 from bopkit.geometry.poses import rigid
@@ -85,7 +86,7 @@ def _along(normals: Floats) -> Floats:
     return np.stack([x, np.cross(normals, x), normals], axis=2)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _mark_forbidden(
     free_mm: Floats, lens: Lens4, support: Floats, corner_mm: Floats, cell_mm: float, slack_mm: float, grid: Array
 ) -> None:
@@ -100,7 +101,7 @@ def _mark_forbidden(
                 grid[i, j, k, 4] = _TRESPASS * min(max(beyond_mm / slack_mm - 0.5, 0.0), 1.0)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _mark_surface(cells: Floats, normals: Floats, weights: Floats, slack: float, grid: Array) -> None:
     """Give each cell near the surface the normal and the worth of its nearest point, and lessen its cost."""
     nearness = np.zeros((_CELLS, _CELLS, _CELLS), np.float32)
@@ -117,7 +118,7 @@ def _mark_surface(cells: Floats, normals: Floats, weights: Floats, slack: float,
                             grid[i, j, k, axis] = normals[point, axis]
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@partial(kernel, fastmath=True)
 def _try_all(probes: Array, grid_T_seeds: Array, grid: Array, worths: Array) -> None:
     best = 0.0
     for anchor in range(len(probes)):

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from numba import njit
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 
 from bopkit.geometry.arrays import Array, Bools, Floats
 from bopkit.geometry.cameras import Pinhole
+from bopkit.geometry.compiled import kernel
 from bopkit.geometry.depth_fit import Lens4
 from bopkit.geometry.mesh import unit
 from bopkit.registration.model import PreparedModel
@@ -140,7 +140,7 @@ def _shrunk_rgb(image: RgbdImage, camera: Pinhole) -> Array | None:
     return cv2.warpAffine(cv2.blur(image.rgb, box_px.tolist()), small_H_image[:2], (camera.width, camera.height))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _fit_tangents(depth_mm: Array, lens: Lens4, small: Lens4, jump_mm: float, points: Floats, normals: Floats) -> None:
     """Fit a plane to the depth round each pixel of the small camera, without reaching across jumps."""
     step_x, step_y = max(1.0, 0.7 * lens[0] / small[0]), max(1.0, 0.7 * lens[1] / small[1])

@@ -8,6 +8,7 @@ from numba import njit
 from bopkit.converters.capture.footage import Lens
 from bopkit.geometry.arrays import Array, Floats
 from bopkit.geometry.cameras import Pinhole
+from bopkit.geometry.compiled import kernel
 
 Distortion = tuple[float, ...]  # OpenCV's, up to 12 of them
 _CORNERS = ((0, 0), (1, 1), (0, 1), (1, 0))  # of a pixel, as rows and columns
@@ -50,7 +51,7 @@ def _projection(camera: Pinhole, distortion: Distortion) -> tuple[Floats, Floats
     return k, camera.matrix, float(r2[np.argmax(np.append(np.diff(distorted) <= 0, True))])
 
 
-@njit(cache=True, error_model="numpy")
+@njit(error_model="numpy")
 def _project(
     ray_x: Floats, ray_y: Floats, depth: Floats, pose: Floats, k: Floats, matrix: Floats, max_r2: float, out: Floats
 ) -> None:
@@ -79,7 +80,7 @@ def _project(
         xs[u], ys[u] = np.floor(fx * xs[u] + cx + 0.5), np.floor(fy * ys[u] + cy + 0.5)
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _splat(
     depth: Array, steps: float, rays: Floats, pose: Floats, k: Floats, matrix: Floats, max_r2: float, aligned: Array
 ) -> None:

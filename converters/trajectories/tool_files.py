@@ -10,6 +10,7 @@ from bopkit.codecs.text import parse_number
 from bopkit.converters.capture.config import Config
 from bopkit.converters.capture.footage import Footage
 from bopkit.converters.capture.footage.pairing import in_capture_order
+from bopkit.converters.capture.footage.timing import ns_per_unit_of_date
 from bopkit.converters.formats.pose_rows import FARTHEST
 from bopkit.converters.listing import number_names
 from bopkit.converters.recordings.stored import PathFormat
@@ -100,8 +101,4 @@ def _are_counts(numbers: Floats) -> bool:
 
 
 def _in_seconds(times: Floats) -> Floats:
-    """Bring times to seconds.
-
-    Times since 1970 are also written in thousandths of a second, and finer. Their size tells which.
-    """
-    return times / 1000.0 ** int(np.log10(max(np.abs(times).max() / _LEAST_TIMESTAMP, 1)) // 3)
+    return times / (1e9 / (ns_per_unit_of_date(float(np.abs(times).max())) or 1e9))

@@ -1,5 +1,6 @@
 """Finding which files of two streams belong together: by their names, the times in their names, or their order."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,13 +10,12 @@ from typing import NamedTuple
 
 from natsort import natsorted
 
-from bopkit.converters.capture.footage.timing import pair_times, pairing_tolerance_ns
+from bopkit.converters.capture.footage.timing import NS_PER_UNIT, ns_per_unit_of_date, pair_times, pairing_tolerance_ns
 from bopkit.converters.capture.frame_names import FrameKey, frame_key
 from bopkit.converters.listing import OrderedNames
 from bopkit.errors import DataError, some
 
-_NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_DATES_NS = 10**18, 42 * 10**17  # the years 2001 to 2103, in which a number's size tells its unit
+_SEC_NSEC = re.compile(r"(?<![0-9.])([0-9]{10})[_-]([0-9]{9})(?![0-9])")  # a ROS stamp
 _TIED = 0.1  # two gaps that differ by less than this share of their sum
 
 
@@ -26,17 +26,19 @@ class NamedTimes(NamedTuple):
 
 def read_times(stems: Collection[str], unit: str | None = None) -> NamedTimes | None:
     """Read the time in each name, if all have one: a date in s, ms, us or ns, seconds with decimals, or in `unit`."""
-    longest = max(stems, key=lambda stem: (len(stem), stem), default="")  # others may have lost their last zeros
+    are_stamps = all(map(_SEC_NSEC.search, stems))  # not if any lacks the zeros before its nanoseconds
+    names = {stem: _SEC_NSEC.sub(r"\1.\2", stem) if are_stamps else stem for stem in stems}
+    longest = max(names.values(), key=lambda name: (len(name), name), default="")  # others may have lost last zeros
     numbers = [(part, place) for place, part in enumerate(frame_key(longest)) if isinstance(part, Decimal)]
     if not numbers:
         return None
     number, place = max(numbers, key=lambda item: len(f"{item[0]:f}"))
-    ns_per_unit = _NS_PER_UNIT[unit] if unit else _evident_unit(number)
+    ns_per_unit = NS_PER_UNIT[unit] if unit else _evident_unit(number)
     if ns_per_unit is None:
         return None
     found = NamedTimes({}, {})
-    for stem in stems:
-        key = frame_key(stem)
+    for stem, name in names.items():
+        key = frame_key(name)
         if len(key) <= place or not isinstance(time := key[place], Decimal) or time * ns_per_unit >= 1 << 63:
             return None
         found.times_ns[stem], found.rests[stem] = int(time * ns_per_unit), key[:place] + key[place + 1 :]
@@ -45,9 +47,8 @@ def read_times(stems: Collection[str], unit: str | None = None) -> NamedTimes | 
 
 def _evident_unit(number: Decimal) -> int | None:
     decimals = len(f"{number:f}".partition(".")[2])
-    dated = (size for size in _NS_PER_UNIT.values() if _DATES_NS[0] <= number * size < _DATES_NS[1])
-    size = next(dated, _NS_PER_UNIT["s"] if decimals >= 3 else None)
-    return None if size == _NS_PER_UNIT["s"] and not decimals else size  # whole seconds are too coarse for frames
+    size = ns_per_unit_of_date(float(number)) or (NS_PER_UNIT["s"] if decimals >= 3 else None)
+    return None if size == NS_PER_UNIT["s"] and not decimals else size  # whole seconds are too coarse for frames
 
 
 def in_capture_order(stems: Collection[str]) -> Collection[str]:

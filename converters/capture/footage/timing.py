@@ -9,6 +9,13 @@ import numpy as np
 from bopkit.errors import counted, some
 
 _USUAL_TOLERANCE_NS = 20_000_000  # as in the tools of TUM's benchmark
+NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_DATES_NS = 10**18, 42 * 10**17  # the years 2001 to 2103
+
+
+def ns_per_unit_of_date(time: float) -> int | None:
+    """Tell the unit of a time since 1970 by its size. Any other number gives None."""
+    return next((size for size in NS_PER_UNIT.values() if _DATES_NS[0] <= time * size < _DATES_NS[1]), None)
 
 
 def pair_times(first_ns: Sequence[int], second_ns: Sequence[int], tolerance_ns: int) -> dict[int, int]:

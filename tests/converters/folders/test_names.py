@@ -88,6 +88,7 @@ def test_a_video_of_another_name(raw, name):
 @pytest.mark.parametrize(
     ("spell", "unit"),
     [
+        (lambda ms: f"{START_S}_{ms:03d}000000", ""),  # a ROS stamp
         (lambda ms: str(START_S + ms / 1000), ""),  # whose natural order is not that of the times
         (lambda ms: str(START_S * 1000 + ms), ""),
         (lambda ms: str((START_S * 1000 + ms) * 10**6), ""),

@@ -156,4 +156,5 @@ def _pose_doubts(
         yield f"{missing:,} of {counted(len(outcome.targets), 'target')} had no estimate, and counted as missed"
     in_space = [score for name, score in scores.items() if name not in ("ar_mspd", "map_mspd", "ar", "map")]
     if in_space and not any(in_space):
-        yield "no estimate is right: check that t is in millimetres, R is row by row, and both go from model to camera"
+        conventions = "t is in millimetres, R is row by row, and both go from model to camera"
+        yield f"no estimate is right. Unless the method is that poor, check that {conventions}"

@@ -123,15 +123,22 @@ class SweepFolders:
         return (stem for folder in self.colours.values() for stem in files_by_stem(folder, COLOUR_SUFFIXES))
 
     def overlooked(self) -> list[str]:
-        """Return a warning about what lies among the folders of a raw sequence, but has no name that they go by."""
+        """Return warnings about what lies among or in the folders of a raw sequence, and is not read."""
         used = {*self.colours.values(), *self.depths.values()}
         parents = {folder.parents[level] for folder in used for level in (0, 1)}
         others = [parent / name for parent in parents for name in list_names(parent)]
         others += [self.path / name for name in list_names(self.path) if _NEAR_MISS.match(name)]
         names = sorted(path.relative_to(self.path).as_posix() for path in set(others) - used - parents)
-        return (
-            [f"{self.path}: left out {some(names)}; names go like B50/rgb/E156G48/ and B50/depth/0/"] if names else []
-        )
+        hint = "names go like B50/rgb/E156G48/ and B50/depth/0/"
+        warnings = [f"{self.path}: left out {some(names)}; {hint}"] if names else []
+        strays = [
+            (folder / name).relative_to(self.path).as_posix()
+            for folders, suffixes in ((self.colours, COLOUR_SUFFIXES), (self.depths, DEPTH_SUFFIXES))
+            for folder in folders.values()
+            for name in list_names(folder)
+            if not name.lower().endswith(suffixes)
+        ]
+        return warnings + [f"{self.path}: left out {some(strays)}, which bopkit does not read"] * bool(strays)
 
     def colour_folders(self, key: ColourKey) -> list[Path]:
         """Return the setting's folder or, for an AE that the capture lacks, those of the shots that make it."""

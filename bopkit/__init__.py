@@ -44,13 +44,13 @@ if _typing.TYPE_CHECKING:
     from bopkit.scoring.evaluate import evaluate as evaluate
     from bopkit.scoring.results import write_results as write_results
     from bopkit.store.base import Store as Store
-    from bopkit.store.base import StoredSplit as StoredSplit
     from bopkit.store.diff import Diff as Diff
     from bopkit.store.diff import ObjectChange as ObjectChange
     from bopkit.store.diff import SceneChange as SceneChange
     from bopkit.store.diff import diff as diff
     from bopkit.store.objects import StoredObject as StoredObject
     from bopkit.store.opening import open as open
+    from bopkit.store.split import StoredSplit as StoredSplit
     from bopkit.writing.annotate import Annotation as Annotation
     from bopkit.writing.annotate import annotate as annotate
     from bopkit.writing.convert import Conversion as Conversion
@@ -90,10 +90,11 @@ else:
         "scoring.comparison.run": "MethodComparison compare",
         "scoring.evaluate": "Evaluation evaluate",
         "scoring.results": "write_results",
-        "store.base": "Store StoredSplit",
+        "store.base": "Store",
         "store.diff": "Diff ObjectChange SceneChange diff",
         "store.objects": "StoredObject",
         "store.opening": "open",
+        "store.split": "StoredSplit",
         "writing.annotate": "Annotation annotate",
         "writing.convert": "Conversion convert merge",
         "writing.pull.run": "pull",

@@ -28,10 +28,11 @@ from bopkit.shards.manifest import STATISTICS
 from bopkit.storage.documents import as_struct, parse_json
 from bopkit.storage.executor import Executor, Progress
 from bopkit.storage.files import StrPath, write_bytes
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
 from bopkit.store.opening import open_store
 from bopkit.store.scenes import SceneFolders
 from bopkit.store.shards import ShardFolder, ShardSplit
+from bopkit.store.split import StoredSplit
 
 _BATCH = 512
 _INSTANCES_AT_ONCE = 1 << 19

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from bopkit.bop.models import cached_mesh
 from bopkit.checks.findings import finding
 from bopkit.checks.registry import Findings
+from bopkit.codecs.toml import toml_value
 from bopkit.errors import DataError, counted
 from bopkit.geometry.poses import rigid
 from bopkit.geometry.symmetry import Symmetries, find_symmetries
@@ -38,8 +39,7 @@ def undeclared_symmetries(
     entry = json.dumps(_entries(found, (0, 0, 0)))[1:-1]
     hint = f"If the real object does too, put this into its entry in each models_info.json: {entry}"
     if shift_mm is not None:
-        lines = (f"{key} = {json.dumps(value).replace(':', ' =')}" for key, value in _entries(found, shift_mm).items())
-        toml = " and ".join(lines).replace('"', "")
+        toml = " and ".join(f"{key} = {toml_value(value)}" for key, value in _entries(found, shift_mm).items())
         hint += f". Or add to its table in capture.toml, with a line for each key: {toml}"
     yield replace(finding("undeclared-symmetry", f"{file.parent.name}/{file.name}", message), hint=hint)
 

@@ -1,7 +1,6 @@
 """The commands that make a dataset: init, refine, convert, merge, annotate and undistort."""
 
 import json
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +9,7 @@ import typer
 import bopkit
 from bopkit.cli.common import Jpeg, ProgressBar, Scheduler, Splits, Where, Workers, parse_where, show_warnings
 from bopkit.cli.inspecting import show_report
+from bopkit.codecs.toml import toml_key
 from bopkit.errors import counted
 from bopkit.storage.files import list_names
 
@@ -67,9 +67,8 @@ def _refinement_lines(result: "bopkit.Refinement") -> list[str]:
     if result.instance is not None:
         heading = f"# Instance {result.instance} ({name}) in {result.file}"
         return [heading, *figures, f'"{result.key}": {json.dumps(matrix.ravel().tolist())},\n']
-    key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
     rows = ("    " + " ".join(f"{value:11.6f}," for value in row) for row in matrix)
-    return [f"[objects.{key}]", *figures, f"{result.key} = [", *rows, "]\n"]
+    return [f"[objects.{toml_key(name)}]", *figures, f"{result.key} = [", *rows, "]\n"]
 
 
 def convert(

@@ -12,7 +12,8 @@ from bopkit.errors import BopkitError, require_known
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.loader.training.crops import Subject
 from bopkit.loader.training.detections import DetectedItems, rows_of_detections
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
+from bopkit.store.split import StoredSplit
 
 
 @dataclass(frozen=True, slots=True)

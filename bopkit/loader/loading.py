@@ -29,8 +29,9 @@ from bopkit.loader.training.options import (
 from bopkit.storage.executor import usable_threads
 from bopkit.storage.files import StrPath
 from bopkit.store import opening
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
 from bopkit.store.shards import ShardFolder
+from bopkit.store.split import StoredSplit
 
 Transformed = TypeVar("Transformed")
 

@@ -8,7 +8,7 @@ import numpy as np
 from bopkit.bop.conditions import as_list, matching
 from bopkit.errors import require_known
 from bopkit.geometry.arrays import Bools
-from bopkit.store.base import StoredSplit
+from bopkit.store.split import StoredSplit
 
 
 def choose_rows(

@@ -16,8 +16,8 @@ from bopkit.loader.dataset import Dataset, Item
 from bopkit.loader.decoder import Decoder, ItemRef
 from bopkit.loader.items import Items
 from bopkit.loader.ranks import Ranks, agreed_commit
-from bopkit.store.base import StoredSplit
 from bopkit.store.refs import Mixing, ViewRef
+from bopkit.store.split import StoredSplit
 
 
 class SplitDataset(Dataset[Item]):

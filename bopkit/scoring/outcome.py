@@ -13,7 +13,7 @@ from bopkit.geometry.arrays import Array, Bools, Floats, Ints
 from bopkit.scoring.metrics import CURVE_POINTS, SHARES, Metric, with_means
 from bopkit.scoring.plan import Rules
 from bopkit.scoring.precision import Ranking
-from bopkit.store.base import StoredSplit
+from bopkit.store.split import StoredSplit
 
 _BAND_EDGES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of visib_fract; each belongs to the band above it
 _BANDS = ("0-10%", "10-30%", "30-50%", "50-70%", "70-90%", "90-100%")

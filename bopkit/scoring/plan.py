@@ -14,7 +14,7 @@ from bopkit.scoring.metrics import TASKS_2D, Metric
 from bopkit.scoring.objects import ModelFolder
 from bopkit.scoring.results import Estimates
 from bopkit.scoring.sources import FolderScene, TarScene
-from bopkit.store.base import StoredSplit
+from bopkit.store.split import StoredSplit
 from bopkit.store.targets import Targets
 
 _LEAST_IMAGES, _MOST_PARTS = 25, 16  # each worker that gets a part of a scene opens its files

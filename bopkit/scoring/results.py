@@ -16,7 +16,7 @@ from bopkit.geometry.arrays import Floats, Ints, as_array
 from bopkit.geometry.poses import is_rotation, rigid
 from bopkit.scoring.sweep_results import SETTING_COLUMNS, scenes_of_settings
 from bopkit.storage.files import StrPath, replacing
-from bopkit.store.base import StoredSplit
+from bopkit.store.split import StoredSplit
 
 Results = StrPath | Iterable[StrPath] | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 _IDS = ("scene_id", "im_id", "obj_id")

@@ -21,9 +21,9 @@ from bopkit.labels.pinhole_version import has_segmented
 from bopkit.shards.manifest import index_file
 from bopkit.storage.digest import digest
 from bopkit.storage.files import StrPath, list_names
-from bopkit.store.base import StoredSplit
 from bopkit.store.refs import ViewRef
 from bopkit.store.shards import ShardSplit
+from bopkit.store.split import StoredSplit
 
 ImageShape = tuple[int, int]  # height and width
 _LABEL_CACHE_BYTES = 1 << 28

@@ -8,7 +8,7 @@ import numpy as np
 from bopkit.bop.description import SWEEP_AXES
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Ints
-from bopkit.store.base import StoredSplit
+from bopkit.store.split import StoredSplit
 
 SETTING_COLUMNS = ("brightness", "rgb_sensor", "depth_sensor")
 _PUBLISHED_SEQUENCE = re.compile(r"(?:train|test)/([0-9]{6})")  # as the importer names a published scene

@@ -126,6 +126,19 @@ def as_struct(document: Document, kind: type[Typed]) -> Typed:
         raise DataError(f"a number is out of range ({error})", "Correct it.") from None
 
 
+def parse_typed(data: bytes, kind: type[Typed], path: StrPath, hint: str) -> Typed:
+    """Parse another tool's JSON into a struct. `hint` says what to do if it has another form."""
+    try:
+        return msgspec.json.decode(data, type=kind, strict=False)
+    except (ValueError, RecursionError) as error:
+        parse_json(data, path)  # words a fault of the syntax
+        raise DataError(str(error).replace("`", ""), hint, path) from None
+
+
+def read_typed(path: StrPath, kind: type[Typed], hint: str) -> Typed:
+    return parse_typed(read_json_bytes(path), kind, path, hint)
+
+
 def read_note(path: StrPath, kind: Any, most_bytes: int) -> Any:
     """Read a compressed note. It only saves work, so one that is missing, damaged or too large gives None."""
     try:

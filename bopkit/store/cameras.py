@@ -5,7 +5,7 @@ from collections.abc import Collection
 from bopkit.bop import layout
 from bopkit.errors import BopkitError, some
 from bopkit.storage.files import StrPath
-from bopkit.store.base import StoredSplit
+from bopkit.store.split import StoredSplit
 
 
 def camera_of_each_scene(split: StoredSplit, wanted: str | None) -> dict[int, str]:

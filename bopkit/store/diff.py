@@ -13,9 +13,10 @@ from bopkit.errors import counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.storage.digest import digest
 from bopkit.storage.files import StrPath, file_hash
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
 from bopkit.store.opening import open_store
 from bopkit.store.shards import ShardFolder
+from bopkit.store.split import StoredSplit
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,9 +27,10 @@ from bopkit.shards.tar import BLOCK
 from bopkit.storage.digest import digest
 from bopkit.storage.documents import Document, read_note, write_note
 from bopkit.storage.files import InputFile, StrPath, list_folders, list_names
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
 from bopkit.store.refs import Mixing, ViewRef
 from bopkit.store.shards import mixing_for, read_span
+from bopkit.store.split import StoredSplit
 
 _VALIDATE = "Run `bopkit validate` on the folder."
 _MAX_LISTING_BYTES = 1 << 28  # unpacked; a sample takes about 40

@@ -10,8 +10,8 @@ from bopkit.bop import layout
 from bopkit.geometry.arrays import Array, Bools
 from bopkit.shards.index import INSTANCE, LEFT_OUT, instance_tables
 from bopkit.storage.executor import Executor
-from bopkit.store.base import StoredSplit
 from bopkit.store.refs import Mixing, PinholeRef, ViewRef, stored_ref, with_stored
+from bopkit.store.split import StoredSplit
 
 _BATCH = 256
 _MANY_VIEWS = 2000  # their rendering pays for starting workers

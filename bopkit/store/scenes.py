@@ -23,10 +23,11 @@ from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.shards.index import instance_tables, pinhole_rows
 from bopkit.storage.files import is_clutter
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
 from bopkit.store.privacy import PoseSet, other_origins
 from bopkit.store.refs import Mixing, ViewRef
 from bopkit.store.shared_files import require_no_spread_edit
+from bopkit.store.split import StoredSplit
 from bopkit.store.undistorted import require_current_undistortion
 
 # A run is of one scene, so many are mixed. Opening a scene costs about as much as decoding two samples.

@@ -17,8 +17,9 @@ from bopkit.geometry.arrays import Array
 from bopkit.shards import tar
 from bopkit.shards.index import read_index
 from bopkit.shards.manifest import RESTORE, ShardManifest, SplitEntry, index_file, read_manifest
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
 from bopkit.store.refs import Mixing
+from bopkit.store.split import StoredSplit
 
 if TYPE_CHECKING:
     from bopkit.remote.folder import RemoteFolder

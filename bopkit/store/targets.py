@@ -14,7 +14,8 @@ from bopkit.storage.documents import read_json_list
 from bopkit.storage.files import read_bytes, write_bytes
 
 if TYPE_CHECKING:
-    from bopkit.store.base import Store, StoredSplit
+    from bopkit.store.base import Store
+    from bopkit.store.split import StoredSplit
 
 Targets = dict[int, dict[int, int]]  # how many instances to find, by image and object
 TARGETS_NOTE = (

@@ -13,8 +13,8 @@ from bopkit.bop.layout import SceneFolder
 from bopkit.bop.scenes import SensorReader
 from bopkit.cards.statistics.spreads import count_values
 from bopkit.errors import noting
-from bopkit.store.base import StoredSplit
 from bopkit.store.scenes import PoseObject, SceneSplit
+from bopkit.store.split import StoredSplit
 from bopkit.viewer.frames import relative
 
 _PATIENCE_S = 0.5  # so that a small dataset's first answer is its last

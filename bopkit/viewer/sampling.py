@@ -12,8 +12,8 @@ from bopkit.bop.view import View
 from bopkit.errors import noting
 from bopkit.geometry.arrays import Array
 from bopkit.remote.address import is_remote
-from bopkit.store.base import StoredSplit
 from bopkit.store.scenes import SceneSplit, images_showing
+from bopkit.store.split import StoredSplit
 
 _MOST_IMAGES, _MOST_RENDERED = 3000, 300  # the second for a camera that is made on request
 _MOST_FROM_TARS, _MOST_DOWNLOADED = 500, 32  # there, labels come only with their images

@@ -9,8 +9,8 @@ from bopkit.errors import BopkitError, noting
 from bopkit.storage.documents import Document
 from bopkit.storage.files import StrPath
 from bopkit.store import opening
-from bopkit.store.base import StoredSplit
 from bopkit.store.scenes import SceneSplit
+from bopkit.store.split import StoredSplit
 from bopkit.viewer.counts import SplitCounts
 from bopkit.viewer.frames import relative
 from bopkit.viewer.sampling import LabelSample, sample_labels

@@ -22,13 +22,12 @@ from bopkit.converters.recordings.stored import (
     StoredFootage,
     StoredPath,
     file_within,
-    parse_struct,
     whole_frames,
 )
 from bopkit.converters.trajectories.choice import chosen_file
 from bopkit.errors import DataError
 from bopkit.model import Survey
-from bopkit.storage.documents import read_json_bytes
+from bopkit.storage.documents import read_typed
 from bopkit.storage.files import InputFile, list_names
 
 _PINHOLES = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
@@ -79,7 +78,7 @@ def find_transforms(folder: Path) -> list[Path]:
 
 
 def _read(file: Path) -> _Transforms:
-    return parse_struct(read_json_bytes(file), _Transforms, file, "nerfstudio")
+    return read_typed(file, _Transforms, "This is not as nerfstudio writes it. Export it again.")
 
 
 def read_path(file: Path) -> StoredPath:

@@ -1,14 +1,13 @@
 """Open3D's and Redwood's .log trajectories, and the intrinsics beside them."""
 
 from pathlib import Path
-from typing import Annotated
 
-import msgspec
 import numpy as np
 
 from bopkit.converters.capture.config import Config
-from bopkit.converters.capture.footage import folders
+from bopkit.converters.capture.footage import OWN_CAMERA_HINT, folders
 from bopkit.converters.capture.sequences import RawSequence
+from bopkit.converters.formats.intrinsics import read_intrinsics
 from bopkit.converters.formats.matrices import checked_pose
 from bopkit.converters.formats.number_rows import first_widths, glance, numbers_of, text_rows
 from bopkit.converters.recordings.stored import (
@@ -17,20 +16,12 @@ from bopkit.converters.recordings.stored import (
     StoredCamera,
     StoredFootage,
     StoredPath,
-    parse_struct,
 )
 from bopkit.errors import DataError
 from bopkit.model import Survey
-from bopkit.storage.documents import read_json_bytes
 from bopkit.storage.files import list_names
 
 _ROW_WIDTHS = [3, 4, 4, 4, 4]
-
-
-class _Open3dIntrinsics(msgspec.Struct):
-    width: int
-    height: int
-    intrinsic_matrix: Annotated[list[float], msgspec.Meta(min_length=9, max_length=9)]  # column by column
 
 
 def _intrinsics_files(folder: Path) -> list[Path]:
@@ -48,8 +39,10 @@ def _read_footage(config: Config, sequence: RawSequence, survey: Survey) -> Stor
 
 
 def read_camera(file: Path) -> StoredCamera:
-    stated = parse_struct(read_json_bytes(file), _Open3dIntrinsics, file, "Open3D")
-    return StoredCamera.of(file, np.reshape(stated.intrinsic_matrix, (3, 3)).T, (stated.height, stated.width))
+    found = read_intrinsics(file)
+    if len(found) != 1:
+        raise DataError("it does not hold the intrinsic_matrix of one camera", OWN_CAMERA_HINT, file)
+    return StoredCamera(file, *found[0].pinhole, found[0].shape, found[0].distortion)
 
 
 def find_logs(folder: Path) -> list[Path]:

@@ -32,12 +32,12 @@ from bopkit.converters.recordings.stored import (
     StoredCamera,
     StoredFootage,
     StoredPath,
-    parse_struct,
     whole_frames,
     without_halves,
 )
 from bopkit.errors import DataError, some
 from bopkit.model import Survey
+from bopkit.storage.documents import parse_typed
 from bopkit.storage.files import InputFile, list_names
 
 _PACKED = re.compile(r"rgbd/([0-9]{1,9})\.(jpg|depth)")
@@ -73,7 +73,8 @@ def _is_archive(holder: Path) -> bool:
 
 def _read_metadata(holder: Path) -> _Metadata:
     data = PackedFile(InputFile.at(holder), "metadata" if _is_archive(holder) else "").read()
-    return parse_struct(data.removeprefix(codecs.BOM_UTF8), _Metadata, holder, "Record3D")
+    hint = "This is not as Record3D writes it. Export it again."
+    return parse_typed(data.removeprefix(codecs.BOM_UTF8), _Metadata, holder, hint)
 
 
 def _find_path(folder: Path) -> list[Path]:

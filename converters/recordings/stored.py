@@ -5,9 +5,8 @@ import posixpath
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
-import msgspec
 from natsort import natsorted
 
 from bopkit.converters.capture.config import Config
@@ -20,9 +19,7 @@ from bopkit.errors import DataError, counted, some
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.model import Survey
-from bopkit.storage.documents import parse_json
 
-Typed = TypeVar("Typed")
 Direction = Literal["camera_to_world", "world_to_camera"]
 Axes = Literal["opencv", "opengl"]
 _OFF_CENTRE = 0.2  # of the image's size; no lens is mounted this far off
@@ -119,10 +116,3 @@ def without_halves(source: Path, colours: Collection[str], depths: Collection[st
     lacking = natsorted(set(colours).symmetric_difference(depths)) if depths else []
     warning = f"{source}: left out {counted(len(lacking), 'frame')} without colour or without depth ({some(lacking)})"
     return StoredFootage((), None, warnings=[warning] * bool(lacking), left_out=frozenset(lacking))
-
-
-def parse_struct(data: bytes, kind: type[Typed], path: Path, tool: str) -> Typed:
-    try:
-        return msgspec.convert(parse_json(data, path), kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise DataError(f"this is not as {tool} writes it ({error})", "Export it again.", path) from None

@@ -20,9 +20,9 @@ from bopkit.loader.training.placement import Crop
 from bopkit.storage.cache import DiskCache, checked_cache
 from bopkit.storage.digest import digest
 from bopkit.storage.files import StrPath
-from bopkit.store.base import StoredSplit
 from bopkit.store.refs import ViewRef, stored_ref, with_stored
 from bopkit.store.shards import ShardFolder, ShardRef
+from bopkit.store.split import StoredSplit
 
 if TYPE_CHECKING:
     from bopkit.store.downloads import SpanReader

@@ -12,8 +12,9 @@ from bopkit.codecs.coco_masks import RunLengths
 from bopkit.errors import BopkitError, DataError, counted, some
 from bopkit.geometry.arrays import Array
 from bopkit.storage.files import StrPath
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
 from bopkit.store.cameras import camera_of_each_scene
+from bopkit.store.split import StoredSplit
 
 _FARTHEST_PX = 1e6
 

@@ -17,7 +17,7 @@ from bopkit.loader.training.backgrounds import Backgrounds, find_photos
 from bopkit.loader.training.placement import Crop
 from bopkit.loader.training.recipe import TrainingRecipe
 from bopkit.storage.files import StrPath
-from bopkit.store.base import StoredSplit
+from bopkit.store.split import StoredSplit
 
 XYZ = "xyz"
 _AUGMENTATIONS = ("senseshift6d",)

@@ -20,9 +20,10 @@ from bopkit.loader.sample import as_given
 from bopkit.model import Frame, ListedTargets, Scene, Split
 from bopkit.storage.files import StrPath
 from bopkit.store import opening
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
 from bopkit.store.objects import StoredObject
 from bopkit.store.scenes import SceneFolders
+from bopkit.store.split import StoredSplit
 from bopkit.writing.writer.samples import AddedSample
 from bopkit.writing.writer.spool import FrameSpool
 

@@ -14,7 +14,8 @@ from bopkit.geometry.cameras import Fisheye
 from bopkit.labels.pinhole_version import marked_if_segmented
 from bopkit.model import Capture, Frame, ObjectModel, Scene, Split
 from bopkit.storage.documents import Document
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
+from bopkit.store.split import StoredSplit
 from bopkit.writing.writer.origin import copied_split, holds_private_poses, split_of_origin, with_stored_labels
 from bopkit.writing.writer.samples import AddedSample
 from bopkit.writing.writer.spool import FrameSpool

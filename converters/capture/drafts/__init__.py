@@ -12,8 +12,9 @@ import numpy as np
 from natsort import natsorted
 
 from bopkit.codecs.text import read_table
+from bopkit.codecs.toml import toml_value
 from bopkit.converters.capture.drafts.cameras import draft_cameras
-from bopkit.converters.capture.drafts.lines import choice, question, quoted
+from bopkit.converters.capture.drafts.lines import choice, question
 from bopkit.converters.capture.drafts.needs import SequenceNeeds, needs_of
 from bopkit.converters.capture.drafts.objects import FoundObject, model_unit_line, object_sections
 from bopkit.converters.capture.supplied.table import POSES_FILE
@@ -96,7 +97,7 @@ def draft_config(raw: Path, rig: str, objects: Sequence[FoundObject], lines: Rig
     # Naming the default rig would keep an importer from a folder that later gets its poses.
     rig_lines = f'rig = "{rig}"\n' * (rig != "frames") + lines.protocol
     head = _HEAD.format(
-        command=command, name=quoted(raw.name), rig_lines=rig_lines, model_line=model_unit_line(objects)
+        command=command, name=toml_value(raw.name), rig_lines=rig_lines, model_line=model_unit_line(objects)
     )
     sections = lines.sections + draft_cameras(raw, lines.pinholes) + _SPLITS_LINES + _CARD_LINES
     return head + sections + object_sections(raw, objects, lines.placing)
@@ -105,7 +106,7 @@ def draft_config(raw: Path, rig: str, objects: Sequence[FoundObject], lines: Rig
 def draft_imported(raw: Path, objects: Sequence[FoundObject]) -> str:
     """Draft the little that a simulator's output lacks."""
     return _HEAD.format(
-        command="convert", name=quoted(raw.name), rig_lines="", model_line=model_unit_line(objects)
+        command="convert", name=toml_value(raw.name), rig_lines="", model_line=model_unit_line(objects)
     ) + object_sections(raw, objects, "")
 
 
@@ -120,12 +121,12 @@ def draft_camera_rig(sequences: Sequence[Path], protocol: str = "") -> RigDraft:
     lines += _trajectory_lines(needs) + _ROBOT_LINES * any(each.asks_robot_angles for each in needs) + _ros_lines(needs)
     placing = _IN_WORLD_LINE * any(each.has_path for each in needs)
     if unposed := natsorted(each.folder.name for each in needs if not (each.is_supplied or each.has_path)):
-        lines, placing = lines + _BOARD_LINES.format(names=some(map(quoted, unposed), 3)), placing + _ON_BOARD_LINE
+        lines, placing = lines + _BOARD_LINES.format(names=some(map(toml_value, unposed), 3)), placing + _ON_BOARD_LINE
     return RigDraft(protocol, lines, placing, needs)
 
 
 def _trajectory_lines(needs: Sequence[SequenceNeeds]) -> str:
-    rivals = dict.fromkeys(quoted(name) for each in needs for name in each.rival_paths)
+    rivals = dict.fromkeys(toml_value(name) for each in needs for name in each.rival_paths)
     lines = (choice("file", list(rivals)) if rivals else "") + _SCALE_LINE * any(each.asks_scale for each in needs)
     return lines and f"\n[trajectory]  # the camera's path (docs/trajectories.md)\n{lines}"
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from bopkit.codecs.toml import toml_key
 from bopkit.converters.capture.calibrations import Calibrations, find_calibrations
-from bopkit.converters.capture.drafts.lines import comment, question, toml_key
+from bopkit.converters.capture.drafts.lines import comment, question
 from bopkit.converters.capture.drafts.needs import SequenceNeeds
 from bopkit.converters.capture.footage.depth import has_same_aspect
 from bopkit.converters.capture.footage.entries import ImageFiles, camera_names, find_camera_files

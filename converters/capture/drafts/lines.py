@@ -1,21 +1,8 @@
 """Spelling the lines of capture.toml, whatever a file, a topic or an object is called."""
 
-import json
-import re
 from collections.abc import Sequence
 
-
-def quoted(text: str) -> str:
-    return printable(json.dumps(text, ensure_ascii=False))  # JSON's strings are TOML's too
-
-
-def toml_key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else quoted(name)
-
-
-def printable(text: str) -> str:
-    """Escape what would end a comment, or what TOML does not allow."""
-    return re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", lambda match: f"\\u{ord(match[0]):04x}", text)
+from bopkit.codecs.toml import printable
 
 
 def comment(text: str) -> str:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from natsort import natsorted
 
 from bopkit.bop.layout import is_number
-from bopkit.converters.capture.drafts.lines import question, quoted, toml_key
+from bopkit.codecs.toml import toml_key, toml_value
+from bopkit.converters.capture.drafts.lines import question
 from bopkit.converters.formats.meshes import MESH_SUFFIXES, read_mesh
 from bopkit.converters.listing import fold
 from bopkit.errors import BopkitError
@@ -117,7 +118,7 @@ def model_unit_line(objects: Sequence[FoundObject]) -> str:
         extent = read_mesh(path, 1.0)[0].length_mm
     except (BopkitError, StopIteration):
         return question('model = "mm"', "of the meshes")
-    return question('model = "mm"', f"{quoted(path.name)} is {extent:.4g} long, in what unit")
+    return question('model = "mm"', f"{toml_value(path.name)} is {extent:.4g} long, in what unit")
 
 
 def object_sections(raw: Path, objects: Sequence[FoundObject], placing_lines: str) -> str:
@@ -127,12 +128,12 @@ def object_sections(raw: Path, objects: Sequence[FoundObject], placing_lines: st
     for index, (name, mesh, _, body) in enumerate(objects or [FoundObject("NAME", None)]):
         key, obj_id = toml_key(name), int(numbers[index]) if keeps_numbers else index + 1
         if mesh:
-            path = quoted(mesh.relative_to(raw).as_posix())
-            placing = placing_lines if body is None else f"bodies = [{quoted(body)}]\n"
+            path = toml_value(mesh.relative_to(raw).as_posix())
+            placing = placing_lines if body is None else f"bodies = [{toml_value(body)}]\n"
             text += _OBJECT.format(key=key, obj_id=obj_id, path=path, placing_lines=placing)
         else:
             text += (
                 "\n" + question(f"[objects.{key}]", "no mesh was found; is this an object") + question(f"id = {obj_id}")
             )
-            text += question(f"model = {quoted(f'models/{name}.ply')}", "PLY, OBJ, STL or GLB") + placing_lines
+            text += question(f"model = {toml_value(f'models/{name}.ply')}", "PLY, OBJ, STL or GLB") + placing_lines
     return text

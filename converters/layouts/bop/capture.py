@@ -20,9 +20,10 @@ from bopkit.converters.layouts.bop.targets import carried_targets, targets_warni
 from bopkit.errors import BopkitError, some
 from bopkit.model import Capture, Conditions, ListedTargets, NewIds, ObjectModel, Options, Scene, Split, Survey, Take
 from bopkit.storage.documents import Document
-from bopkit.store.base import Store, StoredSplit
+from bopkit.store.base import Store
 from bopkit.store.opening import open_dataset
 from bopkit.store.scenes import SceneFolders
+from bopkit.store.split import StoredSplit
 
 LOOKS_FOR = "BOP's test/000001/scene_camera.json"
 

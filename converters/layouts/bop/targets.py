@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from bopkit.bop import layout
 from bopkit.model import ListedTargets
-from bopkit.store.base import StoredSplit
 from bopkit.store.scenes import SceneFolders
+from bopkit.store.split import StoredSplit
 from bopkit.store.targets import are_as_derived, listed_images, read_lists
 
 

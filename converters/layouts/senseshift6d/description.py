@@ -7,10 +7,11 @@ from pathlib import Path
 from msgspec import structs
 
 from bopkit.bop import layout
+from bopkit.codecs.toml import toml_key, toml_value
 from bopkit.converters.capture.config import Config
 from bopkit.converters.importing import Settings
 from bopkit.converters.rigs.sweep.grids import SENSESHIFT6D
-from bopkit.storage.documents import Document, dumps
+from bopkit.storage.documents import Document
 from bopkit.store.scenes import SceneFolders
 
 OBJECTS = dict(enumerate(("spray", "pringles", "tincase", "sandwich", "mouse", "duck"), 1))
@@ -46,22 +47,13 @@ def describe_tree(store: SceneFolders, splits: Sequence[str], names: Mapping[int
     sections = {"": top | {"private_splits": [split for split in splits if store.splits[split].is_private]}}
     if info.credits != _CREDITS or not names.items() <= OBJECTS.items():
         for obj_id, name in names.items():
-            sections[f"[objects.{_toml(name)}]"] = {"id": obj_id, "model": f"models/{layout.model_file(obj_id)}"}
+            sections[f"[objects.{toml_key(name)}]"] = {"id": obj_id, "model": f"models/{layout.model_file(obj_id)}"}
     for split, manifest in manifests.items():
         if manifest.grid and split not in built_in:
             within = manifest.grid.within if manifest.grid.within in splits else None
             values = {"title": manifest.title, **structs.asdict(manifest.grid), "within": within}
-            sections[f"[grids.{_toml(split)}]"] = values
+            sections[f"[grids.{toml_key(split)}]"] = values
     return "".join(
-        f"{heading}\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in values.items() if value) + "\n"
+        f"{heading}\n" + "".join(f"{key} = {toml_value(value)}\n" for key, value in values.items() if value) + "\n"
         for heading, values in sections.items()
     ).lstrip()
-
-
-def _toml(value: object) -> str:
-    """TOML spells texts, numbers and lists of them as JSON does."""
-    if isinstance(value, dict):
-        return f"{{ {', '.join(f'{_toml(key)} = {_toml(item)}' for key, item in value.items())} }}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_toml, value))}]"
-    return dumps(value).decode().replace("\x7f", "\\u007f")

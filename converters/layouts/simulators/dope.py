@@ -10,6 +10,7 @@ from bopkit.converters.layouts.simulators.reading import SimulatorLayout
 from bopkit.converters.layouts.simulators.shots import Shot
 from bopkit.converters.trajectories.pose_files import in_opencv_axes
 from bopkit.geometry.cameras import Pinhole
+from bopkit.storage.documents import read_typed
 
 _HINT = "bopkit reads what DOPE's NViSII generator writes. For another generator, use `bopkit.Writer`."
 
@@ -35,7 +36,7 @@ class _DopeFrame(Struct):
 
 def _read_shot(settings: Settings, path: str, sensor: str) -> Shot:
     """Take the poses from the matrices. The quaternion of a scaled object is not its rotation."""
-    frame, mm_per_unit = shots.read_typed(path, _DopeFrame, _HINT), settings.config.mm_per_unit("pose")
+    frame, mm_per_unit = read_typed(path, _DopeFrame, _HINT), settings.config.mm_per_unit("pose")
     view, lens, objects = frame.camera_data, frame.camera_data.intrinsics, frame.objects
     declared = shots.view_transform(view.camera_view_matrix, mm_per_unit, path)
     cam_T_world = in_opencv_axes(settings.config, declared, is_inverse=False)

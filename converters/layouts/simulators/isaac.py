@@ -10,6 +10,7 @@ from bopkit.converters.layouts.simulators.reading import SimulatorLayout
 from bopkit.converters.layouts.simulators.shots import Shot
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.poses import OPENCV_T_OPENGL
+from bopkit.storage.documents import read_typed
 
 _HINT = 'Run PoseWriter with format=None. Its "dope" and "centerpose" formats lack the transforms that give a pose.'
 
@@ -35,7 +36,7 @@ class _IsaacFrame(Struct):
 
 def _read_shot(settings: Settings, path: str, sensor: str) -> Shot:
     """Compose each pose here. PoseWriter multiplies the matrices of its own *_camera_frame poses in the wrong order."""
-    frame = shots.read_typed(path, _IsaacFrame, _HINT)
+    frame = read_typed(path, _IsaacFrame, _HINT)
     view, objects, is_stated = frame.camera_data, frame.objects, "pose" in settings.stated_units
     mm_per_unit = settings.config.mm_per_unit("pose") if is_stated else 1000 * view.meters_per_scene_unit
     cam_T_world = OPENCV_T_OPENGL @ shots.view_transform(view.camera_view_matrix, mm_per_unit, path)

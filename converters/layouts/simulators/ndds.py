@@ -10,11 +10,12 @@ from msgspec import Struct, field
 from bopkit.converters.importing import Settings
 from bopkit.converters.layouts.simulators import shots
 from bopkit.converters.layouts.simulators.reading import SimulatorLayout
-from bopkit.converters.layouts.simulators.shots import Number, Shot, ShotReader, read_typed
+from bopkit.converters.layouts.simulators.shots import Number, Shot, ShotReader
 from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.poses import is_rotation, rigid, rotation_from_quat_xyzw
+from bopkit.storage.documents import read_typed
 
 _CAMERAS, _OBJECTS = "_camera_settings.json", "_object_settings.json"
 _HINT = "Export it again with NDDS, or write the dataset with `bopkit.Writer`."

@@ -1,7 +1,7 @@
 """What a simulator says of one image, and the parts of reading it that several simulators share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,10 +11,7 @@ from bopkit.errors import DataError
 from bopkit.geometry.arrays import Floats
 from bopkit.geometry.cameras import Pinhole
 from bopkit.geometry.poses import is_rotation, rigid
-from bopkit.storage.documents import parse_json, read_json_bytes
-from bopkit.storage.files import StrPath
 
-Parsed = TypeVar("Parsed")
 Number = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)]
 Positive = Annotated[float, msgspec.Meta(ge=1e-9, le=1e9)]
 PixelCount = Annotated[int, msgspec.Meta(gt=0, le=MAX_PIXELS)]
@@ -44,15 +41,6 @@ class Shot(NamedTuple):
 
 # Reads a frame's JSON file, given its path and the name of its camera.
 ShotReader = Callable[[str, str], Shot]
-
-
-def read_typed(path: StrPath, kind: type[Parsed], hint: str) -> Parsed:
-    data = read_json_bytes(path)
-    try:
-        return msgspec.json.decode(data, type=kind)
-    except (ValueError, RecursionError) as error:
-        parse_json(data, path)  # words a fault of the syntax
-        raise DataError(str(error).replace("`", ""), hint, path) from None
 
 
 def without_scale(matrices: Sequence[RowMajor], mm_per_unit: float) -> Floats:

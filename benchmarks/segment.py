@@ -11,6 +11,7 @@ from benchmarks.measure import BOPKIT, parser, python_call, run, show, table
 from bopkit.demo.scenery import BRACKET
 from bopkit.demo.sweep import photograph_on_board
 from bopkit.labelling.segmenting import DEFAULT_MODEL
+from tests.support.__init__ import writable_copy
 from tests.support.turntable import CAMERA, cam_T_board, upright, write_config
 
 # What a user would write for a converted dataset. Both are handed what bopkit has to work out.
@@ -74,6 +75,25 @@ def time_segmenting(folder: Path, frames: int) -> None:
     show(f"bopkit.segment, {frames} frames", run(python_call(f"bopkit.segment({str(raw)!r})")), peer)
 
 
+def agreement(data: Path, folder: Path, name: str, stride: int) -> str:
+    """Compare the model's visible masks with those that the real depth gives."""
+    raw = writable_copy(data / "raw" / name, folder / "raw" / name)
+    (folder / "bop").symlink_to((data / "bop").resolve())  # where LM-O's capture finds its models
+    for unwanted in (*raw.glob("desk_rgb"), *raw.glob("*/masks")):
+        shutil.rmtree(unwanted)
+    sequence = next(raw.glob("*/depth")).parent.name
+    (raw / "sequences.csv").write_text(f"sequence,split\n{sequence},test\n")
+    bopkit.convert(raw, folder / "by_depth", stride=stride)
+    bopkit.segment(raw, stride=stride)
+    bopkit.convert(raw, folder / "by_model", stride=stride)
+    by_depth, by_model = (
+        [mask for sample in bopkit.load(folder / kind, "test") for mask in sample["mask_visib"]]
+        for kind in ("by_depth", "by_model")
+    )
+    ious = [(a & b).sum() / (a | b).sum() for a, b in zip(by_depth, by_model, strict=True)]
+    return f"{name}: {len(ious)} masks, IoU mean {sum(ious) / len(ious):.3f}, least {min(ious):.3f}"
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--board", type=int, nargs="*", default=[20, 200], help="numbers of frames to paint over")
@@ -84,6 +104,8 @@ def main() -> None:
             time_removal(scratch / f"board-{frames}", frames)
         for frames in options.sam:
             time_segmenting(scratch / f"sam-{frames}", frames)
+        agreements = [agreement(options.data, scratch / name, name, 10) for name in ("lmo", "mustard")]
+    print("", *agreements, sep="\n")
 
 
 if __name__ == "__main__":

@@ -44,6 +44,9 @@ class Sam:
             raise BopkitError(f"{model} is not a SAM 2 model", _MODEL_HINT)
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._network = network.to(self._device)
+        # Where the processor has bfloat16 it halves the encoder's time; elsewhere it would be emulated, and slow.
+        features = getattr(torch.cpu, "get_capabilities", dict)()  # which an older PyTorch lacks
+        self._uses_bfloat16 = self._device == "cpu" and any(map(features.get, ("avx512_bf16", "amx_bf16")))
         self._side_px = network.config.prompt_encoder_config.image_size
 
     def masks(self, rgb: Array, boxes: Sequence[Window]) -> Iterator[Bools]:
@@ -55,10 +58,9 @@ class Sam:
         blending = cv2.INTER_AREA if min(height, width) > side else cv2.INTER_LINEAR
         scaled = (cv2.resize(rgb, (side, side), interpolation=blending) / np.float32(255) - _MEAN) / _DEVIATION
         corners = np.array(boxes, np.float32) * np.array([side / width, side / height] * 2, np.float32)
-        with torch.inference_mode():
-            embedded = self._network.get_image_embeddings(
-                torch.from_numpy(scaled).to(self._device).permute(2, 0, 1)[None]
-            )
+        pixels = torch.from_numpy(scaled).to(self._device).permute(2, 0, 1)[None]
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=self._uses_bfloat16):
+            embedded = [level.float() for level in self._network.get_image_embeddings(pixels)]
         for box in torch.from_numpy(corners).to(self._device):
             with torch.inference_mode():
                 found = self._network(image_embeddings=embedded, input_boxes=box[None, None], multimask_output=False)

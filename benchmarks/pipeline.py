@@ -17,6 +17,8 @@ from benchmarks.toolkit import Toolkit
 SETS = {
     "lmo-10": (partial(sets.lmo, frames=10), (640, 480), True),
     "lmo": (sets.lmo, (640, 480), True),
+    "fitting-10": (partial(sets.lmo_fitting, frames=10), (640, 480), True),
+    "fitting": (sets.lmo_fitting, (640, 480), True),
     "hd": (sets.hd, (1920, 1080), True),
     "lmo-2000": (partial(sets.lmo, frames=2000), (640, 480), False),
     "lmo-20000": (partial(sets.lmo, frames=20000), (640, 480), False),
@@ -72,44 +74,44 @@ def time_set(name: str, data: Path, folder: Path, toolkit: Toolkit) -> str | Non
     return f"{name}: {compare(ours / sets.SCENE, theirs / sets.SCENE)}" if with_peer else None
 
 
-def time_long_scene(frames: int, peer_frames: int, data: Path, folder: Path, toolkit: Toolkit) -> str:
+def time_long_scene(name: str, frames: int, peer_frames: int, data: Path, folder: Path, toolkit: Toolkit) -> str:
     """Time `annotate` on more frames than there is time to give the peer, whose rate comes from the first of them."""
-    peer_s = []
+    build, peer_s = SETS[name][0], []
     for count in (1, peer_frames):  # so that its start-up is counted once
-        sets.lmo(data, root := folder / f"peer-{count}/lmo", count)
+        build(data, root := folder / f"peer-{count}/lmo", count)
         peer_s.append(toolkit.annotate(root, (640, 480)).seconds)
     per_frame_s = (peer_s[1] - peer_s[0]) / (peer_frames - 1)
     peer, ours = Timing(peer_s[0] + per_frame_s * (frames - 1)), folder / "ours"
 
+    build(data, plain := folder / "plain", frames)
+
     def fresh_set() -> None:
         shutil.rmtree(ours, ignore_errors=True)
-        sets.lmo(data, ours, frames)
+        shutil.copytree(plain, ours, copy_function=os.link)
         os.sync()  # or the disk would be busy with the set while it is timed
 
     for job, command in (
         ("", (*BOPKIT, "annotate", ours)),
         (", Python", python_call(f"bopkit.annotate({str(ours)!r})")),
     ):
-        show(f"lmo-{frames}: annotate{job}", median_of(1, fresh_set, command), peer)
-    return (
-        f"lmo-{frames}: the peer's time is worked out from {per_frame_s * 1000:.0f} ms a frame on {peer_frames} frames"
-    )
+        show(f"{name}-{frames}: annotate{job}", median_of(3, fresh_set, command), peer)
+    return f"The peer's time for {frames} frames is worked out from {per_frame_s * 1000:.0f} ms each on {peer_frames}"
 
 
 def main() -> None:
     arguments = parser(__doc__)
     Toolkit.add_arguments(arguments)
-    arguments.add_argument("--sets", nargs="*", choices=SETS, default=list(SETS)[:4])
+    arguments.add_argument("--sets", nargs="*", choices=SETS, default=list(SETS)[:6])
     arguments.add_argument("--long", type=int, metavar="FRAMES", help="also annotate this many LM-O frames")
+    arguments.add_argument("--long-set", choices=("lmo", "fitting"), default="lmo")
     arguments.add_argument("--peer-frames", type=int, default=100, help="how many of those give the peer's rate")
     options = arguments.parse_args()
     toolkit = Toolkit(options.toolkit.resolve(), options.toolkit_python)
     with table(options.scratch) as scratch:
         agreements = [time_set(name, options.data, scratch / name, toolkit) for name in options.sets]
         if options.long:
-            agreements.append(
-                time_long_scene(options.long, options.peer_frames, options.data, scratch / "long", toolkit)
-            )
+            long = options.long_set, options.long, options.peer_frames
+            agreements.append(time_long_scene(*long, options.data, scratch / "long", toolkit))
     print("", *filter(None, agreements), sep="\n")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
@@ -9,6 +10,7 @@ import numpy as np
 import trimesh
 from scipy.spatial.transform import Rotation
 
+import bopkit
 from bopkit.converters.rigs.ego.vrs import read_vrs
 from bopkit.demo import ego
 from bopkit.demo.ego import SimulatedTake
@@ -45,6 +47,28 @@ def lmo(data: Path, root: Path, frames: int = 200) -> None:
     cameras, gt = ({im_id: table[im_id % len(table)] for im_id in range(frames)} for table in tables)
     files = ([path.read_bytes() for path in sorted((images / SCENE / kind).iterdir())] for kind in ("rgb", "depth"))
     _write_scene(root, cameras, gt, *files)
+
+
+def rendered_depths_mm(root: Path) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each image's id and the depth of its objects alone, which is infinite elsewhere."""
+    store = bopkit.open(root)
+    for view in store.split("test").views():
+        depth_mm = np.full(view.shape(), np.inf, np.float32)
+        for gt in view.gt:
+            drawn = store.render(gt["obj_id"], gt["cam_R_m2c"], gt["cam_t_m2c"], view.camera["cam_K"], depth_mm.shape)
+            np.minimum(depth_mm, drawn.depth, out=depth_mm, where=drawn.mask)
+        yield view.im_id, depth_mm
+
+
+def lmo_fitting(data: Path, root: Path, frames: int = 200) -> None:
+    """The LM-O set with depth that fits: the objects, with 2 mm of noise, before the real image moved a metre back."""
+    lmo(data, root, frames)
+    rng, folder = np.random.default_rng(0), root / SCENE / "depth"
+    behind_mm = cv2.imread(str(folder / "000000.png"), cv2.IMREAD_UNCHANGED)
+    behind_mm[behind_mm > 0] += 1000
+    for im_id, depth_mm in rendered_depths_mm(root):
+        measured_mm = np.where(np.isfinite(depth_mm), depth_mm + rng.normal(0, 2, depth_mm.shape), behind_mm)
+        (folder / f"{im_id:06d}.png").write_bytes(_png(np.rint(measured_mm).astype(np.uint16)))
 
 
 def hd(data: Path, root: Path, frames: int = 32) -> None:

@@ -21,12 +21,8 @@ def _tables(lmo: Path) -> list[list]:
 
 def render_depth(lmo: Path) -> None:
     """Give each frame the depth that a simulator would: as a PNG for the peer, and as floats for the Writer."""
-    store = bopkit.open(lmo)
-    for im_id, (camera, entries) in enumerate(zip(*_tables(lmo), strict=True)):
-        depth_mm = np.full((480, 640), 2000, np.float32)
-        for gt in entries:
-            drawn = store.render(gt["obj_id"], gt["cam_R_m2c"], gt["cam_t_m2c"], camera["cam_K"], depth_mm.shape)
-            np.minimum(depth_mm, drawn.depth, out=depth_mm, where=drawn.mask)
+    for im_id, objects_mm in sets.rendered_depths_mm(lmo):
+        depth_mm = np.minimum(objects_mm, 2000)
         np.save(lmo.parent / f"{im_id}.npy", depth_mm)
         cv2.imwrite(str(lmo / sets.SCENE / f"depth/{im_id:06d}.png"), np.rint(depth_mm).astype(np.uint16))
 

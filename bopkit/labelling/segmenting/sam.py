@@ -45,7 +45,7 @@ class Sam:
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._network = network.to(self._device)
         # Where the processor has bfloat16 it halves the encoder's time; elsewhere it would be emulated, and slow.
-        features = getattr(torch.cpu, "get_capabilities", dict)()  # which an older PyTorch lacks
+        features: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()  # which an older PyTorch lacks
         self._uses_bfloat16 = self._device == "cpu" and any(map(features.get, ("avx512_bf16", "amx_bf16")))
         self._side_px = network.config.prompt_encoder_config.image_size
 

@@ -15,7 +15,7 @@ from bopkit.converters.capture.frame_names import FrameKey, frame_key
 from bopkit.converters.listing import OrderedNames
 from bopkit.errors import DataError, some
 
-_SEC_NSEC = re.compile(r"(?<![0-9.])([0-9]{10})[_-]([0-9]{9})(?![0-9])")  # a ROS stamp
+_SEC_NSEC = re.compile(r"(?<![0-9.])([1-4][0-9]{9})[_-]([0-9]{9})(?![0-9])")  # a ROS stamp, whose seconds are a date
 _TIED = 0.1  # two gaps that differ by less than this share of their sum
 
 

@@ -1,10 +1,10 @@
 """What becomes of the user's files in an output that is about to change: they stay, make way, or stop the run."""
 
-import filecmp
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from bopkit.errors import BopkitError, counted, some
+from bopkit.storage.copies import is_copy
 from bopkit.storage.journal import Edit, Journal, Obstacles, in_the_way
 
 
@@ -56,5 +56,5 @@ def discard_copies(journal: Journal) -> None:
         with suppress(OSError):  # it has no successor, or the folder still holds something
             if path.is_dir():
                 path.rmdir()
-            elif filecmp.cmp(path, journal.root / path.relative_to(journal.replaced), shallow=False):
+            elif is_copy(path, journal.root / path.relative_to(journal.replaced)):
                 path.unlink()

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple, TypedDict
 import msgspec
 
 from bopkit.errors import BopkitError, counted, some
+from bopkit.storage.copies import is_copy
 from bopkit.storage.documents import dumps, read_note, write_note
 from bopkit.storage.files import list_names, partial_path, remove
 from bopkit.storage.seals import Known, checksum, holds, stamp
@@ -180,13 +181,15 @@ class Journal:
         entry = self._read(step.name) if step.recipes else None
         earlier, seals, root = _seals(entry), {}, f"{self.root}/"
         checksums: Known = {}
+        copies = self._adopt_copies(path for path in entry["kept"] if earlier.get(path) == _UNKNOWN) if entry else ()
         for path in step.recipes:
             try:
                 stat = os.stat(root + path)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             if not (seal := earlier.get(path, "")).startswith(start := stamp(stat)):
-                seal = start + (given[path] if given and path in given else checksum(root + path, stat, checksums))
+                known = given.get(path) if given and path not in copies else None
+                seal = start + (known or checksum(root + path, stat, checksums))
             seals[path] = seal
         if entry:
             self._put_back(entry)
@@ -241,6 +244,16 @@ class Journal:
 
     def _shelter_path(self, path: str) -> str:
         return f"{partial_path(self.root / path)}.kept"
+
+    def _adopt_copies(self, paths: Iterable[str]) -> set[str]:
+        """Put back the sheltered files that turn out to be no edits, so that they are sealed as bopkit's own."""
+        adopted = set()
+        for path in paths:
+            with suppress(FileNotFoundError):
+                if is_copy(shelter := Path(self._shelter_path(path)), self.root / path):
+                    os.replace(shelter, self.root / path)
+                    adopted.add(path)
+        return adopted
 
     def _put_back(self, entry: dict[str, Any]) -> None:
         for path in entry["kept"]:

@@ -361,9 +361,9 @@ def test_what_is_passed_over_is_named(raw):
     (raw / "a/B_75").mkdir()
     shutil.copyfile(raw / "b/B50/rgb/E39G16/5.png", raw / "b/B50/rgb/E39G16/5 - Copy.png")
     (raw / "b/exclude.txt").write_text("5 - Copy.png\nshot 1")
-    (raw / "a/B50/rgb/E39G16/1.dng").touch()
+    (raw / "a/B50/rgb/E78G0/1.dng").touch()
     overlooked, strays, idle = convert(raw).warnings
-    assert "left out B50/rgb/E39G16/1.dng, which" in strays
+    assert "left out B50/rgb/E78G0/1.dng, which" in strays
     assert "left out B50/depth/high_accuracy, B_75" in overlooked and "no frame is called 'shot 1'" in idle
     ((scene, _),) = scenes(raw.with_name("out"), "test_def")
     assert list(read_json(scene / "scene_gt.json")) == ["0", "1", "5"]

@@ -4,6 +4,7 @@ import os
 import shutil
 
 import pytest
+from PIL import Image
 
 import bopkit
 from bopkit import BopkitError
@@ -152,6 +153,27 @@ def test_targets_that_an_edit_has_outdated_are_reported(frames):
     for name in ("scene_gt.json", "scene_gt_info.json"):
         edit_json(next((frames / "out").glob(f"test/*/{name}")), lambda entries: entries["0"].clear())
     assert "target-absent-object" in {found.code for found in COMMANDS["convert"](frames).report.findings}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("damage", ["painted", "resized", "cut"])
+def test_a_mask_of_format_1_is_an_edit_only_if_its_pixels_differ(frames, damage):
+    out = frames / "pulled"
+    (out / ".bopkit/source").unlink()
+    mask = out / "test/000002/mask/000000_000000.png"
+    with Image.open(mask) as image:
+        changed = image.resize((8, 8)) if damage == "resized" else image.copy()
+    changed.putpixel((0, 0), 7)
+    changed.save(mask)
+    if damage == "cut":
+        os.truncate(mask, 50)
+    expected = tree_hashes(out)
+    for name in expected:
+        os.utime(out / name)
+    for _ in range(2):
+        [warning] = bopkit.pull(frames / "shards", out, splits="test", workers=1).warnings
+        assert "kept 1 edited file (test/000002/mask/000000_000000.png)" in warning
+        assert tree_hashes(out).items() >= {name: value for name, value in expected.items() if "/0" in name}.items()
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from benchmarks.measure import BOPKIT, parser, python_call, run, show, table
 from bopkit.demo.scenery import BRACKET
 from bopkit.demo.sweep import photograph_on_board
 from bopkit.labelling.segmenting import DEFAULT_MODEL
-from tests.support.__init__ import writable_copy
+from tests.support import writable_copy
 from tests.support.turntable import CAMERA, cam_T_board, upright, write_config
 
 # What a user would write for a converted dataset. Both are handed what bopkit has to work out.
